@@ -1,0 +1,1 @@
+"""The import name of the MAF kernel. It exports nothing in this version."""
