@@ -1,0 +1,195 @@
+"""Find the sensitive values in one string."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from maf_pii.folding import GAP, View, fold
+from maf_pii.known import Known
+from maf_pii.masks import MASK, TAG, is_masked
+from maf_pii.model import TYPES, Hit
+from maf_pii.patterns import Gate, Pattern, matches
+from maf_pii.rules import RULES
+from maf_pii.rules.rule import Rule
+from maf_pii.rules.whole_field import TELLING, field_type
+from maf_pii.values import canonical
+
+# A text's shape is its UTF-8 with every digit made 0. All timestamps of one format share a shape,
+# so what the gate said about one holds for the rest.
+SHAPE = bytes.maketrans(b"123456789", b"000000000")
+
+# `re` holds the GIL while it searches, so it gets one window at a time.
+_WINDOW = 16384
+_MARGIN = 4096
+_ROUNDS = 4
+
+_GATE = Gate([rule.gate for rule in RULES])
+_CUSTOM = "custom"
+# Who wins an overlap. Secrets come first, as they are masked for readers who see all else.
+_RANKS = {"secret": 0, "address": 3, "person": 4}
+_PATTERN_RANK, _RULE_RANK, _KNOWN_RANK = 1, 2, 5
+_CONTENT = re.compile(r"[^\W_](?:.*[^\W_])?", re.DOTALL)
+_UNCLAIMED = re.compile(rb"\x00+")
+_BETWEEN_GAPS = re.compile(f"[^{GAP}]+")
+
+Candidate = tuple[int, Hit]
+
+
+def rules_for(folded: str) -> tuple[Rule, ...]:
+    """Return the rules that could find something in the text."""
+    present = _GATE.present(folded.encode("utf-8", "replace").translate(SHAPE))
+    return tuple([RULES[at] for at in present])
+
+
+def _rule_hits(text: str, hint: str) -> Iterator[Hit]:
+    resume: dict[int, int] = {}
+    for at in range(0, len(text), _WINDOW):
+        stop = at + _WINDOW
+        limit = stop + _MARGIN
+        for rule in rules_for(text[max(0, at - 64) : limit]):
+            position = max(at, resume.get(id(rule), 0))
+            search = rule.pattern.search
+            while position < stop and (match := search(text, position, limit)):
+                if match.start() >= stop:
+                    break
+                position = match.start() + 1
+                whole = (
+                    match if match.end() < limit - 64 else rule.pattern.match(text, position - 1)
+                )
+                if whole and (hit := rule.hit(whole, hint)):
+                    yield hit
+                    position = resume[id(rule)] = max(position, hit[1])
+
+
+def _resolve(text: str, candidates: list[Candidate]) -> list[Hit]:
+    """Give each character to the best candidate that covers it."""
+    if len(candidates) == 1:
+        return [candidates[0][1]]
+    ranked: dict[int, list[Hit]] = {}
+    for rank, hit in candidates:
+        ranked.setdefault(rank, []).append(hit)
+    claimed = bytearray(len(text))
+    hits = []
+    for rank in sorted(ranked):
+        for start, end, kind in ranked[rank] if rank == _RULE_RANK else _merged(ranked[rank]):
+            if claimed.find(1, start, end) < 0:
+                hits.append((start, end, kind))
+            elif rank == _RULE_RANK:
+                continue  # Half a card is no card. The next round reads what is left.
+            else:
+                for free in _UNCLAIMED.finditer(claimed, start, end):
+                    if rest := _CONTENT.search(text, free.start(), free.end()):
+                        hits.append((rest.start(), rest.end(), kind))
+            claimed[start:end] = b"\x01" * (end - start)
+    return sorted(hits)
+
+
+def _merged(hits: list[Hit]) -> list[Hit]:
+    merged: list[Hit] = []
+    for start, end, kind in sorted(hits, key=lambda hit: (hit[0], -hit[1])):
+        if merged and start < merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
+        else:
+            merged.append((start, end, kind))
+    return merged
+
+
+def _masks(text: str) -> Iterator[tuple[int, int, str]]:
+    done = 0
+    for at in range(0, len(text), _WINDOW):
+        for mask in MASK.finditer(text, max(at, done), at + _WINDOW + _MARGIN):
+            if mask.start() < at + _WINDOW:
+                done = mask.end()
+                yield mask.start(), done, GAP
+
+
+def readable(text: str) -> View:
+    """Return the text as rules and models read it: folded, and without what is already masked."""
+    view = fold(text)
+    if "<" in view.text or "***" in view.text:
+        return view.replacing(_masks(view.text))
+    return view
+
+
+def unmasked(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the stretches of a value that are not placeholders or masks."""
+    edges = [0, *(edge for tag in TAG.finditer(text) for edge in tag.span()), len(text)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        stretch = text[start:end]
+        if not is_masked(stretch):
+            yield end - len(stretch.lstrip()), start + len(stretch.rstrip())
+
+
+class Detector:
+    """The built-in rules, with a policy's own patterns and allowed values."""
+
+    def __init__(self, patterns: Iterable[Pattern], allow: Iterable[str]) -> None:
+        self.patterns = tuple(patterns)
+        self._gate = Gate([pattern.regex for pattern in self.patterns])
+        values = list(allow)
+        self.allowed = frozenset(
+            (kind, canonical(kind, value)) for kind in (*TYPES, _CUSTOM) for value in values
+        )
+
+    def allows(self, kind: str, value: str) -> bool:
+        return (kind if kind in TYPES else _CUSTOM, value) in self.allowed
+
+    def matches_pattern(self, text: str) -> bool:
+        return bool(self._gate.present(text.encode("utf-8", "replace")))
+
+    def find(
+        self,
+        text: str,
+        hint: str,
+        label: str = "",
+        known: Known | None = None,
+        names: Sequence[tuple[int, int]] = (),
+    ) -> list[Hit]:
+        """Return hits in order, with no overlap. `names` are offsets into `readable(text)`."""
+        view = readable(text)
+        given: list[Candidate] = [(_RANKS["person"], (*name, "person")) for name in names]
+        if hint in TELLING and not label:
+            for start, end in unmasked(text):
+                if kind := field_type(fold(text[start:end]).text, hint):
+                    if kind == "secret":
+                        return self._labelled(text, kind, [])
+                    given += [
+                        (_RANKS[kind], (*rest.span(), kind))
+                        for part in _BETWEEN_GAPS.finditer(view.text)
+                        if (rest := _CONTENT.search(view.text, *part.span()))
+                    ]
+                    break
+        found: list[Hit] = []
+        # Masking a value changes the edges of its neighbours. Reading on until nothing more is
+        # found is what makes a second masking change nothing.
+        for _ in range(_ROUNDS):
+            candidates = given + self._candidates(view.text, hint, known)
+            if not candidates:
+                break
+            hits = _resolve(view.text, candidates)
+            found += [(*view.original(start, end), kind) for start, end, kind in hits]
+            if hits and hits[0][1] - hits[0][0] == len(view.text):
+                break
+            view = view.replacing([(start, end, GAP) for start, end, _ in hits])
+            given = []
+        found = _merged(found) if len(found) > 1 else found
+        if label:
+            return self._labelled(text, label, [hit for hit in found if hit[2] == "secret"])
+        return found
+
+    def _labelled(self, text: str, label: str, secrets: list[Hit]) -> list[Hit]:
+        stretches = [(_KNOWN_RANK, (start, end, label)) for start, end in unmasked(text)]
+        return _resolve(text, stretches + [(0, secret) for secret in secrets])
+
+    def _candidates(self, text: str, hint: str, known: Known | None) -> list[Candidate]:
+        candidates = [(_RANKS.get(hit[2], _RULE_RANK), hit) for hit in _rule_hits(text, hint)]
+        if self.patterns:
+            for at in self._gate.present(text.encode("utf-8", "replace")):
+                for start, end, kind in matches(self.patterns[at], text):
+                    rank = 0 if kind == "secret" else _PATTERN_RANK
+                    parts = _BETWEEN_GAPS.finditer(text, start, end)
+                    candidates += [(rank, (*part.span(), kind)) for part in parts]
+        if known:
+            candidates += [
+                (0 if hit[2] == "secret" else _KNOWN_RANK, hit) for hit in known.find(text)
+            ]
+        return candidates

@@ -1,0 +1,129 @@
+"""Undo the spellings that would hide a value, and keep the way back to the original offsets."""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Iterable
+
+# Stands in a view for text that is already masked or claimed. No rule reads across it.
+GAP = "\ufffc"
+
+HAN = "\u3400-\u9fff"
+
+_INVISIBLE = (
+    "\u00ad\u034f\u061c\u115f\u1160\u180b-\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f"
+    "\u20e3\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef"
+)
+_INVISIBLE_RUN = re.compile(f"[{_INVISIBLE}]+")
+_DISGUISE = re.compile(
+    rf"[{_INVISIBLE}]+|\\u[0-9a-fA-F]{{4}}|\\[nrt](?![a-z])|%(?:40|2[0BbCc]|3[AaDd])(?=[%\w])"
+)
+
+
+def _plain_forms() -> dict[int, str]:
+    forms = dict.fromkeys([*range(0x2010, 0x2016), 0x2212, 0xFE58], "-")
+    forms |= dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
+    forms[0x2019] = "'"
+    del forms[0x2014]  # An em dash parts clauses, not digit groups.
+    for block in (range(0xFF01, 0xFF5F), range(0xFE50, 0xFE6C), range(0x1D400, 0x1D800)):
+        for point in block:
+            plain = unicodedata.normalize("NFKC", chr(point))
+            if len(plain) == 1 and plain.isascii():
+                forms[point] = plain
+    for zero in (0x0660, 0x06F0, 0x0966, 0x09E6, 0x0E50):
+        forms |= {zero + digit: str(digit) for digit in range(10)}
+    return forms
+
+
+_PLAIN = _plain_forms()
+_VARIANT_RUN = re.compile(
+    "[\u00a0\u0660-\u06f9\u0966-\u096f\u09e6-\u09ef\u0e50-\u0e59\u2000-\u205f\u2212\u3000"
+    "\ufe50-\ufe6b\uff01-\uff5e\U0001d400-\U0001d7ff]{1,4096}"
+)
+_STRIDE = 1 << 16
+
+
+def narrow(text: str) -> str:
+    """Write full-width and other variant characters in ASCII. Offsets do not move."""
+    if text.isascii():
+        return text
+    if len(text) > _STRIDE:
+        return "".join([narrow(text[at : at + _STRIDE]) for at in range(0, len(text), _STRIDE)])
+    return _VARIANT_RUN.sub(lambda run: run[0].translate(_PLAIN), text)
+
+
+def plain(text: str) -> str:
+    """Return the text as a reader sees it."""
+    return text if text.isascii() else _INVISIBLE_RUN.sub("", narrow(text))
+
+
+class View:
+    """A text with some stretches replaced by one character or none."""
+
+    __slots__ = ("_resumes", "_source", "_starts", "text")
+
+    def __init__(self, text: str, source: "View | None" = None) -> None:
+        self.text = text
+        self._source = source
+        # Each run of the view begins at `_starts[i]` here and at `_resumes[i]` in the source.
+        self._starts = [0]
+        self._resumes = [(0, 0)]
+
+    def replacing(self, changes: Iterable[tuple[int, int, str]]) -> "View":
+        """Apply changes that are in order and do not overlap."""
+        view = View("", self)
+        pieces = []
+        done = length = 0
+        for start, end, new in changes:
+            pieces += [self.text[done:start], new]
+            length += start - done
+            if new:
+                view._starts.append(length)
+                view._resumes.append((start, end - start - 1))
+                length += 1
+            view._starts.append(length)
+            view._resumes.append((end, 0))
+            done = end
+        if not pieces:
+            return self
+        view.text = "".join([*pieces, self.text[done:]])
+        return view
+
+    def original(self, start: int, end: int) -> tuple[int, int]:
+        """Return where a non-empty stretch of this view lies in the original text."""
+        if self._source is None:
+            return start, end
+        first = bisect_right(self._starts, start) - 1
+        last = bisect_right(self._starts, end - 1) - 1
+        resume, extra = self._resumes[last]
+        return self._source.original(
+            self._resumes[first][0] + start - self._starts[first],
+            resume + end - self._starts[last] + extra,
+        )
+
+
+def _undisguised(disguise: str) -> str:
+    if disguise[0] == "%":
+        return chr(int(disguise[1:], 16))
+    if disguise[0] != "\\":
+        return ""
+    return plain(chr(int(disguise[2:], 16))) if disguise[1] == "u" else "\n"
+
+
+def fold(text: str) -> View:
+    """Return the view that rules read: narrow, with no invisible characters or escapes."""
+    view = View(narrow(text))
+    if text.isascii() and "\\" not in text and "%" not in text:
+        return view
+    return view.replacing(
+        (match.start(), match.end(), _undisguised(match[0]))
+        for at in range(0, len(text), _STRIDE)
+        for match in _DISGUISE.finditer(view.text, _past_disguise(view.text, at), at + _STRIDE + 8)
+        if match.start() < at + _STRIDE
+    )
+
+
+def _past_disguise(text: str, at: int) -> int:
+    """Skip what the stride before `at` has taken of a run of invisible characters."""
+    run = _INVISIBLE_RUN.match(text, at - 1, at + 8) if at else None
+    return run.end() if run else at

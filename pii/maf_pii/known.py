@@ -1,0 +1,83 @@
+"""Find values again that a task has already seen, however they are now written."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from maf_pii.folding import GAP, HAN, fold
+from maf_pii.model import Hit, ScanError
+from maf_pii.values import canonical
+
+# A value begins and ends on a token's edge. Scripts written without spaces have one everywhere.
+_UNSPACED = f"{HAN}\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"
+_TOKEN = re.compile(rf"[{_UNSPACED}{GAP}]|\d+|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f])++")
+_COUNTRY_CODE = re.compile(
+    r"\+(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[0-9]{3})(?=[0-9]{7})"
+)
+
+_SHORTEST = 2
+_PREFIX = 6
+# Values built to share a prefix could make the search quadratic. Past this, it is refused.
+_EFFORT_PER_CHARACTER = 64
+
+
+def _bare(token: str) -> str:
+    if token.isascii():
+        return token.lower()
+    letters = unicodedata.normalize("NFKD", token.casefold())
+    return "".join([letter for letter in letters if not unicodedata.combining(letter)])
+
+
+def _spellings(kind: str, text: str) -> Iterator[str]:
+    yield fold(text).text
+    if kind == "phone":
+        number = canonical(kind, text)
+        yield number
+        if country := _COUNTRY_CODE.match(number):
+            yield from (number[country.end() :], "0" + number[country.end() :])
+
+
+class Known:
+    """Values to find in any text, ignoring case, accents, spacing and punctuation."""
+
+    __slots__ = ("_lengths", "_types")
+
+    def __init__(self, values: Iterable[tuple[str, str]]) -> None:
+        self._types: dict[str, str] = {}
+        for kind, text in values:
+            for spelling in _spellings(kind, text):
+                bare = "".join(map(_bare, _TOKEN.findall(spelling)))
+                if len(bare) >= _SHORTEST and self._types.get(bare) != "secret":
+                    self._types[bare] = kind
+        lengths: dict[str, set[int]] = {}
+        for bare in self._types:
+            prefix = bare[: _PREFIX if len(bare) >= _PREFIX else _SHORTEST]
+            lengths.setdefault(prefix, set()).add(len(bare))
+        self._lengths = {prefix: sorted(sizes)[::-1] for prefix, sizes in lengths.items()}
+
+    def __bool__(self) -> bool:
+        return bool(self._types)
+
+    def find(self, text: str) -> Iterator[Hit]:
+        """Yield the longest value that starts at each token of a folded text."""
+        starts: dict[int, int] = {}
+        ends: dict[int, int] = {}
+        tokens = []
+        size = 0
+        for token in _TOKEN.finditer(text):
+            tokens.append(_bare(token[0]))
+            starts[size] = token.start()
+            size += len(tokens[-1])
+            ends[size] = token.end()
+        bare = "".join(tokens)
+        effort = _EFFORT_PER_CHARACTER * size + 4096
+        for at, start in starts.items():
+            long = self._lengths.get(bare[at : at + _PREFIX], ())
+            for length in (*long, *self._lengths.get(bare[at : at + _SHORTEST], ())):
+                end = ends.get(at + length)
+                effort -= 1 + (length >> 8 if end else 0)
+                if effort < 0:
+                    raise ScanError("the known values are too alike to search this text for")
+                if end and (kind := self._types.get(bare[at : at + length])):
+                    yield start, end, kind
+                    break

@@ -1,0 +1,16 @@
+"""The built-in rules. Where two overlap, the earlier one names the type."""
+
+from maf_pii.rules import banking, identity, network, phones, secrets
+from maf_pii.rules.rule import Rule
+
+RULES: tuple[Rule, ...] = (
+    *secrets.RULES,
+    network.EMAIL,
+    banking.IBAN,
+    *phones.INTERNATIONAL,
+    *identity.BY_FORM,
+    *banking.CARDS,
+    *network.IP_ADDRESSES,
+    *identity.BY_CUE,
+    *phones.NATIONAL,
+)

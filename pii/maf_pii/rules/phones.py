@@ -1,0 +1,186 @@
+"""Phone numbers. They have no check digit, so the plainer a form is, the more context it needs."""
+
+import re
+
+from maf_pii.hints import NONE, REFERENCE, VERSION, cue
+from maf_pii.model import Hit
+from maf_pii.rules.rule import END, GATE_END, GATE_START, START, Match, Rule
+from maf_pii.values import compact
+
+_EXTENSION = r"(?:(?:,? ?(?i:extension|ext\.?|x)|转|分机) ?[0-9]{1,6})?"
+# Not the tail of a code such as INV-212-555-0142.
+_ALONE = rf"{START}(?<![0-9A-Z][-_])"
+_DATE = re.compile(
+    r"(?:19|20)[0-9]{2}([-/. ])[01]?[0-9]\1[0-3]?[0-9](?![0-9])"
+    r"|[0-3]?[0-9]([-/. ])[0-3]?[0-9]\2(?:19|20)[0-9]{2}(?![0-9])"
+    r"|[0-3]?[0-9]/[0-3]?[0-9]/[0-9]{2}(?![0-9])|(?:19|20)[0-9]{2} ?[-/] ?(?:19|20)[0-9]{2}\Z"
+    r"|[0-9]+\.[0-9]{1,2}\Z"
+)
+_UNIT_AFTER = re.compile(
+    r" ?(?:%|[元円个件次条人]|(?i:[kmgt]i?b|bytes?|ms|seconds|rows|records|times|usd|eur|km)\b)"
+)
+_LABEL_AFTER = re.compile(r"(?i)[ (-]{1,3}(?:office|home|work|mobile|cell|fax|phone|tel)\b(?!:)")
+_CLEARED = (REFERENCE, VERSION)
+
+
+def _is_quantity(match: Match) -> bool:
+    text, start = match.string, match.start()
+    return bool((start and text[start - 1] in "$€£¥#") or _UNIT_AFTER.match(text, match.end()))
+
+
+def _is_assigned(number: str, regions: tuple[str | None, ...]) -> bool:
+    # Imported here: it takes as long to load as the rest of the package.
+    import phonenumbers
+
+    for region in regions:
+        try:
+            if phonenumbers.is_valid_number(phonenumbers.parse(number, region)):
+                return True
+        except phonenumbers.NumberParseException:
+            continue
+    return False
+
+
+def _is_international(match: Match, hint: str) -> bool:
+    number = match["number"]
+    if not 9 <= len(compact(number.replace("(0)", ""))) <= 16:
+        return False
+    if number.count(".") == 1 and number[1:].replace(".", "").isdigit():
+        # A signed decimal, unless it is the +1.2125550142 of domain records.
+        return number.index(".") <= 4 and len(number) >= 12 and hint != REFERENCE
+    return match.end() == len(match.string) or not _is_quantity(match)
+
+
+def _read_international(match: Match, hint: str) -> Hit | None:
+    """Where more digits follow after a space, end at the longest assigned number."""
+    start, number = match.start(), match["number"]
+    if len(compact(number)) > 12:
+        ends = [len(number), *(gap.start() for gap in re.finditer(" ", number))]
+        for end in sorted(ends, reverse=True):
+            if end > 8 and _is_assigned(number[:end], (None,)):
+                return start, (match.end() if end == len(number) else start + end), "phone"
+    if _is_international(match, hint):
+        return start, match.end(), "phone"
+    return (start, match.end(), "phone") if len(compact(number)) > 16 and " " in number else None
+
+
+def _is_chinese_mobile(match: Match, hint: str) -> bool:
+    if match.end() - match.start() == len(match.string):
+        return hint not in _CLEARED or not match[0].isdigit()
+    return cue(match.string, match.start(), hint) not in _CLEARED and not (
+        match.string[match.start() - 1 : match.start()] in ("$", "¥")
+        or match.string.startswith(("元", " bytes"), match.end())
+    )
+
+
+def _is_north_american(match: Match, hint: str) -> bool:
+    said = cue(match.string, match.start(), hint)
+    if said == "phone" or "(" in match[0]:
+        return True
+    if said in _CLEARED or _is_quantity(match):
+        return False
+    if not match[0].isdigit():
+        return " " not in match[0] or match["exchange"][0] > "1"
+    # A field that holds ten digits and no hint is more often a count or an id.
+    return " " in match.string[:256] and _is_assigned(match[0], ("US",))
+
+
+def _is_dialled_with_trunk(match: Match, hint: str) -> bool:
+    written = match[0]
+    said = cue(match.string, match.start(), hint)
+    digits = compact(match["number"])
+    if said in _CLEARED or _DATE.match(written) or not 9 <= len(digits) <= 15:
+        return False
+    if said == "phone":
+        return True
+    if written.isdigit():
+        in_prose = len(written) < len(match.string)
+        return in_prose and said == NONE and _is_assigned(written, ("GB", "CN", "FR", "AU"))
+    if digits.startswith("00"):
+        return _is_assigned("+" + digits[2:], (None,))
+    return len(digits) <= 12 and not re.fullmatch(r"[0-9]{5}-[0-9]{4}|[0-9]+\.[0-9]+", written)
+
+
+def _is_introduced(match: Match, hint: str) -> bool:
+    number = match["number"]
+    if not 7 <= len(compact(number)) <= 15 or _DATE.match(number):
+        return False
+    said = cue(match.string, match.start(), hint)
+    if said == "phone":
+        return not _is_quantity(match)
+    if said in _CLEARED:
+        return False
+    bracketed = re.fullmatch(r"\([0-9]{2,3}\) ?[0-9]{3,5}[ -][0-9]{3,4}", number)
+    return bool(bracketed or _LABEL_AFTER.match(match.string, match.end()))
+
+
+_PLUS_GATE = r"\+ ?\(?0(?:[ ().-]{0,3}0){6}"
+INTERNATIONAL = (
+    # The two commonest plans have a fixed length, and need no look-up to find their end.
+    Rule(
+        "phone",
+        _PLUS_GATE,
+        r"(?:(?:\+86|\(\+86\))[ -]?1[3-9](?:[ -]?[0-9]){9}"
+        rf"|\+1[ .-]?\(?[0-9]{{3}}\)?[ .-]?[0-9]{{3}}[ .-]?[0-9]{{4}}){_EXTENSION}(?![0-9])",
+        whole=True,
+    ),
+    Rule(
+        "phone",
+        _PLUS_GATE,
+        r"\A(?P<number>\+[1-9](?:[ -]?[0-9]){7,13})\Z",
+        whole=True,
+    ),
+    Rule(
+        "phone",
+        _PLUS_GATE,
+        r"(?<![0-9+])(?P<number>(?:\(\+[1-9][0-9]{0,2}\)|\+ ?[1-9]|\+\([1-9][0-9]{0,2}\))"
+        rf"(?:[ .-]?\([0-9]{{1,4}}\)|[ .-]?[0-9]){{5,18}}(?<=[0-9])){_EXTENSION}(?![0-9A-Za-z])",
+        read=_read_international,
+    ),
+)
+
+NATIONAL = (
+    Rule(
+        "phone",
+        r"(?:^|[^0])(?:0000|00)?(?:[ .-]?0){11}(?:$|[^0])",
+        r"(?<![0-9])(?<![0-9]\.)(?<![0-9a-f]{4}-)(?<![0-9][A-Za-z])(?<![A-Z]{2}-)"
+        r"(?:(?<![A-Za-z])|(?<=(?i:tel|mob))|(?<=(?i:phone))|(?<=[vVwW][xX]))"
+        r"(?:(?:00)?86[ -]?)?1[3-9][0-9](?:[ -]?[0-9]{4}[ -]?[0-9]{4}|\.[0-9]{4}\.[0-9]{4}"
+        r"|(?: [0-9]){8}|[ -][0-9]{3}[ -][0-9]{5}|[0-9][ -][0-9]{3,4}[ -][0-9]{3,4}(?<=[ -].{8}))"
+        r"(?![0-9]|[A-Za-z]{1,8}[0-9]|\.(?!0\b)[0-9]|-[0-9a-f]{4})",
+        check=_is_chinese_mobile,
+        whole=True,
+    ),
+    Rule(
+        "phone",
+        rf"{GATE_START}(?:000|0)?[ .-]?000\)?[ .-]{{0,2}}000[ .-]?0000(?:$|[^0])",
+        rf"{_ALONE}(?<![0-9] )(?:(?:00)?1[ .-]?)?"
+        rf"(?:\([2-9][0-9]{{2}}\)[ .-]{{0,2}}|[2-9][0-9]{{2}}[ .-]?)"
+        rf"(?P<exchange>[0-9]{{3}})[ .-]?[0-9]{{4}}{_EXTENSION}{END}",
+        check=_is_north_american,
+        whole=True,
+    ),
+    Rule(
+        "phone",
+        r"00[ ).-]{1,2}000[ .-]0000",
+        rf"{_ALONE}(?:1[.-])?(?:\([2-9][0-9]{{2}}\) ?|[2-9][0-9]{{2}}[.-])"
+        rf"(?P<exchange>[0-9]{{3}})[.-][0-9]{{4}}{_EXTENSION}{END}",
+        check=_is_north_american,
+    ),
+    Rule(
+        "phone",
+        rf"{GATE_START}0(?:[ ()./-]{{0,2}}0){{8}}",
+        rf"{_ALONE}(?<![0-9][ :/])"
+        rf"(?P<number>(?:\(0[1-9][0-9]{{0,3}}\) ?|00?[1-9][0-9]{{0,3}}[ ./-]?)"
+        rf"[0-9]{{1,8}}(?:[ .-][0-9]{{2,8}}){{0,4}}){_EXTENSION}{END}",
+        check=_is_dialled_with_trunk,
+    ),
+    Rule(
+        "phone",
+        rf"{GATE_START}0(?:[ ()./-]{{0,2}}0){{6,14}}(?:{GATE_END}|[xXeE])",
+        rf"{_ALONE}(?P<number>(?:\([0-9]{{1,5}}\)[ .-]?)?[0-9]{{1,15}}+"
+        rf"(?:(?<![0-9]{{7}})(?:[ ./-]| ?\([0-9]{{1,4}}\) ?)[0-9]{{1,10}}+){{0,5}}){_EXTENSION}"
+        rf"{END}(?!:[0-9])",
+        check=_is_introduced,
+    ),
+)

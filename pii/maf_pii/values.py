@@ -1,0 +1,99 @@
+"""One spelling for each value, so that it has one fingerprint however it was written."""
+
+import ipaddress
+import re
+import unicodedata
+from collections.abc import Callable
+
+from maf_pii.folding import HAN, fold
+
+_SEPARATORS = b" \t\r\n-./()"
+_EXTENSION = re.compile(r"(?i)(?:,? ?(?:extension|ext\.?|x|#)|转|分机) ?([0-9]{1,6})\Z")
+_NANP_WITH_TRUNK = re.compile(r"1[ .-]?\(?[2-9][0-9]{2}[ .)-]")
+_IPV4 = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
+_WORD = re.compile(rf"[{HAN}]|[0-9]+|[^\s0-9{HAN}!-/:-@\[-`{{-~·・、。]+")
+_SPACE_BY_HAN = re.compile(rf" (?=[{HAN}])|(?<=[{HAN}]) ")
+_JOINER = re.compile(r"(?<=[^\W\d_])[ _-](?=\d)|(?<=\d)[ _-](?=[^\W\d_])")
+_INNER_BREAK = re.compile(r"(?<=\w)[ _-](?=\w)")
+
+
+def compact(text: str) -> str:
+    """Drop the spaces and punctuation that group a number."""
+    if text.isalnum():
+        return text
+    return text.encode("utf-8", "replace").translate(None, _SEPARATORS).decode()
+
+
+def _other(text: str) -> str:
+    """Nothing is known of the format, so keep every break between digits."""
+    return _INNER_BREAK.sub(" ", _JOINER.sub("", " ".join(text.casefold().split())))
+
+
+def _words(text: str) -> str:
+    words = _WORD.findall(unicodedata.normalize("NFC", text).casefold().replace("'", ""))
+    return _SPACE_BY_HAN.sub("", " ".join(words)) or text
+
+
+def _email(text: str) -> str:
+    return text.lower().replace(" ", "")
+
+
+def _code(text: str) -> str:
+    return compact(text).upper() or text
+
+
+def _phone(text: str) -> str:
+    digits = compact(text)
+    if digits.isdigit():
+        return _national(digits, text)
+    if digits[:1] == "+" and digits[1:].isdigit():
+        return compact(text.replace("(0)", "")) if "(0)" in text else digits
+    extension = _EXTENSION.search(text[-24:])
+    if extension and compact(number := text[: -len(extension[0])]).lstrip("+").isdigit():
+        return f"{_phone(number)}x{extension[1]}"
+    return _other(text)
+
+
+def _national(digits: str, written: str) -> str:
+    """Add the country where the number shows it: Chinese mobiles and North American numbers."""
+    size, first = len(digits), digits[0]
+    if size == 11 and first == "1":
+        # 1-312-555-0142 and 131 2555 0142 differ in their grouping alone.
+        american = digits[1] < "3" or (len(written) > 11 and _NANP_WITH_TRUNK.match(written))
+        return "+" + digits if american else "+86" + digits
+    if size == 10 and first > "1":
+        return "+1" + digits
+    if size == 13 and digits.startswith("861"):
+        return "+" + digits
+    if size > 10 and digits.startswith("00"):
+        return "+" + compact(written.replace("(0)", ""))[2:]
+    return digits
+
+
+def _ip_address(text: str) -> str:
+    if _IPV4.fullmatch(text):
+        return ".".join([part.lstrip("0") or "0" for part in text.split(".")])
+    try:
+        return ipaddress.IPv6Address(text).compressed
+    except ValueError:
+        return text
+
+
+# Each takes text that is folded and trimmed.
+SPELLINGS: dict[str, Callable[[str], str]] = {
+    "person": _words,
+    "address": _words,
+    "email": _email,
+    "phone": _phone,
+    "id_card": _code,
+    "credit_card": _code,
+    "iban": _code,
+    "ip_address": _ip_address,
+}
+
+
+def canonical(type: str, text: str) -> str:  # noqa: A002
+    """Return the value without its formatting. A secret has no formatting, and is kept whole."""
+    if type == "secret":
+        return text
+    return SPELLINGS.get(type, _other)(fold(text).text.strip())

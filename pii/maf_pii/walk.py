@@ -1,0 +1,212 @@
+"""One pass over a JSON value. This is the hot path: a clean field costs two look-ups."""
+
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from maf_pii import embedded, hints
+from maf_pii.detector import SHAPE, Detector, readable, rules_for
+from maf_pii.edits import Edit, Embedded, Leaf, Members, Parts, Whole
+from maf_pii.fields import Fields
+from maf_pii.known import Known
+from maf_pii.model import Finding, Hit, ScanError
+from maf_pii.rules.rule import Rule
+from maf_pii.sites import Site
+from maf_pii.values import SPELLINGS, canonical
+
+# Given a string and its field's hint, returns the names in `readable(string)`.
+Names = Callable[[str, str], Sequence[tuple[int, int]]]
+
+_SHORT = 96
+_MOST_SHAPES = 8192
+_MOST_SITES = 8192
+_MOST_ROOTS = 1024
+# No built-in rule finds a number with fewer than six digits.
+_SMALL = 100_000
+_HUGE = 10**4000
+
+_NO_RULES: tuple[Rule, ...] = ()
+_rules_by_shape: dict[bytes, tuple[Rule, ...]] = {}
+
+
+class Roots:
+    """The sites that a scanner remembers. When it has too many, it forgets them all."""
+
+    def __init__(self) -> None:
+        self._roots: dict[Fields | None, Site] = {}
+        self.room = _MOST_SITES
+
+    def get(self, fields: Fields | None) -> Site:
+        root = self._roots.get(fields)
+        if root is None or self.room <= 0:
+            if self.room <= 0 or len(self._roots) >= _MOST_ROOTS:
+                self._roots = {}
+                self.room = _MOST_SITES
+            root = self._roots[fields] = Site(fields.paths if fields else ())
+        return root
+
+
+class _Verbatim:
+    """An integer too long for Python to write as text."""
+
+    def apply(self, value: Any, replace: object) -> Decimal:
+        return Decimal(value)
+
+
+class Walk:
+    __slots__ = ("_detector", "_known", "_names", "_roots", "_rules_alone", "findings")
+
+    def __init__(
+        self, detector: Detector, roots: Roots, known: Known | None, names: Names | None
+    ) -> None:
+        self._detector = detector
+        self._roots = roots
+        self._known = known
+        self._names = names
+        self._rules_alone = not (known or names or detector.patterns)
+        self.findings: list[Finding] = []
+
+    def value(self, value: Any, site: Site) -> Edit | None:
+        if isinstance(value, dict):
+            return self._record(value, site)
+        if isinstance(value, str):
+            return self.string(value, site)
+        if isinstance(value, list):
+            return self._list(value, site.item())
+        if value is None or isinstance(value, bool):
+            return None
+        return self._number(value, site)
+
+    def _list(self, items: list[Any], site: Site) -> Edit | None:
+        edits = {}
+        for index, item in enumerate(items):
+            if edit := self.value(item, site):
+                edits[index] = edit
+        return Members(edits) if edits else None
+
+    def _record(self, record: dict[str, Any], parent: Site) -> Edit | None:
+        edits: dict[str, Edit] = {}
+        keys: dict[str, Leaf] = {}
+        children = parent.children
+        rules_alone = self._rules_alone
+        edit: Edit | None
+        for key, value in record.items():
+            site = children.get(key) or self._enter(parent, key, keys)
+            kind = type(value)
+            if site.plain and rules_alone:
+                if kind is str and len(value) <= _SHORT:
+                    shape = value.encode("utf-8", "replace").translate(SHAPE)
+                    rules = _rules_by_shape.get(shape)
+                    if rules is not _NO_RULES and (edit := self._short(value, site, shape, rules)):
+                        edits[key] = edit
+                    continue
+                if (kind is int or kind is float) and -_SMALL < value < _SMALL:
+                    continue
+            elif site.unsettled:
+                site = site.within(record)
+            if edit := self.value(value, site):
+                edits[key] = edit
+        return Members(edits, keys) if edits or keys else None
+
+    def _enter(self, parent: Site, key: str, keys: dict[str, Leaf]) -> Site:
+        """Scan a key that has no site yet."""
+        if not isinstance(key, str):
+            raise ScanError("an object has a key that is not a string")
+        text = "".join(key) if type(key) is not str else key
+        hits = self._detector.find(text, hints.NONE, known=self._known)
+        site = parent.member(text, sensitive=bool(hits))
+        if hits:
+            if edit := self._parts(text, hits, site):
+                keys[key] = edit
+        elif self._roots.room > 0 and len(text) <= hints.LONGEST_KEY:
+            self._roots.room -= 1
+            parent.children[text] = site
+        return site
+
+    def _number(self, number: object, site: Site) -> Edit | None:
+        if isinstance(number, embedded.Number):
+            text = number.text
+        elif isinstance(number, int) and not -_HUGE < number < _HUGE:
+            if not site.label:
+                return _Verbatim()
+            text = str(Decimal(number))
+        elif isinstance(number, int | Decimal):
+            text = str(number)
+        elif isinstance(number, float):
+            if not math.isfinite(number):
+                return None
+            # A spreadsheet's phone column comes out as 13800138000.0.
+            text = str(int(number)) if number.is_integer() and abs(number) < 1e20 else repr(number)
+        else:
+            raise ScanError(f"a {type(number).__name__} is not a JSON value")
+        return self.string(text, site)
+
+    def string(self, text: str, site: Site) -> Leaf | None:
+        if site.plain and len(text) <= _SHORT and self._needs_rules_alone(text, site):
+            shape = text.encode("utf-8", "replace").translate(SHAPE)
+            return self._short(text, site, shape, _rules_by_shape.get(shape))
+        return self._any_string(text, site)
+
+    def _needs_rules_alone(self, text: str, site: Site) -> bool:
+        if self._rules_alone:
+            return True
+        if self._known or (self._names and not site.exempt and self._names(text, site.hint)):
+            return False
+        detector = self._detector
+        return not (detector.patterns and detector.matches_pattern(readable(text).text))
+
+    def _short(
+        self, text: str, site: Site, shape: bytes, rules: tuple[Rule, ...] | None
+    ) -> Leaf | None:
+        """Settle the common cases: a clean string, and one that is a single value."""
+        if rules is None:
+            if "%" in text or "\\" in text or "<" in text or embedded.OPENS_JSON.match(text):
+                return self._any_string(text, site)
+            rules = rules_for(text if text.isascii() else readable(text).text)
+            if "@" not in text and not (rules and rules[0].type == "secret"):
+                if len(_rules_by_shape) >= _MOST_SHAPES:
+                    _rules_by_shape.clear()
+                _rules_by_shape[shape] = rules
+        if not rules:
+            return None
+        if text.isascii() and not site.exempt:
+            for rule in rules:
+                if not rule.whole:
+                    break
+                match = rule.pattern.fullmatch(text)
+                if match and (rule.check is None or rule.check(match, site.hint)):
+                    kind = rule.type
+                    value = SPELLINGS[kind](text)
+                    if self._detector.allowed and self._detector.allows(kind, value):
+                        return None
+                    finding = Finding(kind, text, value, site.path)
+                    self.findings.append(finding)
+                    return Whole(finding)
+        return self._parts(text, self._detector.find(text, site.hint), site)
+
+    def _any_string(self, text: str, site: Site) -> Leaf | None:
+        is_whole = site.label or site.hint == "secret"
+        if not is_whole and embedded.OPENS_JSON.match(text):
+            inner = embedded.decode(text)
+            if inner is not None:
+                edit = self.value(inner, site)
+                return Embedded(text, embedded.locate(text, inner, edit)) if edit else None
+        asks_model = self._names and not (site.exempt or site.label)
+        names = self._names(text, site.hint) if self._names and asks_model else ()
+        hint = hints.NONE if site.exempt and site.hint not in ("secret", hints.TOKEN) else site.hint
+        return self._parts(
+            text, self._detector.find(text, hint, site.label, self._known, names), site
+        )
+
+    def _parts(self, text: str, hits: list[Hit], site: Site) -> Leaf | None:
+        parts = []
+        for start, end, kind in hits:
+            if site.exempt and kind != "secret":
+                continue
+            value = canonical(kind, text[start:end])
+            if not self._detector.allows(kind, value):
+                finding = Finding(kind, text[start:end], value, site.path)
+                self.findings.append(finding)
+                parts.append((start, end, finding))
+        return Parts(text, parts) if parts else None
