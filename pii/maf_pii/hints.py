@@ -63,13 +63,13 @@ _KEYS = _table(
         candidate holder payer payee beneficiary spouse guardian kin attendee participant staff
         subscriber tenant borrower insured policyholder consignee traveler traveller signer
         committer lead profile rep friend mother father createdby updatedby modifiedby approvedby
-        signedby assignedto soldto shipto billto attn from to caller visitor witness organizer
+        signedby assignedto soldto shipto billto attn caller visitor witness organizer
         客户 用户 患者 员工 会员 作者 负责人 申请人 经办人 审批人 乘客 学生 老师 医生 司机 买家
         业主 法人 收款人 付款人 借款人 投保人 被保人 创建人 操作人 旅客 顾客 病人 家属 经理""",
     name="name displayname nickname 名字 名称 昵称",
     value="value val text content 值",
     version="version ver release build firmware kernel oid useragent 版本 版本号",
-    thing="""product item file company organization org brand category model project repo
+    thing="""product itemname file company organization org brand category model project repo
         repository branch service host table column bucket queue topic tag label plan event app
         application package team group department store shop warehouse vendor supplier merchant
         bank country state region status type color colour font theme role tool function metric
@@ -179,6 +179,7 @@ def settle(hint: str, record: Mapping[str, object]) -> str:
 _CUES = _table(
     phone="""phone phones telephone tel ph mobile mob cell cellphone fax call calls called calling
         dial ring text sms whatsapp reach reached contact landline hotline voicemail callback
+        answer answering message messages
         电话 手机 座机 传真 致电 拨打 联系 来电 回电 热线 電話 手機 号码 打给""",
     id_card="""ssn ssns security passport license licence insurance nino sin identity
         identification tin itin taxpayer aadhaar aadhar cpf dni nie nric hkid pesel bsn curp nhs

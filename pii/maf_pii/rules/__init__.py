@@ -1,6 +1,16 @@
 """The built-in rules. Where two overlap, the earlier one names the type."""
 
-from maf_pii.rules import banking, identity, network, phones, secrets
+from maf_pii.rules import (
+    addresses_en,
+    addresses_zh,
+    banking,
+    identity,
+    names_en,
+    names_zh,
+    network,
+    phones,
+    secrets,
+)
 from maf_pii.rules.rule import Rule
 
 RULES: tuple[Rule, ...] = (
@@ -13,4 +23,8 @@ RULES: tuple[Rule, ...] = (
     *network.IP_ADDRESSES,
     *identity.BY_CUE,
     *phones.NATIONAL,
+    *addresses_en.RULES,
+    *addresses_zh.RULES,
+    *names_en.RULES,
+    *names_zh.RULES,
 )

@@ -17,6 +17,13 @@ END = r"(?![0-9A-Za-z]|\.(?!0\b)[0-9]|-[0-9a-f]{4})"
 GATE_START = r"(?:^|[^0A-Za-z])"
 GATE_END = r"(?:$|[^0A-Za-z])"
 
+# A letter or a capital of the Latin, Greek or Cyrillic alphabet.
+_ALPHABETS = [*range(0xC0, 0x250), *range(0x386, 0x3D0), *range(0x400, 0x460)]
+_CAPITALS = "A-Z" + "".join([letter for letter in map(chr, _ALPHABETS) if letter.isupper()])
+LETTER = "[A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036fΆ-ώЀ-џḀ-ỿ]"
+CAPITAL = f"[{_CAPITALS}]"
+GATE_CAPITAL = "[A-ZÀ-ÞĀ-ɏΆ-ϏЀ-Я]"
+
 
 @dataclass(frozen=True)
 class Rule:

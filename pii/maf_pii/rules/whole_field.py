@@ -1,11 +1,36 @@
 """Values with no form of their own, which a field's name gives away."""
 
-from maf_pii.hints import TOKEN
+import re
+
+from maf_pii.hints import LOCALITY, NAME, NAME_OF_SOMEONE, SOMEONE, TOKEN
+from maf_pii.rules import names_en, names_zh
 from maf_pii.rules.secrets import is_secret
 
-TELLING = frozenset({"secret", TOKEN})
+TELLING = frozenset(
+    {"secret", TOKEN, "person", NAME_OF_SOMEONE, SOMEONE, NAME, "address", LOCALITY}
+)
+
+_LONGEST_NAME = 96
+_LONGEST_ADDRESS = 400
+_HAS_HAN = re.compile("[\u3400-\u9fff]")
+_NO_ADDRESS = re.compile(r"(?i)n/?a|none|null|unknown|same as .*|not \w+|无|暂无|.*(?:://|@).*")
+
+
+def _is_address(value: str, hint: str) -> bool:
+    if len(value) > _LONGEST_ADDRESS or _NO_ADDRESS.fullmatch(value):
+        return False
+    # Hosts, wallets and memory have addresses too, each written as one ASCII word.
+    return hint == LOCALITY or " " in value or not value.isascii() or value.isalpha()
 
 
 def field_type(value: str, hint: str) -> str | None:
     """Return the type of an entire value, given a hint in TELLING."""
-    return "secret" if is_secret(value, hint) else None
+    if hint in ("secret", TOKEN):
+        return "secret" if is_secret(value, hint) else None
+    if hint in ("address", LOCALITY):
+        return "address" if _is_address(value, hint) else None
+    if len(value) > _LONGEST_NAME:
+        return None
+    if _HAS_HAN.search(value):
+        return "person" if names_zh.is_name(value, hint) else None
+    return "person" if hint != NAME and names_en.is_name(value, hint) else None

@@ -1,0 +1,209 @@
+"""Scans that ask a model for the names in prose.
+
+A scan walks its value once to collect the prose, waits for the model, and walks again with the
+names. One thread serves every caller in rounds. Each round takes a share of each waiting scan, so
+that callers are batched together and a long document does not hold up short ones.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+from maf_pii import prose
+from maf_pii.detector import readable
+from maf_pii.fields import Fields
+from maf_pii.known import Known
+from maf_pii.model import Overloaded, ScanError
+from maf_pii.models import Model
+from maf_pii.scanner import Scan, Scanner, scan_with
+
+# Characters a round. spaCy holds the GIL for parts of a batch, so batches stay small.
+_ROUND = 8000
+
+# A string and its field's hint.
+_Source = tuple[str, str]
+# A string's language, its chunk, and where the chunk begins.
+_Piece = tuple[_Source, str, str, int]
+
+
+class _Job:
+    def __init__(
+        self, scanner: Scanner, values: Sequence[Any], fields: Fields | None, known: Known | None
+    ) -> None:
+        self._arguments = (scanner, values, fields, known)
+        self._scans: list[Scan] = []
+        self._names: dict[_Source, list[prose.Stretch]] = {}
+        self._sources: list[list[_Source]] = []
+        self.started = False
+        self.pieces: deque[_Piece] = deque()
+        self.result: Future[list[Scan]] = Future()
+
+    def start(self, languages: Mapping[str, object]) -> None:
+        def collect(text: str, hint: str) -> Sequence[prose.Stretch]:
+            source = (text, hint)
+            if source not in self._names and len(text) > 4:
+                self._names[source] = []
+                view = readable(text).text
+                for start, end in prose.chunks(view):
+                    chunk = view[start:end]
+                    for language in prose.languages(chunk, hint):
+                        if language in languages:
+                            self.pieces.append((source, language, chunk, start))
+            self._sources[-1].append(source)
+            return ()
+
+        self.started = True
+        scanner, values, fields, known = self._arguments
+        for value in values:
+            self._sources.append([])
+            self._scans.append(scan_with(scanner, value, fields, known, collect))
+
+    def learn(self, piece: _Piece, names: Sequence[prose.Stretch]) -> None:
+        source, _, _, offset = piece
+        self._names[source] += [(offset + start, offset + end) for start, end in names]
+
+    def finish(self) -> list[Scan]:
+        def names(text: str, hint: str) -> Sequence[prose.Stretch]:
+            return self._names.get((text, hint), ())
+
+        scanner, values, fields, known = self._arguments
+        return [
+            scan_with(scanner, value, fields, known, names)
+            if any(map(self._names.get, sources))
+            else scan
+            for value, scan, sources in zip(values, self._scans, self._sources, strict=True)
+        ]
+
+    def fail(self, error: Exception) -> None:
+        # Any other error may quote the text, so its name is all that is passed on.
+        if not isinstance(error, ScanError):
+            error = ScanError(f"the name model failed with {type(error).__name__}")
+        with suppress(InvalidStateError):
+            self.result.set_exception(error)
+
+
+class Ner:
+    """spaCy models by language ("en", "zh"), each a package or a folder.
+
+    At most `queue_size` scans wait or run at once; one more raises Overloaded.
+    """
+
+    def __init__(self, models: Mapping[str, str], *, queue_size: int = 256) -> None:
+        self._models = {language: Model(language, name) for language, name in models.items()}
+        self._queue_size = queue_size
+        self._jobs: list[_Job] = []
+        self._changed = threading.Condition()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="maf-pii-ner", daemon=True)
+        self._thread.start()
+
+    async def scan(
+        self,
+        scanner: Scanner,
+        value: Any,
+        *,
+        fields: Fields | None = None,
+        known: Known | None = None,
+    ) -> Scan:
+        """Scan off the event loop. Cancelling the call gives up its place in the queue."""
+        import asyncio  # Already loaded if this runs, and slow to load for those who never call it.
+
+        return (await asyncio.wrap_future(self._submit(_Job(scanner, [value], fields, known))))[0]
+
+    def scan_all(
+        self,
+        scanner: Scanner,
+        values: Sequence[Any],
+        *,
+        fields: Fields | None = None,
+        known: Known | None = None,
+    ) -> list[Scan]:
+        """Scan several values in shared batches, and block until all are done."""
+        return self._submit(_Job(scanner, values, fields, known)).result()
+
+    def close(self) -> None:
+        """Stop the thread. Scans that are waiting, and later ones, raise ScanError."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _submit(self, job: _Job) -> Future[list[Scan]]:
+        with self._changed:
+            if self._closed:
+                raise ScanError("the name model is closed")
+            if len(self._jobs) >= self._queue_size:
+                self._forget_finished()
+            if len(self._jobs) >= self._queue_size:
+                raise Overloaded(f"{self._queue_size} scans are waiting for the name model")
+            self._jobs.append(job)
+            self._changed.notify()
+        return job.result
+
+    def _forget_finished(self) -> None:
+        self._jobs = [job for job in self._jobs if not job.result.done()]
+
+    def _serve(self) -> None:
+        while self._serve_round():
+            pass
+        for job in self._jobs:
+            job.fail(ScanError("the name model is closed"))
+        self._jobs = []
+
+    def _serve_round(self) -> bool:
+        with self._changed:
+            self._forget_finished()
+            self._changed.wait_for(lambda: self._jobs or self._closed)
+            if self._closed:
+                return False
+            jobs = list(self._jobs)
+        for job in jobs:
+            self._advance(job)
+        waiting = [job for job in jobs if not job.result.done()]
+        batch = _share(waiting)
+        for language, model in self._models.items():
+            _read(model, [(job, piece) for job, piece in batch if piece[1] == language])
+        for job in waiting:
+            self._advance(job)
+        return True
+
+    def _advance(self, job: _Job) -> None:
+        try:
+            if not job.started and not job.result.done():
+                job.start(self._models)
+            if not job.pieces and not job.result.done():
+                job.result.set_result(job.finish())
+        except Exception as error:
+            job.fail(error)
+
+
+def _share(jobs: list[_Job]) -> list[tuple[_Job, _Piece]]:
+    """Take one piece from each job in turn until the round is full."""
+    batch = []
+    room = _ROUND
+    turns = deque(job for job in jobs if job.pieces)
+    while turns and room > 0:
+        job = turns.popleft()
+        batch.append((job, piece := job.pieces.popleft()))
+        room -= len(piece[2])
+        if job.pieces:
+            turns.append(job)
+    return batch
+
+
+def _read(model: Model, batch: list[tuple[_Job, _Piece]]) -> None:
+    try:
+        found = model.names([piece[2] for _, piece in batch])
+    except Exception as error:
+        if len(batch) == 1:
+            batch[0][0].fail(error)
+        else:
+            # One caller's text must not fail the others in its batch.
+            for entry in batch:
+                _read(model, [entry])
+        return
+    for (job, piece), names in zip(batch, found, strict=True):
+        job.learn(piece, names)

@@ -1,0 +1,228 @@
+"""Names in the Latin alphabet that a title, a label or a given name gives away."""
+
+import re
+import unicodedata
+
+from maf_pii.hints import LOCALITY, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
+from maf_pii.model import Hit
+from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of
+from maf_pii.rules.words_en import (
+    AMBIGUOUS,
+    FUNCTION_WORDS,
+    GIVEN,
+    NOT_PEOPLE,
+    PARTICLES,
+    SURNAMES,
+    THINGS,
+)
+
+WORD = rf"{LETTER}{{1,24}}+(?:['-](?![sS]\b|ll\b|d\b|ve\b|re\b|t\b|m\b){LETTER}{{1,24}}+){{0,2}}"
+_NEXT_WORD = re.compile(rf" ?({WORD})(\.(?= ))?(?![0-9@_/]|\.[a-z]|:(?!\s*\Z)\S)")
+_WORD_BEFORE = re.compile(r"([A-Za-z]+)\.? \Z")
+_NOT_AFTER = frozenset({"the", "san", "santa", "saint", "st", "los", "fort", "lake", "hurricane"})
+_MOST_WORDS = 4
+
+
+def bare(word: str) -> str:
+    """Return a word as the lists spell it."""
+    if word.isascii():
+        return word.lower()
+    letters = unicodedata.normalize("NFKD", word.lower().replace("ø", "o").replace("ł", "l"))
+    return "".join([letter for letter in letters if not unicodedata.combining(letter)])
+
+
+def is_word(word: str) -> bool:
+    return word in FUNCTION_WORDS or word in THINGS or word in NOT_PEOPLE
+
+
+def name_words(text: str, start: int, *, any_case: bool = False) -> tuple[list[str], int, str]:
+    """Read a name from `start`. Return its words, its end, and a capitalised word that ended it."""
+    words: list[str] = []
+    kept, end, position, stopper = 0, start, start, ""
+    while len(words) < _MOST_WORDS + 2 and (match := _NEXT_WORD.match(text, position)):
+        written, word = match[1], bare(match[1])
+        initial = len(word) == 1 and (written.isupper() or any_case)
+        if initial and (match[2] or words):
+            position = match.end()
+        elif words and word in PARTICLES and written.islower():
+            position = match.end(1)
+        elif not (any_case or written[0].isupper()):
+            break
+        elif is_word(word) and not (word in AMBIGUOUS and not words):
+            stopper = word if written[0].isupper() else ""
+            break
+        else:
+            position = end = match.end(1)
+            kept = len(words) + 1
+        words.append(word)
+        if initial and match[2] and kept == 1 == len(words) - 1:
+            end, kept = match.end(1), 2  # "Maria G."
+    return words[:kept], end, stopper
+
+
+def names_a_thing(stopper: str) -> bool:
+    return stopper in NOT_PEOPLE or stopper in THINGS
+
+
+def word_before(text: str, start: int) -> str:
+    match = _WORD_BEFORE.search(text, max(0, start - 16), start) if start else None
+    return match[1].lower() if match else ""
+
+
+def _read_given(match: Match, hint: str) -> Hit | None:
+    first = bare(match[0]).partition("-")[0]
+    if first not in GIVEN and first not in AMBIGUOUS:
+        return None
+    text, start = match.string, match.start()
+    if hint in (THING, REFERENCE, LOCALITY) and (start == 0 or text[:256].istitle()):
+        return None
+    words, end, stopper = name_words(text, start)
+    if not words or word_before(text, start) in _NOT_AFTER:
+        return None
+    if names_a_thing(stopper) and (len(words) == 1 or stopper in NOT_PEOPLE):
+        return None
+    if len(words) == 1:
+        # Alone in a field, "Ada" or "Julia" could be anything.
+        certain = first in GIVEN and not match[0].isupper() and end - start < len(text)
+    elif first in GIVEN:
+        certain = True
+    else:
+        certain = words[-1] in SURNAMES or bool(_SURNAME_ENDING.search(words[-1]))
+    return (start, end, "person") if certain else None
+
+
+_SURNAME_ENDING = re.compile(
+    r"^(?:mc|o')...|...(?:son|sen|ez|sk[iy]|ska|[oe]va?|berg|stein|mann?|escu|poulos|dottir|elli"
+    r"|etti|ini|ovic|wicz|enko|nen|strom|qvist)$"
+)
+
+
+def _read_name(match: Match, hint: str) -> Hit | None:
+    words, end, stopper = name_words(match.string, match.end())
+    return (match.end(), end, "person") if words and stopper not in NOT_PEOPLE else None
+
+
+def _read_initialled(match: Match, hint: str) -> Hit | None:
+    words, end, stopper = name_words(match.string, match.start())
+    if len(words) < 3 or names_a_thing(stopper) or hint == THING or words[0] in _LETTERED:
+        return None
+    if words[1] in ("a", "i") and not match["dot"] and words[0] not in GIVEN:
+        return None
+    return match.start(), end, "person"
+
+
+_LETTERED = frozenset(
+    """vitamin type class grade section appendix exhibit option phase block gate zone figure
+    part unit level size row column tier schedule form hepatitis terminal wing step
+    objective""".split()  # noqa: SIM905
+)
+
+
+def _read_stated(match: Match, hint: str) -> Hit | None:
+    """After "my name is", even a lower-case word is a name."""
+    text, start = match.string, match.end()
+    words, end, _ = name_words(text, start, any_case=text[start : start + 1].islower())
+    if text[start : start + 1].islower() and words:
+        if len(words) > 3 or re.search(r"(?:ed|ing|ly|wrong|correct)\Z", words[0]):
+            known = words[0] in GIVEN
+            return (start, start + len(words[0]), "person") if known else None
+    return (start, end, "person") if words else None
+
+
+def _read_labelled(match: Match, hint: str) -> Hit | None:
+    text, start = match.string, match.end()
+    label = match["label"]
+    said = key_hint(label)
+    if said not in ("person", NAME_OF_SOMEONE, SOMEONE, "name") and label.lower() not in _HEADERS:
+        return None
+    sure = said in ("person", NAME_OF_SOMEONE)
+    words, end, stopper = name_words(text, start, any_case=sure)
+    if not words or names_a_thing(stopper):
+        return None
+    # "User: Reset everything" is a line of dialogue.
+    ends_value = not re.match(r" [a-z]{1,24}\b(?![=:])|[0-9-]", text[end : end + 32])
+    if sure or words[0] in GIVEN or (len(words) > 1 and ends_value):
+        return start, end, "person"
+    return None
+
+
+def _read_addressed(match: Match, hint: str) -> Hit | None:
+    text, start = match.string, match.end()
+    words, end, stopper = name_words(text, start)
+    if not words or names_a_thing(stopper) or words[0] in _NOBODY or text[start:end].isupper():
+        return None
+    listed = words[0] in GIVEN or words[0] in AMBIGUOUS
+    if listed or (match["greeting"] and text[end : end + 1] in ",!\n:") or len(words) > 1:
+        return start, end, "person"
+    return None
+
+
+_HEADERS = ("from", "to", "cc", "by")
+_NOBODY = frozenset({"sir", "madam", "world", "folks", "guys", "friend", "friends", "colleagues"})
+_TITLE = any_of(
+    "Mr Mrs Ms Miss Mx Dr Prof Professor Doctor Sir Dame Rev Sgt Capt Lt Col Sen Senator Judge "
+    "Herr Frau Mme Señor Señora Sra"
+)
+_STATED = (
+    r"(?i:(?:my|his|her|their|whose|(?:first|last|full|given|maiden|middle|family)) name(?: is|'s| was)"
+    r"|surname is|name\?)"
+)
+_GREETING = any_of("hi hello hey dear thanks thank_you good_morning good_afternoon good_evening")
+_CLOSING = any_of("regards sincerely cheers best thanks yours faithfully wishes")
+_INTRODUCTION = any_of(
+    "i'm i_am this_is call_me named spoke_to spoke_with speak_to speak_with talk_to talked_to "
+    "ask_for signed_by written_by assigned_to on_behalf_of attn c/o customer patient employee "
+    "client colleague husband wife son daughter friend brother sister mother father manager"
+)
+_EDGE = rf"(?<!{LETTER})(?<![0-9@_/.#-])"
+
+RULES = (
+    Rule("person", rf"{_TITLE}\.? {GATE_CAPITAL}", rf"{_EDGE}{_TITLE}\.? ", read=_read_name),
+    Rule("person", _STATED, rf"{_STATED}:? ", read=_read_stated),
+    Rule(
+        "person",
+        rf"[A-Za-z][\"'*]* ?[:=][ \"'*]*{GATE_CAPITAL}|(?i:name)[\"'*]* ?[:=>]",
+        r"(?<![A-Za-z_])(?P<label>(?:[A-Za-z]{1,12}+ )?[A-Za-z_]{2,24}+)[\"'*]{0,2} ?[:=>]"
+        r"[ \"'*]{0,4}+(?=[^\W\d])",
+        read=_read_labelled,
+    ),
+    Rule(
+        "person",
+        rf"(?i:{_GREETING}|{_CLOSING}|{_INTRODUCTION})[,:]?\s+{GATE_CAPITAL}",
+        rf"(?<![A-Za-z])(?:(?P<greeting>(?i:{_GREETING}),? |(?i:{_CLOSING}),[ \r\n]{{1,6}})"
+        rf"|(?i:{_INTRODUCTION})[,:]? )(?={CAPITAL})",
+        read=_read_addressed,
+    ),
+    Rule(
+        "person",
+        rf"[^\s0] [A-Z]\.? {GATE_CAPITAL}",
+        rf"{_EDGE}{CAPITAL}{LETTER}{{1,24}}+ [A-Z](?P<dot>\.)? {CAPITAL}(?!{CAPITAL})",
+        read=_read_initialled,
+    ),
+    Rule(
+        "person",
+        rf"[^A-Za-z0_-]{GATE_CAPITAL}[^\s0A-Z_-]|[A-Z]{{2}} [A-Z]{{2}}|^{GATE_CAPITAL}\S+[\s,!:]",
+        rf"(?={CAPITAL}){_EDGE}{WORD}",
+        read=_read_given,
+    ),
+)
+
+
+def is_name(value: str, hint: str) -> bool:
+    """Say whether a whole field is a name, given a hint that it may be."""
+    parts = value.replace(",", " ").split()
+    if not 0 < len(parts) <= 8 or not re.fullmatch(r"[^\W\d_](?:[^\d_@/:=()<>])*", value):
+        return False
+    words = [bare(part).strip(".") for part in parts]
+    if hint == "person":
+        return words not in (["unknown"], ["none"], ["null"], ["anonymous"])
+    if any(word in NOT_PEOPLE or (word in THINGS and word not in AMBIGUOUS) for word in words):
+        return False
+    if len(words) > 5 or any(len(word) > 3 and word in FUNCTION_WORDS for word in words):
+        return False
+    if words[0] in GIVEN or (words[0] in AMBIGUOUS and (hint != SOMEONE or value.istitle())):
+        return True
+    if hint == NAME_OF_SOMEONE:
+        return len(words) > 1 or not value.islower()
+    capitals = [not part[0].islower() or part in PARTICLES for part in parts]
+    return len(words) > 1 and all(capitals)

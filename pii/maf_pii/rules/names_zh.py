@@ -1,0 +1,142 @@
+"""Chinese names. Nothing marks their edges, so each candidate is weighed with its neighbours."""
+
+import re
+
+from maf_pii.folding import HAN
+from maf_pii.hints import LOCALITY, NAME, REFERENCE, SOMEONE, THING
+from maf_pii.model import Hit
+from maf_pii.rules.rule import Match, Rule, any_of
+from maf_pii.rules.words_zh import (
+    COMMON_SURNAMES,
+    COMPOUND_SURNAMES,
+    FOREIGN,
+    GIVEN,
+    NEVER_GIVEN,
+    RARE_SURNAMES,
+    WORDS,
+)
+
+_ROLES = """客户 用户 患者 病人 员工 会员 学生 学员 同学 同事 朋友 老师 医生 护士 司机 乘客 旅客
+    买家 卖家 业主 房东 租客 家属 家长 经理 主管 总监 主任 律师 记者 教授 作者 法人 代表 原告 被告
+    考生 顾客 骑手 师傅 快递员 工程师 儿子 女儿 父亲 母亲 丈夫 妻子 配偶 先生 女士 本人 户主"""
+_LABELS = """姓名 名字 户名 名叫 我叫 他叫 她叫 叫做 联系人 收件人 收货人 寄件人 发件人 持卡人
+    开户人 负责人 申请人 经办人 审批人 收款人 付款人 借款人 担保人 投保人 被保人 保险人 受益人 监护人
+    代理人 委托人 承租人 出租人 当事人 联络人 签收人 报案人 入住人 乘车人 乘机人 候选人 推荐人 就诊人
+    代表人 甲方 乙方 签名"""
+_TITLES = """先生 女士 小姐 老师 同学 同志 医生 大夫 经理 主任 教授 律师 师傅 博士 院长 校长 局长
+    总监 阿姨 警官 护士"""
+_BELONGINGS = """电话 手机 号码 邮箱 身份证 证件 护照 银行卡 卡号 微信 地址 住址 联系方式 账号 账户
+    工号 简历 病历 社保 驾照 车牌 家住"""
+
+_LABEL_BEFORE = re.compile(rf"{any_of(_LABELS)}(?:[:是为 ]{{0,3}})\Z|{any_of(_ROLES)} ?: ?\Z")
+_ROLE_BEFORE = re.compile(
+    rf"(?:{any_of(_ROLES)}[是为 ]?|我是|联系|转告|通知|[交转发寄还打]给|感谢|尊敬的|亲爱的)\Z"
+)
+_LEADS = frozenset("给找帮是和与及叫问向由让请跟把被对为替同的了下到说系实认诉托约等即经据将")
+_TITLE_AFTER = re.compile(any_of(_TITLES))
+_DETAILS_AFTER = re.compile(
+    rf"[ ,:(/、的]{{0,2}}(?:{any_of(_BELONGINGS)}|(?:\+?86)?1[3-9][0-9][ -]?[0-9]{{4}}|[0-9]{{15}}"
+    r"|[男女][,)、 ]|[0-9]{1,2}岁|[A-Za-z0-9._]{1,32}@)|的[号卡]"
+)
+_FOLLOWS = NEVER_GIVEN | frozenset("表提负完确同今昨明刚正再先曾现目于因一下上出回发带任担认告称指")
+_PLACE_AFTER = re.compile(
+    r"[省市区县镇乡村州路街巷湖河站]|大[道街厦学]|[东西南北中]路|公[司园]|集团|银行|科技|酒店|广场|小区|牌"
+)
+_PERSONAL = re.compile(rf"{any_of(_BELONGINGS)}|[0-9]{{4}}[ -]?[0-9]{{4}}|@")
+_ALL_HAN = re.compile(f"[{HAN}]+")
+_ORGANISATION = re.compile(
+    r"公司|集团|银行|中心|[店厂部局院所司组队]\Z|系统|客服|管理员|匿名|未知|用户"
+)
+
+_ENOUGH = 7
+
+
+def _is_han(character: str) -> bool:
+    return "\u3400" <= character <= "\u9fff"
+
+
+def _evidence_before(text: str, start: int) -> int:
+    reach = max(0, start - 8)
+    if _LABEL_BEFORE.search(text, reach, start):
+        return 5
+    if _ROLE_BEFORE.search(text, reach, start):
+        return 3
+    return 1 if not start or not _is_han(text[start - 1]) or text[start - 1] in _LEADS else 0
+
+
+def _evidence_after(text: str, end: int) -> int:
+    if _TITLE_AFTER.match(text, end) or _DETAILS_AFTER.match(text, end):
+        return 3
+    following = text[end : end + 1]
+    return 1 if not _is_han(following) or following in _FOLLOWS else 0
+
+
+def _evidence_within(surname: str, given: str) -> int:
+    typical = sum(character in GIVEN for character in given)
+    weight = 1 + len(given) if typical == len(given) else typical - 1
+    return weight + (0 if surname in RARE_SURNAMES else 2 if len(surname) == 2 else 1)
+
+
+def _read_name(match: Match, hint: str) -> Hit | None:
+    text, start, surname = match.string, match.start(), match["surname"]
+    if hint in (THING, REFERENCE, LOCALITY) and len(text) < 16:
+        return None
+    before = _evidence_before(text, start)
+    if _TITLE_AFTER.match(text, match.end("surname")):
+        known = before and (surname in COMMON_SURNAMES or before > 1)
+        return (start, match.end("surname"), "person") if known else None
+    best, best_end = 0, 0
+    for end in range(match.end("surname") + 1, match.end() + 1):
+        given = text[match.end("surname") : end]
+        if given[-1] in NEVER_GIVEN or _DETAILS_AFTER.match(text, end - 1):
+            break
+        if _TITLE_AFTER.match(text, end - 1):
+            break
+        after = _evidence_after(text, end)
+        weight = before + _evidence_within(surname, given) + after
+        if text[start:end] in WORDS or text[start : start + 3] in WORDS:
+            weight -= 3
+        elif text[start : start + 2] in WORDS:
+            weight -= 1
+        if _PLACE_AFTER.match(text, end):
+            weight -= 3
+        if weight >= best:
+            best, best_end = weight, end
+    if best == _ENOUGH - 1 or (best == _ENOUGH - 2 and surname in COMMON_SURNAMES):
+        best += 2 * bool(_PERSONAL.search(text, max(0, start - 32), best_end + 32))
+    return (start, best_end, "person") if best >= _ENOUGH else None
+
+
+def is_name(value: str, hint: str) -> bool:
+    """Say whether a whole field is a Chinese name, given a hint that it may be."""
+    name = value.replace(" ", "")
+    if not _ALL_HAN.fullmatch(name.replace("·", "")) or _ORGANISATION.search(name):
+        return False
+    if hint == "person" or "·" in name:
+        return len(name) <= 16 and name not in ("无", "暂无")
+    surname = name[:2] if name[:2] in COMPOUND_SURNAMES else name[0]
+    given = name[len(surname) :]
+    if not (len(surname) == 2 or surname in COMMON_SURNAMES or surname in RARE_SURNAMES):
+        return False
+    if not 1 <= len(given) <= 2 or (hint in (NAME, SOMEONE) and name in WORDS):
+        return False
+    return hint != NAME or _evidence_within(surname, given) >= 3
+
+
+_SURNAME = f"[{''.join(sorted(COMMON_SURNAMES | RARE_SURNAMES))}]"
+_FOREIGN = f"[{''.join(sorted(FOREIGN))}]"
+
+RULES = (
+    Rule(
+        "person",
+        gate=r"[·•・]",
+        regex=rf"{_FOREIGN}{{2,8}}+(?:[·•・](?:[A-Z][·.])?{_FOREIGN}{{1,8}}+){{1,3}}",
+        check=lambda match, hint: hint != THING,
+    ),
+    Rule(
+        "person",
+        gate=f"{_SURNAME}|{any_of(' '.join(COMPOUND_SURNAMES))}",
+        regex=rf"(?P<surname>{any_of(' '.join(COMPOUND_SURNAMES))}|{_SURNAME})[{HAN}]{{1,2}}",
+        read=_read_name,
+    ),
+)
