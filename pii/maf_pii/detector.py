@@ -4,25 +4,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from maf_pii.folding import GAP, View, fold
+from maf_pii.gates import rules_for
 from maf_pii.known import Known
 from maf_pii.masks import MASK, TAG, is_masked
 from maf_pii.model import TYPES, Hit
 from maf_pii.patterns import Gate, Pattern, matches
-from maf_pii.rules import RULES
-from maf_pii.rules.rule import Rule
 from maf_pii.rules.whole_field import TELLING, field_type
 from maf_pii.values import canonical
-
-# A text's shape is its UTF-8 with every digit made 0. All timestamps of one format share a shape,
-# so what the gate said about one holds for the rest.
-SHAPE = bytes.maketrans(b"123456789", b"000000000")
 
 # `re` holds the GIL while it searches, so it gets one window at a time.
 _WINDOW = 16384
 _MARGIN = 4096
 _ROUNDS = 4
 
-_GATE = Gate([rule.gate for rule in RULES])
 _CUSTOM = "custom"
 # Who wins an overlap. Secrets come first, as they are masked for readers who see all else.
 _RANKS = {"secret": 0, "address": 3, "person": 4}
@@ -34,18 +28,12 @@ _BETWEEN_GAPS = re.compile(f"[^{GAP}]+")
 Candidate = tuple[int, Hit]
 
 
-def rules_for(folded: str) -> tuple[Rule, ...]:
-    """Return the rules that could find something in the text."""
-    present = _GATE.present(folded.encode("utf-8", "replace").translate(SHAPE))
-    return tuple([RULES[at] for at in present])
-
-
 def _rule_hits(text: str, hint: str) -> Iterator[Hit]:
     resume: dict[int, int] = {}
     for at in range(0, len(text), _WINDOW):
         stop = at + _WINDOW
         limit = stop + _MARGIN
-        for rule in rules_for(text[max(0, at - 64) : limit]):
+        for rule in rules_for(text[max(0, at - 64) : limit], hint):
             position = max(at, resume.get(id(rule), 0))
             search = rule.pattern.search
             while position < stop and (match := search(text, position, limit)):

@@ -1,9 +1,10 @@
 """Undo the spellings that would hide a value, and keep the way back to the original offsets."""
 
-import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable
+
+from maf_pii.lazy import lazy
 
 # Stands in a view for text that is already masked or claimed. No rule reads across it.
 GAP = "\ufffc"
@@ -14,8 +15,8 @@ _INVISIBLE = (
     "\u00ad\u034f\u061c\u115f\u1160\u180b-\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f"
     "\u20e3\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef"
 )
-_INVISIBLE_RUN = re.compile(f"[{_INVISIBLE}]+")
-_DISGUISE = re.compile(
+_INVISIBLE_RUN = lazy(f"[{_INVISIBLE}]+")
+_DISGUISE = lazy(
     rf"[{_INVISIBLE}]+|\\u[0-9a-fA-F]{{4}}|\\[nrt](?![a-z])|%(?:40|2[0BbCc]|3[AaDd])(?=[%\w])"
 )
 
@@ -36,7 +37,7 @@ def _plain_forms() -> dict[int, str]:
 
 
 _PLAIN = _plain_forms()
-_VARIANT_RUN = re.compile(
+_VARIANT_RUN = lazy(
     "[\u00a0\u0660-\u06f9\u0966-\u096f\u09e6-\u09ef\u0e50-\u0e59\u2000-\u205f\u2212\u3000"
     "\ufe50-\ufe6b\uff01-\uff5e\U0001d400-\U0001d7ff]{1,4096}"
 )

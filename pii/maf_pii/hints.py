@@ -4,12 +4,12 @@ A hint is a type's name or one of the constants below. It can make a doubtful va
 clear one. Rules with a check digit do not let it clear theirs.
 """
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import islice
 
 from maf_pii.folding import GAP, plain
+from maf_pii.lazy import lazy
 
 NONE = ""
 REFERENCE = "reference"  # an order number, a count, a time: digits that are nobody's
@@ -89,15 +89,15 @@ _KEYS = _table(
 )
 # A key that ends in one of these means what it would without it.
 _FILLERS = frozenset({"number", "num", "no", "nr", "nbr", "list", "info", "detail", "data", "str"})
-_HAN_FILLER = re.compile(r"(?:号码|信息|列表|[0-9]+)\Z")
+_HAN_FILLER = lazy(r"(?:号码|信息|列表|[0-9]+)\Z")
 # Beneath `phone`, these are phone numbers too; and so on for the other types.
 _PARTS = frozenset(
     """number num no value text raw formatted full primary secondary home work office business
     personal main other current previous old new e164 national international line first last given
     family middle plain""".split()  # noqa: SIM905
 )
-_PAGING = re.compile(r"pag(?:e|ing|ination)|cursor|next|continuation")
-_KEY_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|(?<=[eE])164|(?<=[vV])[46]|[^\W\d_]+")
+_PAGING = lazy(r"pag(?:e|ing|ination)|cursor|next|continuation")
+_KEY_WORD = lazy(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|(?<=[eE])164|(?<=[vV])[46]|[^\W\d_]+")
 _INHERITED = frozenset({"phone", "id_card", "credit_card", "address", "person", "secret", VERSION})
 
 LONGEST_KEY = 64
@@ -151,8 +151,8 @@ def key_hint(key: str, parent: str = NONE) -> str:
     return hint or (REFERENCE if _PAGING.fullmatch("".join(words)) else NONE)
 
 
-_PERSONAL_KEY = re.compile(r"birth|^dob$|^age$|gender|^sex$|salary|job_?title|性别|年龄|出生|生日")
-_PRODUCT_KEY = re.compile(r"sku|price|stock|brand|qty|quantity|isbn|价格|单价|库存|规格")
+_PERSONAL_KEY = lazy(r"birth|^dob$|^age$|gender|^sex$|salary|job_?title|性别|年龄|出生|生日")
+_PRODUCT_KEY = lazy(r"sku|price|stock|brand|qty|quantity|isbn|价格|单价|库存|规格")
 _NAMING_KEYS = ("name", "key", "field", "label", "type", "Name", "Key")
 
 
@@ -200,12 +200,20 @@ _TWO_WORD_CUES = {
     for second in ("id", "number")
 } | {"id card": "id_card", "id number": "id_card", "caller id": "phone", "my number": "phone"}
 _LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of", "号", "是", "为"})
-_CUE_WORD = re.compile(
+_CUE_WORD = lazy(
     "|".join(["[a-z]+", *sorted((cue for cue in _CUES if not cue.isascii()), key=len)[::-1]])
     + r"|[^\W\d_]"
 )
-_CLAUSE_END = re.compile(rf"[{GAP}。;]|[a-z]{{4}}[.!] |\n\s*\n")
+_CLAUSE_END = lazy(rf"[{GAP}。;]|[a-z]{{4}}[.!] |\n\s*\n")
 _REACH = 56
+
+
+def cue_gate(kind: str) -> str:
+    """Return an RE2 pattern for any word that could make `cue` answer `kind`."""
+    words = [word for word, said in (_CUES | _TWO_WORD_CUES).items() if said == kind]
+    latin = "|".join([word.replace(" ", r"[^a-z]+") for word in words if word.isascii()])
+    han = "|".join([word for word in words if not word.isascii()])
+    return f"(?i:(?:^|[^a-z])(?:{latin})(?:$|[^a-z]))|{han}"
 
 
 def cue(text: str, start: int, hint: str) -> str:

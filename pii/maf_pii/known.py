@@ -1,17 +1,17 @@
 """Find values again that a task has already seen, however they are now written."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
 from maf_pii.folding import GAP, HAN, fold
+from maf_pii.lazy import lazy
 from maf_pii.model import Hit, ScanError
 from maf_pii.values import canonical
 
 # A value begins and ends on a token's edge. Scripts written without spaces have one everywhere.
 _UNSPACED = f"{HAN}\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"
-_TOKEN = re.compile(rf"[{_UNSPACED}{GAP}]|\d+|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f])++")
-_COUNTRY_CODE = re.compile(
+_TOKEN = lazy(rf"[{_UNSPACED}{GAP}]|\d+|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f])++")
+_COUNTRY_CODE = lazy(
     r"\+(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[0-9]{3})(?=[0-9]{7})"
 )
 

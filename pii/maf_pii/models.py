@@ -1,17 +1,19 @@
 """One spaCy model, reduced to finding names."""
 
-import hashlib
 import secrets
 from collections import OrderedDict
 from collections.abc import Sequence
+from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maf_pii import prose
+from maf_pii.folding import GAP, View
 from maf_pii.model import ModelMissing
+from maf_pii.prose import Reader, Reading, Stretch
 
 if TYPE_CHECKING:
     from spacy.language import Language
+    from spacy.tokens import Doc
 
 LANGUAGES = ("en", "zh")
 
@@ -49,6 +51,14 @@ def _dictionary(nlp: "Language") -> frozenset[str]:
     return frozenset(word for word in (*lemmas, *forms) if word.isalpha())
 
 
+def _reader(nlp: "Language") -> Reader:
+    # Their patterns take a while to compile, and rules alone do not need them.
+    from maf_pii.prose_en import English
+    from maf_pii.prose_zh import Chinese
+
+    return English(_dictionary(nlp)) if nlp.lang == "en" else Chinese()
+
+
 class Model:
     """Not safe for two threads at once: `memory_zone()` changes the shared vocabulary."""
 
@@ -61,7 +71,7 @@ class Model:
                 f"{name!r} is a model for {nlp.lang!r}, not {language!r}: "
                 f"run `python -m spacy download {language}_core_web_sm`"
             )
-        self._reader = prose.English(_dictionary(nlp)) if language == "en" else prose.Chinese()
+        self._reader = _reader(nlp)
         if "lemmatizer" in nlp.pipe_names:
             nlp.remove_pipe("lemmatizer")
         # The small models' recogniser has an encoder of its own, and leaves this one unused.
@@ -74,19 +84,20 @@ class Model:
                 f"run `python -m spacy download {language}_core_web_sm`"
             )
         self._nlp = nlp
-        self._language = language
         # The cache holds keyed hashes and offsets, never text.
         self._key = secrets.token_bytes(16)
-        self._cache: OrderedDict[bytes, tuple[prose.Stretch, ...]] = OrderedDict()
+        self._cache: OrderedDict[bytes, tuple[Stretch, ...]] = OrderedDict()
 
-    def names(self, chunks: Sequence[str]) -> list[tuple[prose.Stretch, ...]]:
+    def names(self, chunks: Sequence[str]) -> list[tuple[Stretch, ...]]:
         """Return the names in each chunk."""
-        texts = [prose.for_model(chunk, self._language) for chunk in chunks]
-        keys = [hashlib.blake2b(t.encode(), key=self._key, digest_size=16).digest() for t in texts]
-        new = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._cache}
-        entities = self._entities({k: t for k, t in new.items() if self._reader.may_hold_name(t)})
-        for key, text in new.items():
-            self._cache[key] = tuple(self._reader.names(text, entities.get(key, [])))
+        # spaCy takes valid Unicode alone; a lone surrogate becomes one "?".
+        texts = [chunk.replace(GAP, "_").encode(errors="replace") for chunk in chunks]
+        keys = [blake2b(text, key=self._key, digest_size=16).digest() for text in texts]
+        new = {
+            k: text.decode() for k, text in zip(keys, texts, strict=True) if k not in self._cache
+        }
+        for (key, text), reading in zip(new.items(), self._read(list(new.values())), strict=True):
+            self._cache[key] = tuple(self._reader.names(text, reading))
         for key in keys:
             self._cache.move_to_end(key)
         found = [self._cache[key] for key in keys]
@@ -94,13 +105,19 @@ class Model:
             self._cache.popitem(last=False)
         return found
 
-    def _entities(self, texts: dict[bytes, str]) -> dict[bytes, list[prose.Entity]]:
-        if not texts:
-            return {}
+    def _read(self, texts: list[str]) -> list[Reading]:
+        excerpts = [self._reader.excerpt(text) for text in texts]
+        wanted = [excerpt.text for excerpt in excerpts if excerpt.text]
+        if not wanted:
+            return [Reading([], [])] * len(texts)
         # Outside the zone, spaCy would keep every word it has read for as long as it runs.
         with self._nlp.memory_zone():
-            documents = self._nlp.pipe(texts.values(), batch_size=len(texts))
-            return {
-                key: [(e.start_char, e.end_char, e.label_) for e in document.ents]
-                for key, document in zip(texts, documents, strict=True)
-            }
+            documents = iter(list(self._nlp.pipe(wanted, batch_size=len(wanted))))
+            return [_reading(next(documents), e) if e.text else Reading([], []) for e in excerpts]
+
+
+def _reading(document: "Doc", excerpt: View) -> Reading:
+    return Reading(
+        [(*excerpt.original(e.start_char, e.end_char), e.label_) for e in document.ents],
+        [excerpt.original(token.idx, token.idx + len(token)) for token in document],
+    )

@@ -7,13 +7,18 @@ from collections.abc import Mapping
 
 from maf_pii import hints
 from maf_pii.fields import EXEMPT, ITEM, Pending, Step, advance, decide
+from maf_pii.gates import CUES
 from maf_pii.model import ScanError
+from maf_pii.rules.rule import Rule
 from maf_pii.rules.whole_field import TELLING
 
 # A document may have 64 levels, and so may the JSON inside its strings.
 _DEEPEST = 128
 _LONGEST_PATH = 512
 _UNSETTLED = frozenset({hints.NAME, hints.VALUE, hints.LOCALITY})
+
+# What the gates said about each short string's shape, shared by all sites with the same cue.
+_RULES_BY_SHAPE: dict[str, dict[bytes, tuple[Rule, ...]]] = {cue: {} for cue in (*CUES, hints.NONE)}
 
 
 class Site:
@@ -28,6 +33,7 @@ class Site:
         "label",
         "path",
         "plain",
+        "rules_by_shape",
         "unsettled",
     )
 
@@ -44,6 +50,7 @@ class Site:
         self.unsettled = hint in _UNSETTLED
         # At a plain site, a value that passes no gate is clean.
         self.plain = not (self.label or self.unsettled or hint in TELLING)
+        self.rules_by_shape = _RULES_BY_SHAPE[hint if hint in CUES else hints.NONE]
         self.children: dict[str, Site] = {}
         self._pending = pending
         self._depth = depth

@@ -1,20 +1,20 @@
 """One spelling for each value, so that it has one fingerprint however it was written."""
 
 import ipaddress
-import re
 import unicodedata
 from collections.abc import Callable
 
 from maf_pii.folding import HAN, fold
+from maf_pii.lazy import lazy
 
 _SEPARATORS = b" \t\r\n-./()"
-_EXTENSION = re.compile(r"(?i)(?:,? ?(?:extension|ext\.?|x|#)|转|分机) ?([0-9]{1,6})\Z")
-_NANP_WITH_TRUNK = re.compile(r"1[ .-]?\(?[2-9][0-9]{2}[ .)-]")
-_IPV4 = re.compile(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
-_WORD = re.compile(rf"[{HAN}]|[0-9]+|[^\s0-9{HAN}!-/:-@\[-`{{-~·・、。]+")
-_SPACE_BY_HAN = re.compile(rf" (?=[{HAN}])|(?<=[{HAN}]) ")
-_JOINER = re.compile(r"(?<=[^\W\d_])[ _-](?=\d)|(?<=\d)[ _-](?=[^\W\d_])")
-_INNER_BREAK = re.compile(r"(?<=\w)[ _-](?=\w)")
+_EXTENSION = lazy(r"(?i)(?:,? ?(?:extension|ext\.?|x|#)|转|分机) ?([0-9]{1,6})\Z")
+_NANP_WITH_TRUNK = lazy(r"1[ .-]?\(?[2-9][0-9]{2}[ .)-]")
+_IPV4 = lazy(r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
+_WORD = lazy(rf"[{HAN}]|[0-9]+|[^\s0-9{HAN}!-/:-@\[-`{{-~·・、。]+")
+_SPACE_BY_HAN = lazy(rf" (?=[{HAN}])|(?<=[{HAN}]) ")
+_JOINER = lazy(r"(?<=[^\W\d_])[ _-](?=\d)|(?<=\d)[ _-](?=[^\W\d_])")
+_INNER_BREAK = lazy(r"(?<=\w)[ _-](?=\w)")
 
 
 def compact(text: str) -> str:

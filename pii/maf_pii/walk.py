@@ -1,16 +1,20 @@
 """One pass over a JSON value. This is the hot path: a clean field costs two look-ups."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
 from maf_pii import embedded, hints
-from maf_pii.detector import SHAPE, Detector, readable, rules_for
+from maf_pii.detector import Detector, readable
 from maf_pii.edits import Edit, Embedded, Leaf, Members, Parts, Whole
 from maf_pii.fields import Fields
+from maf_pii.folding import plain
+from maf_pii.gates import SHAPE, rules_for
 from maf_pii.known import Known
 from maf_pii.model import Finding, Hit, ScanError
+from maf_pii.rules.network import EMAIL
 from maf_pii.rules.rule import Rule
 from maf_pii.sites import Site
 from maf_pii.values import SPELLINGS, canonical
@@ -19,15 +23,21 @@ from maf_pii.values import SPELLINGS, canonical
 Names = Callable[[str, str], Sequence[tuple[int, int]]]
 
 _SHORT = 96
-_MOST_SHAPES = 8192
+_MOST_SHAPES = 4096
 _MOST_SITES = 8192
 _MOST_ROOTS = 1024
 # No built-in rule finds a number with fewer than six digits.
 _SMALL = 100_000
+_LONG = 10**_SHORT
 _HUGE = 10**4000
 
 _NO_RULES: tuple[Rule, ...] = ()
-_rules_by_shape: dict[bytes, tuple[Rule, ...]] = {}
+# Two kinds of value have a new shape each time, and are told at a glance instead.
+_OPAQUE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{0,8}[a-f][0-9a-f]{23,}")
+_PLAIN_EMAIL = re.compile(r"[a-z0-9.+]{1,24}@[a-z0-9.]{4,24}")
+_EMAIL_RULES = (EMAIL,)
+# These need decoding or a look for masks before the rules can read them.
+_ENCODED = re.compile(rf"[%\\<*]|\A{embedded.OPENS_JSON.pattern}")
 
 
 class Roots:
@@ -45,6 +55,16 @@ class Roots:
                 self.room = _MOST_SITES
             root = self._roots[fields] = Site(fields.paths if fields else ())
         return root
+
+
+def _learn(text: str, site: Site, shape: bytes) -> tuple[Rule, ...]:
+    rules = rules_for(plain(text), site.hint) or _NO_RULES
+    # A shape keeps its letters, so one that may hold a secret, an email or a name is not kept.
+    if all(rule.type not in ("secret", "email", "person") for rule in rules):
+        if len(site.rules_by_shape) >= _MOST_SHAPES:
+            site.rules_by_shape.clear()
+        site.rules_by_shape[shape] = rules
+    return rules
 
 
 class _Verbatim:
@@ -93,15 +113,20 @@ class Walk:
         edit: Edit | None
         for key, value in record.items():
             site = children.get(key) or self._enter(parent, key, keys)
-            kind = type(value)
             if site.plain and rules_alone:
+                kind = type(value)
+                if kind is not str:
+                    if value is None or kind is bool:
+                        continue
+                    if (kind is int or kind is float) and -_SMALL < value < _SMALL:
+                        continue
+                    if kind is int and -_LONG < value < _LONG:
+                        value, kind = str(value), str
                 if kind is str and len(value) <= _SHORT:
                     shape = value.encode("utf-8", "replace").translate(SHAPE)
-                    rules = _rules_by_shape.get(shape)
+                    rules = site.rules_by_shape.get(shape)
                     if rules is not _NO_RULES and (edit := self._short(value, site, shape, rules)):
                         edits[key] = edit
-                    continue
-                if (kind is int or kind is float) and -_SMALL < value < _SMALL:
                     continue
             elif site.unsettled:
                 site = site.within(record)
@@ -145,7 +170,7 @@ class Walk:
     def string(self, text: str, site: Site) -> Leaf | None:
         if site.plain and len(text) <= _SHORT and self._needs_rules_alone(text, site):
             shape = text.encode("utf-8", "replace").translate(SHAPE)
-            return self._short(text, site, shape, _rules_by_shape.get(shape))
+            return self._short(text, site, shape, site.rules_by_shape.get(shape))
         return self._any_string(text, site)
 
     def _needs_rules_alone(self, text: str, site: Site) -> bool:
@@ -161,29 +186,34 @@ class Walk:
     ) -> Leaf | None:
         """Settle the common cases: a clean string, and one that is a single value."""
         if rules is None:
-            if "%" in text or "\\" in text or "<" in text or embedded.OPENS_JSON.match(text):
+            if "@" in text and _PLAIN_EMAIL.fullmatch(text):
+                rules = _EMAIL_RULES
+            elif _OPAQUE.fullmatch(text):
+                return None
+            elif _ENCODED.search(plain(text)):
                 return self._any_string(text, site)
-            rules = rules_for(text if text.isascii() else readable(text).text)
-            if "@" not in text and not (rules and rules[0].type == "secret"):
-                if len(_rules_by_shape) >= _MOST_SHAPES:
-                    _rules_by_shape.clear()
-                _rules_by_shape[shape] = rules
-        if not rules:
-            return None
-        if text.isascii() and not site.exempt:
-            for rule in rules:
-                if not rule.whole:
-                    break
-                match = rule.pattern.fullmatch(text)
-                if match and (rule.check is None or rule.check(match, site.hint)):
-                    kind = rule.type
-                    value = SPELLINGS[kind](text)
-                    if self._detector.allowed and self._detector.allows(kind, value):
-                        return None
-                    finding = Finding(kind, text, value, site.path)
-                    self.findings.append(finding)
-                    return Whole(finding)
-        return self._parts(text, self._detector.find(text, site.hint), site)
+            else:
+                rules = _learn(text, site, shape)
+        if rules and (site.exempt or not text.isascii()):
+            return self._any_string(text, site)
+        for rule in rules:
+            match = rule.pattern.search(text)
+            while match:
+                hit = rule.hit(match, site.hint)
+                if hit is None:
+                    match = rule.pattern.search(text, match.start() + 1)
+                    continue
+                start, end, kind = hit
+                if end - start < len(text) or kind not in SPELLINGS:
+                    return self._any_string(text, site)
+                # Rules come in order of rank, so nothing later can outweigh this one.
+                value = SPELLINGS[kind](text)
+                if self._detector.allowed and self._detector.allows(kind, value):
+                    return None
+                finding = Finding(kind, text, value, site.path)
+                self.findings.append(finding)
+                return Whole(finding)
+        return None
 
     def _any_string(self, text: str, site: Site) -> Leaf | None:
         is_whole = site.label or site.hint == "secret"

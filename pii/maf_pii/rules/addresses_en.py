@@ -7,6 +7,7 @@ over the house and flat numbers, and on through the town, region, postcode and c
 import re
 
 from maf_pii.hints import THING
+from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of, word_set
 from maf_pii.rules.words_en import FUNCTION_WORDS
@@ -54,8 +55,8 @@ _STATE = any_of(
     NM NY NC ND OH OK OR PA RI SC SD TN TX UT VT VA WA WV WI WY PR"""
 )
 
-_BEFORE = re.compile(rf"{_EDGE}(?:{_UNIT},? |(?i:no)\.? ?|{_HOUSE},? ){{1,3}}\Z")
-_PART = re.compile(
+_BEFORE = lazy(rf"{_EDGE}(?:{_UNIT},? |(?i:no)\.? ?|{_HOUSE},? ){{1,3}}\Z")
+_PART = lazy(
     r"(?P<gap>(?:[ ,]|\.(?=[ ,\r\n])|- ){0,4}+(?P<line>(?:\r?\n[ \t,>|*?]{0,8}+){1,2})?)"
     rf"(?:(?P<unit>{_UNIT})"
     rf"|(?P<code>(?i:{_UK_POSTCODE}|{_CA_POSTCODE})|[0-9]{{4}} ?[A-Z]{{2}}(?= {CAPITAL})"
@@ -64,8 +65,8 @@ _PART = re.compile(
     rf"|(?P<word>\(?{LETTER}{{1,24}}+(?:['-]{LETTER}{{1,24}}+){{0,3}}\)?)(?![0-9@:_]|\.[a-z]))"
 )
 _PLACE_JOINERS = word_set("de del da do dos la le les el di am an der im sur en upon on of nad")
-_SENTENCE_GOES_ON = re.compile(r" (?!and\b|or\b|for\b|[bi][yn]\b|on\b|at\b)[a-z]|'")
-_ABBREVIATION = re.compile(r"(?i)\b(?:st|str|ave?|rd|dr|blvd|ln|ct|pl|[a-z]|[0-9]+)\Z")
+_SENTENCE_GOES_ON = lazy(r" (?!and\b|or\b|for\b|[bi][yn]\b|on\b|at\b)[a-z]|'")
+_ABBREVIATION = lazy(r"(?i)\b(?:st|str|ave?|rd|dr|blvd|ln|ct|pl|[a-z]|[0-9]+)\Z")
 _MOST_PARTS = 14
 
 
@@ -124,7 +125,7 @@ _MEASURES = word_set(
 
 def _is_prose(words: str) -> bool:
     return any(
-        (word in FUNCTION_WORDS and word != "via") or word in _MEASURES
+        (word in FUNCTION_WORDS and word not in ("via", "do", "am")) or word in _MEASURES
         for word in words.lower().split()
     )
 
@@ -158,7 +159,7 @@ def _read_compound(match: Match, hint: str) -> Hit | None:
     return _grow(match.string, *match.span())
 
 
-_UNIT_OR_CODE = re.compile(rf"[ ,\n]{{1,3}}(?:{_UNIT}|[0-9]{{4,5}} {CAPITAL})")
+_UNIT_OR_CODE = lazy(rf"[ ,\n]{{1,3}}(?:{_UNIT}|[0-9]{{4,5}} {CAPITAL})")
 
 
 def _read_announced(match: Match, hint: str) -> Hit | None:

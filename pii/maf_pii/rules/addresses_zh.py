@@ -3,6 +3,7 @@
 import re
 
 from maf_pii.folding import HAN
+from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import Match, Rule, any_of
 
@@ -13,28 +14,28 @@ _ESTATE = any_of(
 )
 _UNIT = any_of("号楼 号院 号 號 弄 巷 栋 棟 幢 座 单元 室 层 楼 樓 期 区 组 排 门 户 房")
 _DETAIL = rf" ?(?:[A-Za-z]?{_NUMBER}[A-Za-z]?|[A-Za-z甲乙丙东西南北]) ?{_UNIT}"
-_TAIL = re.compile(
+_TAIL = lazy(
     rf"(?:{_DETAIL}|[ ,]?(?:(?![的是在和与到请电联收])[{HAN}A-Z]){{1,10}}?{_ESTATE}(?={_DETAIL})"
     rf"|(?:(?![的是在和与到请电联收])[{HAN}A-Z]){{1,8}}{_ESTATE}){{0,8}}"
     r"(?:(?<=[元楼栋幢座层]) ?[0-9]{3,4}(?![0-9])|-[0-9]{1,4}(?![0-9]))?"
 )
-_RUN_BEFORE = re.compile(rf"(?:[{HAN}]|(?<=[省市区县镇]) |(?<=[{HAN}])[A-Z]{{1,6}}){{1,40}}\Z")
+_RUN_BEFORE = lazy(rf"(?:[{HAN}]|(?<=[省市区县镇]) |(?<=[{HAN}])[A-Z]{{1,6}}){{1,40}}\Z")
 # What comes before an address in a sentence. No place is named with these.
-_LEAD_IN = re.compile(
+_LEAD_IN = lazy(
     any_of(
         """地址 住址 位于 住在 住 在 到 至 是 于 往 去 从 给 的 了 址为 改为 改成 居住地 所在地 户籍地
         地点 寄 送 发 搬 请 我 你 他 她 现居 位置 来自"""
     )
     + "[为是]?"
 )
-_PROVINCE = re.compile(
+_PROVINCE = lazy(
     any_of(
         """北京市 上海市 天津市 重庆市 河北省 山西省 辽宁省 吉林省 黑龙江省 江苏省 浙江省 安徽省
         福建省 江西省 山东省 河南省 湖北省 湖南省 广东省 海南省 四川省 贵州省 云南省 陕西省 甘肃省
         青海省 台湾省 内蒙古 广西 西藏 宁夏 新疆 香港 澳门"""
     )
 )
-_NOT_A_PLACE = re.compile(
+_NOT_A_PLACE = lazy(
     r"(?:[知频通渠轨赛跑味报难线思电网链管公这那哪心家手夜阶时手片分字]|[0-9])[道路里段条]\Z"
 )
 
@@ -90,7 +91,7 @@ RULES = (
         "address",
         _ANNOUNCED,
         rf"{_ANNOUNCED}[是为在]?[: ]{{0,3}}+(?P<value>(?:(?![的了吗呢吧是请])[{HAN}]){{2,24}}"
-        rf"(?:{_WAY}|{_ESTATE}))(?![{HAN}0-9A-Za-z])",
+        rf"(?:{_WAY}|{_ESTATE}))(?<!里)(?![{HAN}0-9A-Za-z])",
         read=_read_announced,
     ),
 )

@@ -4,17 +4,18 @@ import re
 
 from maf_pii.hints import cue
 from maf_pii.model import Hit
-from maf_pii.rules.rule import END, GATE_END, GATE_START, START, Match, Rule
+from maf_pii.rules.rule import CHECKED_END, END, GATE_START, START, Match, Rule
 from maf_pii.values import compact
 
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 # One number in ten passes the Luhn check, so a bare one must also fit an issuer's range and length.
-_ISSUED = re.compile(
+_ISSUED = (
     r"4[0-9]{15}|(?:5[1-5]|2[3-6]|22(?=[2-9])|27(?=[0-2]))[0-9]{14}|3[47][0-9]{13}"
     r"|3(?:0(?=[0-5])|[689])[0-9]{12}|35[2-8][0-9]{13}|(?:6011|64[4-9][0-9]|65[0-9]{2})[0-9]{12}"
     r"|62[0-9]{14}(?:[0-9]{3})?|220[0-4][0-9]{12}|(?:50(?:18|20|38)|6304|67(?:59|6[1-3]))[0-9]{12}"
     r"|4[0-9]{12}"
 )
+_ISSUED_NUMBER = re.compile(_ISSUED)
 
 
 def luhn(digits: str) -> bool:
@@ -29,7 +30,7 @@ def _is_card(match: Match, hint: str) -> bool:
     if not 12 <= len(digits) <= 19:
         return False
     valid = luhn(digits)
-    if valid and _ISSUED.fullmatch(digits):
+    if valid and _ISSUED_NUMBER.fullmatch(digits):
         return True
     said = cue(match.string, match.start(), hint)
     if said == "credit_card":
@@ -39,17 +40,29 @@ def _is_card(match: Match, hint: str) -> bool:
 
 
 def _card(gate: str, regex: str) -> Rule:
-    return Rule("credit_card", gate, regex, check=_is_card, whole=True)
+    return Rule("credit_card", gate, regex, check=_is_card)
 
 
 _GROUPED = r"0000[ .-]+0000[ .-]+0000"
 _GROUP_START = r"(?<![0-9A-Za-z])(?<![0-9a-f]{4}-)[0-9]{4}(?P<gap>[ .-]| - |  )"
 CARDS = (
-    _card(rf"{GATE_START}0{{12,19}}{GATE_END}", rf"{START}[0-9]{{12,19}}{END}"),
+    Rule(
+        "credit_card",
+        rf"{GATE_START}(?:0{{13,16}}|0{{19}})(?:$|[^0])",
+        rf"(?=[2-6]){START}(?:{_ISSUED}){CHECKED_END}",
+        check=lambda match, hint: luhn(match[0]),
+    ),
+    Rule(
+        "credit_card",
+        r"0{12}",
+        rf"(?<![0-9])(?<![0-9][.A-Za-z])[0-9]{{12,19}}{CHECKED_END}",
+        check=_is_card,
+        needs_cue=True,
+    ),
     # Longest first. A failed check falls to the next, as in a card followed by its CVV.
     _card(
         _GROUPED + r"[ .-]+0000[ .-]+0",
-        rf"{_GROUP_START}(?:[0-9]{{4}}(?P=gap)){{3}}[0-9]{{3}}{END}(?<=[0-9]{{3}})",
+        rf"{_GROUP_START}(?:[0-9]{{4}}(?P=gap)){{3}}[0-9]{{3}}{END}",
     ),
     _card(_GROUPED, rf"{_GROUP_START}[0-9]{{4}}(?P=gap)[0-9]{{4}}(?:(?P=gap)[0-9]{{1,4}})?+{END}"),
     _card(r"0000[ .-]+0{6}[ .-]+0000", rf"{_GROUP_START}[0-9]{{6}}(?P=gap)[0-9]{{4,5}}{END}"),
@@ -89,6 +102,8 @@ def _read_iban(match: Match, hint: str) -> Hit | None:
     length = _IBAN_LENGTHS.get(written[:2].upper())
     if not length or len(code := compact(written).upper()[:length]) < length:
         return None
+    if "-" in written[:length] and not written[:length].isupper():
+        return None  # A UUID.
     size = [at for at, character in enumerate(written) if character.isalnum()][length - 1] + 1
     if written[size : size + 1].isalnum():
         return None
@@ -100,7 +115,7 @@ def _read_iban(match: Match, hint: str) -> Hit | None:
 
 IBAN = Rule(
     "iban",
-    gate=rf"{GATE_START}[A-Za-z]{{2}} ?00(?:[ -]?[0A-Za-z]){{11}}",
-    regex=r"(?<![0-9A-Za-z])[A-Za-z]{2} ?[0-9]{2}(?:[ -]?[0-9A-Za-z]){11,31}",
+    gate=rf"{GATE_START}(?:[A-Z]{{2}} ?00(?:[ -]?[0A-Z]){{11}}|[A-Za-z]{{2}}00(?: ?[0A-Za-z]){{11}})",
+    regex=r"(?<![0-9A-Za-z])(?<![0-9a-f]{4}-)[A-Za-z]{2} ?[0-9]{2}(?:[ -]?[0-9A-Za-z]){11,31}",
     read=_read_iban,
 )

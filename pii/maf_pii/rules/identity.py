@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from maf_pii.hints import REFERENCE, cue
-from maf_pii.rules.rule import END, GATE_END, GATE_START, START, Match, Rule
+from maf_pii.rules.rule import CHECKED_END, END, GATE_END, GATE_START, START, Match, Rule
 from maf_pii.values import compact
 
 _PROVINCE = r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])"
@@ -14,9 +14,8 @@ _DATE = re.compile(r"(?:19|20)[0-9]{2}([-/.])[01]?[0-9]\1[0-3]?[0-9]|[0-9]{2}/[0
 
 
 def _is_resident_id(match: Match, hint: str) -> bool:
-    code = compact(match[0])
     # ISO 7064 MOD 11-2 weighs by powers of 2, and 13 is 2 modulo 11.
-    if int(code.replace("X", "a").replace("x", "a"), 13) % 11 == 1:
+    if int(compact(match[0]).lower().replace("x", "a"), 13) % 11 == 1:
         return True
     return cue(match.string, match.start(), hint) != REFERENCE
 
@@ -75,15 +74,16 @@ def _is_introduced(match: Match, hint: str) -> bool:
     return hint == "id_card" or not re.fullmatch(r"1[3-9][0-9]{9}", compact(written))
 
 
-def _id(gate: str, regex: str, check: Callable[[Match, str], bool]) -> Rule:
-    return Rule("id_card", gate, f"{START}{regex}{END}", check=check, whole=True)
+def _id(gate: str, regex: str, check: Callable[[Match, str], bool], end: str = END) -> Rule:
+    return Rule("id_card", gate, f"{START}{regex}{end}", check=check)
 
 
 BY_FORM = (
     _id(
-        rf"{GATE_START}0{{6}}[ -]?0000[ -]?00[ -]?00[ -]?000[0Xx]{GATE_END}",
+        rf"{GATE_START}0{{6}}[ -]?0000[ -]?00[ -]?00[ -]?000(?:[Xx]|0$|0[^0])",
         rf"{_PROVINCE}[0-9]{{4}}[ -]?(?:19|20)[0-9]{{2}}[ -]?{_MONTH_DAY}[ -]?[0-9]{{3}}[0-9Xx]",
         _is_resident_id,
+        CHECKED_END,
     ),
     _id(
         r"000[ .-]00[ .-]0000",
@@ -116,7 +116,11 @@ BY_FORM = (
         _checked_by("fr.nir"),
     ),
     _id(r"0{6}-0{7}", r"[0-9]{6}-[1-8][0-9]{6}", _checked_by("kr.rrn")),
-    _id(r"0{6}-0000", r"(?<!-)(?:19|20)?[0-9]{6}-[0-9]{4}", _checked_by("se.personnummer")),
+    _id(
+        r"(?:^|[^0-])(?:00)?0{6}-0000(?:$|[^0])",
+        r"(?<!-)(?:19|20)?[0-9]{6}-[0-9]{4}",
+        _checked_by("se.personnummer"),
+    ),
     _id(
         r"(?:^|[^0 ]|^ |[^0] )0000 0000 0000(?:$|[^0 ]| $| [^0])",
         r"(?<![0-9] )[2-9][0-9]{3} [0-9]{4} [0-9]{4}(?! [0-9])",
@@ -128,9 +132,10 @@ BY_FORM = (
 BY_CUE = (
     Rule(
         "id_card",
-        gate=r"(?:0[A-Za-z ./-]{0,3}){5}",
+        gate=r"0.*0.*0.*0.*0",
         regex=r"(?<![0-9A-Za-z])(?<![0-9A-Z][.-])(?:[A-Z]{1,5}[ -]?|[a-z]{1,2})?"
         r"[0-9][0-9A-Z]{0,19}+(?:[ ./-][0-9][0-9A-Z]{0,11}+){0,6}(?:[ -]?[A-Zx])?(?![0-9A-Za-z])",
         check=_is_introduced,
+        needs_cue=True,
     ),
 )

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from maf_pii.hints import LOCALITY, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
+from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of
 from maf_pii.rules.words_en import (
@@ -13,12 +14,13 @@ from maf_pii.rules.words_en import (
     NOT_PEOPLE,
     PARTICLES,
     SURNAMES,
+    TECHNOLOGY,
     THINGS,
 )
 
 WORD = rf"{LETTER}{{1,24}}+(?:['-](?![sS]\b|ll\b|d\b|ve\b|re\b|t\b|m\b){LETTER}{{1,24}}+){{0,2}}"
-_NEXT_WORD = re.compile(rf" ?({WORD})(\.(?= ))?(?![0-9@_/]|\.[a-z]|:(?!\s*\Z)\S)")
-_WORD_BEFORE = re.compile(r"([A-Za-z]+)\.? \Z")
+_NEXT_WORD = lazy(rf" ?({WORD})(\.(?= ))?(?![0-9@_]|\.[a-z]|://)")
+_WORD_BEFORE = lazy(r"([A-Za-z]+)\.? \Z")
 _NOT_AFTER = frozenset({"the", "san", "santa", "saint", "st", "los", "fort", "lake", "hurricane"})
 _MOST_WORDS = 4
 
@@ -46,7 +48,7 @@ def name_words(text: str, start: int, *, any_case: bool = False) -> tuple[list[s
             position = match.end()
         elif words and word in PARTICLES and written.islower():
             position = match.end(1)
-        elif not (any_case or written[0].isupper()):
+        elif not (any_case or written[0].isupper() or (words and word[:3] in ("al-", "el-"))):
             break
         elif is_word(word) and not (word in AMBIGUOUS and not words):
             stopper = word if written[0].isupper() else ""
@@ -82,16 +84,15 @@ def _read_given(match: Match, hint: str) -> Hit | None:
     if names_a_thing(stopper) and (len(words) == 1 or stopper in NOT_PEOPLE):
         return None
     if len(words) == 1:
-        # Alone in a field, "Ada" or "Julia" could be anything.
-        certain = first in GIVEN and not match[0].isupper() and end - start < len(text)
+        certain = first in GIVEN and first not in TECHNOLOGY and not match[0].isupper()
     elif first in GIVEN:
         certain = True
     else:
-        certain = words[-1] in SURNAMES or bool(_SURNAME_ENDING.search(words[-1]))
+        certain = words[-1] in SURNAMES or bool(SURNAME_ENDING.search(words[-1]))
     return (start, end, "person") if certain else None
 
 
-_SURNAME_ENDING = re.compile(
+SURNAME_ENDING = lazy(
     r"^(?:mc|o')...|...(?:son|sen|ez|sk[iy]|ska|[oe]va?|berg|stein|mann?|escu|poulos|dottir|elli"
     r"|etti|ini|ovic|wicz|enko|nen|strom|qvist)$"
 )
@@ -174,6 +175,7 @@ _INTRODUCTION = any_of(
     "ask_for signed_by written_by assigned_to on_behalf_of attn c/o customer patient employee "
     "client colleague husband wife son daughter friend brother sister mother father manager"
 )
+_LISTED = any_of(" ".join(GIVEN | AMBIGUOUS).title())
 _EDGE = rf"(?<!{LETTER})(?<![0-9@_/.#-])"
 
 RULES = (
@@ -201,7 +203,7 @@ RULES = (
     ),
     Rule(
         "person",
-        rf"[^A-Za-z0_-]{GATE_CAPITAL}[^\s0A-Z_-]|[A-Z]{{2}} [A-Z]{{2}}|^{GATE_CAPITAL}\S+[\s,!:]",
+        rf"(?:^|[^A-Za-z0]){_LISTED}(?:$|[^A-Za-z0])|[A-Z]{{2}} [A-Z]|[À-ɏ\x{{300}}-\x{{36f}}Ḁ-ỿ]",
         rf"(?={CAPITAL}){_EDGE}{WORD}",
         read=_read_given,
     ),

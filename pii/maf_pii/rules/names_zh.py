@@ -1,9 +1,8 @@
 """Chinese names. Nothing marks their edges, so each candidate is weighed with its neighbours."""
 
-import re
-
 from maf_pii.folding import HAN
 from maf_pii.hints import LOCALITY, NAME, REFERENCE, SOMEONE, THING
+from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import Match, Rule, any_of
 from maf_pii.rules.words_zh import (
@@ -25,28 +24,26 @@ _LABELS = """姓名 名字 户名 名叫 我叫 他叫 她叫 叫做 联系人 �
     代表人 甲方 乙方 签名"""
 _TITLES = """先生 女士 小姐 老师 同学 同志 医生 大夫 经理 主任 教授 律师 师傅 博士 院长 校长 局长
     总监 阿姨 警官 护士"""
-_BELONGINGS = """电话 手机 号码 邮箱 身份证 证件 护照 银行卡 卡号 微信 地址 住址 联系方式 账号 账户
+_BELONGINGS = """身份 电话 手机 号码 邮箱 身份证 证件 护照 银行卡 卡号 微信 地址 住址 联系方式 账号 账户
     工号 简历 病历 社保 驾照 车牌 家住"""
 
-_LABEL_BEFORE = re.compile(rf"{any_of(_LABELS)}(?:[:是为 ]{{0,3}})\Z|{any_of(_ROLES)} ?: ?\Z")
-_ROLE_BEFORE = re.compile(
-    rf"(?:{any_of(_ROLES)}[是为 ]?|我是|联系|转告|通知|[交转发寄还打]给|感谢|尊敬的|亲爱的)\Z"
+_LABEL_BEFORE = lazy(rf"{any_of(_LABELS)}(?:[:是为 ]{{0,3}})\Z|{any_of(_ROLES)} ?: ?\Z")
+_ROLE_BEFORE = lazy(
+    rf"(?:{any_of(_ROLES)}[是为 ]?|我是|联系|核实|转告|通知|[交转发寄还打]给|感谢|尊敬的|亲爱的)\Z"
 )
 _LEADS = frozenset("给找帮是和与及叫问向由让请跟把被对为替同的了下到说系实认诉托约等即经据将")
-_TITLE_AFTER = re.compile(any_of(_TITLES))
-_DETAILS_AFTER = re.compile(
+_TITLE_AFTER = lazy(any_of(_TITLES))
+_DETAILS_AFTER = lazy(
     rf"[ ,:(/、的]{{0,2}}(?:{any_of(_BELONGINGS)}|(?:\+?86)?1[3-9][0-9][ -]?[0-9]{{4}}|[0-9]{{15}}"
     r"|[男女][,)、 ]|[0-9]{1,2}岁|[A-Za-z0-9._]{1,32}@)|的[号卡]"
 )
 _FOLLOWS = NEVER_GIVEN | frozenset("表提负完确同今昨明刚正再先曾现目于因一下上出回发带任担认告称指")
-_PLACE_AFTER = re.compile(
+_PLACE_AFTER = lazy(
     r"[省市区县镇乡村州路街巷湖河站]|大[道街厦学]|[东西南北中]路|公[司园]|集团|银行|科技|酒店|广场|小区|牌"
 )
-_PERSONAL = re.compile(rf"{any_of(_BELONGINGS)}|[0-9]{{4}}[ -]?[0-9]{{4}}|@")
-_ALL_HAN = re.compile(f"[{HAN}]+")
-_ORGANISATION = re.compile(
-    r"公司|集团|银行|中心|[店厂部局院所司组队]\Z|系统|客服|管理员|匿名|未知|用户"
-)
+_PERSONAL = lazy(rf"{any_of(_BELONGINGS)}|[0-9]{{4}}[ -]?[0-9]{{4}}|@")
+_ALL_HAN = lazy(f"[{HAN}]+")
+_ORGANISATION = lazy(r"公司|集团|银行|中心|[店厂部局院所司组队]\Z|系统|客服|管理员|匿名|未知|用户")
 
 _ENOUGH = 7
 
@@ -130,7 +127,7 @@ RULES = (
     Rule(
         "person",
         gate=r"[·•・]",
-        regex=rf"{_FOREIGN}{{2,8}}+(?:[·•・](?:[A-Z][·.])?{_FOREIGN}{{1,8}}+){{1,3}}",
+        regex=rf"{_FOREIGN}{{2,8}}+(?:[·•・](?:[A-Z][·.])?{_FOREIGN}{{1,8}}+){{1,4}}",
         check=lambda match, hint: hint != THING,
     ),
     Rule(

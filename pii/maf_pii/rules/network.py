@@ -4,6 +4,7 @@ import ipaddress
 import re
 
 from maf_pii.hints import VERSION, cue
+from maf_pii.lazy import lazy
 from maf_pii.rules.rule import Match, Rule, word_set
 
 _LETTER = "A-Za-z0-9\u00c0-\u024f\u0370-\u052f"
@@ -23,20 +24,21 @@ EMAIL = Rule(
     regex=rf"(?<![{_LETTER}_])[{_LETTER}_][{_LETTER}_.%+'-]{{0,127}}+"
     rf"@(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}(?P<ending>xn--[a-z0-9]{{2,24}}|[A-Za-z]{{2,24}}|рф)",
     check=_is_email,
-    whole=True,
 )
 
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"
 # Loopback, unspecified and netmask addresses point at nobody.
 _NOBODY = ("127.", "0.", "255.")
-_PRODUCT_BEFORE = re.compile(r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|==|>=|~=)\Z")
+_PRODUCT_BEFORE = lazy(
+    r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)|(?i:bump|upgrad|downgrad)\w* .{0,40}(?:to|from) )\Z"
+)
 
 
 def _is_ipv4(match: Match, hint: str) -> bool:
     text, start = match.string, match.start()
     if match[0].startswith(_NOBODY) or cue(text, start, hint) == VERSION:
         return False
-    return not (start and _PRODUCT_BEFORE.search(text, max(0, start - 24), start))
+    return not (start and _PRODUCT_BEFORE.search(text, max(0, start - 56), start))
 
 
 def _is_ipv6(match: Match, hint: str) -> bool:
@@ -57,13 +59,11 @@ IP_ADDRESSES = (
         regex=r"(?<![0-9A-Za-z])(?:[0-9a-fA-F]{0,4}:){2,7}"
         r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9a-fA-F]{1,4}|(?<=::))(?![0-9A-Za-z]|:[0-9a-fA-F])",
         check=_is_ipv6,
-        whole=True,
     ),
     Rule(
         "ip_address",
         gate=r"0\.0+\.0+\.0",
         regex=rf"(?<![0-9A-Za-z])(?<![0-9]\.){_OCTET}(?:\.{_OCTET}){{3}}(?![0-9A-Za-z]|\.[0-9])",
         check=_is_ipv4,
-        whole=True,
     ),
 )

@@ -3,6 +3,7 @@
 import re
 
 from maf_pii.hints import NONE, REFERENCE, VERSION, cue
+from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import END, GATE_END, GATE_START, START, Match, Rule
 from maf_pii.values import compact
@@ -10,16 +11,18 @@ from maf_pii.values import compact
 _EXTENSION = r"(?:(?:,? ?(?i:extension|ext\.?|x)|转|分机) ?[0-9]{1,6})?"
 # Not the tail of a code such as INV-212-555-0142.
 _ALONE = rf"{START}(?<![0-9A-Z][-_])"
-_DATE = re.compile(
+_GATE_ALONE = r"(?:^[-_]?|[^0A-Za-z_-]|[^0A-Z][-_])"
+_DATE = lazy(
     r"(?:19|20)[0-9]{2}([-/. ])[01]?[0-9]\1[0-3]?[0-9](?![0-9])"
     r"|[0-3]?[0-9]([-/. ])[0-3]?[0-9]\2(?:19|20)[0-9]{2}(?![0-9])"
     r"|[0-3]?[0-9]/[0-3]?[0-9]/[0-9]{2}(?![0-9])|(?:19|20)[0-9]{2} ?[-/] ?(?:19|20)[0-9]{2}\Z"
     r"|[0-9]+\.[0-9]{1,2}\Z"
 )
-_UNIT_AFTER = re.compile(
+_UNIT_AFTER = lazy(
     r" ?(?:%|[元円个件次条人]|(?i:[kmgt]i?b|bytes?|ms|seconds|rows|records|times|usd|eur|km)\b)"
 )
-_LABEL_AFTER = re.compile(r"(?i)[ (-]{1,3}(?:office|home|work|mobile|cell|fax|phone|tel)\b(?!:)")
+_LINE = "office|home|work|mobile|cell|fax|phone|tel"
+_LABEL_AFTER = lazy(rf"(?i)[ (-]{{1,3}}(?:{_LINE})\b(?!:)")
 _CLEARED = (REFERENCE, VERSION)
 
 
@@ -122,13 +125,11 @@ INTERNATIONAL = (
         _PLUS_GATE,
         r"(?:(?:\+86|\(\+86\))[ -]?1[3-9](?:[ -]?[0-9]){9}"
         rf"|\+1[ .-]?\(?[0-9]{{3}}\)?[ .-]?[0-9]{{3}}[ .-]?[0-9]{{4}}){_EXTENSION}(?![0-9])",
-        whole=True,
     ),
     Rule(
         "phone",
         _PLUS_GATE,
         r"\A(?P<number>\+[1-9](?:[ -]?[0-9]){7,13})\Z",
-        whole=True,
     ),
     Rule(
         "phone",
@@ -139,26 +140,38 @@ INTERNATIONAL = (
     ),
 )
 
+_SEVEN_DIGITS = r"0(?:[ ()./-]{0,2}0){6}"
+_ANY_NUMBER = (
+    rf"(?=[0-9(]){_ALONE}(?P<number>(?:\([0-9]{{1,5}}\)[ .-]?)?[0-9]{{1,15}}+"
+    rf"(?:(?<![0-9]{{7}})(?:[ ./-]| ?\([0-9]{{1,4}}\) ?)[0-9]{{1,10}}+){{0,5}}){_EXTENSION}"
+    rf"{END}(?!:[0-9])"
+)
 NATIONAL = (
     Rule(
         "phone",
-        r"(?:^|[^0])(?:0000|00)?(?:[ .-]?0){11}(?:$|[^0])",
-        r"(?<![0-9])(?<![0-9]\.)(?<![0-9a-f]{4}-)(?<![0-9][A-Za-z])(?<![A-Z]{2}-)"
-        r"(?:(?<![A-Za-z])|(?<=(?i:tel|mob))|(?<=(?i:phone))|(?<=[vVwW][xX]))"
-        r"(?:(?:00)?86[ -]?)?1[3-9][0-9](?:[ -]?[0-9]{4}[ -]?[0-9]{4}|\.[0-9]{4}\.[0-9]{4}"
-        r"|(?: [0-9]){8}|[ -][0-9]{3}[ -][0-9]{5}|[0-9][ -][0-9]{3,4}[ -][0-9]{3,4}(?<=[ -].{8}))"
-        r"(?![0-9]|[A-Za-z]{1,8}[0-9]|\.(?!0\b)[0-9]|-[0-9a-f]{4})",
+        rf"{GATE_START}(?:00)?0{{13}}{GATE_END}",
+        rf"{START}(?:00)?861[3-9][0-9]{{9}}{END}",
         check=_is_chinese_mobile,
-        whole=True,
     ),
     Rule(
         "phone",
-        rf"{GATE_START}(?:000|0)?[ .-]?000\)?[ .-]{{0,2}}000[ .-]?0000(?:$|[^0])",
+        r"(?:^|[^0])(?:(?:0000|00)[ -])?000(?:[ .-]?0000[ .-]?0000|(?: 0){8}|[ -]000[ -]00000"
+        r"|0[ -](?:000[ -]0000|0000[ -]000))(?:$|[^0])",
+        r"(?<![0-9])(?<![0-9]\.)(?<![0-9a-f]{4}-)(?<![0-9][A-Za-z])(?<![A-Z]{2}-)"
+        r"(?:(?<![A-Za-z])|(?<=(?i:tel|mob))|(?<=(?i:phone))|(?<=[vVwW][xX]))"
+        r"(?:(?:00)?86[ -])?1[3-9][0-9](?:[ -]?[0-9]{4}[ -]?[0-9]{4}|\.[0-9]{4}\.[0-9]{4}"
+        r"|(?: [0-9]){8}|[ -][0-9]{3}[ -][0-9]{5}"
+        r"|[0-9][ -](?:[0-9]{3}[ -][0-9]{4}|[0-9]{4}[ -][0-9]{3}))"
+        r"(?![0-9]|[A-Za-z]{1,8}[0-9]|\.(?!0\b)[0-9]|-[0-9a-f]{4})",
+        check=_is_chinese_mobile,
+    ),
+    Rule(
+        "phone",
+        rf"{_GATE_ALONE}(?:(?:000|0)[ .-]?)?\(?000\)?[ .-]{{0,2}}000[ .-]?0000(?:$|[^0])",
         rf"{_ALONE}(?<![0-9] )(?:(?:00)?1[ .-]?)?"
         rf"(?:\([2-9][0-9]{{2}}\)[ .-]{{0,2}}|[2-9][0-9]{{2}}[ .-]?)"
         rf"(?P<exchange>[0-9]{{3}})[ .-]?[0-9]{{4}}{_EXTENSION}{END}",
         check=_is_north_american,
-        whole=True,
     ),
     Rule(
         "phone",
@@ -169,18 +182,17 @@ NATIONAL = (
     ),
     Rule(
         "phone",
-        rf"{GATE_START}0(?:[ ()./-]{{0,2}}0){{8}}",
-        rf"{_ALONE}(?<![0-9][ :/])"
+        rf"{_GATE_ALONE}\(?0(?:[ ()./-]{{0,2}}0){{8}}",
+        rf"(?=\(?0){_ALONE}(?<![0-9][ :/])"
         rf"(?P<number>(?:\(0[1-9][0-9]{{0,3}}\) ?|00?[1-9][0-9]{{0,3}}[ ./-]?)"
         rf"[0-9]{{1,8}}(?:[ .-][0-9]{{2,8}}){{0,4}}){_EXTENSION}{END}",
         check=_is_dialled_with_trunk,
     ),
+    Rule("phone", _SEVEN_DIGITS, _ANY_NUMBER, check=_is_introduced, needs_cue=True),
     Rule(
         "phone",
-        rf"{GATE_START}0(?:[ ()./-]{{0,2}}0){{6,14}}(?:{GATE_END}|[xXeE])",
-        rf"{_ALONE}(?P<number>(?:\([0-9]{{1,5}}\)[ .-]?)?[0-9]{{1,15}}+"
-        rf"(?:(?<![0-9]{{7}})(?:[ ./-]| ?\([0-9]{{1,4}}\) ?)[0-9]{{1,10}}+){{0,5}}){_EXTENSION}"
-        rf"{END}(?!:[0-9])",
+        rf"\(000?\) ?000|0[ (-]+(?i:{_LINE})",
+        _ANY_NUMBER,
         check=_is_introduced,
     ),
 )

@@ -13,6 +13,8 @@ Match = re.Match[str]
 # Chinese puts no space around a number.
 START = r"(?<![0-9A-Za-z])(?<![0-9]\.)(?<![0-9a-f]{4}-)"
 END = r"(?![0-9A-Za-z]|\.(?!0\b)[0-9]|-[0-9a-f]{4})"
+# A check digit is proof enough to let a word run on after the number, as it does in chat.
+CHECKED_END = r"(?![0-9]|[A-Za-z]{1,32}[0-9]|\.(?!0\b)[0-9]|-[0-9a-f]{4})"
 # The same edges in a gate, which cannot look around.
 GATE_START = r"(?:^|[^0A-Za-z])"
 GATE_END = r"(?:$|[^0A-Za-z])"
@@ -37,7 +39,7 @@ class Rule:
 
     `check` accepts or rejects a match, given the field's hint. `read` may choose the span as well.
 
-    A `whole` rule that matches an entire ASCII text settles that text.
+    A rule that `needs_cue` runs only where the field or a word of the text names its type.
     """
 
     type: str
@@ -45,18 +47,22 @@ class Rule:
     regex: str
     check: Callable[[Match, str], bool] | None = None
     read: Callable[[Match, str], Hit | None] | None = None
-    whole: bool = False
+    needs_cue: bool = False
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         return re.compile(self.regex)
+
+    @cached_property
+    def _group(self) -> int:
+        return self.pattern.groupindex.get("value", 0)
 
     def hit(self, match: Match, hint: str) -> Hit | None:
         if self.read:
             return self.read(match, hint)
         if self.check and not self.check(match, hint):
             return None
-        start, end = match.span("value" if "value" in match.re.groupindex else 0)
+        start, end = match.span(self._group)
         return start, end, self.type
 
 

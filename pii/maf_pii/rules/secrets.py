@@ -4,6 +4,7 @@ import re
 
 from maf_pii.folding import GAP, HAN
 from maf_pii.hints import LONGEST_KEY, TOKEN, key_hint
+from maf_pii.lazy import lazy
 from maf_pii.masks import is_masked
 from maf_pii.model import Hit
 from maf_pii.rules.rule import Match, Rule, word_set
@@ -31,8 +32,8 @@ _NO_SECRET = word_set(
     optional missing invalid incorrect wrong expired changed reset yes no string str not the
     bearer basic enabled disabled"""
 )
-_POINTS_ELSEWHERE = re.compile(r"\$\{[^}]*\}|\$[A-Z_]+|\{\{.*\}\}|%s|os\.(?:environ|getenv).*")
-_SCHEME = re.compile(r"(?i:bearer|basic|token|digest) +")
+_POINTS_ELSEWHERE = lazy(r"\$\{[^}]*\}|\$[A-Z_]+|\{\{.*\}\}|%s|os\.(?:environ|getenv).*")
+_SCHEME = lazy(r"(?i:bearer|basic|token|digest) +")
 
 
 def is_secret(value: str, hint: str) -> bool:
@@ -55,12 +56,12 @@ def _is_issued(match: Match, hint: str) -> bool:
     return not re.fullmatch(r"[a-z_]{1,14}(?:[-_][a-z]{0,14})+", match[0][:96])
 
 
-_NAME_BEFORE = re.compile(rf"(?:[A-Za-z][A-Za-z0-9_-]{{0,31}} ?)?[A-Za-z{HAN}]*\Z")
-_VALUE = re.compile(
+_NAME_BEFORE = lazy(rf"(?:[A-Za-z][A-Za-z0-9_-]{{0,31}} ?)?[A-Za-z{HAN}]*\Z")
+_VALUE = lazy(
     rf"""\\?"(?P<double>(?:[^"\\\n{GAP}]|\\[^"\n]){{1,1024}}+)\\?"|'(?P<single>[^'\n{GAP}]{{1,1024}}+)'"""
     rf"""|["'`]?(?P<bare>(?:(?i:bearer|basic|token) )?+[^\s"'`{GAP}{HAN}、。]++)"""
 )
-_NEXT_PARAMETER = re.compile(r"[&;,][A-Za-z_][\w-]{0,31}=|</")
+_NEXT_PARAMETER = lazy(r"[&;,][A-Za-z_][\w-]{0,31}=|</")
 
 
 def _read_labelled(match: Match, hint: str) -> Hit | None:
@@ -89,7 +90,7 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
     return start, start + len(value), "secret"
 
 
-_STATE = re.compile(
+_STATE = lazy(
     r"[a-z]+(?:ed|ing|ble|ive|ly)\W?|weak|strong|correct|valid|secure|safe|long|short|set|blank"
     r"|unknown|lost|ok|okay|fine|good|bad|here|there|ready|private|secret|mandatory|case-\w+"
 )

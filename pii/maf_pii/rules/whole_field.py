@@ -1,8 +1,7 @@
 """Values with no form of their own, which a field's name gives away."""
 
-import re
-
 from maf_pii.hints import LOCALITY, NAME, NAME_OF_SOMEONE, SOMEONE, TOKEN
+from maf_pii.lazy import lazy
 from maf_pii.rules import names_en, names_zh
 from maf_pii.rules.secrets import is_secret
 
@@ -12,8 +11,8 @@ TELLING = frozenset(
 
 _LONGEST_NAME = 96
 _LONGEST_ADDRESS = 400
-_HAS_HAN = re.compile("[\u3400-\u9fff]")
-_NO_ADDRESS = re.compile(r"(?i)n/?a|none|null|unknown|same as .*|not \w+|无|暂无|.*(?:://|@).*")
+_HAS_HAN = lazy("[\u3400-\u9fff]")
+_NO_ADDRESS = lazy(r"(?i)n/?a|none|null|unknown|same as .*|not \w+|无|暂无|.*(?:://|@).*")
 
 
 def _is_address(value: str, hint: str) -> bool:

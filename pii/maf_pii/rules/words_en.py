@@ -139,7 +139,7 @@ FUNCTION_WORDS = word_set(
 
 # A run of capitalised words that holds one of these names an organisation or a place.
 NOT_PEOPLE = word_set(
-    """inc llc ltd llp plc gmbh ag sa bv co corp corporation company group holdings partners
+    """inc incorporated limited llc ltd llp plc gmbh ag sa bv co corp corporation company group holdings partners
     associates industries enterprises solutions services systems technologies labs software media
     consulting capital bank insurance logistics foods motors airlines airways trading foundation
     institute university college school academy hospital clinic center centre museum library
@@ -163,4 +163,17 @@ THINGS = word_set(
     model mode update release version error account user customer manager engineer director
     unknown anonymous guest none null default total number password address details information
     service available required pending active failed new old"""
+)
+
+# Software and services that a model takes for people.
+TECHNOLOGY = word_set(
+    """android angular ansible apache argo azure bitbucket celery chatgpt claude cloudflare
+    confluence cypress datadog debian django docker dropbox elasticsearch facebook fastapi figma
+    firefox flask github gitlab gmail golang google gradle grafana graphql hadoop helm heroku
+    instagram ios iphone istio java javascript jenkins jest jira json jupyter kafka kibana kotlin
+    kubernetes laravel linkedin linux macos maven microsoft mongo mongodb mozilla mysql netflix
+    nginx node numpy okta openai pandas paypal photoshop postgres postgresql prometheus python
+    pytorch rabbitmq react readme redis salesforce scala selenium sentry shopify slack splunk
+    spotify sqlite stripe tensorflow terraform tiktok tomcat twilio twitter typescript ubuntu
+    vercel vue webpack wechat whatsapp wikipedia wordpress yaml youtube zendesk zoom"""
 )

@@ -1,0 +1,98 @@
+"""Names in Chinese prose, from a model's entities and word boundaries."""
+
+import re
+from collections.abc import Iterator
+
+from maf_pii.folding import HAN, View
+from maf_pii.prose import Reading, Stretch
+from maf_pii.rules.words_zh import (
+    COMMON_SURNAMES,
+    COMPOUND_SURNAMES,
+    FOREIGN,
+    GIVEN,
+    NEVER_GIVEN,
+    RARE_SURNAMES,
+    WORDS,
+)
+
+
+def _one_of(characters: frozenset[str]) -> str:
+    return f"[{''.join(sorted(characters))}]"
+
+
+_COULD_BE_NAME = re.compile(
+    rf"{_one_of(COMMON_SURNAMES)}(?!{_one_of(NEVER_GIVEN)})[{HAN}]|{'|'.join(COMPOUND_SURNAMES)}"
+    rf"|{_one_of(RARE_SURNAMES | frozenset('小老阿'))}{_one_of(GIVEN)}|{_one_of(FOREIGN)}{{2}}"
+)
+_CLAUSE = re.compile(r"[^,。;!?\n]+[,。;!?\n]*")
+_CODE = re.compile(r"[!-+\--~]{7,}")
+_HAN_NAME = re.compile(f"[{HAN}][{HAN}·•・]*[{HAN}]")
+_FOREIGN_NAME = re.compile(rf"{_one_of(FOREIGN)}{{3,8}}")
+_PLACE_ENDING = re.compile("[省市区县镇乡村州国湖河岛山港堡郡城族语人队]|王国|帝国|地区")
+_COUNTRY = re.compile(r"\w+(?:[尼利比维西]亚|斯坦)")
+_REGNAL = re.compile("[一二三四五六七八九十]{1,2}世")
+_ELSE = ("GPE", "LOC", "NORP", "LANGUAGE", "FAC", "EVENT")
+
+
+class Chinese:
+    def excerpt(self, text: str) -> View:
+        """Leave out what cannot hold a name, since the model's time goes by the character."""
+        view = View(text).replacing(
+            (*clause.span(), "")
+            for clause in _CLAUSE.finditer(text)
+            if not _COULD_BE_NAME.search(clause[0])
+        )
+        view = view.replacing((*code.span(), "1") for code in _CODE.finditer(view.text))
+        # Folding made the commas narrow, and the model has learnt the wide ones.
+        return view.replacing((*comma.span(), "，") for comma in re.finditer(",", view.text))
+
+    def names(self, text: str, reading: Reading) -> Iterator[Stretch]:
+        for start, end, label in reading.entities:
+            if label == "PERSON" and (name := _trimmed(text, start, end)):
+                yield name
+        taken = {
+            at
+            for start, end, label in reading.entities
+            if label in _ELSE
+            for at in range(start, end)
+        }
+        starts = {start for start, _ in reading.words}
+        for start, end in reading.words:
+            if start in taken:
+                continue
+            if _FOREIGN_NAME.fullmatch(text, start, end) and text[end - 1] != "亚":
+                if not _PLACE_ENDING.match(text, end):
+                    yield start, end
+            elif end - start <= 3 and (start + 3 in starts or start + 3 == len(text)):
+                if _is_native(text[start : start + 3], whole=end - start == 3):
+                    yield start, start + 3
+
+
+def _is_native(word: str, *, whole: bool) -> bool:
+    """Say whether three characters, which the model took for one word or more, are a name."""
+    if word[:2] in COMPOUND_SURNAMES:
+        return whole and word[2] not in NEVER_GIVEN and word not in WORDS
+    if word in WORDS or word[:2] in WORDS or not _HAN_NAME.fullmatch(word):
+        return False
+    if GIVEN.issuperset(word[1:]):
+        return word[0] in COMMON_SURNAMES or (whole and word[0] in RARE_SURNAMES)
+    return whole and word[0] in COMMON_SURNAMES and word[2] in GIVEN and word[1] not in NEVER_GIVEN
+
+
+def _trimmed(text: str, start: int, end: int) -> Stretch | None:
+    run = _HAN_NAME.search(text, start, end)
+    if not run or run[0] in WORDS:
+        return None
+    start, end = run.span()
+    if text[end - 1] == "于" or (end - start > 3 and _COUNTRY.fullmatch(run[0])):
+        return None
+    while end - start > 2 and text[end - 1] in NEVER_GIVEN:
+        end -= 1
+    if text.startswith(("手机", "电话"), end - 1):
+        end -= 1
+    if end - start < 2 or NEVER_GIVEN.issuperset(text[start:end]):
+        return None
+    if end - start > 2 and text[end - 1] in "省市区县湖":
+        return None
+    regnal = _REGNAL.match(text, end)
+    return start, regnal.end() if regnal else end
