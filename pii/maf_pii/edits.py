@@ -72,7 +72,10 @@ class Members(msgspec.Struct, gc=False):
     def apply(self, value: Any, replace: Replace) -> Any:
         copy = value.copy()
         for key, edit in self.values.items():
-            copy[key] = edit.apply(value[key], replace)
+            if type(edit) is not Whole:
+                copy[key] = edit.apply(value[key], replace)
+            elif (new := replace(edit.finding)) is not None:
+                copy[key] = new
         if not self.keys:
             return copy
         names = _Names(value)

@@ -1,0 +1,49 @@
+"""A small HTTP load generator: a fixed number of calls over kept-alive loopback connections."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+_LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
+_TIMEOUT_S = 300
+
+
+@dataclass
+class Tally:
+    errors: int = 0
+    latencies: list[float] = field(default_factory=list)
+
+
+def post(path: str, headers: dict[str, str], body: bytes) -> bytes:
+    lines = {"Host": "localhost", "Content-Type": "application/json", **headers}
+    head = "".join(f"{name}: {value}\r\n" for name, value in lines.items())
+    return f"POST {path} HTTP/1.1\r\n{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+async def send_all(
+    url: str, requests: Iterator[bytes], connections: int, is_right: Callable[[bytes], bool]
+) -> Tally:
+    """A reply counts as an error unless it is a 200 whose body `is_right`."""
+    tally = Tally()
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", URL(url).port)
+        for request in requests:
+            started = time.perf_counter()
+            writer.write(request)
+            head = await reader.readuntil(b"\r\n\r\n")
+            length = _LENGTH.search(head)
+            body = await reader.readexactly(int(length[1])) if length else b""
+            tally.latencies.append(time.perf_counter() - started)
+            tally.errors += not (head.startswith(b"HTTP/1.1 200") and is_right(body))
+        writer.close()
+
+    async with asyncio.timeout(_TIMEOUT_S):
+        await asyncio.gather(*(client() for _ in range(connections)))
+    return tally

@@ -1,0 +1,3 @@
+from maf_gateway.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""Answers "where did this value go?" from the fingerprints in audit records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+import msgspec
+
+from maf_gateway.audit.reading import links_with
+from maf_gateway.audit.record import AuditRecord, value_fingerprint, value_term
+from maf_gateway.keys import Fingerprints
+from maf_gateway.stores.backend import Backend
+from maf_pii import canonical
+
+MAX_RECORDS = 10_000
+
+
+class Step(msgspec.Struct):
+    """One move of a value: from a tool's field or an agent, to an agent or a tool's field."""
+
+    time: datetime
+    call_id: str
+    task: str | None
+    type: str
+    kind: str
+    """`result`, `argument` or `message`."""
+    source: str | None
+    target: str | None
+    field: str
+    how: str
+    """`clear`, `masked`, `blocked`, or `in_doubt` for a write whose end was never recorded."""
+
+
+class Lineage(msgspec.Struct):
+    steps: list[Step]
+    truncated: bool
+
+
+async def trace_value(
+    backend: Backend, fingerprints: Fingerprints, value: str, types: Iterable[str]
+) -> Lineage:
+    """Oldest step first. Past MAX_RECORDS records, the oldest are left out."""
+    steps: list[Step] = []
+    records = 0
+    for pii_type in sorted(types):
+        fingerprint = value_fingerprint(fingerprints, pii_type, canonical(pii_type, value))
+        ended = set()
+        async for link in links_with(backend, [value_term(fingerprint)]):
+            if (records := records + 1) > MAX_RECORDS:
+                break
+            record = msgspec.json.decode(link.body, type=AuditRecord)
+            if record.kind != "intent" or record.call_id not in ended:
+                steps += _steps(record, fingerprint)
+            ended.add(record.call_id)
+    steps.sort(key=lambda step: step.time)
+    return Lineage(steps, truncated=records > MAX_RECORDS)
+
+
+def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Step]:
+    agent, tool = record.agent, record.tool
+    delivered: str = record.delivered or "blocked"
+    if record.kind == "message":
+        moves = [("message", agent, record.target, record.in_arguments, delivered)]
+    else:
+        sent = "in_doubt" if record.kind == "intent" else "clear" if record.sent else "blocked"
+        # A replay sends nothing to the tool, and nothing was blocked either.
+        arguments = None if record.replay_of else record.in_arguments
+        moves = [
+            ("argument", agent, tool, arguments, sent),
+            ("result", tool, agent, record.in_result, delivered),
+        ]
+    for kind, source, target, sightings, how in moves:
+        for seen in sightings or ():
+            if seen.fingerprint == fingerprint:
+                hidden = seen.type == "secret" and kind != "argument" and how == "clear"
+                yield Step(
+                    record.time,
+                    record.call_id,
+                    record.task,
+                    seen.type,
+                    kind,
+                    source,
+                    target,
+                    seen.field,
+                    "masked" if hidden else how,
+                )

@@ -1,0 +1,38 @@
+"""Reading audit records back."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from maf_gateway import jsondata
+from maf_gateway.errors import Unavailable
+from maf_gateway.stores.backend import Backend, Link
+
+PAGE = 200
+
+
+async def links_after(backend: Backend, chain: str, seq: int) -> AsyncIterator[Link]:
+    while page := await backend.links(chain, seq, PAGE):
+        for link in page:
+            yield link
+        seq = page[-1].seq
+
+
+async def links_with(backend: Backend, terms: Sequence[str]) -> AsyncIterator[Link]:
+    """Newest first."""
+    before = None
+    while page := await backend.search(terms, before, PAGE):
+        for _, link in page:
+            yield link
+        before = page[-1][0]
+
+
+def shown(link: Link) -> dict[str, Any]:
+    """A record, with its place in its chain."""
+    try:
+        return {**jsondata.decode(link.body), "chain": link.chain, "seq": link.seq}
+    except (TypeError, ValueError):
+        raise Unavailable(
+            f"record {link.seq} of chain {link.chain} is damaged; run: maf-gateway audit verify"
+        ) from None

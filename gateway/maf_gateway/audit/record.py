@@ -1,0 +1,117 @@
+"""An audit record. It holds masked data and fingerprints, never a plain personal value."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, Literal
+
+import msgspec
+
+from maf_gateway import jsondata
+from maf_gateway.keys import Fingerprints
+from maf_gateway.stores.ledger import Record
+
+FORMAT_VERSION = 1
+
+Kind = Literal["call", "intent", "message", "action"]
+Decision = Literal["allow", "deny", "hold"]
+
+
+class Sighting(msgspec.Struct, frozen=True, gc=False):
+    """A sensitive value, seen in one field."""
+
+    fingerprint: str
+    type: str
+    field: str
+
+
+class AuditRecord(msgspec.Struct, omit_defaults=True):
+    version: int
+    kind: Kind
+    call_id: str
+    time: datetime
+    policy_version: str
+    door: str
+    agent: str | None = None
+    level: int | None = None
+    operator: str | None = None
+    action: str | None = None
+    task: str | None = None
+    task_shared: bool = False
+    trace_id: str | None = None
+    tool: str | None = None
+    target: str | None = None
+    arguments: Any = msgspec.UNSET
+    result: Any = msgspec.UNSET
+    decision: Decision | None = None
+    code: str | None = None
+    rule: str | None = None
+    reason: str | None = None
+    alert: bool = False
+    shadow: dict[str, str] | None = None
+    prerequisites: dict[str, str] | None = None
+    replay_of: str | None = None
+    sent: bool = False
+    tool_status: int | None = None
+    delivered: Literal["clear", "masked"] | None = None
+    in_arguments: list[Sighting] | None = None
+    in_result: list[Sighting] | None = None
+    duration_ms: float | None = None
+
+    def stored(self) -> Record:
+        terms = [
+            _facet_terms(self.kind, self.agent, self.tool, self.decision, self.code),
+            term("call_id", self.call_id),
+        ]
+        if self.task:
+            terms.append(term("task", self.task))
+        for sightings in (self.in_arguments, self.in_result):
+            if sightings:
+                terms += [value_term(sighting.fingerprint) for sighting in sightings]
+        return Record(" ".join(terms), jsondata.encode(self))
+
+
+FACETS = {
+    "call_id": "c",
+    "kind": "r",
+    "agent": "a",
+    "task": "k",
+    "tool": "t",
+    "decision": "d",
+    "code": "e",
+}
+
+
+def term(facet: str, value: str) -> str:
+    """The search word for a facet's value. Hex keeps any name to one plain word."""
+    return FACETS[facet] + value.encode(errors="replace").hex()
+
+
+@lru_cache(maxsize=4096)
+def _facet_terms(*values: str | None) -> str:
+    facets = ("kind", "agent", "tool", "decision", "code")
+    return " ".join(term(facet, v) for facet, v in zip(facets, values, strict=True) if v)
+
+
+def value_fingerprint(fingerprints: Fingerprints, pii_type: str, canonical: str) -> str:
+    return fingerprints.of_value(f"{pii_type}\0{canonical}")[:20]
+
+
+def value_term(fingerprint: str) -> str:
+    return f"v{fingerprint}"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def excerpt(masked: bytes, limit: int) -> Any:
+    """Masked JSON as a record keeps it: whole, or its start when it is past the limit."""
+    if len(masked) <= limit:
+        return msgspec.Raw(masked)
+    return {
+        "truncated": True,
+        "bytes": len(masked),
+        "start": masked[:limit].decode(errors="ignore"),
+    }

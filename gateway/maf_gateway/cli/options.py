@@ -1,0 +1,17 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+DEFAULT_STATE = Path(".maf")
+
+State = Annotated[
+    Path, Option(envvar="MAF_STATE", help="Folder for the secret and the embedded stores.")
+]
+PolicyPath = Annotated[
+    Path, Option(envvar="MAF_POLICY", help="A policy file, or a folder of them.")
+]

@@ -1,0 +1,100 @@
+"""Commands that run a gateway, and let callers in."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import BadParameter, Option
+
+from maf_gateway import logs
+from maf_gateway.cli.options import DEFAULT_STATE, PolicyPath, State
+from maf_gateway.keys import load_keyring
+from maf_gateway.tokens import TASK_ID, TASK_ID_RULE, Role, Tokens
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class LogLevel(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def serve(
+    policy: PolicyPath,
+    state: State = DEFAULT_STATE,
+    host: Annotated[str, Option(envvar="MAF_HOST", help="Address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int, Option(envvar="MAF_PORT", min=0, max=65535, help="For agents; 0 takes a free port.")
+    ] = 8080,
+    admin_host: Annotated[
+        str | None, Option(envvar="MAF_ADMIN_HOST", help="Default: the same as --host.")
+    ] = None,
+    admin_port: Annotated[
+        int, Option(envvar="MAF_ADMIN_PORT", min=0, max=65535, help="For operators and metrics.")
+    ] = 8081,
+    tls_cert: Annotated[
+        Path | None, Option(envvar="MAF_TLS_CERT", help="PEM chain; turns on TLS for both ports.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(envvar="MAF_TLS_KEY", help="Its PEM key.")] = None,
+    drain_timeout: Annotated[
+        float,
+        Option(envvar="MAF_DRAIN_TIMEOUT", min=0, help="Seconds for calls to end on SIGTERM."),
+    ] = 35,
+    log_level: Annotated[
+        LogLevel, Option(envvar="MAF_LOG_LEVEL", case_sensitive=False)
+    ] = LogLevel.INFO,
+) -> None:
+    """Run the gateway."""
+    from maf_gateway import server
+    from maf_gateway.stores.opening import Locations
+
+    logs.configure(log_level)
+    settings = server.Settings(
+        policy,
+        Locations(state),
+        host,
+        port,
+        admin_host,
+        admin_port,
+        tls_cert,
+        tls_key,
+        drain_timeout,
+    )
+    asyncio.run(server.serve(settings))
+
+
+def token(
+    agent: Annotated[str | None, Option(help="An agent's name in the policy.")] = None,
+    task: Annotated[str | None, Option(help="Bind the agent's token to this shared task.")] = None,
+    operator: Annotated[str | None, Option(help="A person's or an orchestrator's name.")] = None,
+    role: Annotated[Role | None, Option(case_sensitive=False, help="The operator's role.")] = None,
+    ttl: Annotated[str, Option(help="How long it lasts, such as 90s, 15m, 12h or 30d.")] = "24h",
+    state: State = DEFAULT_STATE,
+) -> None:
+    """Print a token for an agent or an operator."""
+    lifetime = re.fullmatch(r"([1-9][0-9]{0,8})([smhd]?)", ttl.strip().lower())
+    if not lifetime:
+        raise BadParameter("write a number and s, m, h or d, such as 12h", param_hint="--ttl")
+    if task is not None and not TASK_ID.fullmatch(task):
+        raise BadParameter(TASK_ID_RULE, param_hint="--task")
+    seconds = int(lifetime[1]) * _UNITS[lifetime[2]]
+    if agent and not (operator or role):
+        print(Tokens(load_keyring(state, create=True)).for_agent(agent, seconds, task))
+    elif operator and role and not (agent or task):
+        print(Tokens(load_keyring(state, create=True)).for_operator(operator, role, seconds))
+    else:
+        raise BadParameter("give --agent NAME [--task ID], or --operator NAME --role ROLE")
+
+
+def demo(
+    serve: Annotated[bool, Option("--serve", help="Stay up, and print commands to try.")] = False,
+) -> None:
+    """Guard some sample tools with a real gateway, and show what it does to each call."""
+    from maf_gateway.demo.tour import run_demo
+
+    asyncio.run(run_demo(stay=serve))

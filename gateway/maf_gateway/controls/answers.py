@@ -1,0 +1,51 @@
+"""What a tool's answer means for the caller."""
+
+from __future__ import annotations
+
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.model import Tool
+from maf_gateway.upstreams.answer import Answer, Mishap
+
+_UNUSABLE = {
+    Mishap.TOO_LARGE: "is larger than the limit; ask for less",
+    Mishap.TOO_DEEP: "nests deeper than the limit",
+    Mishap.UNREADABLE: "is neither valid JSON nor text, so it cannot be scanned",
+}
+
+
+def require_usable(tool: Tool, answer: Answer) -> None:
+    """Passes a readable 2xx, or any 4xx."""
+    if answer.mishap is Mishap.UNREACHABLE:
+        raise Refusal(
+            Code.ERR762, "The tool cannot be reached. Nothing was sent.", reason="connect"
+        )
+    if answer.mishap is Mishap.TIMEOUT:
+        raise Refusal(Code.ERR763, "The tool did not answer in time. It is safe to call again.")
+    if answer.mishap is Mishap.CUT_OFF:
+        raise Refusal(Code.ERR762, "The connection failed. It is safe to call again.", reason="cut")
+    if answer.failed:
+        detail = f"The tool answered {answer.status}."
+        if not tool.idempotent:
+            detail += " It may have acted first; repeating this call replays this answer."
+        raise Refusal(Code.ERR762, detail, tool_status=answer.status)
+    if answer.mishap and answer.status < 400:
+        raise unusable(tool, _UNUSABLE[answer.mishap])
+
+
+def require_output_schema(tool: Tool, result: Json) -> None:
+    # The breaches name the result's keys, which are unmasked, so they go to nobody.
+    if tool.output_schema and not tool.output_schema.validator.is_valid(result):
+        breach = next(iter(tool.output_schema.validator.iter_errors(result)))
+        at = "/".join(map(str, breach.schema_path))
+        raise unusable(tool, f"breaks the tool's output schema at {at}")
+
+
+def unusable(tool: Tool, cause: str) -> Refusal:
+    ran = "" if tool.effect == "read" else " The call itself did run."
+    return Refusal(Code.ERR724, f"The result {cause}.{ran}", reason=f"the result {cause}")
+
+
+def rejected(status: int, masked_body: Json) -> Refusal:
+    detail = f"The tool refused the call with status {status}. Read tool_body for its reason."
+    return Refusal(Code.ERR761, detail, tool_status=status, tool_body=masked_body)

@@ -1,0 +1,1 @@
+"""A tour of the gateway, on sample tools."""

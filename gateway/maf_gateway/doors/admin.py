@@ -1,0 +1,84 @@
+"""The admin port's routes for reading: the audit, lineage, the policy's state and metrics."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from maf_gateway import jsondata
+from maf_gateway.assembly import Gateway
+from maf_gateway.audit import lineage, reading, record
+from maf_gateway.call import Call
+from maf_gateway.controls.tasks import task_label
+from maf_gateway.doors import wire
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.tokens import Role
+
+MAX_PAGE = 1000
+
+
+class _LineageQuery(msgspec.Struct, forbid_unknown_fields=True):
+    value: str | int
+
+
+class AdminDoor:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/metrics", self._metrics),
+            web.get("/admin/audit", self._audit),
+            web.get("/admin/policy", self._policy),
+            web.post("/admin/lineage", self._lineage),
+        ]
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        body = generate_latest(self._gateway.metrics.registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _policy(self, request: web.Request) -> web.Response:
+        self._gateway.tokens.operator(wire.bearer(request)).require(Role.AUDITOR)
+        policies = self._gateway.policies
+        faults = policies.error.splitlines() if policies.error else []
+        return wire.json_reply({"version": policies.current.version, "reload_faults": faults})
+
+    async def _audit(self, request: web.Request) -> web.Response:
+        self._gateway.tokens.operator(wire.bearer(request)).require(Role.AUDITOR)
+        stores, query = self._gateway.stores, dict(request.query)
+        limit = _number(query.pop("limit", "100"), "limit", MAX_PAGE)
+        before = _number(query.pop("before"), "before", 2**63 - 1) if "before" in query else None
+        if not query.keys() <= record.FACETS.keys():
+            raise Refusal(
+                Code.ERR721, f"The filters are {', '.join(record.FACETS)}, limit and before."
+            )
+        if "task" in query:
+            query["task"] = task_label(stores.fingerprints, query["task"])
+        terms = [record.term(facet, value) for facet, value in query.items()]
+        page = await stores.ledger.backend.search(terms, before, limit)
+        records = [reading.shown(link) for _, link in page]
+        more = len(page) == limit
+        return wire.json_reply({"records": records, "next": page[-1][0] if more else None})
+
+    async def _lineage(self, request: web.Request) -> web.Response:
+        call = wire.call_from(request, "admin", self._gateway.policies.current)
+        return wire.reply(await self._gateway.desk.handle(call, "action", self._trace))
+
+    async def _trace(self, call: Call) -> bytes:
+        call.record.action = "lineage"
+        self._gateway.desk.identify_operator(call, Role.AUDITOR)
+        value = str((await call.body_as(_LineageQuery)).value)
+        stores = self._gateway.stores
+        found = await lineage.trace_value(
+            stores.ledger.backend, stores.fingerprints, value, call.policy.pii_types
+        )
+        return jsondata.encode(found)
+
+
+def _number(text: str, name: str, most: int) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text) or not 1 <= int(text) <= most:
+        raise Refusal(Code.ERR721, f"'{name}' is a whole number from 1 to {most}.")
+    return int(text)

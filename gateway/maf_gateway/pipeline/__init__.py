@@ -1,0 +1,1 @@
+"""The order of the steps. Every front door comes through here."""

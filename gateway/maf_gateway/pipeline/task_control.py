@@ -1,0 +1,76 @@
+"""Opening a task for several agents, and closing it."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call, Outcome, Task
+from maf_gateway.controls.tasks import CLOSED_FOR_S, Tasks
+from maf_gateway.controls.vault import Vault
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.pipeline.desk import Desk
+from maf_gateway.tokens import Role, Tokens
+
+
+class _Opening(msgspec.Struct, forbid_unknown_fields=True):
+    agents: Annotated[list[str], msgspec.Meta(min_length=1, max_length=256)]
+    task_id: str | None = None
+    ttl_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
+
+
+class _Closing(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+@dataclass(frozen=True)
+class TaskControl:
+    desk: Desk
+    tokens: Tokens
+    tasks: Tasks
+    vault: Vault
+
+    async def open_task(self, call: Call) -> Outcome:
+        return await self.desk.handle(call, "action", self._open)
+
+    async def close_task(self, call: Call) -> Outcome:
+        return await self.desk.handle(call, "action", self._close)
+
+    async def close(self, task: Task) -> None:
+        await self.tasks.close(task)
+        await self.vault.empty(task)
+
+    async def _open(self, call: Call) -> bytes:
+        call.record.action = "open_task"
+        self.desk.identify_operator(call, Role.ORCHESTRATOR)
+        opening = await call.body_as(_Opening)
+        for index, name in enumerate(opening.agents):
+            if name not in call.policy.agents:
+                raise Refusal(Code.ERR721, f"agents[{index}] is not an agent in the policy.")
+        task_id = secrets.token_hex(16) if opening.task_id is None else opening.task_id
+        task = self.tasks.named(task_id, None)
+        call.join(task)
+        await self.tasks.require_never_closed(task)
+        # No token may outlive the record that its task was closed.
+        seconds = min(opening.ttl_s or CLOSED_FOR_S, call.policy.task.ttl_s, CLOSED_FOR_S)
+        call.record.arguments = {"agents": opening.agents, "ttl_s": seconds}
+        tokens = {name: self.tokens.for_agent(name, seconds, task_id) for name in opening.agents}
+        return jsondata.encode({"task_id": task_id, "tokens": tokens, "ttl_s": seconds})
+
+    async def _close(self, call: Call) -> bytes:
+        """An orchestrator closes a shared task; an agent closes one that it made up itself."""
+        call.record.action = "close_task"
+        if self.tokens.is_operators(call.token):
+            self.desk.identify_operator(call, Role.ORCHESTRATOR)
+            call.join(self.tasks.named(call.task_id or "", None))
+        else:
+            self.desk.identify_agent(call)
+        if call.task is None or (call.task.shared and not call.record.operator):
+            raise Refusal(Code.ERR771, "A shared task is closed by an orchestrator.")
+        await call.body_as(_Closing)
+        await self.close(call.task)
+        return jsondata.encode({"task_id": call.task_id, "status": "closed"})

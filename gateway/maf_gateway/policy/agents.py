@@ -1,0 +1,64 @@
+"""Compiles the `agents` section: who is granted which tool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from maf_gateway.policy import spec
+from maf_gateway.policy.faults import Place, unknown
+from maf_gateway.policy.model import Agent, Grant, Rule, Tool
+
+_FREE_OF_DOMAINS = 4
+
+
+def compile_agent(
+    agent: spec.AgentSpec, place: Place, tools: Mapping[str, Tool], rules: Sequence[Rule]
+) -> Agent:
+    own_rules = [rule for rule in rules if rule.covers_agent(agent)]
+    whitelists = {
+        rule: frozenset(listed)
+        for rule in own_rules
+        if (listed := rule.spec.condition.tool_whitelist) is not None
+        and rule.spec.mode == "enforce"
+    }
+    checks = tuple(rule for rule in own_rules if rule not in whitelists)
+
+    wanted = {name: place / "tools" / index for index, name in enumerate(agent.tools)}
+    for name in wanted.keys() - tools.keys():
+        wanted[name].fault(unknown("tool", name, tools))
+    if not wanted:
+        wanted = {name: place for listed in whitelists.values() for name in sorted(listed)}
+
+    grants = {}
+    narrowed_by = {}
+    for name, here in wanted.items():
+        if narrower := next((r for r, listed in whitelists.items() if name not in listed), None):
+            narrowed_by[name] = narrower.name
+        elif tool := tools.get(name):
+            _check_level(agent, tool, here)
+            grants[name] = Grant(tool, checks)
+    return Agent(
+        name=agent.name,
+        level=agent.level,
+        spec=agent,
+        grants=grants,
+        narrowed_by=narrowed_by,
+        message_rules=tuple(rule for rule in checks if rule.spec.stage == "message"),
+        facts={"name": agent.name, "level": agent.level},
+    )
+
+
+def _check_level(agent: spec.AgentSpec, tool: Tool, place: Place) -> None:
+    domain = tool.spec.domain
+    if agent.level == 1 and tool.effect != "read":
+        place.fault(
+            f"'{agent.name}' is L1, which may be granted reads alone, and '{tool.name}' is "
+            f"{tool.effect}; raise the agent's level, or remove the tool"
+        )
+    # An L1 agent is bound by domains once it lists any.
+    bound = agent.level < _FREE_OF_DOMAINS and (agent.level > 1 or agent.domains)
+    if bound and domain and domain not in agent.domains:
+        place.fault(
+            f"'{tool.name}' is in the domain '{domain}', outside those of the L{agent.level} agent "
+            f"'{agent.name}'; add it to the agent's domains, or remove the tool"
+        )

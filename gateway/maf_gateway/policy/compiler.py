@@ -1,0 +1,114 @@
+"""Loads a policy: reads its files, lists every fault, and compiles it once."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import TypeVar
+
+from maf_gateway.policy import spec
+from maf_gateway.policy.agents import compile_agent
+from maf_gateway.policy.faults import Fault, PolicyError, unknown
+from maf_gateway.policy.model import Policy
+from maf_gateway.policy.rules import RuleCompiler
+from maf_gateway.policy.sections import Placed, Sections
+from maf_gateway.policy.source import policy_files, read_documents
+from maf_gateway.policy.tools import ToolCompiler
+from maf_pii import TYPES, Pattern, Scanner
+
+_S = TypeVar("_S", bound=spec.Spec)
+
+
+def load_policy(path: Path, *, resolve: bool = True) -> Policy:
+    """Without `resolve`, no credential or certificate is read, and the policy cannot call tools."""
+    faults: list[Fault] = []
+    unreadable: list[Fault] = []
+    sections = Sections()
+    digest = hashlib.sha256()
+    try:
+        files = policy_files(path)
+    except OSError as error:
+        raise PolicyError([Fault(path, 1, f"cannot list it: {error.strerror}")]) from None
+    for file in files:
+        for document, place in read_documents(file, faults, unreadable):
+            digest.update(repr(document).encode())
+            sections.add(document, place)
+
+    policy = _compile(sections, digest.hexdigest()[:12], resolve)
+    if unreadable:
+        # What seems undefined may well be in the file that did not parse.
+        undefined = ("unknown tool ", "unknown agent ", "unknown domain ")
+        faults = unreadable + [f for f in faults if not f.message.startswith(undefined)]
+    elif not faults and not policy.tools and not policy.agents:
+        faults = [Fault(path, 1, "no tools or agents here; add them in a .yaml or .yml file")]
+    if faults:
+        raise PolicyError(faults)
+    return policy
+
+
+def _compile(sections: Sections, version: str, resolve: bool) -> Policy:
+    warnings: list[Fault] = []
+    limits = sections.setting(spec.LimitsSpec)
+    pii = sections.setting(spec.PiiSpec)
+    pii_types = frozenset({*TYPES, *(pattern.type for pattern in pii.patterns)})
+
+    tools = ToolCompiler(limits, pii, pii_types, resolve).compile(
+        _by_name(sections.entries(spec.ToolSpec), "name")
+    )
+    agents = _by_name(sections.entries(spec.AgentSpec), "name")
+    domains = {tool.spec.domain for tool in tools.values() if tool.spec.domain}
+    rule_compiler = RuleCompiler(tools, agents, domains, pii_types, warnings)
+    rules = tuple(
+        rule_compiler.compile(*entry)
+        for entry in _by_name(sections.entries(spec.RuleSpec), "rule").values()
+    )
+    return Policy(
+        version=version,
+        tools=tools,
+        agents={name: compile_agent(*entry, tools, rules) for name, entry in agents.items()},
+        rules=rules,
+        task=sections.setting(spec.TaskSpec),
+        limits=limits,
+        audit=sections.setting(spec.AuditSpec),
+        pii=pii,
+        pii_types=pii_types,
+        scanner=_scanner(sections.entries(spec.PiiSpec), pii_types),
+        ner_models=_ner_models(sections.entries(spec.PiiSpec)),
+        warnings=tuple(warnings),
+    )
+
+
+def _by_name(entries: list[Placed[_S]], key: str) -> dict[str, Placed[_S]]:
+    named: dict[str, Placed[_S]] = {}
+    for entry in entries:
+        name = getattr(entry.spec, key)
+        if (first := named.setdefault(name, entry)) is not entry:
+            (entry.place / key).fault(f"'{name}' is also defined at {first.place}; rename one")
+    return named
+
+
+def _scanner(sections: list[Placed[spec.PiiSpec]], types: frozenset[str]) -> Scanner:
+    if not sections:
+        return Scanner()
+    pii, place = sections[0]
+    patterns = []
+    for index, pattern in enumerate(pii.patterns):
+        try:
+            patterns.append(Pattern(pattern.type, pattern.regex))
+        except ValueError as error:
+            (place / "patterns" / index).fault(str(error))
+    for name, style in pii.masks.items():
+        if name not in types:
+            (place / "masks" / name).fault(unknown("PII type", name, types))
+        elif (name, style) == ("secret", "partial"):
+            (place / "masks" / name).fault("no part of a secret is shown; use redact")
+    return Scanner(patterns, pii.allow)
+
+
+def _ner_models(sections: list[Placed[spec.PiiSpec]]) -> dict[str, str]:
+    """A model is a package's name or a folder, whose path starts at the policy file's."""
+    return {
+        language: str(place.file.parent / model) if "/" in model else model
+        for pii, place in sections
+        for language, model in pii.ner.items()
+    }

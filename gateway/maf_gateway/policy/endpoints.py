@@ -1,0 +1,181 @@
+"""Where a tool's calls go, and where each argument goes in the request."""
+
+from __future__ import annotations
+
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from yarl import URL
+
+from maf_gateway.policy.credentials import (
+    REFERENCE,
+    Credential,
+    FixedCredential,
+    Template,
+    compile_template,
+)
+from maf_gateway.policy.faults import Place
+from maf_gateway.policy.schemas import Schema
+from maf_gateway.policy.spec import Location, Tls, ToolSpec
+
+_ARGUMENT = re.compile(r"\{([^{}]+)\}")
+_ORIGIN = re.compile(r"(https?://[^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_SECRET_NAME = re.compile(r"auth|cookie|credential|key|passw|secret|signature|token", re.IGNORECASE)
+_URL_SAFE = "/%:@!$&'()*+,;=?"
+
+# The gateway sets these, or they would change how a request is framed.
+_RESERVED_HEADERS = {
+    "accept-encoding", "connection", "content-encoding", "content-length", "expect",
+    "idempotency-key", "keep-alive", "te", "traceparent", "trailer", "transfer-encoding", "upgrade",
+    "via",
+}  # fmt: skip
+# Through these an agent would choose where a call goes, what it does, or as whom.
+_NOT_FOR_ARGUMENTS = {
+    "authorization", "content-type", "cookie", "forwarded", "host", "proxy-authorization",
+    "x-forwarded-host", "x-http-method-override", "x-original-url", "x-rewrite-url",
+}  # fmt: skip
+
+# A shorter value in an endpoint, such as a port, is a setting that results may well contain.
+_SHORTEST_SECRET_IN_URL = 12
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Endpoint:
+    method: str
+    origin: str
+    path: tuple[str, ...]
+    """Encoded text at even indexes, and the names of arguments at odd ones."""
+    own_query: tuple[str, ...]
+    """The endpoint's own query, in the same form."""
+    query: Mapping[str, Template]
+    reserved_query: frozenset[str]
+    headers: Mapping[str, Template]
+    placements: Mapping[str, tuple[Location, str]]
+    default_location: Location
+    form: bool
+    tls: ssl.SSLContext | None
+    credentials: tuple[Credential, ...]
+
+
+def compile_endpoint(
+    tool: ToolSpec, place: Place, schema: Schema | None, *, resolve: bool
+) -> Endpoint:
+    address = compile_template(tool.endpoint.strip(), place / "endpoint", resolve=resolve)
+    origin, path, own_query = _split(address.render(), place / "endpoint")
+    headers = _templates(tool.headers, place / "headers", resolve)
+    query = _templates(tool.query, place / "query", resolve)
+    for name, value in tool.headers.items():
+        _check_header(name, _RESERVED_HEADERS, place / "headers" / name)
+        if not value.isprintable():
+            (place / "headers" / name).fault("a header's value is one line of text")
+
+    reserved_query = frozenset({*query, *URL(f"?{own_query}").query})
+    path_parts, query_parts = _with_arguments(path), _with_arguments(own_query)
+    in_url = {*path_parts[1::2], *query_parts[1::2]}
+    for name in in_url:
+        if schema and (reason := schema.misspelling([name])):
+            (place / "endpoint").fault(f"in {{{name}}}: {reason}")
+
+    placements: dict[str, tuple[Location, str]] = {name: ("path", name) for name in in_url}
+    for name, placement in tool.arguments.items():
+        here, wire_name = place / "arguments" / name, placement.name or name
+        if schema and (reason := schema.misspelling([name])):
+            here.fault(reason)
+        if placement.location == "path" and name not in in_url:
+            here.fault(f"put {{{name}}} in the endpoint")
+        elif placement.location == "header":
+            taken = _RESERVED_HEADERS | _NOT_FOR_ARGUMENTS | {key.lower() for key in headers}
+            _check_header(wire_name, taken, here)
+        elif placement.location == "query" and wire_name in reserved_query:
+            here.fault(f"the policy already sets the query parameter '{wire_name}'")
+        placements[name] = (placement.location, wire_name)
+
+    return Endpoint(
+        method=tool.method.upper(),
+        origin=origin,
+        path=path_parts,
+        own_query=query_parts,
+        query=query,
+        reserved_query=reserved_query,
+        headers=headers,
+        placements=placements,
+        default_location="query" if tool.method in ("get", "delete") else "body",
+        form=tool.body == "form",
+        tls=_tls(tool.tls, place / "tls") if tool.tls and resolve else None,
+        credentials=_credentials(address, own_query, [*headers.items(), *query.items()]),
+    )
+
+
+def _templates(values: Mapping[str, str], place: Place, resolve: bool) -> dict[str, Template]:
+    return {k: compile_template(v, place / k, resolve=resolve) for k, v in values.items()}
+
+
+def _split(address: str, place: Place) -> tuple[str, str, str]:
+    # An unresolved reference may stand for the whole origin, or for any later piece.
+    if leading := REFERENCE.match(address):
+        address = "http://localhost" + address[leading.end() :]
+    parts = _ORIGIN.fullmatch(REFERENCE.sub("1", address))
+    if not parts:
+        place.fault("an endpoint starts with http:// or https://, and has no #fragment")
+        return "", "", ""
+    origin, path, query = parts.groups()
+    if "{" in origin:
+        place.fault("an argument cannot choose the host or port; move it into the path")
+    elif "@" in origin:
+        place.fault("move the user and password to headers: {Authorization: ...}")
+    elif re.search("[{}]", _ARGUMENT.sub("", path + query)):
+        place.fault("a brace has no partner; write an argument as {name}")
+    elif any("{" in pair.partition("=")[0] for pair in query.split("&")):
+        place.fault("an argument cannot name a query parameter; write ?name={argument}")
+    else:
+        try:
+            if (url := URL(origin)).host and not re.search(r"\s", origin):
+                return str(url.origin()), path, query
+        except ValueError:
+            pass
+        place.fault("the endpoint's host or port is not valid")
+    return "", "", ""
+
+
+def _with_arguments(text: str) -> tuple[str, ...]:
+    parts = _ARGUMENT.split(text)
+    parts[::2] = [quote(part, safe=_URL_SAFE) for part in parts[::2]]
+    return tuple(parts)
+
+
+def _check_header(name: str, taken: set[str], place: Place) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        place.fault(f"'{name}' is not a valid header name")
+    elif name.lower() in taken:
+        place.fault(f"the header {name} cannot be set here; remove it")
+
+
+def _tls(tls: Tls, place: Place) -> ssl.SSLContext | None:
+    folder = place.file.parent
+    try:
+        context = ssl.create_default_context(cafile=folder / tls.ca_file if tls.ca_file else None)
+        if tls.cert_file:
+            key = folder / tls.key_file if tls.key_file else None
+            context.load_cert_chain(folder / tls.cert_file, key, password="")
+    except OSError as error:
+        place.fault(f"cannot load a PEM file (paths start at this file's folder): {error.strerror}")
+        return None
+    return context
+
+
+def _credentials(
+    address: Template, own_query: str, named: list[tuple[str, Template]]
+) -> tuple[Credential, ...]:
+    """What must never come back in a result, including a credential written out in the file."""
+    found = [c for c in address.credentials() if len(c.read()) >= _SHORTEST_SECRET_IN_URL]
+    in_query = [(k, Template((v,))) for k, v in URL(f"?{own_query}").query.items() if "{" not in v]
+    for name, template in (*named, *in_query):
+        if references := template.credentials():
+            found += references
+        elif _SECRET_NAME.search(name) and (value := template.render()):
+            found.append(FixedCredential(value))
+    return tuple(found)

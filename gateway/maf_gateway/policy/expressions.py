@@ -1,0 +1,113 @@
+"""CEL expressions, checked at load against the schemas of the data that they will see."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cel
+from cel.stdlib import STDLIB_FUNCTIONS
+
+from maf_gateway.policy.faults import Place, unknown
+from maf_gateway.policy.schemas import Schema
+
+# The parser recurses natively, so depth must be refused before it is tried.
+MAX_BRACKETS = 32
+MAX_OPERATORS = 256
+
+_BUILT_IN = {
+    "bytes", "contains", "double", "duration", "dyn", "endsWith", "getDate", "getDayOfMonth",
+    "getDayOfWeek", "getDayOfYear", "getFullYear", "getHours", "getMilliseconds", "getMinutes",
+    "getMonth", "getSeconds", "int", "matches", "size", "startsWith", "string", "timestamp", "type",
+    "uint",
+}  # fmt: skip
+_EXTENSIONS: dict[str, Callable[..., Any]] = {
+    name: STDLIB_FUNCTIONS[name]
+    for name in ("lowerAscii", "max", "min", "split", "sum", "trim", "upperAscii")
+}
+_TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "uint"}
+
+_STRING = r"""[rR](?:'[^']*'|"[^"]*")|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_STEP = re.compile(r"""\s*\.\s*(\w++)(?!\s*\()|\[['"]([^'"\\]+)['"]\]|\[\d+\]""")
+_SELECTION = re.compile(rf"{_STRING}|(?<![\w.])(?P<root>\w++)(?P<steps>(?:{_STEP.pattern})+)")
+_LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
+_PATTERN = re.compile(rf"\bmatches\s*\(\s*({_STRING})\s*\)")
+
+
+class EvaluationError(Exception):
+    """Its message is the kind of error alone, since the library's own can quote a value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    program: cel.Program
+    variables: tuple[str, ...]
+    functions: Mapping[str, Callable[..., Any]]
+
+    def evaluate(self, scope: Mapping[str, Any]) -> Any:
+        try:
+            context = {name: scope[name] for name in self.variables}
+            return self.program.execute({**context, **self.functions})
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A panic in the native library is not an Exception.
+            raise EvaluationError(type(error).__name__) from None
+
+
+def compile_expression(
+    source: str, place: Place, scope: Mapping[str, Sequence[Schema | None]]
+) -> Expression | None:
+    """`scope` gives, for each variable, every schema that its value may have."""
+    if _too_complex(source):
+        place.fault(f"the expression is past {MAX_BRACKETS} levels or {MAX_OPERATORS} operators")
+        return None
+    try:
+        program = cel.compile(source)
+    except ValueError as error:
+        place.fault("not valid CEL: " + str(error).partition("ERROR: ")[2].partition("\n")[0])
+        return None
+
+    known = {*scope, *_TYPE_NAMES, *_LOOP_VARIABLE.findall(source)}
+    for name in program.variables():
+        if name not in known and not name.startswith("@"):
+            place.fault(unknown("variable", name, scope))
+    functions = {name for name in program.functions() if name.isidentifier()}
+    for name in functions - _BUILT_IN - _EXTENSIONS.keys():
+        place.fault(unknown("function", name, {*_BUILT_IN, *_EXTENSIONS}))
+    _check_fields(source, place, scope)
+    _check_patterns(source, place)
+    return Expression(
+        program,
+        tuple(name for name in program.variables() if name in scope),
+        {name: _EXTENSIONS[name] for name in functions & _EXTENSIONS.keys()},
+    )
+
+
+def _too_complex(source: str) -> bool:
+    code = re.sub(_STRING, "''", source)
+    depth = 0
+    for character in code:
+        depth += (character in "([{") - (character in ")]}")
+        if depth > MAX_BRACKETS:
+            return True
+    return len(re.findall(r"[-+*/%!?<>.\[]|&&|\|\||==|\bin\b", code)) > MAX_OPERATORS
+
+
+def _check_fields(source: str, place: Place, scope: Mapping[str, Sequence[Schema | None]]) -> None:
+    for selection in _SELECTION.finditer(source):
+        if schemas := scope.get(selection["root"]):
+            path = [dot or key for dot, key in _STEP.findall(selection["steps"]) if dot or key]
+            reasons = [schema and schema.misspelling(path) for schema in schemas]
+            if all(reasons):
+                best = max(map(str, reasons), key=lambda reason: "did you mean" in reason)
+                place.fault(f"in {selection[0]}: {best}")
+
+
+def _check_patterns(source: str, place: Place) -> None:
+    for pattern in _PATTERN.findall(source):
+        try:
+            cel.evaluate(f"''.matches({pattern})")
+        except (RuntimeError, ValueError):
+            place.fault(f"{pattern} is not a valid pattern; close or escape its brackets")

@@ -1,0 +1,139 @@
+"""The compiled policy. Nothing in it changes; a reload makes a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from maf_gateway.policy.endpoints import Endpoint
+from maf_gateway.policy.expressions import Expression
+from maf_gateway.policy.faults import Fault
+from maf_gateway.policy.schemas import Schema
+from maf_gateway.policy.spec import (
+    AgentSpec,
+    AuditSpec,
+    Effect,
+    LimitsSpec,
+    PiiSpec,
+    RuleSpec,
+    Stage,
+    TaskSpec,
+    ToolSpec,
+)
+from maf_pii import Fields, Scanner
+
+CLEARED_FOR_PII = 3
+_GRACE_S = 15
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Tool:
+    name: str
+    spec: ToolSpec
+    effect: Effect
+    idempotent: bool
+    timeout_s: float
+    max_result_bytes: int
+    endpoint: Endpoint
+    input_schema: Schema | None
+    output_schema: Schema | None
+    impact: Expression | None
+    is_prerequisite: bool
+    pii: str
+    argument_fields: Fields | None
+    result_fields: Fields | None
+    reveal: Mapping[tuple[str, ...], frozenset[str]]
+    """The types of placeholder that may be revealed at each argument's path."""
+    facts: Mapping[str, Any]
+    """What a condition sees as `tool`."""
+
+    @property
+    def longest_s(self) -> float:
+        """No gateway is still working on a call this long after it was admitted."""
+        return self.timeout_s + _GRACE_S
+
+    def state(self, name: str) -> str:
+        """The key of one part of the tool's fast state."""
+        return f"{{tool:{self.name}}}:{name}"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Rule:
+    name: str
+    spec: RuleSpec
+    when: Expression | None
+
+    def covers_agent(self, agent: AgentSpec) -> bool:
+        condition = self.spec.condition
+        return _admits(condition.agent, agent.name) and _admits(condition.level, agent.level)
+
+    def covers_tool(self, tool: Tool) -> bool:
+        condition = self.spec.condition
+        return (
+            _admits(condition.tool, tool.name)
+            and _admits(condition.tool_effect, tool.effect)
+            # A tool with no domain belongs to all.
+            and (tool.spec.domain is None or _admits(condition.domain, tool.spec.domain))
+            and condition.tool_invokes_network in (None, tool.spec.external)
+            # A whitelist speaks of the tools that it leaves out.
+            and tool.name not in (condition.tool_whitelist or ())
+        )
+
+    def covers_target(self, target: str) -> bool:
+        return _admits(self.spec.condition.target, target)
+
+
+def _admits(listed: list[Any] | None, value: object) -> bool:
+    return listed is None or value in listed
+
+
+@dataclass(frozen=True, eq=False)
+class Grant:
+    """One agent's right to call one tool, with the rules that can concern it."""
+
+    tool: Tool
+    agent_rules: tuple[Rule, ...]
+
+    @cached_property
+    def call_rules(self) -> tuple[Rule, ...]:
+        return self._rules("tool_call")
+
+    @cached_property
+    def result_rules(self) -> tuple[Rule, ...]:
+        return self._rules("tool_result")
+
+    def _rules(self, stage: Stage) -> tuple[Rule, ...]:
+        return tuple(
+            r for r in self.agent_rules if r.spec.stage == stage and r.covers_tool(self.tool)
+        )
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Agent:
+    name: str
+    level: int
+    spec: AgentSpec
+    grants: Mapping[str, Grant]
+    narrowed_by: Mapping[str, str]
+    """For each tool that a whitelist took from the agent's list, that rule's name."""
+    message_rules: tuple[Rule, ...]
+    facts: Mapping[str, Any]
+    """What a condition sees as `agent`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    version: str
+    tools: Mapping[str, Tool]
+    agents: Mapping[str, Agent]
+    rules: tuple[Rule, ...]
+    task: TaskSpec
+    limits: LimitsSpec
+    audit: AuditSpec
+    pii: PiiSpec
+    pii_types: frozenset[str]
+    scanner: Scanner
+    ner_models: Mapping[str, str]
+    warnings: tuple[Fault, ...]

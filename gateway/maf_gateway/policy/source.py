@@ -1,0 +1,106 @@
+"""Finding policy files, and reading them as YAML 1.2 with line numbers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from maf_gateway.policy.faults import Fault, Place
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_DEPTH = 64
+MAX_VALUES = 1_000_000
+
+
+class _Constructor(SafeConstructor):
+    """Builds nothing that JSON lacks, so a date in a schema's `enum` stays text."""
+
+
+for _tag in ("timestamp", "binary", "value"):
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
+
+
+def policy_files(path: Path) -> list[Path]:
+    """Hidden names are skipped: editors' swap files, and the `..data` folders of a ConfigMap."""
+    if not path.is_dir():
+        return [path]
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    found = []
+    for folder, subfolders, names in os.walk(path, onerror=fail, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        found += [
+            Path(folder, name)
+            for name in names
+            if name.lower().endswith((".yaml", ".yml")) and not name.startswith(".")
+        ]
+    return sorted(found)
+
+
+def read_documents(
+    file: Path, faults: list[Fault], unreadable: list[Fault]
+) -> Iterator[tuple[Any, Place]]:
+    """A file that does not parse goes to `unreadable`; the places report to `faults`."""
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"the file is over {MAX_FILE_BYTES // 2**20} MiB; split it")
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Constructor = _Constructor
+        for node in list(yaml.compose_all(file.read_bytes())):
+            _check_size(node)
+            data = yaml.constructor.construct_document(node)
+            if data is not None:
+                yield data, Place(file, node.start_mark.line + 1, node, faults)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        unreadable.append(Fault(file, mark.line + 1 if mark else 1, _explain(error)))
+    except OSError as error:
+        unreadable.append(Fault(file, 1, f"cannot read it: {error.strerror}"))
+    except RecursionError:
+        unreadable.append(Fault(file, 1, f"it nests deeper than {MAX_DEPTH} levels"))
+    except YAMLError:
+        unreadable.append(Fault(file, 1, "it holds bytes that are not text; save it as UTF-8"))
+    except (AssertionError, LookupError, TypeError, ValueError) as error:
+        unreadable.append(Fault(file, 1, f"cannot read it: {error}"))
+
+
+def _explain(error: MarkedYAMLError) -> str:
+    problem = str(error.problem)
+    if isinstance(error, DuplicateKeyError):
+        # The library goes on to quote both values, which may be credentials.
+        return problem.partition(" with value")[0].removeprefix("found ") + "; keep one"
+    if "'\\t'" in problem:
+        return "a tab cannot indent YAML; use spaces"
+    return (
+        f"not valid YAML: {problem}; check the indentation, and quote a value that holds "
+        "': ', ' #', or braces inside {…}"
+    )
+
+
+def _check_size(root: Node) -> None:
+    """Counts aliases as they expand, since a few lines of them can stand for billions of values."""
+    level = [root]
+    values = 0
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Node] = []
+        for node in level:
+            if isinstance(node, SequenceNode):
+                below += node.value
+            elif isinstance(node, MappingNode):
+                below += (part for pair in node.value for part in pair)
+            if values + len(below) > MAX_VALUES:
+                raise ValueError(f"it expands to more than {MAX_VALUES:,} values")
+        if not below:
+            return
+        values += len(below)
+        level = below
+    raise RecursionError

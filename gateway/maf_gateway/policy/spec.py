@@ -1,0 +1,216 @@
+"""The policy format: every key that a file may hold, with its type and default."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+_T = TypeVar("_T")
+
+
+def _fold(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _level(value: Any) -> int:
+    if match := re.fullmatch(r"[Ll]?([1-5])(\.0)?", str(value).strip()):
+        return int(match[1])
+    raise ValueError("write a level from 1 to 5, or from L1 to L5")
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,127}", value):
+        raise ValueError("a name has 1 to 128 letters, digits or any of _ . -")
+    return value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("write a number")
+    return value
+
+
+def _expression(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+def _placement(value: Any) -> Any:
+    return {"in": value} if isinstance(value, str) else value
+
+
+def _off(value: Any) -> Any:
+    return "off" if value is False else _fold(value)
+
+
+Folded = Annotated[_T, BeforeValidator(_fold)]
+Many = Annotated[list[_T], BeforeValidator(_listed)]
+Some = Annotated[list[_T], BeforeValidator(_listed), Field(min_length=1)]
+Level = Annotated[int, BeforeValidator(_level)]
+Name = Annotated[str, AfterValidator(_name)]
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1, le=10**12)]
+Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, le=10**9)]
+Cel = Annotated[str, BeforeValidator(_expression), Field(max_length=4096)]
+Effect = Literal["read", "stateful", "mutating"]
+Stage = Literal["tool_call", "tool_result", "message"]
+Action = Literal["allow", "deny", "require_approval"]
+Location = Literal["path", "query", "header", "body"]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+
+class RateLimit(Spec):
+    calls_per_second: Count | None = None
+    calls_per_minute: Count | None = None
+    calls_per_hour: Count | None = None
+    calls_per_day: Count | None = None
+
+    def windows(self) -> list[tuple[int, int]]:
+        """Each limit that is set, with its window in seconds."""
+        limits = (
+            (self.calls_per_second, 1),
+            (self.calls_per_minute, 60),
+            (self.calls_per_hour, 3600),
+            (self.calls_per_day, 86400),
+        )
+        return [(limit, seconds) for limit, seconds in limits if limit]
+
+
+class Circuit(Spec):
+    failures: Count = 5
+    cooldown_s: Positive = 30
+
+
+class Tls(Spec):
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+
+class Placement(Spec):
+    location: Folded[Location] = Field(alias="in")
+    name: str | None = None
+
+
+class ToolSpec(Spec):
+    name: Name
+    description: str = ""
+    endpoint: str
+    method: Folded[Literal["get", "post", "put", "patch", "delete"]] = "post"
+    permission_level: Level
+    effect: Folded[Effect] | None = None
+    enabled: bool = True
+    external: bool = True
+    domain: Folded[Name] | None = None
+    service: Name | None = None
+
+    input_schema: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    arguments: dict[str, Annotated[Placement, BeforeValidator(_placement)]] = {}
+    body: Folded[Literal["json", "form"]] = "json"
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    tls: Tls | None = None
+
+    timeout_ms: Annotated[Count, Field(le=3_600_000)] = 30_000
+    max_result_bytes: Count | None = None
+    rate_limit: RateLimit = RateLimit()
+    total_rate_limit: RateLimit = RateLimit()
+    max_concurrency: Count | None = None
+    circuit: Circuit = Circuit()
+
+    idempotent: bool | None = None
+    idempotency_key: Folded[Literal["optional", "required"]] = "optional"
+    requires: Many[Name] = []
+
+    approval: Folded[Literal["by_level", "always"]] = "by_level"
+    impact: Cel | None = None
+    approval_threshold: Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)] | None = None
+
+    pii: Annotated[Literal["off", "rules", "ner"], BeforeValidator(_off)] | None = None
+    pii_fields: dict[str, Folded[str]] = {}
+    reveal: dict[str, Some[Folded[str]]] = {}
+
+
+class AgentSpec(Spec):
+    name: Name
+    description: str = ""
+    level: Level
+    tools: Many[Name] = []
+    domains: Many[Folded[Name]] = []
+    max_calls_per_task: Count | None = None
+    require_task_token: bool = False
+
+    # The kernel's keys may share the file.
+    model: Any = None
+    system_prompt: Any = None
+    needs: Any = None
+    max_iterations: Any = None
+    state_store: Any = None
+    task_type: Any = None
+
+
+class Condition(Spec):
+    agent: Some[Name] | None = None
+    level: Some[Level] | None = None
+    tool: Some[Name] | None = None
+    tool_effect: Some[Folded[Effect]] | None = None
+    domain: Some[Folded[Name]] | None = None
+    target: Some[Name] | None = None
+    tool_invokes_network: bool | None = None
+    data_contains: Some[Folded[str]] | None = None
+    when: Cel | None = None
+    tool_whitelist: Many[Name] | None = None
+
+
+class RuleSpec(Spec):
+    rule: Name
+    description: str = ""
+    action: Folded[Action]
+    stage: Folded[Stage] = "tool_call"
+    mode: Folded[Literal["enforce", "shadow"]] = "enforce"
+    effect: Folded[Literal["block", "block_and_alert", "enforce_tool_whitelist"]] | None = None
+    condition: Condition
+
+
+class TaskSpec(Spec):
+    max_calls: Count | None = None
+    ttl_s: Positive = 86400
+
+    # The kernel enforces these three.
+    max_hops: Count = 6
+    max_iterations: Count = 12
+    global_timeout_s: Positive = 120
+
+
+class LimitsSpec(Spec):
+    max_request_bytes: Annotated[Count, Field(le=64 * 2**20)] = 2**20
+    max_result_bytes: Annotated[Count, Field(le=64 * 2**20)] = 8 * 2**20
+    max_depth: Annotated[Count, Field(le=64)] = 64
+    max_calls_in_flight: Count = 2048
+
+
+class AuditSpec(Spec):
+    retention_days: Annotated[Positive, Field(le=36500)] | None = None
+    max_body_bytes: Count = 64 * 1024
+
+
+class PatternSpec(Spec):
+    type: Folded[str]
+    regex: str
+
+
+class PiiSpec(Spec):
+    ner: dict[Folded[Literal["en", "zh"]], str] = {}
+    patterns: Many[PatternSpec] = []
+    allow: Many[str] = []
+    masks: dict[Folded[str], Folded[Literal["placeholder", "redact", "partial"]]] = {}

@@ -1,0 +1,119 @@
+"""Runs a gateway on its two ports until it is told to stop."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import signal
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiohttp import web
+from yarl import URL
+
+from maf_gateway.assembly import Gateway, assemble
+from maf_gateway.doors.admin import AdminDoor
+from maf_gateway.doors.ports import new_app
+from maf_gateway.doors.rest import RestDoor
+from maf_gateway.errors import SetupError
+from maf_gateway.logs import log
+from maf_gateway.stores.opening import Locations
+
+
+@dataclass(frozen=True)
+class Settings:
+    policy: Path
+    stores: Locations
+    host: str = "127.0.0.1"
+    port: int = 0
+    admin_host: str | None = None
+    admin_port: int = 0
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    drain_s: float = 35
+
+
+@dataclass(frozen=True)
+class Running:
+    gateway: Gateway
+    url: str
+    admin_url: str
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Running]:
+    tls = _tls(settings)
+    async with assemble(settings.policy, settings.stores) as gateway, AsyncExitStack() as stack:
+        await gateway.upkeep.check_stores()
+        if gateway.upkeep.down:
+            raise SetupError(f"Cannot start: {'; '.join(gateway.upkeep.down.values())}.")
+        stack.push_async_callback(_cancel, asyncio.create_task(gateway.upkeep.run()))
+
+        admin_app, agent_app = new_app(gateway), new_app(gateway)
+        admin_app.add_routes(AdminDoor(gateway).routes())
+        agent_app.add_routes(RestDoor(gateway).routes())
+        admin_host = settings.admin_host or settings.host
+        admin_url = await _listen(stack, admin_app, admin_host, settings.admin_port, tls)
+        url = await _listen(stack, agent_app, settings.host, settings.port, tls)
+        try:
+            yield Running(gateway, url, admin_url)
+        finally:
+            # The ports stay open meanwhile, to fail readiness and to turn new calls away.
+            if cut_off := await gateway.desk.drain(settings.drain_s):
+                log(logging.WARNING, "calls_cut_off", calls=cut_off)
+
+
+async def serve(settings: Settings) -> None:
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    async with running(settings) as up:
+        loop.add_signal_handler(signal.SIGHUP, up.gateway.policies.reload_soon)
+        # What start-up built lives for good, and a call's objects die by reference count.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        version = up.gateway.policies.current.version
+        log(logging.INFO, "ready", url=up.url, admin_url=up.admin_url, policy_version=version)
+        await stop.wait()
+        log(logging.INFO, "draining")
+    log(logging.INFO, "stopped")
+
+
+async def _listen(
+    stack: AsyncExitStack, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None
+) -> str:
+    # No access log: a URL can hold personal data, and the audit has every call.
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048).start()
+    except OSError as error:
+        raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    return str(URL.build(scheme="https" if tls else "http", host=host, port=runner.addresses[0][1]))
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.tls_key:
+            raise SetupError("--tls-key needs --tls-cert.")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise SetupError(
+            f"Cannot load --tls-cert and --tls-key as PEM: {error.strerror}."
+        ) from None
+    return context

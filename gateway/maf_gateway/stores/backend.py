@@ -1,0 +1,81 @@
+"""What the ledger needs from a database: keyed entries, and the links of audit chains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from maf_gateway.errors import SetupError
+
+
+class Link(NamedTuple):
+    """One audit record in its chain. `terms` are the words that find it, joined by spaces."""
+
+    chain: str
+    seq: int
+    key_id: str
+    mac: bytes
+    terms: str
+    body: bytes
+
+
+class Entry(NamedTuple):
+    value: bytes
+    expires_at: float | None = None
+
+
+@dataclass(slots=True)
+class Plan:
+    """What one transaction writes. An entry of None is deleted."""
+
+    entries: dict[str, Entry | None] = field(default_factory=dict)
+    links: list[Link] = field(default_factory=list)
+
+
+Planner = Callable[[Mapping[str, bytes]], Plan]
+
+
+class Backend(Protocol):
+    """Every method raises Unavailable when the database fails. Expired entries do not exist."""
+
+    async def transact(self, keys: Collection[str], planner: Planner) -> None:
+        """Lock `keys`, show `planner` their values, and make its plan durable, all or nothing.
+
+        After Unavailable, the plan may or may not have been written.
+        """
+
+    async def get(self, keys: Collection[str]) -> dict[str, bytes]: ...
+
+    async def scan(self, prefix: str, after: str, limit: int) -> dict[str, bytes]:
+        """Entries under `prefix` whose keys sort after `after`, in key order."""
+
+    async def chains(self) -> list[str]:
+        """The chains that have links."""
+
+    async def links(self, chain: str, after: int, limit: int) -> list[Link]: ...
+
+    async def search(
+        self, terms: Sequence[str], before: int | None, limit: int
+    ) -> list[tuple[int, Link]]:
+        """Links that have all `terms`, newest first, each with the cursor to page on from."""
+
+    async def prune(self, chain: str, through: int) -> None: ...
+
+    async def sweep(self) -> int:
+        """Delete some expired entries, and return how many."""
+
+    async def hold(self, name: str) -> bool:
+        """Try to hold `name` against other processes, until this one dies or a write fails."""
+
+    async def is_held(self, name: str) -> bool: ...
+
+    async def close(self) -> None: ...
+
+
+def require_known_format(store: str, found: int, known: int) -> None:
+    if found > known:
+        raise SetupError(
+            f"{store} has format {found}, but this version of maf-gateway knows formats up to "
+            f"{known}. Upgrade maf-gateway; nothing was changed."
+        )

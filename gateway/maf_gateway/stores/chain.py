@@ -1,0 +1,111 @@
+"""The audit's keyed hash chains, and the sealed bookmarks that say where each begins and ends.
+
+Each running gateway extends a chain of its own, so none waits for another. A chain's head is
+rewritten with each batch, and the roster lists every chain. Whoever lacks the secret can forge
+neither, so a cut tail or a lost chain shows. Putting back an older copy of both is a restore from
+backup, which a head saved elsewhere shows.
+"""
+
+from __future__ import annotations
+
+import hmac
+import secrets
+from typing import NamedTuple
+
+import msgspec
+
+from maf_gateway.keys import Keyring, Unreadable
+from maf_gateway.stores.backend import Backend, Entry, Link, Plan
+
+ROSTER = "audit/roster"
+HEADS = "audit/head/"
+STARTS = "audit/start/"
+
+
+class Position(NamedTuple):
+    seq: int
+    mac: bytes
+
+
+ORIGIN = Position(0, b"")
+
+
+def link_mac(key: bytes, chain: str, before: Position, terms: str, body: bytes) -> bytes:
+    header = f"{chain}\n{before.seq + 1}\n{before.mac.hex()}\n{terms}\n"
+    return hmac.digest(key, header.encode() + body, "sha256")
+
+
+class Bookmarks:
+    def __init__(self, backend: Backend, keyring: Keyring) -> None:
+        self._backend = backend
+        self._keyring = keyring
+
+    def seal(self, key: str, value: Position | list[str]) -> Entry:
+        return Entry(self._keyring.seal(msgspec.msgpack.encode(value), key))
+
+    async def position(self, key: str) -> Position | None:
+        return self.open_position(key, (await self._backend.get([key])).get(key))
+
+    def open_position(self, key: str, sealed: bytes | None) -> Position | None:
+        if sealed is None:
+            return None
+        return msgspec.msgpack.decode(self._keyring.unseal(sealed, key), type=Position)
+
+    async def roster(self) -> list[str]:
+        return self.open_roster((await self._backend.get([ROSTER])).get(ROSTER))
+
+    def open_roster(self, sealed: bytes | None) -> list[str]:
+        if sealed is None:
+            return []
+        return msgspec.msgpack.decode(self._keyring.unseal(sealed, ROSTER), type=list[str])
+
+
+class Chain:
+    """The chain that this process extends."""
+
+    def __init__(self, name: str, head: Position, keyring: Keyring, bookmarks: Bookmarks) -> None:
+        self._name = name
+        self._head = head
+        self._keys = keyring.current
+        self._bookmarks = bookmarks
+
+    @classmethod
+    async def adopt(cls, backend: Backend, keyring: Keyring) -> Chain:
+        """Go on with a chain that no running gateway holds, so that restarts add no chains."""
+        bookmarks = Bookmarks(backend, keyring)
+        for name in await bookmarks.roster():
+            # A chain whose head is lost stays as it is, for `audit verify` to report.
+            if await backend.hold(HEADS + name) and (head := await _head(backend, bookmarks, name)):
+                return cls(name, head, keyring, bookmarks)
+
+        name = secrets.token_hex(6)
+        await backend.hold(HEADS + name)
+        await backend.transact(
+            [ROSTER],
+            lambda found: Plan(
+                {
+                    ROSTER: bookmarks.seal(
+                        ROSTER, [*bookmarks.open_roster(found.get(ROSTER)), name]
+                    ),
+                    HEADS + name: bookmarks.seal(HEADS + name, ORIGIN),
+                }
+            ),
+        )
+        return cls(name, ORIGIN, keyring, bookmarks)
+
+    def extend(self, plan: Plan, records: list[tuple[str, bytes]]) -> None:
+        """Add records to a plan. If the plan then fails, this chain must be dropped."""
+        name, keys, head = self._name, self._keys, self._head
+        for terms, body in records:
+            head = Position(head.seq + 1, link_mac(keys.audit, name, head, terms, body))
+            plan.links.append(Link(name, head.seq, keys.id, head.mac, terms, body))
+        self._head = head
+        plan.entries[HEADS + name] = self._bookmarks.seal(HEADS + name, head)
+
+
+async def _head(backend: Backend, bookmarks: Bookmarks, name: str) -> Position | None:
+    try:
+        head = await bookmarks.position(HEADS + name)
+    except Unreadable:
+        return None
+    return None if head is None or await backend.links(name, head.seq, 1) else head

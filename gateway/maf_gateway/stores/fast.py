@@ -1,0 +1,58 @@
+"""Fast state: quotas and small maps, all of which expire and any of which may be lost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
+
+UNLIMITED = 2**52
+
+
+class Kind(IntEnum):
+    LEASE = 0
+    """Each place frees itself `seconds` after it was taken: a sliding window, or a slot."""
+    COUNT = 1
+    """A counter that vanishes `seconds` after it last grew."""
+    LOOK = 2
+    """Reads a counter, and refuses at its limit, but takes nothing."""
+
+
+class Quota(NamedTuple):
+    """A key starts with its scope in braces, such as `{tool:search}`."""
+
+    key: str
+    kind: Kind
+    limit: int
+    seconds: float = 0
+
+
+class Taken(NamedTuple):
+    """For each quota, the places in use before this try, and the seconds until one frees."""
+
+    ticket: Any
+    refused: int | None
+    used: Sequence[int]
+    waits: Sequence[float]
+
+
+class FastState(Protocol):
+    """Every method is one trip to the store, and raises Unavailable when that fails."""
+
+    async def take(self, quotas: Sequence[Quota]) -> Taken:
+        """Take a place in every quota, or in none; `refused` is then the first that is full."""
+
+    async def give_back(self, ticket: Any, quotas: Sequence[Quota]) -> None: ...
+
+    async def put(self, key: str, fields: Mapping[str, bytes], seconds: float) -> None:
+        """Add to a map, which then lives for `seconds`."""
+
+    async def get(self, key: str, fields: Sequence[str] | None = None) -> dict[str, bytes]: ...
+
+    async def drop(self, key: str) -> None:
+        """Forget a counter or a map."""
+
+    async def sweep(self) -> int:
+        """Delete some of what has expired, and return how much."""
+
+    async def close(self) -> None: ...

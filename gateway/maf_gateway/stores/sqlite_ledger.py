@@ -1,0 +1,170 @@
+"""The embedded ledger's database: SQLite, synced to disk at each commit."""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from maf_gateway.errors import Unavailable
+from maf_gateway.stores.backend import Link, Plan, Planner
+from maf_gateway.stores.sqlite import connect, marks
+
+_T = TypeVar("_T")
+
+FILE = "ledger.sqlite3"
+_TIMEOUT_S = 10
+
+# The terms are in a full-text index because it appends, where a B-tree on random fingerprints
+# would rewrite a page for each.
+MIGRATIONS = (
+    """
+    CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires_at REAL);
+    CREATE INDEX entries_by_expiry ON entries (expires_at) WHERE expires_at IS NOT NULL;
+    CREATE TABLE audit (
+        id INTEGER PRIMARY KEY, chain TEXT NOT NULL, seq INTEGER NOT NULL, key_id TEXT NOT NULL,
+        mac BLOB NOT NULL, terms TEXT NOT NULL, body TEXT NOT NULL, UNIQUE (chain, seq)
+    );
+    CREATE VIRTUAL TABLE audit_terms USING fts5(
+        terms, content=audit, content_rowid=id, detail=none, columnsize=0, tokenize=ascii
+    );
+    CREATE TRIGGER audit_added AFTER INSERT ON audit BEGIN
+        INSERT INTO audit_terms (rowid, terms) VALUES (new.id, new.terms);
+    END;
+    CREATE TRIGGER audit_pruned AFTER DELETE ON audit BEGIN
+        INSERT INTO audit_terms (audit_terms, rowid, terms) VALUES ('delete', old.id, old.terms);
+    END
+    """,
+)
+
+_LINK = "chain, seq, key_id, CAST(mac AS BLOB), audit.terms, CAST(body AS BLOB)"
+_LIVE = "(expires_at IS NULL OR expires_at > ?)"
+
+
+class _Connection:
+    """A connection with a thread of its own."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._thread = ThreadPoolExecutor(1, "ledger")
+
+    async def run(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                return await asyncio.wrap_future(self._thread.submit(work, self._db))
+        except (sqlite3.Error, TimeoutError) as error:
+            raise Unavailable(f"the ledger failed: {str(error) or 'no answer in time'}") from None
+
+    async def rows(self, sql: str, *values: object) -> list[Any]:
+        return await self.run(lambda db: db.execute(sql, values).fetchall())
+
+    async def close(self) -> None:
+        await self.run(sqlite3.Connection.close)
+        self._thread.shutdown()
+
+
+class SqliteLedger:
+    def __init__(self, state: Path, *, migrate: bool = True) -> None:
+        def open_connection() -> _Connection:
+            return _Connection(
+                connect(state / FILE, MIGRATIONS, synchronous="FULL", migrate=migrate)
+            )
+
+        self._writer = open_connection()
+        self._reader = open_connection()
+        # An auditor's long search must not keep a call's lookups waiting.
+        self._searcher = open_connection()
+        self._held: set[str] = set()
+
+    async def transact(self, keys: Collection[str], planner: Planner) -> None:
+        if keys:
+            await self._writer.run(lambda db: _transact(db, lambda: planner(_get(db, keys))))
+        else:
+            # Python code in the writer's thread would fight the event loop for the GIL.
+            plan = planner({})
+            await self._writer.run(lambda db: _transact(db, lambda: plan))
+
+    async def get(self, keys: Collection[str]) -> dict[str, bytes]:
+        return await self._reader.run(lambda db: _get(db, keys))
+
+    async def scan(self, prefix: str, after: str, limit: int) -> dict[str, bytes]:
+        sql = f"SELECT key, value FROM entries WHERE key > ? AND key < ? AND {_LIVE} ORDER BY key"
+        bounds = (max(prefix, after), prefix + "\x7f")
+        return dict(await self._reader.rows(f"{sql} LIMIT ?", *bounds, time.time(), limit))
+
+    async def chains(self) -> list[str]:
+        return [name for (name,) in await self._searcher.rows("SELECT DISTINCT chain FROM audit")]
+
+    async def links(self, chain: str, after: int, limit: int) -> list[Link]:
+        sql = f"SELECT {_LINK} FROM audit WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
+        return [Link(*row) for row in await self._searcher.rows(sql, chain, after, limit)]
+
+    async def search(
+        self, terms: Sequence[str], before: int | None, limit: int
+    ) -> list[tuple[int, Link]]:
+        cursor = 2**63 - 1 if before is None else before
+        if terms:
+            rows = await self._searcher.rows(
+                f"SELECT id, {_LINK} FROM audit_terms JOIN audit ON id = audit_terms.rowid "
+                "WHERE audit_terms MATCH ? AND audit_terms.rowid < ? "
+                "ORDER BY audit_terms.rowid DESC LIMIT ?",
+                " ".join('"{}"'.format(term.replace('"', '""')) for term in terms),
+                cursor,
+                limit,
+            )
+        else:
+            sql = f"SELECT id, {_LINK} FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?"
+            rows = await self._searcher.rows(sql, cursor, limit)
+        return [(row[0], Link(*row[1:])) for row in rows]
+
+    async def prune(self, chain: str, through: int) -> None:
+        await self._writer.rows("DELETE FROM audit WHERE chain = ? AND seq <= ?", chain, through)
+
+    async def sweep(self) -> int:
+        sql = (
+            "DELETE FROM entries WHERE rowid IN "
+            "(SELECT rowid FROM entries WHERE expires_at <= ? LIMIT 1000)"
+        )
+        return await self._writer.run(lambda db: db.execute(sql, [time.time()]).rowcount)
+
+    async def hold(self, name: str) -> bool:
+        # The lock on the state folder leaves no other process to hold it.
+        self._held.add(name)
+        return True
+
+    async def is_held(self, name: str) -> bool:
+        return name in self._held
+
+    async def close(self) -> None:
+        for connection in (self._searcher, self._reader, self._writer):
+            await connection.close()
+
+
+def _get(db: sqlite3.Connection, keys: Collection[str]) -> dict[str, bytes]:
+    sql = f"SELECT key, value FROM entries WHERE key IN ({marks(len(keys))}) AND {_LIVE}"
+    return dict(db.execute(sql, [*keys, time.time()]))
+
+
+def _transact(db: sqlite3.Connection, make_plan: Callable[[], Plan]) -> None:
+    # One statement for many rows: each step of a statement waits its turn for the GIL.
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        plan = make_plan()
+        if gone := [key for key, entry in plan.entries.items() if entry is None]:
+            db.execute(f"DELETE FROM entries WHERE key IN ({marks(len(gone))})", gone)
+        if kept := [(key, *entry) for key, entry in plan.entries.items() if entry]:
+            db.execute(
+                f"INSERT INTO entries VALUES {marks(len(kept), '(?,?,?)')} ON CONFLICT (key) "
+                "DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at",
+                [value for row in kept for value in row],
+            )
+        if plan.links:
+            db.execute(
+                "INSERT INTO audit (chain, seq, key_id, mac, terms, body) VALUES "
+                + marks(len(plan.links), "(?,?,?,?,?,CAST(? AS TEXT))"),
+                [value for link in plan.links for value in link],
+            )

@@ -1,0 +1,103 @@
+"""JWTs for agents and operators. Each kind has its own audience, so none passes as another."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+import jwt
+
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.keys import Keyring
+
+TASK_ID = re.compile(r"[A-Za-z0-9_.:@/+=-]{1,128}")
+TASK_ID_RULE = "A task id has 1 to 128 letters, digits or any of _ . : @ / + = -"
+
+_ISSUER = "maf-gateway"
+_ALGORITHM = "HS256"
+_AGENT = "maf:agent"
+_OPERATOR = "maf:operator"
+
+
+class Role(StrEnum):
+    APPROVER = "approver"
+    AUDITOR = "auditor"
+    ADMIN = "admin"
+    ORCHESTRATOR = "orchestrator"
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    name: str
+    role: Role
+
+    def require(self, *roles: Role) -> None:
+        """An admin may do whatever any role may."""
+        if self.role is not Role.ADMIN and self.role not in roles:
+            raise Refusal(Code.ERR771, f"This needs the role {' or '.join((*roles, 'admin'))}.")
+
+
+class Tokens:
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+        # A token that fails raises, so the cache holds none but those that the gateway signed.
+        self._verified = lru_cache(maxsize=4096)(self._verify)
+
+    def for_agent(self, name: str, seconds: float, task: str | None = None) -> str:
+        return self._sign(_AGENT, name, seconds, {"task": task} if task else {})
+
+    def for_operator(self, name: str, role: Role, seconds: float) -> str:
+        return self._sign(_OPERATOR, name, seconds, {"role": role.value})
+
+    def agent(self, token: str | None) -> tuple[str, str | None]:
+        """The agent's name, and the task that its token is bound to."""
+        claims = self._claims(token, _AGENT)
+        return claims["sub"], claims.get("task")
+
+    def operator(self, token: str | None) -> Operator:
+        claims = self._claims(token, _OPERATOR)
+        return Operator(claims["sub"], Role(claims["role"]))
+
+    def is_operators(self, token: str | None) -> bool:
+        try:
+            self.operator(token)
+        except Refusal:
+            return False
+        return True
+
+    def _sign(self, audience: str, subject: str, seconds: float, claims: dict[str, str]) -> str:
+        keys = self._keyring.current
+        expiry = int(time.time() + seconds)
+        body = {"iss": _ISSUER, "aud": audience, "sub": subject, "exp": expiry, **claims}
+        return jwt.encode(body, keys.token, _ALGORITHM, headers={"kid": keys.id})
+
+    def _claims(self, token: str | None, audience: str) -> dict[str, Any]:
+        if not token:
+            raise Refusal(Code.ERR701, "Send a token as 'Authorization: Bearer TOKEN'.")
+        try:
+            claims = self._verified(token, audience)
+            if claims["exp"] <= time.time():
+                raise jwt.ExpiredSignatureError
+        except jwt.ExpiredSignatureError:
+            raise Refusal(Code.ERR701, "The token has expired.", reason="expired") from None
+        except (jwt.PyJWTError, UnicodeError) as error:
+            reason = type(error).__name__
+            raise Refusal(Code.ERR701, "The token is not valid here.", reason=reason) from None
+        return claims
+
+    def _verify(self, token: str, audience: str) -> dict[str, Any]:
+        keys = self._keyring.by_id.get(jwt.get_unverified_header(token).get("kid", ""))
+        if keys is None:
+            raise jwt.InvalidKeyError
+        return jwt.decode(
+            token,
+            keys.token,
+            algorithms=[_ALGORITHM],
+            audience=audience,
+            issuer=_ISSUER,
+            options={"require": ["exp", "iss", "aud", "sub"]},
+        )

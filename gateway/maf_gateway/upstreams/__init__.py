@@ -1,0 +1,1 @@
+"""Running one call against a tool."""

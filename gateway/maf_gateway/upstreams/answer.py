@@ -1,0 +1,41 @@
+"""What came of sending a call to a tool."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+
+class Mishap(StrEnum):
+    UNREACHABLE = "unreachable"
+    """Nothing was sent."""
+    TIMEOUT = "timeout"
+    CUT_OFF = "cut_off"
+    """The request may have arrived, and the connection then failed."""
+    TOO_LARGE = "too_large"
+    TOO_DEEP = "too_deep"
+    UNREADABLE = "unreadable"
+
+
+class Answer(msgspec.Struct, frozen=True):
+    status: int = 0
+    body: bytes = b"null"
+    """JSON that is free of the gateway's credentials, but not yet masked."""
+    mishap: Mishap | None = None
+    value: Any = msgspec.UNSET
+    """The body, decoded, where that is already at hand. It is not stored."""
+
+    @property
+    def failed(self) -> bool:
+        """True when the tool, not the call, is at fault."""
+        return self.status // 100 not in (2, 4)
+
+    @property
+    def was_sent(self) -> bool:
+        return self.mishap is not Mishap.UNREACHABLE
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.mishap in (Mishap.TIMEOUT, Mishap.CUT_OFF)
