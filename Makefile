@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SERVERS := .tools/servers
+
+.PHONY: setup demo test lint bench chaos constraints
+
+setup: .venv/.ready
+
+.venv/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[cluster,ner,dev]"
+	scripts/install-models $(BIN)/python
+	touch $@
+
+$(SERVERS)/.ready:
+	scripts/install-servers $(SERVERS)
+	touch $@
+
+demo: setup
+	$(BIN)/maf-gateway demo
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint $(SERVERS)/.ready
+	$(BIN)/pytest --numprocesses 3 --quiet
+
+bench: setup $(SERVERS)/.ready
+	$(BIN)/python -m benchmarks.gateway
+
+chaos: setup $(SERVERS)/.ready
+	$(BIN)/python -m benchmarks.chaos --writes 10000
+
+constraints:
+	$(BIN)/pip freeze --exclude-editable | grep -v -i -E '^(en|zh).core.web|^py-spy' > constraints.txt
