@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import spacy.util
@@ -46,7 +47,7 @@ def ours(*, with_models: bool) -> Iterator[Engine]:
 
 def _presidio_python() -> Path:
     python = _PRESIDIO_HOME / "bin" / "python"
-    wanted = f"{PRESIDIO} spacy=={spacy.__version__} spacy-pkuseg"
+    wanted = f"{PRESIDIO} spacy=={version('spacy')} spacy-pkuseg"
     stamp = _PRESIDIO_HOME / "installed.txt"
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing {PRESIDIO} in {_PRESIDIO_HOME}", file=sys.stderr)

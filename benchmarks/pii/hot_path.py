@@ -11,6 +11,7 @@ import msgspec
 from stdnum import luhn
 from stdnum.iso7064 import mod_11_2
 
+from benchmarks.parties import result_for
 from maf_pii import Finding, Scanner
 
 _CALLS = 2000
@@ -66,6 +67,11 @@ def result(chance: random.Random) -> dict[str, Any]:
     }
 
 
+def gateway_result(chance: random.Random) -> Any:
+    """What the tool answers in the gateway's benchmark."""
+    return msgspec.json.decode(result_for(chance.randrange(10**7)))
+
+
 def arguments(chance: random.Random) -> dict[str, Any]:
     return {"shop": "north", "date_range": f"2026-03-{chance.randint(10, 28)}"}
 
@@ -94,8 +100,9 @@ def microseconds(make: Callable[[random.Random], Any], expected: int) -> float:
 
 
 def main() -> None:
-    size = len(msgspec.json.encode(result(random.Random(0))))
-    print(f"Result of {size} bytes with 8 values: {microseconds(result, 8):.1f} µs")
+    for name, make in (("The gateway benchmark's result", gateway_result), ("Two orders", result)):
+        size = len(msgspec.json.encode(make(random.Random(0))))
+        print(f"{name}, {size} bytes with 8 values: {microseconds(make, 8):.1f} µs")
     print(f"Two clean arguments: {microseconds(arguments, 0):.1f} µs")
 
 

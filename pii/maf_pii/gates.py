@@ -17,6 +17,8 @@ _GATE = Gate([*(rule.gate for rule in RULES), *map(cue_gate, CUES)])
 
 def rules_for(folded: str, hint: str) -> tuple[Rule, ...]:
     present = _GATE.present(folded.encode("utf-8", "replace").translate(SHAPE))
+    if not present:
+        return ()
     cues = [hint]
     while present and present[-1] >= len(RULES):
         cues.append(CUES[present.pop() - len(RULES)])

@@ -63,9 +63,10 @@ class Chinese:
             if _FOREIGN_NAME.fullmatch(text, start, end) and text[end - 1] != "亚":
                 if not _PLACE_ENDING.match(text, end):
                     yield start, end
-            elif end - start <= 3 and (start + 3 in starts or start + 3 == len(text)):
-                if _is_native(text[start : start + 3], whole=end - start == 3):
-                    yield start, start + 3
+                continue
+            fits = end - start <= 3 and (start + 3 in starts or start + 3 == len(text))
+            if fits and _is_native(text[start : start + 3], whole=end - start == 3):
+                yield start, start + 3
 
 
 def _is_native(word: str, *, whole: bool) -> bool:

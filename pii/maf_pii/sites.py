@@ -16,6 +16,7 @@ from maf_pii.rules.whole_field import TELLING
 _DEEPEST = 128
 _LONGEST_PATH = 512
 _UNSETTLED = frozenset({hints.NAME, hints.VALUE, hints.LOCALITY})
+_NAMING = frozenset({"person", hints.NAME_OF_SOMEONE, hints.SOMEONE, hints.NAME})
 
 # What the gates said about each short string's shape, shared by all sites with the same cue.
 _RULES_BY_SHAPE: dict[str, dict[bytes, tuple[Rule, ...]]] = {cue: {} for cue in (*CUES, hints.NONE)}
@@ -31,6 +32,7 @@ class Site:
         "exempt",
         "hint",
         "label",
+        "naming",
         "path",
         "plain",
         "rules_by_shape",
@@ -50,6 +52,8 @@ class Site:
         self.unsettled = hint in _UNSETTLED
         # At a plain site, a value that passes no gate is clean.
         self.plain = not (self.label or self.unsettled or hint in TELLING)
+        # A naming site is plain too, for a value that is not a name, such as any number.
+        self.naming = not self.label and hint in _NAMING
         self.rules_by_shape = _RULES_BY_SHAPE[hint if hint in CUES else hints.NONE]
         self.children: dict[str, Site] = {}
         self._pending = pending

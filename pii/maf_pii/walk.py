@@ -16,6 +16,7 @@ from maf_pii.known import Known
 from maf_pii.model import Finding, Hit, ScanError
 from maf_pii.rules.network import EMAIL
 from maf_pii.rules.rule import Rule
+from maf_pii.rules.whole_field import field_type
 from maf_pii.sites import Site
 from maf_pii.values import SPELLINGS, canonical
 
@@ -23,6 +24,7 @@ from maf_pii.values import SPELLINGS, canonical
 Names = Callable[[str, str], Sequence[tuple[int, int]]]
 
 _SHORT = 96
+_LINE = 16384
 _MOST_SHAPES = 4096
 _MOST_SITES = 8192
 _MOST_ROOTS = 1024
@@ -65,6 +67,21 @@ def _learn(text: str, site: Site, shape: bytes) -> tuple[Rule, ...]:
             site.rules_by_shape.clear()
         site.rules_by_shape[shape] = rules
     return rules
+
+
+def _reads_as_written(text: str) -> bool:
+    """Say whether folding and decoding would leave the text as it is, on one line."""
+    if not text.isascii() or "\n" in text or "\\" in text or "%" in text:
+        return False
+    return not ("<" in text or "*" in text or embedded.OPENS_JSON.match(text))
+
+
+def _names_nobody(text: str, site: Site) -> bool:
+    return site.naming and _reads_as_written(text) and not field_type(text.strip(), site.hint)
+
+
+def _is_clean_line(text: str, hint: str) -> bool:
+    return len(text) <= _LINE and _reads_as_written(text) and not rules_for(text, hint)
 
 
 class _Verbatim:
@@ -128,6 +145,8 @@ class Walk:
                     if rules is not _NO_RULES and (edit := self._short(value, site, shape, rules)):
                         edits[key] = edit
                     continue
+            elif site.naming and rules_alone and type(value) is int and -_SMALL < value < _SMALL:
+                continue
             elif site.unsettled:
                 site = site.within(record)
             if edit := self.value(value, site):
@@ -168,9 +187,12 @@ class Walk:
         return self.string(text, site)
 
     def string(self, text: str, site: Site) -> Leaf | None:
-        if site.plain and len(text) <= _SHORT and self._needs_rules_alone(text, site):
-            shape = text.encode("utf-8", "replace").translate(SHAPE)
-            return self._short(text, site, shape, site.rules_by_shape.get(shape))
+        if len(text) <= _SHORT:
+            if (site.plain or _names_nobody(text, site)) and self._needs_rules_alone(text, site):
+                shape = text.encode("utf-8", "replace").translate(SHAPE)
+                return self._short(text, site, shape, site.rules_by_shape.get(shape))
+        elif site.plain and self._rules_alone and _is_clean_line(text, site.hint):
+            return None
         return self._any_string(text, site)
 
     def _needs_rules_alone(self, text: str, site: Site) -> bool:

@@ -55,7 +55,7 @@ _STATE = any_of(
     NM NY NC ND OH OK OR PA RI SC SD TN TX UT VT VA WA WV WI WY PR"""
 )
 
-_BEFORE = lazy(rf"{_EDGE}(?:{_UNIT},? |(?i:no)\.? ?|{_HOUSE},? ){{1,3}}\Z")
+_BEFORE = lazy(rf"{_EDGE}(?:{_UNIT},? |(?i:(?:unit|flat|apt) |no\.? ?)|{_HOUSE},? ){{1,3}}\Z")
 _PART = lazy(
     r"(?P<gap>(?:[ ,]|\.(?=[ ,\r\n])|- ){0,4}+(?P<line>(?:\r?\n[ \t,>|*?]{0,8}+){1,2})?)"
     rf"(?:(?P<unit>{_UNIT})"
@@ -182,8 +182,8 @@ def _read_numbered(match: Match, hint: str) -> Hit | None:
 
 _ANNOUNCED = (
     r"(?i:\b(?:address(?:es)?(?: is| was| to| as|:)|(?:live[sd]?|living|resid(?:es?|ing)|located"
-    r"|situated|based|stay(?:s|ing)) (?:at|in|on)|(?:ship|deliver|mail|sen[dt]|mov|return)[a-z]{0,4}"
-    r"(?: [a-z]{2,8})? to)):?"
+    r"|situated|based|stay(?:s|ing)) (?:at|in|on)|(?:ship|deliver|mail|sen[dt]|mov|return)"
+    r"[a-z]{0,4}(?: [a-z]{2,8})? to)):?"
 )
 _NUMBERED_STREET = rf"(?P<name>{_NAME}(?: {_NAME}){{0,3}}),? {_HOUSE}"
 
@@ -200,7 +200,8 @@ RULES = (
     Rule(
         "address",
         r"(?i:(?:corner|intersection) of )",
-        rf"(?i:(?:the )?(?:corner|intersection) of) (?P<one>(?:(?:{_ANY_WORD}|{_HOUSE}\.?) ){{1,7}}?)"
+        rf"(?i:(?:the )?(?:corner|intersection) of) "
+        rf"(?P<one>(?:(?:{_ANY_WORD}|{_HOUSE}\.?) ){{1,7}}?)"
         rf"(?:and|&) (?:{_HOUSE} )?{_ANY_WORD}(?<!\.)",
         read=_read_corner,
     ),
@@ -221,8 +222,9 @@ RULES = (
         "address",
         rf"(?:^|[^A-Za-z])(?i:{_LEADING_STREET})\.? .*0|0,? (?i:{_LEADING_STREET})\.? ",
         rf"{_EDGE}(?P<kind>(?i:{_LEADING_STREET}))\.? "
-        rf"(?P<name>{_NAME}(?: {_NAME}){{0,4}}|(?:{_JOINER} ){{0,2}}{_ANY_WORD}(?: {_ANY_WORD}){{0,3}}?"
-        rf"(?=,? [0-9])|(?:{_JOINER} ){{0,2}}{_ANY_WORD})(?<!\.)(?P<house>\.?,? (?:n[º°.o] ?)?{_HOUSE})?",
+        rf"(?P<name>{_NAME}(?: {_NAME}){{0,4}}"
+        rf"|(?:{_JOINER} ){{0,2}}{_ANY_WORD}(?: {_ANY_WORD}){{0,3}}?(?=,? [0-9])"
+        rf"|(?:{_JOINER} ){{0,2}}{_ANY_WORD})(?<!\.)(?P<house>\.?,? (?:n[º°.o] ?)?{_HOUSE})?",
         read=_read_foreign,
     ),
     Rule(
@@ -248,7 +250,7 @@ RULES = (
     Rule(
         "address",
         rf"{_ANNOUNCED}\s.*0",
-        rf"{_ANNOUNCED}\s{{1,3}}(?P<value>(?:{_HOUSE},? ){{0,2}}{_NUMBERED_STREET.replace('?P<name>', '')}"
+        rf"{_ANNOUNCED}\s{{1,3}}(?P<value>(?:{_HOUSE},? ){{0,2}}{_NUMBERED_STREET}"
         rf"|{_HOUSE},? {_NAME}|{_HOUSE} {_ANY_WORD}(?: {_ANY_WORD}){{0,2}}? {_HOUSE})",
         read=_read_announced,
     ),

@@ -23,8 +23,8 @@ _RUN_BEFORE = lazy(rf"(?:[{HAN}]|(?<=[省市区县镇]) |(?<=[{HAN}])[A-Z]{{1,6}
 # What comes before an address in a sentence. No place is named with these.
 _LEAD_IN = lazy(
     any_of(
-        """地址 住址 位于 住在 住 在 到 至 是 于 往 去 从 给 的 了 址为 改为 改成 居住地 所在地 户籍地
-        地点 寄 送 发 搬 请 我 你 他 她 现居 位置 来自"""
+        """地址 住址 位于 住在 住 在 到 至 是 于 往 去 从 给 的 了 址为 改为 改成 居住地 所在地
+        户籍地 地点 寄 送 发 搬 请 我 你 他 她 现居 位置 来自"""
     )
     + "[为是]?"
 )

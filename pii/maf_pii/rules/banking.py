@@ -115,7 +115,8 @@ def _read_iban(match: Match, hint: str) -> Hit | None:
 
 IBAN = Rule(
     "iban",
-    gate=rf"{GATE_START}(?:[A-Z]{{2}} ?00(?:[ -]?[0A-Z]){{11}}|[A-Za-z]{{2}}00(?: ?[0A-Za-z]){{11}})",
+    gate=rf"{GATE_START}(?:[A-Z]{{2}} ?00(?:[ -]?[0A-Z]){{11}}"
+    rf"|[A-Za-z]{{2}}00(?: ?[0A-Za-z]){{11}})",
     regex=r"(?<![0-9A-Za-z])(?<![0-9a-f]{4}-)[A-Za-z]{2} ?[0-9]{2}(?:[ -]?[0-9A-Za-z]){11,31}",
     read=_read_iban,
 )

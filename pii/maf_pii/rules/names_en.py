@@ -46,7 +46,7 @@ def name_words(text: str, start: int, *, any_case: bool = False) -> tuple[list[s
         initial = len(word) == 1 and (written.isupper() or any_case)
         if initial and (match[2] or words):
             position = match.end()
-        elif words and word in PARTICLES and written.islower():
+        elif word in PARTICLES and written.islower():
             position = match.end(1)
         elif not (any_case or written[0].isupper() or (words and word[:3] in ("al-", "el-"))):
             break
@@ -123,11 +123,14 @@ def _read_stated(match: Match, hint: str) -> Hit | None:
     """After "my name is", even a lower-case word is a name."""
     text, start = match.string, match.end()
     words, end, _ = name_words(text, start, any_case=text[start : start + 1].islower())
-    if text[start : start + 1].islower() and words:
-        if len(words) > 3 or re.search(r"(?:ed|ing|ly|wrong|correct)\Z", words[0]):
-            known = words[0] in GIVEN
-            return (start, start + len(words[0]), "person") if known else None
-    return (start, end, "person") if words else None
+    if not words:
+        return None
+    if text[start].islower() and (len(words) > 3 or _PREDICATE.search(words[0])):
+        return (start, start + len(words[0]), "person") if words[0] in GIVEN else None
+    return start, end, "person"
+
+
+_PREDICATE = lazy(r"(?:ed|ing|ly|wrong|correct)\Z")
 
 
 def _read_labelled(match: Match, hint: str) -> Hit | None:
@@ -165,8 +168,8 @@ _TITLE = any_of(
     "Herr Frau Mme Señor Señora Sra"
 )
 _STATED = (
-    r"(?i:(?:my|his|her|their|whose|(?:first|last|full|given|maiden|middle|family)) name(?: is|'s| was)"
-    r"|surname is|name\?)"
+    r"(?i:(?:my|his|her|their|whose|(?:first|last|full|given|maiden|middle|family))"
+    r" name(?: is|'s| was)|surname is|name\?)"
 )
 _GREETING = any_of("hi hello hey dear thanks thank_you good_morning good_afternoon good_evening")
 _CLOSING = any_of("regards sincerely cheers best thanks yours faithfully wishes")

@@ -30,7 +30,8 @@ _OCTET = r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"
 # Loopback, unspecified and netmask addresses point at nobody.
 _NOBODY = ("127.", "0.", "255.")
 _PRODUCT_BEFORE = lazy(
-    r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)|(?i:bump|upgrad|downgrad)\w* .{0,40}(?:to|from) )\Z"
+    r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)"
+    r"|(?i:bump|upgrad|downgrad)\w* .{0,40}(?:to|from) )\Z"
 )
 
 

@@ -75,10 +75,12 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
         return None
     value = glimpse[form]
     if form == "bare":
+        if _POINTS_ELSEWHERE.fullmatch(value.rstrip(".,;")):
+            return None
         value = _NEXT_PARAMETER.split(value, 1)[0].rstrip(".,;)]}")
         spoken = not re.search("[:=>]", match["link"])
         # "The password is stored in the vault" names no password.
-        if spoken and re.fullmatch(r"[A-Za-z][a-z-]*[!?:]?|[0-9]{1,3}|\W.*", value):
+        if spoken and re.fullmatch(r"[A-Za-z][a-z-]*[!?:]?|[0-9]{1,2}|\W.*", value):
             last_word = text[glimpse.end() : glimpse.end() + 1] in ("", "\n")
             if not (last_word and "is" in match["link"]) or _STATE.fullmatch(value):
                 return None

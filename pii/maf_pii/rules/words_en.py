@@ -139,7 +139,8 @@ FUNCTION_WORDS = word_set(
 
 # A run of capitalised words that holds one of these names an organisation or a place.
 NOT_PEOPLE = word_set(
-    """inc incorporated limited llc ltd llp plc gmbh ag sa bv co corp corporation company group holdings partners
+    """inc incorporated limited llc ltd llp plc gmbh ag sa bv co corp corporation company
+    group holdings partners
     associates industries enterprises solutions services systems technologies labs software media
     consulting capital bank insurance logistics foods motors airlines airways trading foundation
     institute university college school academy hospital clinic center centre museum library
