@@ -32,7 +32,7 @@ bench: setup $(SERVERS)/.ready
 	$(BIN)/python -m benchmarks.gateway
 
 chaos: setup $(SERVERS)/.ready
-	$(BIN)/python -m benchmarks.chaos --writes 10000
+	$(BIN)/python -m testbed.chaos --writes 10000
 
 constraints:
 	$(BIN)/pip freeze --exclude-editable | grep -v -i -E '^(en|zh).core.web|^py-spy' > constraints.txt

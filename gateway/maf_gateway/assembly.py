@@ -62,7 +62,8 @@ async def assemble(policy: Path, at: Locations) -> AsyncIterator[Gateway]:
         tokens, metrics = Tokens(keyring), Metrics()
         tasks, vault = Tasks(fast, ledger, fingerprints), Vault(fast, keyring)
         claims = Claims(ledger, keyring, fingerprints)
-        desk = Desk(tokens, tasks, ledger, metrics)
+        upkeep = Upkeep(stores, policies)
+        desk = Desk(tokens, tasks, ledger, metrics, upkeep.down)
         checkpoints = Checkpoints(finder, vault, fingerprints)
         task_control = TaskControl(desk, tokens, tasks, vault)
         gateway = Gateway(
@@ -70,7 +71,7 @@ async def assemble(policy: Path, at: Locations) -> AsyncIterator[Gateway]:
             stores,
             tokens,
             metrics,
-            Upkeep(stores, policies),
+            upkeep,
             desk,
             ToolCalls(desk, tasks, task_control, checkpoints, claims, fast, upstream),
             Messages(desk, tasks, checkpoints),

@@ -12,7 +12,7 @@ from maf_gateway.audit import record, retention
 from maf_gateway.errors import Unavailable
 from maf_gateway.logs import log
 from maf_gateway.policy.watch import PolicyWatcher
-from maf_gateway.stores.fast import Kind, Quota
+from maf_gateway.stores.fast import UNLIMITED, Kind, Quota
 from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.opening import Stores
 
@@ -32,19 +32,24 @@ class Upkeep:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as chores:
             chores.create_task(self._policies.watch())
-            chores.create_task(_every(_CHECK_S, self.check_stores))
+            chores.create_task(_every(_CHECK_S, self._check_ledger))
+            chores.create_task(_every(_CHECK_S, self._check_fast_state))
             chores.create_task(_every(_SWEEP_S, self._sweep))
             chores.create_task(_every(_PRUNE_S, self._prune))
 
     async def check_stores(self) -> None:
         """Each check writes, since a full disk or a read-only standby still answers reads."""
-        ledger, fast = self._stores.ledger, self._stores.fast
+        await asyncio.gather(self._check_ledger(), self._check_fast_state())
+
+    async def _check_ledger(self) -> None:
+        ledger = self._stores.ledger
         beat = Change.put(f"heartbeat/{ledger.replica}", b"1", time.time() + _HEARTBEAT_KEPT_S)
-        pulse = Quota(f"{{replica:{ledger.replica}}}:pulse", Kind.COUNT, 2**40, _HEARTBEAT_KEPT_S)
-        await asyncio.gather(
-            self._check("ledger", lambda: ledger.commit(None, [beat])),
-            self._check("fast_state", lambda: fast.take([pulse])),
-        )
+        await self._check("ledger", lambda: ledger.commit(None, [beat]))
+
+    async def _check_fast_state(self) -> None:
+        key = f"{{replica:{self._stores.ledger.replica}}}:pulse"
+        pulse = Quota(key, Kind.COUNT, UNLIMITED, _HEARTBEAT_KEPT_S)
+        await self._check("fast_state", lambda: self._stores.fast.take([pulse]))
 
     async def _check(self, store: str, probe: Callable[[], Awaitable[object]]) -> None:
         try:

@@ -11,8 +11,11 @@ import msgspec
 from maf_gateway import jsondata
 from maf_gateway.keys import Fingerprints
 from maf_gateway.stores.ledger import Record
+from maf_pii import Scanner
 
 FORMAT_VERSION = 1
+
+_SCANNER = Scanner()
 
 Kind = Literal["call", "intent", "message", "action"]
 Decision = Literal["allow", "deny", "hold"]
@@ -100,6 +103,13 @@ def value_fingerprint(fingerprints: Fingerprints, pii_type: str, canonical: str)
 
 def value_term(fingerprint: str) -> str:
     return f"v{fingerprint}"
+
+
+def task_label(fingerprints: Fingerprints, task_id: str) -> str:
+    """An id is the caller's text, and may be a customer's email address or number."""
+    if _SCANNER.spans(task_id):
+        return f"<TASK_{fingerprints.of('task label', task_id)[:20]}>"
+    return task_id
 
 
 def now() -> datetime:

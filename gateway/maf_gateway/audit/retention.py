@@ -11,7 +11,7 @@ import msgspec
 from maf_gateway.audit.verify import Broken, verified_links
 from maf_gateway.keys import Keyring, Unreadable
 from maf_gateway.logs import log
-from maf_gateway.stores.backend import Backend, Plan
+from maf_gateway.stores.backend import Backend, Plan, transact
 from maf_gateway.stores.chain import ORIGIN, STARTS, Bookmarks, Position
 
 _RECORDS_A_STEP = 1000
@@ -52,7 +52,7 @@ async def _prune_step(backend: Backend, keyring: Keyring, chain: str, before: da
         return Plan({key: bookmarks.seal(key, end)} if found.get(key) == sealed else {})
 
     if end != start:
-        await backend.transact([key], move_start)
+        await transact(backend, [key], move_start)
     # The bookmark moves first, so a crash here leaves rows that the next pass deletes.
     await backend.prune(chain, (await bookmarks.position(key) or ORIGIN).seq)
     return end.seq - start.seq == _RECORDS_A_STEP

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from maf_gateway.cli import audit, policy, run
+from maf_gateway.cli import audit, doctor, policy, run
 from maf_gateway.errors import SetupError, Unavailable
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(run.serve)
 app.command()(run.token)
 app.command()(run.demo)
 app.command()(policy.check)
+app.command()(doctor.doctor)
 app.command()(audit.lineage)
 app.add_typer(audit.app, name="audit")
 

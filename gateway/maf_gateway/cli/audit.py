@@ -13,7 +13,7 @@ from typer import Argument, BadParameter, Option
 from maf_gateway import jsondata
 from maf_gateway.audit import reading
 from maf_gateway.audit import verify as chains
-from maf_gateway.cli.options import DEFAULT_STATE, State
+from maf_gateway.cli.options import DEFAULT_STATE, PostgresUrl, State
 from maf_gateway.keys import load_keyring
 from maf_gateway.stores.fingerprint_key import read_fingerprints
 from maf_gateway.stores.opening import Locations, read_ledger
@@ -24,6 +24,7 @@ app = typer.Typer(help="Verify or export the audit.", no_args_is_help=True)
 @app.command()
 def verify(
     state: State = DEFAULT_STATE,
+    postgres: PostgresUrl = None,
     head: Annotated[
         str | None, Option(help="A head that an earlier run printed, and that you kept elsewhere.")
     ] = None,
@@ -35,7 +36,7 @@ def verify(
         raise BadParameter("paste what followed 'head:' in an earlier run") from None
 
     async def run() -> chains.Report:
-        async with read_ledger(Locations(state)) as backend:
+        async with read_ledger(Locations(state, postgres=postgres)) as backend:
             return await chains.verify(backend, load_keyring(state, create=False), saved)
 
     report = asyncio.run(run())
@@ -48,11 +49,11 @@ def verify(
 
 
 @app.command()
-def export(state: State = DEFAULT_STATE) -> None:
+def export(state: State = DEFAULT_STATE, postgres: PostgresUrl = None) -> None:
     """Write every record as JSON Lines, chain by chain, oldest first."""
 
     async def run() -> None:
-        async with read_ledger(Locations(state)) as backend:
+        async with read_ledger(Locations(state, postgres=postgres)) as backend:
             for chain in await backend.chains():
                 async for link in reading.links_after(backend, chain, 0):
                     sys.stdout.buffer.write(jsondata.encode(reading.shown(link)) + b"\n")
@@ -63,6 +64,7 @@ def export(state: State = DEFAULT_STATE) -> None:
 def lineage(
     value: Annotated[str, Argument(help="The value, in any format. '-' reads standard input.")],
     state: State = DEFAULT_STATE,
+    postgres: PostgresUrl = None,
     policy: Annotated[
         Path | None, Option(envvar="MAF_POLICY", help="Also search the types that it adds.")
     ] = None,
@@ -80,7 +82,7 @@ def lineage(
     text = sys.stdin.read().strip() if value == "-" else value
 
     async def run() -> Lineage:
-        async with read_ledger(Locations(state)) as backend:
+        async with read_ledger(Locations(state, postgres=postgres)) as backend:
             fingerprints = await read_fingerprints(backend, load_keyring(state, create=False))
             return await trace_value(backend, fingerprints, text, types)
 

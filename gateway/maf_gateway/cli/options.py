@@ -15,3 +15,9 @@ State = Annotated[
 PolicyPath = Annotated[
     Path, Option(envvar="MAF_POLICY", help="A policy file, or a folder of them.")
 ]
+RedisUrl = Annotated[
+    str | None, Option(envvar="MAF_REDIS", help="redis:// or rediss:// URL of shared fast state.")
+]
+PostgresUrl = Annotated[
+    str | None, Option(envvar="MAF_POSTGRES", help="postgresql:// URL of the shared ledger.")
+]

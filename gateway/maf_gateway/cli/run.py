@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from maf_gateway import logs
-from maf_gateway.cli.options import DEFAULT_STATE, PolicyPath, State
+from maf_gateway.cli.options import DEFAULT_STATE, PolicyPath, PostgresUrl, RedisUrl, State
 from maf_gateway.keys import load_keyring
 from maf_gateway.tokens import TASK_ID, TASK_ID_RULE, Role, Tokens
 
@@ -37,6 +37,8 @@ def serve(
     admin_port: Annotated[
         int, Option(envvar="MAF_ADMIN_PORT", min=0, max=65535, help="For operators and metrics.")
     ] = 8081,
+    redis: RedisUrl = None,
+    postgres: PostgresUrl = None,
     tls_cert: Annotated[
         Path | None, Option(envvar="MAF_TLS_CERT", help="PEM chain; turns on TLS for both ports.")
     ] = None,
@@ -56,7 +58,7 @@ def serve(
     logs.configure(log_level)
     settings = server.Settings(
         policy,
-        Locations(state),
+        Locations(state, redis, postgres),
         host,
         port,
         admin_host,

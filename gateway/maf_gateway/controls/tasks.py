@@ -6,24 +6,16 @@ import asyncio
 import time
 from functools import lru_cache
 
+from maf_gateway.audit.record import task_label
 from maf_gateway.call import Call, Task
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.keys import Fingerprints
 from maf_gateway.stores.fast import UNLIMITED, FastState, Kind, Quota
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import TASK_ID, TASK_ID_RULE
-from maf_pii import Scanner
 
 CLOSED_FOR_S = 30 * 86400
 _POLL_S = 0.1
-_SCANNER = Scanner()
-
-
-def task_label(fingerprints: Fingerprints, task_id: str) -> str:
-    """An id is the caller's text, and may be a customer's email address or number."""
-    if _SCANNER.spans(task_id):
-        return f"<TASK_{fingerprints.of('task label', task_id)[:20]}>"
-    return task_id
 
 
 def closed() -> Refusal:
@@ -61,7 +53,7 @@ class Tasks:
     @staticmethod
     def durable_gate(task: Task) -> Change:
         """Fast state can be lost, so a write checks the ledger too."""
-        return Change.absent(f"closed/{task.key}")
+        return Change.check(f"closed/{task.key}", None)
 
     async def require_open(self, call: Call) -> None:
         if call.task and not call.task_checked:

@@ -12,7 +12,6 @@ from maf_gateway import jsondata
 from maf_gateway.assembly import Gateway
 from maf_gateway.audit import lineage, reading, record
 from maf_gateway.call import Call
-from maf_gateway.controls.tasks import task_label
 from maf_gateway.doors import wire
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.tokens import Role
@@ -56,7 +55,7 @@ class AdminDoor:
                 Code.ERR721, f"The filters are {', '.join(record.FACETS)}, limit and before."
             )
         if "task" in query:
-            query["task"] = task_label(stores.fingerprints, query["task"])
+            query["task"] = record.task_label(stores.fingerprints, query["task"])
         terms = [record.term(facet, value) for facet, value in query.items()]
         page = await stores.ledger.backend.search(terms, before, limit)
         records = [reading.shown(link) for _, link in page]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from maf_gateway.audit.record import Kind
 from maf_gateway.call import Call, Outcome
@@ -24,7 +24,16 @@ _LONGEST_NAME = 200
 
 
 class Desk:
-    def __init__(self, tokens: Tokens, tasks: Tasks, ledger: Ledger, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        tokens: Tokens,
+        tasks: Tasks,
+        ledger: Ledger,
+        metrics: Metrics,
+        down: Mapping[str, str],
+    ) -> None:
+        """`down` is kept up to date with each store that fails its check, and the cause."""
+        self._down = down
         self._tokens = tokens
         self._tasks = tasks
         self._ledger = ledger
@@ -47,6 +56,8 @@ class Desk:
         call.join(self._tasks.of_call(call, bound_to))
         if call.malformed:
             raise Refusal(Code.ERR721, call.malformed)
+        for cause in self._down.values():
+            raise Unavailable(cause)
 
     def identify_operator(self, call: Call, *roles: Role) -> Operator:
         operator = self._tokens.operator(call.token)
@@ -62,6 +73,8 @@ class Desk:
         result: bytes | Refusal
         if self.draining or self._in_flight >= call.policy.limits.max_calls_in_flight:
             result = unavailable("the gateway is stopping" if self.draining else "overloaded")
+        elif "ledger" in self._down:
+            result = unavailable(self._down["ledger"])
         else:
             self._in_flight += 1
             try:

@@ -27,20 +27,18 @@ class Entry(NamedTuple):
 
 @dataclass(slots=True)
 class Plan:
-    """What one transaction writes. An entry of None is deleted."""
+    """What one transaction writes, if each expected key holds its value. None is no entry."""
 
     entries: dict[str, Entry | None] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
-
-
-Planner = Callable[[Mapping[str, bytes]], Plan]
+    expected: dict[str, bytes | None] = field(default_factory=dict)
 
 
 class Backend(Protocol):
     """Every method raises Unavailable when the database fails. Expired entries do not exist."""
 
-    async def transact(self, keys: Collection[str], planner: Planner) -> None:
-        """Lock `keys`, show `planner` their values, and make its plan durable, all or nothing.
+    async def commit(self, plan: Plan) -> set[str]:
+        """Make the plan durable; or write nothing, and return the keys that are not as expected.
 
         After Unavailable, the plan may or may not have been written.
         """
@@ -68,9 +66,24 @@ class Backend(Protocol):
     async def hold(self, name: str) -> bool:
         """Try to hold `name` against other processes, until this one dies or a write fails."""
 
+    def holds(self, name: str) -> bool:
+        """Whether this process still holds it."""
+
     async def is_held(self, name: str) -> bool: ...
 
     async def close(self) -> None: ...
+
+
+async def transact(
+    backend: Backend, keys: Collection[str], planner: Callable[[Mapping[str, bytes]], Plan]
+) -> None:
+    """Plan from the values of `keys`, and plan again if they change before the commit."""
+    while True:
+        found = await backend.get(keys)
+        plan = planner(found)
+        plan.expected = {key: found.get(key) for key in keys}
+        if not await backend.commit(plan):
+            return
 
 
 def require_known_format(store: str, found: int, known: int) -> None:

@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import hmac
 import secrets
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from maf_gateway.keys import Keyring, Unreadable
-from maf_gateway.stores.backend import Backend, Entry, Link, Plan
+from maf_gateway.stores.backend import Backend, Entry, Link, Plan, transact
 
 ROSTER = "audit/roster"
 HEADS = "audit/head/"
@@ -66,7 +67,7 @@ class Chain:
     def __init__(self, name: str, head: Position, keyring: Keyring, bookmarks: Bookmarks) -> None:
         self._name = name
         self._head = head
-        self._keys = keyring.current
+        self._keyring = keyring
         self._bookmarks = bookmarks
 
     @classmethod
@@ -80,7 +81,8 @@ class Chain:
 
         name = secrets.token_hex(6)
         await backend.hold(HEADS + name)
-        await backend.transact(
+        await transact(
+            backend,
             [ROSTER],
             lambda found: Plan(
                 {
@@ -93,14 +95,14 @@ class Chain:
         )
         return cls(name, ORIGIN, keyring, bookmarks)
 
-    def extend(self, plan: Plan, records: list[tuple[str, bytes]]) -> None:
-        """Add records to a plan. If the plan then fails, this chain must be dropped."""
-        name, keys, head = self._name, self._keys, self._head
+    def extended(self, plan: Plan, records: Iterable[tuple[str, bytes]]) -> Chain:
+        """Add records to a plan, and return the chain as it is once the plan is committed."""
+        name, keys, head = self._name, self._keyring.current, self._head
         for terms, body in records:
             head = Position(head.seq + 1, link_mac(keys.audit, name, head, terms, body))
             plan.links.append(Link(name, head.seq, keys.id, head.mac, terms, body))
-        self._head = head
         plan.entries[HEADS + name] = self._bookmarks.seal(HEADS + name, head)
+        return Chain(name, head, self._keyring, self._bookmarks)
 
 
 async def _head(backend: Backend, bookmarks: Bookmarks, name: str) -> Position | None:

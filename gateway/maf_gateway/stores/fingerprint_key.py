@@ -13,7 +13,7 @@ import msgspec
 
 from maf_gateway.errors import SetupError
 from maf_gateway.keys import Fingerprints, Keyring, Unreadable
-from maf_gateway.stores.backend import Backend, Entry, Plan
+from maf_gateway.stores.backend import Backend, Entry, Plan, transact
 from maf_gateway.stores.chain import HEADS, ROSTER, STARTS
 
 _KEY = "fingerprint-key"
@@ -63,5 +63,5 @@ async def agree_on_secret(backend: Backend, keyring: Keyring) -> Fingerprints:
                 continue  # It stays as it is, for `audit verify` to report.
         return plan
 
-    await backend.transact(lasting, planner)
+    await transact(backend, lasting, planner)
     return await read_fingerprints(backend, keyring)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import NamedTuple
 
 from maf_gateway.keys import Keyring
@@ -36,9 +36,9 @@ class Change(NamedTuple):
         return cls(key, None, value, expires_at, blind=True)
 
     @classmethod
-    def absent(cls, key: str) -> Change:
-        """Change nothing, but fail the commit if `key` exists."""
-        return cls(key, None, None)
+    def check(cls, key: str, expected: bytes | None) -> Change:
+        """Change nothing, but fail the commit unless `key` holds `expected`."""
+        return cls(key, expected, expected)
 
 
 _Write = tuple[Record | None, Sequence[Change]]
@@ -48,6 +48,7 @@ class Ledger:
     def __init__(self, backend: Backend, keyring: Keyring) -> None:
         self.backend = backend
         self.replica = secrets.token_hex(8)
+        self._presence = f"replica/{self.replica}"
         self._keyring = keyring
         self._chain: Chain | None = None
         self._writes = Batcher("the ledger", self._write)
@@ -83,37 +84,42 @@ class Ledger:
         return [found.get(key) for key in keys]
 
     async def _write(self, batch: list[_Write]) -> list[bool]:
+        if self._chain is None or not self.backend.holds(self._presence):
+            await self.backend.hold(self._presence)
+            self._chain = await Chain.adopt(self.backend, self._keyring)
         # After a failure nobody knows whether the batch landed, so the head is read afresh.
-        chain, self._chain = self._chain or await self._join(), None
-        outcomes: list[bool] = []
-
-        def planner(found: Mapping[str, bytes]) -> Plan:
-            plan = Plan()
-            values: dict[str, bytes | None] = dict(found)
-            records: list[tuple[str, bytes]] = []
-            for record, changes in batch:
-                applied = not changes or _apply(changes, values, plan)
-                outcomes.append(applied)
-                if applied and record:
-                    records.append(record)
-            if records:
-                chain.extend(plan, records)
-            return plan
-
-        await self.backend.transact({c.key for _, changes in batch for c in changes}, planner)
-        self._chain = chain
-        return outcomes
-
-    async def _join(self) -> Chain:
-        await self.backend.hold(f"replica/{self.replica}")
-        return await Chain.adopt(self.backend, self._keyring)
+        chain, self._chain = self._chain, None
+        stale: set[int] = set()
+        while True:
+            plan, applied, expecting = _plan(batch, stale)
+            records = [r for (r, _), ok in zip(batch, applied, strict=True) if ok and r]
+            extended = chain.extended(plan, records) if records else chain
+            if not (differing := await self.backend.commit(plan)):
+                self._chain = extended
+                return applied
+            stale.update(expecting[key] for key in differing)
 
 
-def _apply(changes: Sequence[Change], values: dict[str, bytes | None], plan: Plan) -> bool:
-    if not all(change.blind or values.get(change.key) == change.expected for change in changes):
-        return False
-    for key, _, value, expires_at, _ in changes:
-        if value is not None or values.get(key) is not None:
-            values[key] = value
-            plan.entries[key] = None if value is None else Entry(value, expires_at)
-    return True
+def _plan(batch: list[_Write], stale: set[int]) -> tuple[Plan, list[bool], dict[str, int]]:
+    """Plan as if each key held what its first user expects, which the backend then checks.
+
+    Also returns which writes the plan applies, and for each key the write that was believed.
+    """
+    plan = Plan()
+    applied = []
+    expecting: dict[str, int] = {}
+    values: dict[str, bytes | None] = {}
+    for index, (_, changes) in enumerate(batch):
+        fits = index not in stale
+        if fits and changes:
+            for key, expected, _, _, blind in changes:
+                if not blind and key not in values:
+                    values[key] = plan.expected[key] = expected
+                    expecting[key] = index
+            fits = all(change.blind or values[change.key] == change.expected for change in changes)
+            for key, expected, value, expires_at, blind in changes if fits else ():
+                if blind or value is not expected:
+                    values[key] = value
+                    plan.entries[key] = None if value is None else Entry(value, expires_at)
+        applied.append(fits)
+    return plan, applied, expecting

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maf_gateway.errors import SetupError
+from maf_gateway.extras import require_extra
 from maf_gateway.keys import Fingerprints, Keyring
 from maf_gateway.stores import sqlite_ledger
 from maf_gateway.stores.backend import Backend
@@ -21,6 +22,8 @@ from maf_gateway.stores.sqlite_fast import SqliteFastState
 @dataclass(frozen=True, repr=False)
 class Locations:
     state: Path
+    redis: str | None = None
+    postgres: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,21 +38,46 @@ class Stores:
 async def open_stores(at: Locations, keyring: Keyring) -> AsyncIterator[Stores]:
     """For a gateway: creates and migrates them."""
     async with AsyncExitStack() as stack:
-        stack.enter_context(lock_folder(at.state))
-        ledger = Ledger(sqlite_ledger.SqliteLedger(at.state), keyring)
+        if not (at.redis and at.postgres):
+            stack.enter_context(lock_folder(at.state))
+        ledger = Ledger(await _open_backend(at, migrate=True), keyring)
         stack.push_async_callback(ledger.close)
-        fast = SqliteFastState(at.state)
-        stack.push_async_callback(fast.close)
-        yield Stores(ledger, fast, keyring, await agree_on_secret(ledger.backend, keyring))
+        fingerprints = await agree_on_secret(ledger.backend, keyring)
+        fast: FastState
+        if at.redis:
+            require_extra("cluster", "--redis")
+            from maf_gateway.stores.shared import open_redis
+
+            deployment = fingerprints.of("deployment")[:8]
+            opening = open_redis(at.redis, deployment, alone=not at.postgres)
+            fast = await stack.enter_async_context(opening)
+        else:
+            if not await ledger.backend.hold("lone gateway"):
+                raise SetupError(
+                    "Another gateway uses this PostgreSQL database without Redis, so each would "
+                    "count its own limits. Give both the same --redis."
+                )
+            fast = SqliteFastState(at.state)
+            stack.push_async_callback(fast.close)
+        yield Stores(ledger, fast, keyring, fingerprints)
 
 
 @asynccontextmanager
 async def read_ledger(at: Locations) -> AsyncIterator[Backend]:
     """For a command that only reads, beside a running gateway or without one."""
-    if not (at.state / sqlite_ledger.FILE).exists():
-        raise SetupError(f"There is no ledger in {at.state}. Pass the gateway's --state folder.")
-    backend = sqlite_ledger.SqliteLedger(at.state, migrate=False)
+    if not (at.postgres or (at.state / sqlite_ledger.FILE).exists()):
+        raise SetupError(f"There is no ledger in {at.state}. Pass --state or --postgres.")
+    backend = await _open_backend(at, migrate=False)
     try:
         yield backend
     finally:
         await backend.close()
+
+
+async def _open_backend(at: Locations, *, migrate: bool) -> Backend:
+    if not at.postgres:
+        return sqlite_ledger.SqliteLedger(at.state, migrate=migrate)
+    require_extra("cluster", "--postgres")
+    from maf_gateway.stores.shared import open_postgres
+
+    return await open_postgres(at.postgres, migrate=migrate)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from maf_gateway.errors import Unavailable
-from maf_gateway.stores.backend import Link, Plan, Planner
+from maf_gateway.stores.backend import Link, Plan
 from maf_gateway.stores.sqlite import connect, marks
 
 _T = TypeVar("_T")
@@ -80,13 +80,8 @@ class SqliteLedger:
         self._searcher = open_connection()
         self._held: set[str] = set()
 
-    async def transact(self, keys: Collection[str], planner: Planner) -> None:
-        if keys:
-            await self._writer.run(lambda db: _transact(db, lambda: planner(_get(db, keys))))
-        else:
-            # Python code in the writer's thread would fight the event loop for the GIL.
-            plan = planner({})
-            await self._writer.run(lambda db: _transact(db, lambda: plan))
+    async def commit(self, plan: Plan) -> set[str]:
+        return await self._writer.run(lambda db: _commit(db, plan))
 
     async def get(self, keys: Collection[str]) -> dict[str, bytes]:
         return await self._reader.run(lambda db: _get(db, keys))
@@ -136,8 +131,11 @@ class SqliteLedger:
         self._held.add(name)
         return True
 
-    async def is_held(self, name: str) -> bool:
+    def holds(self, name: str) -> bool:
         return name in self._held
+
+    async def is_held(self, name: str) -> bool:
+        return self.holds(name)
 
     async def close(self) -> None:
         for connection in (self._searcher, self._reader, self._writer):
@@ -149,11 +147,13 @@ def _get(db: sqlite3.Connection, keys: Collection[str]) -> dict[str, bytes]:
     return dict(db.execute(sql, [*keys, time.time()]))
 
 
-def _transact(db: sqlite3.Connection, make_plan: Callable[[], Plan]) -> None:
+def _commit(db: sqlite3.Connection, plan: Plan) -> set[str]:
     # One statement for many rows: each step of a statement waits its turn for the GIL.
     db.execute("BEGIN IMMEDIATE")
     with db:
-        plan = make_plan()
+        found = _get(db, plan.expected) if plan.expected else {}
+        if differing := {key for key, value in plan.expected.items() if found.get(key) != value}:
+            return differing
         if gone := [key for key, entry in plan.entries.items() if entry is None]:
             db.execute(f"DELETE FROM entries WHERE key IN ({marks(len(gone))})", gone)
         if kept := [(key, *entry) for key, entry in plan.entries.items() if entry]:
@@ -168,3 +168,4 @@ def _transact(db: sqlite3.Connection, make_plan: Callable[[], Plan]) -> None:
                 + marks(len(plan.links), "(?,?,?,?,?,CAST(? AS TEXT))"),
                 [value for link in plan.links for value in link],
             )
+    return set()

@@ -1,0 +1,167 @@
+"""The shared ledger's database: PostgreSQL. A batch is one statement, and so one round trip."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+
+from maf_gateway.stores.backend import Link, Plan
+from maf_gateway.stores.postgres import Connection
+
+_CALL_TIMEOUT_S = 4
+_SEARCH_TIMEOUT_S = 60
+_RECENT_RECORDS = 5000
+
+# Advisory locks cover keys that have no row yet. Taken in one order, they cannot deadlock, and
+# none outlasts the statement, so a frozen replica holds nobody up.
+MIGRATIONS = (
+    """
+    CREATE TABLE maf_format (version integer NOT NULL);
+    INSERT INTO maf_format VALUES (0);
+    CREATE TABLE maf_entries (
+        key text COLLATE "C" PRIMARY KEY, value bytea NOT NULL, expires_at float8
+    );
+    CREATE INDEX maf_entries_by_expiry ON maf_entries (expires_at) WHERE expires_at IS NOT NULL;
+    CREATE TABLE maf_audit (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, chain text COLLATE "C" NOT NULL,
+        seq bigint NOT NULL, key_id text NOT NULL, mac bytea NOT NULL,
+        terms text COLLATE "C" NOT NULL, body text NOT NULL, UNIQUE (chain, seq)
+    );
+    CREATE INDEX maf_audit_by_term ON maf_audit USING gin (string_to_array(terms, ' '));
+
+    CREATE FUNCTION maf_commit(
+        moment float8, expected_keys text[], expected_values bytea[],
+        new_keys text[], new_values bytea[], new_expiries float8[],
+        chains text[], seqs bigint[], key_ids text[], macs bytea[], words text[], bodies bytea[]
+    ) RETURNS SETOF text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+    BEGIN
+        PERFORM pg_advisory_xact_lock(hash) FROM (
+            SELECT DISTINCT hashtextextended(k, 0) AS hash
+            FROM unnest(expected_keys || new_keys) AS k ORDER BY hash
+        ) AS ordered;
+        RETURN QUERY
+            SELECT x.k FROM unnest(expected_keys, expected_values) AS x(k, v)
+            WHERE x.v IS DISTINCT FROM (
+                SELECT value FROM maf_entries
+                WHERE key = x.k AND (expires_at IS NULL OR expires_at > moment)
+            );
+        IF FOUND THEN RETURN; END IF;
+        DELETE FROM maf_entries WHERE key = ANY (ARRAY(
+            SELECT k FROM unnest(new_keys, new_values) AS x(k, v) WHERE v IS NULL
+        ));
+        INSERT INTO maf_entries
+            SELECT * FROM unnest(new_keys, new_values, new_expiries) AS x(k, v, e)
+            WHERE v IS NOT NULL
+            ON CONFLICT (key)
+            DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at;
+        INSERT INTO maf_audit (chain, seq, key_id, mac, terms, body)
+            SELECT c, s, k, m, w, convert_from(b, 'UTF8')
+            FROM unnest(chains, seqs, key_ids, macs, words, bodies) AS x(c, s, k, m, w, b);
+    END $$
+    """,
+)
+
+_COMMIT = "SELECT maf_commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
+_LINK = "chain, seq, key_id, mac, terms, convert_to(body, 'UTF8')"
+_LIVE = "(expires_at IS NULL OR expires_at > $1)"
+_HAS_TERMS = "string_to_array(terms, ' ') @> $1"
+_LOCK_ID = "hashtextextended($1, 1)"
+
+
+class PostgresLedger:
+    def __init__(self, url: str) -> None:
+        self._writer = Connection(url, _CALL_TIMEOUT_S)
+        self._reader = Connection(url, _CALL_TIMEOUT_S)
+        # An auditor's long search must not keep a call's lookups waiting.
+        self._searcher = Connection(url, _SEARCH_TIMEOUT_S)
+
+    async def commit(self, plan: Plan) -> set[str]:
+        entries = plan.entries.values()
+        differing = await self._writer.rows(
+            _COMMIT,
+            time.time(),
+            list(plan.expected),
+            list(plan.expected.values()),
+            list(plan.entries),
+            [entry and entry.value for entry in entries],
+            [entry and entry.expires_at for entry in entries],
+            *(zip(*plan.links, strict=True) if plan.links else [[]] * len(Link._fields)),
+        )
+        return {key for (key,) in differing}
+
+    async def get(self, keys: Collection[str]) -> dict[str, bytes]:
+        sql = f"SELECT key, value FROM maf_entries WHERE key = ANY ($2) AND {_LIVE}"
+        return dict(await self._reader.rows(sql, time.time(), list(keys)))
+
+    async def scan(self, prefix: str, after: str, limit: int) -> dict[str, bytes]:
+        sql = f"SELECT key, value FROM maf_entries WHERE key > $2 AND key < $3 AND {_LIVE}"
+        bounds = (max(prefix, after), prefix + "\x7f")
+        rows = await self._reader.rows(f"{sql} ORDER BY key LIMIT $4", time.time(), *bounds, limit)
+        return dict(rows)
+
+    async def chains(self) -> list[str]:
+        # Hops from one chain to the next in the index, where DISTINCT would read every record.
+        sql = """
+            WITH RECURSIVE found(name) AS (
+                SELECT min(chain) FROM maf_audit UNION ALL
+                SELECT (SELECT min(chain) FROM maf_audit WHERE chain > name)
+                FROM found WHERE name IS NOT NULL
+            ) SELECT name FROM found WHERE name IS NOT NULL
+        """
+        return [name for (name,) in await self._searcher.rows(sql)]
+
+    async def links(self, chain: str, after: int, limit: int) -> list[Link]:
+        sql = f"SELECT {_LINK} FROM maf_audit WHERE chain = $1 AND seq > $2 ORDER BY seq LIMIT $3"
+        return [Link(*row) for row in await self._reader.rows(sql, chain, after, limit)]
+
+    async def search(
+        self, terms: Sequence[str], before: int | None, limit: int
+    ) -> list[tuple[int, Link]]:
+        """The planner cannot tell a common term from a rare one, so each gets its own try."""
+        cursor = 2**63 - 1 if before is None else before
+        newest = "SELECT * FROM maf_audit WHERE id < $2 ORDER BY id DESC"
+        sql = f"SELECT id, {_LINK} FROM ({newest} LIMIT {_RECENT_RECORDS}) AS recent"
+        rows = await self._searcher.rows(
+            f"{sql} WHERE {_HAS_TERMS} ORDER BY id DESC LIMIT $3", list(terms), cursor, limit
+        )
+        if terms and len(rows) < limit:
+            rows = await self._searcher.rows(
+                f"WITH hits AS MATERIALIZED (SELECT id FROM maf_audit WHERE {_HAS_TERMS}) "
+                f"SELECT id, {_LINK} FROM maf_audit JOIN (SELECT id FROM hits WHERE id < $2 "
+                "ORDER BY id DESC LIMIT $3) AS page USING (id) ORDER BY id DESC",
+                list(terms),
+                cursor,
+                limit,
+            )
+        return [(row[0], Link(*row[1:])) for row in rows]
+
+    async def prune(self, chain: str, through: int) -> None:
+        sql = "DELETE FROM maf_audit WHERE chain = $1 AND seq <= $2"
+        await self._searcher.rows(sql, chain, through)
+
+    async def sweep(self) -> int:
+        expired = "SELECT key FROM maf_entries WHERE expires_at <= $1"
+        sql = (
+            "DELETE FROM maf_entries WHERE key = ANY "
+            f"(ARRAY({expired} LIMIT 1000 FOR UPDATE SKIP LOCKED)) RETURNING 1"
+        )
+        return len(await self._searcher.rows(sql, time.time()))
+
+    async def hold(self, name: str) -> bool:
+        if await self._writer.value(f"SELECT pg_try_advisory_lock({_LOCK_ID})", name):
+            self._writer.held.add(name)
+        return self.holds(name)
+
+    def holds(self, name: str) -> bool:
+        return name in self._writer.held
+
+    async def is_held(self, name: str) -> bool:
+        sql = f"SELECT pg_try_advisory_xact_lock_shared({_LOCK_ID})"
+        return not await self._reader.value(sql, name)
+
+    async def clock(self) -> float:
+        return float(await self._reader.value("SELECT extract(epoch FROM clock_timestamp())"))
+
+    async def close(self) -> None:
+        for connection in (self._searcher, self._reader, self._writer):
+            connection.close()

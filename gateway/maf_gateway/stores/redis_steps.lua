@@ -1,0 +1,68 @@
+-- Runs a batch of fast-state steps in one atomic trip.
+-- ARGV[1] is JSON: a list of steps. A step names keys and values by their place in KEYS and ARGV.
+local LEASE, COUNT = 0, 1
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local run = {}
+
+-- Gives: the place of the first full quota or 0, then for each quota its use and its wait in ms.
+function run.take(ticket, quotas)
+  local found = {0}
+  for index, quota in ipairs(quotas) do
+    local key, used, wait = KEYS[quota[1]], 0, 0
+    if quota[2] == LEASE then
+      redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+      used = redis.call('ZCARD', key)
+      if used > 0 then wait = redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] - now end
+    else
+      used = tonumber(redis.call('GET', key) or 0)
+      if used > 0 then wait = redis.call('PTTL', key) end
+    end
+    if used >= quota[3] and found[1] == 0 then found[1] = index end
+    found[2 * index], found[2 * index + 1] = used, wait
+  end
+  if found[1] == 0 then
+    for _, quota in ipairs(quotas) do
+      local key, ms = KEYS[quota[1]], quota[4]
+      if quota[2] == LEASE then
+        redis.call('ZADD', key, now + ms, ticket)
+        if redis.call('PTTL', key) < ms then redis.call('PEXPIRE', key, ms) end
+      elseif quota[2] == COUNT then
+        redis.call('INCR', key)
+        redis.call('PEXPIRE', key, ms)
+      end
+    end
+  end
+  return found
+end
+
+function run.give_back(ticket, quotas)
+  for _, quota in ipairs(quotas) do
+    local key = KEYS[quota[1]]
+    if quota[2] == LEASE then
+      redis.call('ZREM', key, ticket)
+    elseif quota[2] == COUNT and tonumber(redis.call('GET', key) or 0) > 0 then
+      redis.call('DECR', key)
+    end
+  end
+  return 0
+end
+
+function run.put(key, ms, first, last)
+  for at = first, last, 2 do redis.call('HSET', KEYS[key], ARGV[at], ARGV[at + 1]) end
+  return redis.call('PEXPIRE', KEYS[key], ms)
+end
+
+function run.get(key)
+  return redis.call('HGETALL', KEYS[key])
+end
+
+function run.drop(key)
+  return redis.call('UNLINK', KEYS[key])
+end
+
+local results = {}
+for index, step in ipairs(cjson.decode(ARGV[1])) do
+  results[index] = run[step[1]](unpack(step, 2))
+end
+return results

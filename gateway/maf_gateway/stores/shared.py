@@ -1,0 +1,69 @@
+"""Opens the stores that replicas share. Importing this needs the `cluster` extra."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from maf_gateway.errors import SetupError, Unavailable
+from maf_gateway.stores import postgres_ledger, redis_fast
+from maf_gateway.stores.backend import require_known_format
+from maf_gateway.stores.postgres import prepare_schema
+from maf_gateway.stores.postgres_ledger import PostgresLedger
+from maf_gateway.stores.redis_fast import RedisFastState
+from maf_gateway.stores.redis_link import RedisLink
+
+_FORMAT = "maf:format"
+_LONE_USER = "maf:lone-user"
+_LONE_USER_S = 6
+
+
+async def open_postgres(url: str, *, migrate: bool) -> PostgresLedger:
+    if not await prepare_schema(url, postgres_ledger.MIGRATIONS, migrate=migrate):
+        raise SetupError("No gateway has used this PostgreSQL database yet. Check --postgres.")
+    return PostgresLedger(url)
+
+
+async def require_redis_format(link: RedisLink) -> None:
+    found = await link.ask(link.client.get(_FORMAT))
+    require_known_format("The state in Redis", int(found or 0), redis_fast.FORMAT_VERSION)
+
+
+@asynccontextmanager
+async def open_redis(url: str, deployment: str, *, alone: bool) -> AsyncIterator[RedisFastState]:
+    """`alone` is for a gateway whose ledger is its own, which must not pass for a replica."""
+    async with AsyncExitStack() as stack:
+        link = await RedisLink.open(url)
+        stack.push_async_callback(link.close)
+        await require_redis_format(link)
+        await link.ask(link.client.set(_FORMAT, redis_fast.FORMAT_VERSION, nx=True))
+        if alone:
+            await stack.enter_async_context(_as_lone_user(link, deployment))
+        fast = RedisFastState(link, deployment)
+        stack.push_async_callback(fast.close)
+        yield fast
+
+
+@asynccontextmanager
+async def _as_lone_user(link: RedisLink, deployment: str) -> AsyncIterator[None]:
+    await link.ask(link.client.set(_LONE_USER, deployment, ex=_LONE_USER_S, nx=True))
+    if await link.ask(link.client.get(_LONE_USER)) != deployment.encode():
+        raise SetupError(
+            "Another gateway uses this Redis with a ledger of its own, so a write could happen "
+            "once on each. Give both the same --postgres, or a Redis database each."
+        )
+
+    async def renew() -> None:
+        while True:
+            await asyncio.sleep(_LONE_USER_S / 3)
+            with suppress(Unavailable):
+                await link.ask(link.client.set(_LONE_USER, deployment, ex=_LONE_USER_S))
+
+    renewing = asyncio.create_task(renew())
+    try:
+        yield
+    finally:
+        renewing.cancel()
+        with suppress(Unavailable):
+            await link.ask(link.client.delete(_LONE_USER))

@@ -1,0 +1,1 @@
+"""Real servers and a fault run, for the tests and the benchmarks."""

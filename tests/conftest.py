@@ -1,0 +1,93 @@
+import os
+from contextlib import AsyncExitStack, ExitStack
+
+import aiohttp
+import pytest
+from hypothesis import settings
+
+from maf_gateway.stores.opening import Locations
+from testbed import servers
+from tests.support.lab import Lab
+from tests.support.mock_tool import MockTool
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped in CI. {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_of_the_user(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("MAF_")]:
+        monkeypatch.delenv(name)
+
+
+def _server(starter):
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(starter)
+        except servers.Missing as missing:
+            pytest.skip(f"{missing} is not installed")
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    yield from _server(servers.redis())
+
+
+@pytest.fixture(scope="session")
+def redis_cluster():
+    yield from _server(servers.redis_cluster())
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from _server(servers.postgres("-c", "fsync=off"))
+
+
+@pytest.fixture
+def shared_stores(tmp_path, redis, postgres):
+    return Locations(tmp_path / "state", redis.url, postgres.new_database())
+
+
+@pytest.fixture(params=["embedded", "shared"])
+def stores(request, tmp_path):
+    if request.param == "embedded":
+        return Locations(tmp_path / "state")
+    return request.getfixturevalue("shared_stores")
+
+
+@pytest.fixture
+async def tool():
+    async with MockTool().serving() as mock:
+        yield mock
+
+
+@pytest.fixture
+async def embedded_lab(tmp_path, tool, monkeypatch):
+    """For what no store can change."""
+    async with AsyncExitStack() as stack:
+        connector = aiohttp.TCPConnector(limit=0)
+        http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
+        yield Lab(tmp_path, Locations(tmp_path / "state"), tool, http, stack, monkeypatch)
+
+
+@pytest.fixture
+def lab(stores, embedded_lab):
+    """Runs the test on the embedded stores, and again on Redis and PostgreSQL."""
+    embedded_lab.stores = stores
+    return embedded_lab
+
+
+@pytest.fixture
+def shared_lab(shared_stores, embedded_lab):
+    embedded_lab.stores = shared_stores
+    return embedded_lab
