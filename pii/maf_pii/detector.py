@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from maf_pii import tables
 from maf_pii.folding import GAP, View, fold
 from maf_pii.gates import rules_for
 from maf_pii.known import Known
@@ -107,6 +108,24 @@ def unmasked(text: str) -> Iterator[tuple[int, int]]:
             yield end - len(stretch.lstrip()), start + len(stretch.rstrip())
 
 
+def _whole(text: str, offset: int, kind: str) -> list[Candidate]:
+    """Take all of a value that is not yet masked."""
+    return [
+        (_RANKS[kind], (offset + rest.start(), offset + rest.end(), kind))
+        for part in _BETWEEN_GAPS.finditer(text)
+        if (rest := part if kind == "secret" else _CONTENT.search(text, *part.span()))
+    ]
+
+
+def _in_tables(text: str) -> Iterator[Candidate]:
+    for at, cell, hint in tables.cells(text):
+        if hint not in TELLING:
+            for start, end, kind in _rule_hits(cell, hint):
+                yield _RANKS.get(kind, _RULE_RANK), (at + start, at + end, kind)
+        elif whole := field_type(cell, hint):
+            yield from _whole(cell, at, whole)
+
+
 class Detector:
     """The built-in rules, with a policy's own patterns and allowed values."""
 
@@ -140,12 +159,10 @@ class Detector:
                 if kind := field_type(fold(text[start:end]).text, hint):
                     if kind == "secret":
                         return self._labelled(text, kind, [])
-                    given += [
-                        (_RANKS[kind], (*rest.span(), kind))
-                        for part in _BETWEEN_GAPS.finditer(view.text)
-                        if (rest := _CONTENT.search(view.text, *part.span()))
-                    ]
+                    given += _whole(view.text, 0, kind)
                     break
+        if "\n" in view.text:
+            given += _in_tables(view.text)
         found: list[Hit] = []
         # Masking a value changes the edges of its neighbours. Reading on until nothing more is
         # found is what makes a second masking change nothing.

@@ -25,6 +25,7 @@ def _plain_forms() -> dict[int, str]:
     forms = dict.fromkeys([*range(0x2010, 0x2016), 0x2212, 0xFE58], "-")
     forms |= dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
     forms[0x2019] = "'"
+    forms[0x2206] = "Δ"  # Text taken from a PDF has the operator for the letter.
     del forms[0x2014]  # An em dash parts clauses, not digit groups.
     for block in (range(0xFF01, 0xFF5F), range(0xFE50, 0xFE6C), range(0x1D400, 0x1D800)):
         for point in block:
@@ -38,7 +39,7 @@ def _plain_forms() -> dict[int, str]:
 
 _PLAIN = _plain_forms()
 _VARIANT_RUN = lazy(
-    "[\u00a0\u0660-\u06f9\u0966-\u096f\u09e6-\u09ef\u0e50-\u0e59\u2000-\u205f\u2212\u3000"
+    "[\u00a0\u0660-\u06f9\u0966-\u096f\u09e6-\u09ef\u0e50-\u0e59\u2000-\u205f\u2206\u2212\u3000"
     "\ufe50-\ufe6b\uff01-\uff5e\U0001d400-\U0001d7ff]{1,4096}"
 )
 _STRIDE = 1 << 16

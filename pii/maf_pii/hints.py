@@ -21,6 +21,7 @@ NAME_OF_SOMEONE = "name of someone"
 VALUE = "value"  # a neighbouring field may say of what
 TOKEN = "token"  # a secret if it looks like one
 LOCALITY = "locality"  # a city or postcode: part of an address when beside a street
+UNSETTLED = frozenset({NAME, VALUE, LOCALITY})
 
 
 def _table(**groups: str) -> dict[str, str]:
@@ -179,7 +180,7 @@ def settle(hint: str, record: Mapping[str, object]) -> str:
 _CUES = _table(
     phone="""phone phones telephone tel ph mobile mob cell cellphone fax call calls called calling
         dial ring text sms whatsapp reach reached contact landline hotline voicemail callback
-        answer answering message messages
+        answer answering message messages handset texted texts dialled dialed rang desk
         电话 手机 座机 传真 致电 拨打 联系 来电 回电 热线 電話 手機 号码 打给""",
     id_card="""ssn ssns security passport license licence insurance nino sin identity
         identification tin itin taxpayer aadhaar aadhar cpf dni nie nric hkid pesel bsn curp nhs
@@ -198,7 +199,11 @@ _TWO_WORD_CUES = {
     f"{first} {second}": "id_card"
     for first in ("national", "tax", "state", "personal", "government", "citizen", "resident")
     for second in ("id", "number")
-} | {"id card": "id_card", "id number": "id_card", "caller id": "phone", "my number": "phone"}
+}
+_TWO_WORD_CUES |= {f"{whose} id": "id_card" for whose in ("my", "his", "her")}
+_TWO_WORD_CUES |= {f"{whose} number": "phone" for whose in ("my", "his", "her", "new", "home")}
+_TWO_WORD_CUES |= {f"{whom} {on}": "phone" for whom in ("me", "him", "us") for on in ("on", "at")}
+_TWO_WORD_CUES |= {"id card": "id_card", "id number": "id_card", "caller id": "phone"}
 _LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of", "号", "是", "为"})
 _CUE_WORD = lazy(
     "|".join(["[a-z]+", *sorted((cue for cue in _CUES if not cue.isascii()), key=len)[::-1]])

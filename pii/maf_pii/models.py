@@ -2,7 +2,7 @@
 
 import secrets
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,12 +51,18 @@ def _dictionary(nlp: "Language") -> frozenset[str]:
     return frozenset(word for word in (*lemmas, *forms) if word.isalpha())
 
 
+def _segmenter_words(nlp: "Language") -> Container[str]:
+    """Take the everyday words from the Chinese word segmenter, if the model has one."""
+    features = getattr(getattr(nlp.tokenizer, "pkuseg_seg", None), "feature_extractor", None)
+    return getattr(features, "unigram", frozenset())
+
+
 def _reader(nlp: "Language") -> Reader:
     # Their patterns take a while to compile, and rules alone do not need them.
     from maf_pii.prose_en import English
     from maf_pii.prose_zh import Chinese
 
-    return English(_dictionary(nlp)) if nlp.lang == "en" else Chinese()
+    return English(_dictionary(nlp)) if nlp.lang == "en" else Chinese(_segmenter_words(nlp))
 
 
 class Model:

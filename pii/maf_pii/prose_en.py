@@ -3,6 +3,12 @@
 import re
 from collections.abc import Container, Iterator
 
+from maf_pii.context_en import (
+    follows_preposition,
+    opens_sentence,
+    speaks_of_a_person,
+    suggests_a_person,
+)
 from maf_pii.folding import HAN, View
 from maf_pii.prose import Reading, Stretch
 from maf_pii.rules.names_en import (
@@ -14,32 +20,40 @@ from maf_pii.rules.names_en import (
     names_a_thing,
     word_before,
 )
-from maf_pii.rules.rule import CAPITAL, LETTER, any_of, word_set
+from maf_pii.rules.rule import CAPITAL, LETTER, word_set
 from maf_pii.rules.words_en import (
     AMBIGUOUS,
+    COUNTRIES,
     FUNCTION_WORDS,
     GIVEN,
     NOT_PEOPLE,
     SURNAMES,
     TECHNOLOGY,
 )
+from maf_pii.rules.words_world import MORE_GIVEN, MORE_SURNAMES
 
+_GIVEN = GIVEN | MORE_GIVEN
+_SURNAMES = SURNAMES | MORE_SURNAMES
 _HAN_RUN = re.compile(f"[{HAN}]+")
 _WORD = re.compile(WORD)
 _CAPITALISED = re.compile(rf"(?={CAPITAL})(?<![\w@#/.'-]){WORD}(?![\w@]|\.[a-z])")
-_LOWER_CASE = re.compile(r"(?<![\w@#/.'-])[a-z]{3,12}(?![\w@/-]|\.[a-z])")
-_NEXT_LOWER_CASE = re.compile(rf"(?: [a-z]\.?)? ({LETTER}{{2,24}})(?![\w@/])")
+_LEAD = re.compile(rf"(?<![\w.])(?:[A-Z]\. ?){{1,3}}\Z|(?<=\"){CAPITAL}{LETTER}{{2,24}}, \Z")
+_LOWER_CASE = re.compile(rf"(?<![\w@#/.'-])(?!{CAPITAL}){LETTER}{{3,16}}(?![\w@/-]|\.[a-z])")
+_NEXT_LOWER_CASE = re.compile(rf"(?P<initial> [b-hj-z]\.?)? (?P<word>{LETTER}{{2,24}})(?![\w@/])")
 _LIST_GAP = re.compile(r" ?(?:,|,? and|&) ")
-_ACTS = re.compile(
-    " "
-    + any_of(
-        """said says told asked replied wrote added explained called phoned emailed spoke shouted
-        thinks thought wants wanted lives lived died married met spent works worked agreed"""
-    )
-    + r"\b|,? who\b| ?' ?s (?:mother|father|wife|husband|son|daughter|kid|birthday|phone|email)"
-)
-_MEETS = word_set(
-    "ask asked tell told met meet thank thanks starring called cc with dear hi hey bye poor"
+_DRAWN_OUT = re.compile(r"(.)\1\1|ww\Z")
+_PLACED = re.compile(r"\b(?:in|at|near) \Z")
+_IMPERATIVE = re.compile(r"(?:Bill|Mark|Grant) (?:to|as|it|the|this|all|access)\b")
+# Everyday words that the dictionary lacks.
+_INFORMAL = word_set(
+    """alot altho anyways bro btw bruh cant couldnt didnt doesnt dont dunno emoji gonna gotta haha
+    hahaha hasnt havent hmm idk imo isnt ive kinda lmao lmfao nah omg plz shouldnt sorta tbh thats
+    theres theyre tho thx vlog wanna wasnt whats wifi wont wouldnt wtf yall youre yup dad mom dude
+    anybody anything everything something somebody nobody myself yourself himself herself itself
+    themselves ourselves else although whoever whatever whenever unlike towards among amongst
+    against despite whose shall might ought app apps async auth backend config devops frontend login
+    logout metadata middleware namespace plugin repo runtime signup timeout timestamp webhook
+    workflow username inbox online offline checkout dataset changelog hotfix rollback rollout"""
 )
 _ARTICLES = ("the", "a", "an")
 _PLACES = ("GPE", "LOC", "FAC", "NORP", "LANGUAGE")
@@ -58,15 +72,18 @@ class English:
         self._dictionary = dictionary
 
     def _is_everyday(self, word: str) -> bool:
-        if word in GIVEN:
+        if word in _GIVEN or word in MORE_SURNAMES:
             return False
-        if is_word(word) or word in TECHNOLOGY or word in self._dictionary:
+        if is_word(word) or word in TECHNOLOGY or word in self._dictionary or word in _INFORMAL:
             return True
         stems = [word.removesuffix(ending) for ending in ("s", "es", "d", "ed", "ing", "ly")]
-        return any(stem in self._dictionary for stem in (*stems, stems[4] + "e"))
+        stems += [stems[4] + "e", re.sub(r"ie[sd]\Z", "y", word)]
+        return any(stem in self._dictionary for stem in stems)
 
     def _is_unfamiliar(self, word: str) -> bool:
-        return bool(self._dictionary) and len(word) > 2 and not self._is_everyday(word)
+        if not self._dictionary or len(word) < 3 or _DRAWN_OUT.search(word):
+            return False
+        return not self._is_everyday(word)
 
     def excerpt(self, text: str) -> View:
         """Leave out a text with no telling capital: the model seldom finds a name in one."""
@@ -91,7 +108,7 @@ class English:
             for at in range(start, end)
         }
         found += self._missed(text, places)
-        yield from found
+        yield from (_widened(text, *name) for name in found)
         yield from self._companions(text, found)
         yield from self._lower_case(text)
 
@@ -100,19 +117,27 @@ class English:
         if not first or not _CAPITALISED.match(text, start := first.start()):
             return None
         words, end, stopper = name_words(text, start)
-        if not words or end - start < 3 or words[0] in TECHNOLOGY:
+        if not words or end - start < 3 or words[0] in TECHNOLOGY or words[0] in COUNTRIES:
             return None
         if stopper in NOT_PEOPLE or (len(words) == 1 and names_a_thing(stopper)):
             return None
-        if words[0] in GIVEN:
+        if words[0] in _GIVEN:
             return start, end
         if text[start:end].isupper() or (len(words) == 1 and word_before(text, start) in _ARTICLES):
             return None
-        if any(word in AMBIGUOUS or word in SURNAMES for word in words):
-            return start, end
-        opens_sentence = not text[:start].strip() or text[start - 2 : start - 1] in ".!?"
-        if all(map(self._is_everyday, words)) and (len(words) > 1 or opens_sentence):
+        if (
+            len(words) == 1
+            and words[0] not in _SURNAMES
+            and _PLACED.search(text, max(0, start - 8), start)
+        ):
             return None
+        if len(words) == 1 and _IMPERATIVE.match(text, start):
+            return None
+        if any(word in AMBIGUOUS or word in _SURNAMES for word in words):
+            return start, end
+        if all(map(self._is_everyday, words)):
+            doubtful = len(words) > 1 or opens_sentence(text, start) or words[0] in _INFORMAL
+            return None if doubtful or words[0][-1] == "s" else (start, end)
         return start, end
 
     def _missed(self, text: str, places: set[int]) -> Iterator[Stretch]:
@@ -126,23 +151,40 @@ class English:
             before = word_before(text, start)
             if names_a_thing(stopper) or text[start:end].isupper() or before == "the":
                 done = end
-            elif start not in places and self._is_name(words, before, text[end : end + 24]):
+            elif (
+                start not in places or self._is_misplaced(words, text, start, end)
+            ) and self._is_name(words, text, start, end):
                 done = end
                 yield start, end
 
-    def _is_name(self, words: list[str], before: str, after: str) -> bool:
+    def _is_misplaced(self, words: list[str], text: str, start: int, end: int) -> bool:
+        """Say whether what the model took for a place or a people could still be a name."""
+        if words[0] in MORE_GIVEN or words[0] in MORE_SURNAMES:
+            return not follows_preposition(text, start)
+        return words[-1] not in self._dictionary and speaks_of_a_person(text, start, end)
+
+    def _is_name(self, words: list[str], text: str, start: int, end: int) -> bool:
         first, last = words[0], words[-1]
-        surname = last in SURNAMES or self._is_unfamiliar(last)
-        given = first in AMBIGUOUS or self._is_unfamiliar(first)
-        if len(words) > 1:
-            if before in ("in", "at") or len(words) > 4:
-                return False
-            return given and (surname or bool(SURNAME_ENDING.search(last)))
-        if before in (*_ARTICLES, "in", "at"):
+        before = word_before(text, start)
+        if before in ("in", "at") or len(words) > 4 or not COUNTRIES.isdisjoint(words):
             return False
-        if self._is_unfamiliar(first) and SURNAME_ENDING.search(first):
+        strange = self._is_unfamiliar(first)
+        surname = last in _SURNAMES or last in _GIVEN or self._is_unfamiliar(last)
+        if len(words) > 1:
+            if first in MORE_GIVEN and not is_word(last):
+                return True
+            return (strange or first in AMBIGUOUS) and (surname or _ends_as_surname(last))
+        if before in _ARTICLES or first in TECHNOLOGY:
+            return False
+        if first in MORE_GIVEN or (strange and _ends_as_surname(first)):
             return True
-        return (given or surname) and (before in _MEETS or bool(_ACTS.match(after)))
+        if not (surname or first in AMBIGUOUS):
+            return False
+        if speaks_of_a_person(text, start, end):
+            return True
+        if strange and suggests_a_person(text, start, end):
+            return True
+        return first in MORE_SURNAMES and not follows_preposition(text, start)
 
     def _companions(self, text: str, found: list[Stretch]) -> Iterator[Stretch]:
         """Yield a name's words where they recur, and unfamiliar words listed beside a name."""
@@ -155,17 +197,44 @@ class English:
             gap = _LIST_GAP.match(text, word.end())
             listed = word.start() in next_items or (gap is not None and gap.end() in starts)
             lower = bare(word[0])
-            likely = lower in SURNAMES or lower in AMBIGUOUS or self._is_unfamiliar(lower)
+            likely = lower in _SURNAMES or lower in AMBIGUOUS or self._is_unfamiliar(lower)
             if word[0] in parts or (listed and likely and word[0].istitle()):
                 yield word.span()
 
     def _lower_case(self, text: str) -> Iterator[Stretch]:
+        # Where the writer uses capitals, their absence is evidence against a name.
+        uncased = text[1:].islower()
         for word in _LOWER_CASE.finditer(text):
-            if word[0] not in GIVEN:
+            first = bare(word[0])
+            listed = first in _GIVEN
+            if not listed and not (uncased and (first in AMBIGUOUS or self._is_unfamiliar(first))):
                 continue
             following = _NEXT_LOWER_CASE.match(text, word.end())
-            surname = bare(following[1]) if following else ""
-            if following and (surname in SURNAMES or self._is_unfamiliar(surname)):
+            if following and self._is_surname(following, listed=listed):
                 yield word.start(), following.end()
-            elif word[0] not in _ALSO_WORDS:
+            elif listed:
+                if first not in _ALSO_WORDS and (first in GIVEN or first not in self._dictionary):
+                    yield word.span()
+            elif first not in AMBIGUOUS and self._is_lone_name(first, text, *word.span()):
                 yield word.span()
+
+    def _is_surname(self, following: re.Match[str], *, listed: bool) -> bool:
+        word = bare(following["word"])
+        if not self._is_unfamiliar(word):
+            return word in _SURNAMES and (listed or word not in self._dictionary)
+        return listed or bool(following["initial"]) or word in _SURNAMES or _ends_as_surname(word)
+
+    def _is_lone_name(self, word: str, text: str, start: int, end: int) -> bool:
+        if word in _SURNAMES or (len(word) > 6 and _ends_as_surname(word)):
+            return True
+        return len(word) > 4 and speaks_of_a_person(text, start, end)
+
+
+def _ends_as_surname(word: str) -> bool:
+    return SURNAME_ENDING.search(word) is not None
+
+
+def _widened(text: str, start: int, end: int) -> Stretch:
+    """Take in the initials before a name, and the surname of "Surname, Given" in quotes."""
+    lead = _LEAD.search(text, max(0, start - 32), start)
+    return (lead.start() if lead else start), end

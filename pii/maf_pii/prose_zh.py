@@ -1,16 +1,18 @@
 """Names in Chinese prose, from a model's entities and word boundaries."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from maf_pii.folding import HAN, View
 from maf_pii.prose import Reading, Stretch
+from maf_pii.rules import names_zh
 from maf_pii.rules.words_zh import (
     COMMON_SURNAMES,
     COMPOUND_SURNAMES,
     FOREIGN,
     GIVEN,
     NEVER_GIVEN,
+    PLAIN_SURNAMES,
     RARE_SURNAMES,
     WORDS,
 )
@@ -24,17 +26,25 @@ _COULD_BE_NAME = re.compile(
     rf"{_one_of(COMMON_SURNAMES)}(?!{_one_of(NEVER_GIVEN)})[{HAN}]|{'|'.join(COMPOUND_SURNAMES)}"
     rf"|{_one_of(RARE_SURNAMES | frozenset('小老阿'))}{_one_of(GIVEN)}|{_one_of(FOREIGN)}{{2}}"
 )
+_CANDIDATE = re.compile(names_zh.CANDIDATE)
+_GRAMMAR = "于任曾余万"
 _CLAUSE = re.compile(r"[^,。;!?\n]+[,。;!?\n]*")
 _CODE = re.compile(r"[!-+\--~]{7,}")
-_HAN_NAME = re.compile(f"[{HAN}][{HAN}·•・]*[{HAN}]")
+_HAN_NAME = re.compile(f"[{HAN}][{HAN}·•・‧]*[{HAN}]")
 _FOREIGN_NAME = re.compile(rf"{_one_of(FOREIGN)}{{3,8}}")
 _PLACE_ENDING = re.compile("[省市区县镇乡村州国湖河岛山港堡郡城族语人队]|王国|帝国|地区")
+_THING_ENDING = re.compile("(?:[省市区县湖乡语论赛室]|帝国|山脉)\\Z")
 _COUNTRY = re.compile(r"\w+(?:[尼利比维西]亚|斯坦)")
 _REGNAL = re.compile("[一二三四五六七八九十]{1,2}世")
 _ELSE = ("GPE", "LOC", "NORP", "LANGUAGE", "FAC", "EVENT")
 
 
 class Chinese:
+    """`dictionary` holds everyday words. Without one, names come from the model's own reading."""
+
+    def __init__(self, dictionary: Container[str]) -> None:
+        self._dictionary = dictionary
+
     def excerpt(self, text: str) -> View:
         """Leave out what cannot hold a name, since the model's time goes by the character."""
         view = View(text).replacing(
@@ -57,6 +67,8 @@ class Chinese:
             for at in range(start, end)
         }
         starts = {start for start, _ in reading.words}
+        if self._dictionary:
+            yield from self._unfamiliar(text, starts | {end for _, end in reading.words}, taken)
         for start, end in reading.words:
             if start in taken:
                 continue
@@ -67,6 +79,52 @@ class Chinese:
             fits = end - start <= 3 and (start + 3 in starts or start + 3 == len(text))
             if fits and _is_native(text[start : start + 3], whole=end - start == 3):
                 yield start, start + 3
+
+    def _unfamiliar(self, text: str, edges: set[int], taken: set[int]) -> Iterator[Stretch]:
+        """A surname and what follows is likely a name if no everyday word explains it."""
+        position = 0
+        while match := _CANDIDATE.search(text, position):
+            start = match.start()
+            position = start + 1
+            if self._cuts_a_word(text, start, edges):
+                continue
+            weights = [
+                (weight + self._novelty(text[start:end]), end)
+                for weight, end in names_zh.readings(match, least_before=1)
+                if not self._cuts_a_word(text, end, edges)
+                and (start not in taken or _is_typical(text[start:end]))
+            ]
+            if end := names_zh.best_end(match, weights):
+                position = end
+                yield start, end
+
+    def _cuts_a_word(self, text: str, at: int, edges: set[int]) -> bool:
+        return at not in edges and any(
+            text[start:end] in self._dictionary
+            for start in range(max(0, at - 3), at)
+            for end in range(at + 1, min(start + 4, len(text)) + 1)
+        )
+
+    def _novelty(self, name: str) -> int:
+        if name in self._dictionary:
+            return 0
+        if name[:2] in COMPOUND_SURNAMES:
+            return 3
+        if name[0] in PLAIN_SURNAMES:
+            return 1 if name[:2] in self._dictionary else 3
+        # The other surnames are words as well, so the rest must look like a given name.
+        if name[:2] in self._dictionary or (len(name) > 2 and name[1:] in self._dictionary):
+            return 0
+        if not GIVEN.issuperset(name[1:]) or (len(name) == 2 and name[0] in _GRAMMAR):
+            return 0
+        return 3 if name[0] in COMMON_SURNAMES else len(name) - 1
+
+
+def _is_typical(name: str) -> bool:
+    """The model takes many names for places. These are too like a name to believe it."""
+    if name[-1] in "山江河海湖川南东西州城门阳林国宁安泉":
+        return len(name) == 3 and name[0] in PLAIN_SURNAMES
+    return GIVEN.issuperset(name[2 if name[:2] in COMPOUND_SURNAMES else 1 :])
 
 
 def _is_native(word: str, *, whole: bool) -> bool:
@@ -89,11 +147,14 @@ def _trimmed(text: str, start: int, end: int) -> Stretch | None:
         return None
     while end - start > 2 and text[end - 1] in NEVER_GIVEN:
         end -= 1
-    if text.startswith(("手机", "电话"), end - 1):
-        end -= 1
+    for at in range(start, end):
+        if text.startswith(("手机", "电话"), at):
+            end = min(end, at)
+    if text[start] == "于" and not GIVEN.issuperset(text[start + 1 : end]):
+        return None
     if end - start < 2 or NEVER_GIVEN.issuperset(text[start:end]):
         return None
-    if end - start > 2 and text[end - 1] in "省市区县湖":
+    if end - start > 2 and _THING_ENDING.search(text, start, end):
         return None
     regnal = _REGNAL.match(text, end)
     return start, regnal.end() if regnal else end

@@ -15,7 +15,6 @@ from maf_pii.rules.whole_field import TELLING
 # A document may have 64 levels, and so may the JSON inside its strings.
 _DEEPEST = 128
 _LONGEST_PATH = 512
-_UNSETTLED = frozenset({hints.NAME, hints.VALUE, hints.LOCALITY})
 _NAMING = frozenset({"person", hints.NAME_OF_SOMEONE, hints.SOMEONE, hints.NAME})
 
 # What the gates said about each short string's shape, shared by all sites with the same cue.
@@ -49,7 +48,7 @@ class Site:
         self.hint = hint
         self.exempt = verdict == EXEMPT
         self.label = "" if self.exempt else verdict
-        self.unsettled = hint in _UNSETTLED
+        self.unsettled = hint in hints.UNSETTLED
         # At a plain site, a value that passes no gate is clean.
         self.plain = not (self.label or self.unsettled or hint in TELLING)
         # A naming site is plain too, for a value that is not a name, such as any number.
@@ -82,7 +81,10 @@ class Site:
 
     def within(self, record: Mapping[str, object]) -> "Site":
         """Return this site with its hint settled by the record that holds it."""
-        hint = hints.settle(self.hint, record)
+        return self.hinted(hints.settle(self.hint, record))
+
+    def hinted(self, hint: str) -> "Site":
+        """Return this site with another hint, which is final."""
         if hint not in self._settled:
             site = Site(self._pending, self._verdict, self.path, hint, self._depth)
             site.unsettled = False

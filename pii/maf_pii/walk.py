@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from maf_pii import embedded, hints
+from maf_pii import embedded, hints, tables
 from maf_pii.detector import Detector, readable
 from maf_pii.edits import Edit, Embedded, Leaf, Members, Parts, Whole
 from maf_pii.fields import Fields
@@ -33,13 +33,14 @@ _SMALL = 100_000
 _LONG = 10**_SHORT
 _HUGE = 10**4000
 
+_HEADING_KEYS = ("columns", "fields", "headers", "header", "column_names")
 _NO_RULES: tuple[Rule, ...] = ()
 # Two kinds of value have a new shape each time, and are told at a glance instead.
-_OPAQUE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{0,8}[a-f][0-9a-f]{23,}")
+_OPAQUE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{0,8}[a-f][0-9a-f]{29,}")
 _PLAIN_EMAIL = re.compile(r"[a-z0-9.+]{1,24}@[a-z0-9.]{4,24}")
 _EMAIL_RULES = (EMAIL,)
-# These need decoding or a look for masks before the rules can read them.
-_ENCODED = re.compile(rf"[%\\<*]|\A{embedded.OPENS_JSON.pattern}")
+# These need decoding, or a look for masks or a table, before the rules can read them.
+_ENCODED = re.compile(rf"[%\\<*\n]|\A{embedded.OPENS_JSON.pattern}")
 
 
 class Roots:
@@ -84,6 +85,17 @@ def _is_clean_line(text: str, hint: str) -> bool:
     return len(text) <= _LINE and _reads_as_written(text) and not rules_for(text, hint)
 
 
+def _column_hints(record: dict[str, Any], rows: list[Any]) -> list[str]:
+    """Read the headings of `{"columns": [...], "rows": [[...]]}`, as a SQL tool returns it."""
+    if rows and type(rows[0]) is list:
+        for key in _HEADING_KEYS:
+            columns = record.get(key)
+            if type(columns) is list and len(columns) == len(rows[0]):
+                names = [name.get("name") if type(name) is dict else name for name in columns]
+                return tables.column_hints([name if type(name) is str else "" for name in names])
+    return []
+
+
 class _Verbatim:
     """An integer too long for Python to write as text."""
 
@@ -116,9 +128,25 @@ class Walk:
         return self._number(value, site)
 
     def _list(self, items: list[Any], site: Site) -> Edit | None:
+        if len(items) > 1 and type(items[0]) is list and (said := tables.guessed_hints(items[0])):
+            return self._rows(items, site, said, first=1)
         edits = {}
         for index, item in enumerate(items):
             if edit := self.value(item, site):
+                edits[index] = edit
+        return Members(edits) if edits else None
+
+    def _rows(self, rows: list[Any], site: Site, said: list[str], first: int) -> Edit | None:
+        """Scan a table whose rows are lists. Those before `first` are its headings."""
+        cell = site.item()
+        columns = [cell.hinted(hint) if hint else cell for hint in said]
+        edits: dict[int, Edit] = {}
+        for index, row in enumerate(rows):
+            if index >= first and type(row) is list and len(row) == len(columns):
+                found = {at: e for at, e in enumerate(map(self.value, row, columns)) if e}
+                if found:
+                    edits[index] = Members(found)
+            elif edit := self.value(row, site):
                 edits[index] = edit
         return Members(edits) if edits else None
 
@@ -149,7 +177,11 @@ class Walk:
                 continue
             elif site.unsettled:
                 site = site.within(record)
-            if edit := self.value(value, site):
+            if type(value) is list and (said := _column_hints(record, value)):
+                edit = self._rows(value, site.item(), said, first=0)
+            else:
+                edit = self.value(value, site)
+            if edit:
                 edits[key] = edit
         return Members(edits, keys) if edits or keys else None
 

@@ -32,7 +32,10 @@ def found(scan):
         ({"phones": ["5550142"], "tel2": 2125550142}, {"phones[]": "phone", "tel2": "phone"}),
         ({"phone": {"number": "91234567", "type": "home"}}, {"phone.number": "phone"}),
         ({"mobile": 13800138000.0}, {"mobile": "phone"}),
-        ({"passport_no": "X1234567", "ssn": 536904271}, {"passport_no": "id_card", "ssn": "id_card"}),
+        (
+            {"passport_no": "X1234567", "ssn": 536904271},
+            {"passport_no": "id_card", "ssn": "id_card"},
+        ),
         ({"order_id": "4111111111111111"}, {"order_id": "credit_card"}),
         ({"sku": "11010519491231002X"}, {"sku": "id_card"}),
         ({"phone": "4111111111111111"}, {"phone": "credit_card"}),
@@ -46,9 +49,11 @@ def found(scan):
         ({"env": [{"name": "DB_PASSWORD", "value": "abc"}]}, {"env[].value": "secret"}),
         ({"headers": {"Authorization": "Basic dTpw"}}, {"headers.Authorization": "secret"}),
         (
-            {"columns": ["id", "full_name", "phone"], "rows": [[1, "Zyx Qwerty", "5550142"]]},
-            {"rows[][]": "phone"},
+            {"columns": ["run_id", "full_name"], "rows": [[13294916953, "Zyx Qwerty"]]},
+            {"rows[][]": "person"},
         ),
+        ({"values": [["Item", "Phone"], ["Lamp", "5550142"]]}, {"values[][]": "phone"}),
+        ({"member_id": "536-90-4271"}, {"member_id": "id_card"}),
     ],
 )
 def test_a_fields_name_is_evidence(scanner, value, expected):
@@ -67,7 +72,10 @@ def test_a_fields_name_is_evidence(scanner, value, expected):
         {"next_page_token": "CiAKGjBpNDd2Nmp2", "nextToken": "Zm9vYmFy12", "cursor": "YWJjMTIz"},
         {"pagination": {"token": "CiAKGjBpNDd2Nmp2"}, "token": "USDT", "total_tokens": 1234567},
         {"password_policy": "strong", "has_password": True, "password": ""},
-        {"address": "0x52908400098527886E0F7030069857D2E4169EE7", "mac_address": "00:1b:44:11:3a:b7"},
+        {
+            "address": "0x52908400098527886E0F7030069857D2E4169EE7",
+            "mac_address": "00:1b:44:11:3a:b7",
+        },
         {"version": "10.2.14.3", "phone": "n/a", "card": "visa", "role": "user", "user": "admin"},
         {"from": "New York", "to": "San Diego", "status": "In Progress"},
         {"phone_verified_at": "2026-03-20 10:15:00", "passport": {"expires": "2031-04-02"}},
@@ -80,7 +88,7 @@ def test_ordinary_tool_output_is_left_alone(scanner, value):
 @pytest.mark.parametrize(
     "marked",
     [
-        "id,full_name,phone,total\n1,⟦person:Zyx Qwerty⟧,⟦phone:5550142⟧,2125550142\n",
+        "id,full_name,phone,total\n1,⟦person:Zyx Qwerty⟧,⟦phone:5550142⟧,19.50\n",
         'sku;customer\r\nA-1;"⟦person:Qwerty, Zyx⟧"\r\n',
         "Found 1:\n| 姓名 | 城市 |\n|---|---|\n| ⟦person:买买提⟧ | 喀什 |\n\nDone, Thanks",
         "name\tprice\nMason Jar\t12\n",

@@ -10,7 +10,7 @@ from maf_pii.hints import THING
 from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of, word_set
-from maf_pii.rules.words_en import FUNCTION_WORDS
+from maf_pii.rules.words_en import COUNTRIES, FUNCTION_WORDS, THINGS
 
 _STREET = any_of("street st str avenue ave road rd boulevard blvd lane ln drive highway hwy pkwy")
 # These are everyday words as well, and count only with a capital.
@@ -21,6 +21,7 @@ _CAPITAL_STREET = any_of(
     Esplanade Circuit Vale Gate Bridge Estate Estates Commons Landing Manor Meadows Junction Valley
     Creek Hollow Bend Causeway Bypass Route Village Harbor Springs Marg Nagar"""
 )
+_LOWER_CASE_STREET = any_of("terrace crescent parkway mews plaza court place square circle close")
 _LEADING_STREET = any_of(
     """rue avenue av avda avenida boulevard bd chemin allée impasse quai route place calle c/
     carrer carrera camino paseo plaza ronda rua travessa alameda praça estrada largo rodovia via
@@ -34,18 +35,21 @@ _STREET_ENDING = any_of(
 )
 _TRAILING_STREET = any_of(
     "u utca út útja tér körút krt rkp gate vei vej allé väg gata straße strasse str weg platz "
-    "allee cad caddesi sok sokak tee"
+    "allee cad caddesi sok sokak tee terrasse plass torg torget utcája köz sor ulice cesta iela"
 )
 _UNIT_WORD = any_of("apt apartment suite ste unit flat floor fl room rm bldg building block level")
 _UNIT = (
     rf"(?i:{_UNIT_WORD}\.? ?#?(?:[a-z]?-?[0-9]{{1,5}}[a-z]?|(?<= )[a-z])"
     r"|[0-9]{1,3}(?:st|nd|rd|th) floor|# ?[0-9]{1,5}(?:-[0-9]{1,4}|[a-z])?)(?![0-9A-Za-z])"
 )
+_FLAT = r"(?i:apt|apartment|suite)"
 _HOUSE = r"[0-9]{1,6}[A-Za-z]?(?:[-/][0-9]{1,4}[A-Za-z]?){0,2}(?![0-9A-Za-z]|[:.,][0-9]|%)"
 _ANY_WORD = (
     rf"(?:{LETTER}{{1,24}}+(?:['-]{LETTER}{{1,24}}+){{0,3}}\.?|[0-9]{{1,3}}(?i:st|nd|rd|th))"
 )
-_JOINER = any_of("de del della delle dei di da do dos das des du la le les el van von der den am")
+_JOINER = any_of(
+    "de del della delle dei di da do dos das des du la le les el van von der den am e y z na nad"
+)
 _NAME = rf"(?:(?:{_JOINER} ){{0,2}}(?:[dl]')?(?={CAPITAL}){_ANY_WORD}|[0-9]{{1,3}}(?:st|nd|rd|th))"
 _EDGE = rf"(?<!{LETTER})(?<![0-9$€£_/@-])(?<![0-9][.,:])"
 _UK_POSTCODE = r"[A-Z]{1,2}[0-9][0-9A-Z]? [0-9][ABD-HJLNP-UW-Z]{2}"
@@ -64,7 +68,7 @@ _PART = lazy(
     r"(?![0-9A-Za-z%]|[-/:.][0-9]| [0-9]{2,4}(?:[ -][0-9]|\b(?! [0-9])(?<=[0-9]{3} [0-9]{4})))"
     rf"|(?P<word>\(?{LETTER}{{1,24}}+(?:['-]{LETTER}{{1,24}}+){{0,3}}\)?)(?![0-9@:_]|\.[a-z]))"
 )
-_PLACE_JOINERS = word_set("de del da do dos la le les el di am an der im sur en upon on of nad")
+_PLACE_JOINERS = word_set("de del da do dos la le les el di am an der im sur en upon on of nad u")
 _SENTENCE_GOES_ON = lazy(r" (?!and\b|or\b|for\b|[bi][yn]\b|on\b|at\b)[a-z]|'")
 _ABBREVIATION = lazy(r"(?i)\b(?:st|str|ave?|rd|dr|blvd|ln|ct|pl|[a-z]|[0-9]+)\Z")
 _MOST_PARTS = 14
@@ -74,7 +78,7 @@ def _grow(text: str, start: int, end: int) -> Hit:
     if before := _BEFORE.search(text, max(0, start - 40), start):
         start = before.start()
     uncased = not any(map(str.isupper, text[start:end]))
-    position, places, on_new_line = end, 0, False
+    position, places = end, 0
     for _ in range(_MOST_PARTS):
         part = _PART.match(text, position)
         if not part or not part["gap"]:
@@ -83,8 +87,8 @@ def _grow(text: str, start: int, end: int) -> Hit:
         if gap[0] == "." and not (word is None or gap[1] != " " or _abbreviates(text, position)):
             break
         position = part.end()
-        if part["line"] or "," in gap:
-            on_new_line = bool(part["line"])
+        on_new_line = bool(part["line"])
+        if on_new_line or "," in gap:
             places += word is not None
         if word is None:
             if part["code"] and len(part["code"]) < 4 and _SENTENCE_GOES_ON.match(text, position):
@@ -97,7 +101,9 @@ def _grow(text: str, start: int, end: int) -> Hit:
         is_code = len(word) == 2 and word.isupper()
         if places > 4 or (lower in FUNCTION_WORDS and not is_code):
             break
-        if word.lstrip("(")[0].islower() and not uncased:
+        if lower in COUNTRIES:
+            end = position
+        elif word.lstrip("(")[0].islower() and not uncased:
             # A lower-case town still counts if a postcode comes next.
             if "," not in gap:
                 break
@@ -180,6 +186,18 @@ def _read_numbered(match: Match, hint: str) -> Hit | None:
     return None if _is_prose(match["name"]) else _grow(match.string, *match.span("value"))
 
 
+def _read_before_flat(match: Match, hint: str) -> Hit | None:
+    """Words and a house number, in any order and any case, count when a flat comes next."""
+    words = match["name"] or match["after"]
+    if _is_prose(words) or _TESTING.search(match[0]):
+        return None
+    # In cased text, lower-case words before a number are the sentence that leads to the address.
+    if words.islower() and not match.string[max(0, match.start() - 64) : match.end() + 8].islower():
+        return None
+    return _grow(match.string, *match.span("value"))
+
+
+_TESTING = lazy(r"(?i)\b(?:tests?|passed|failed|ran|running|sudo|bedrooms?|rooms?)\b")
 _ANNOUNCED = (
     r"(?i:\b(?:address(?:es)?(?: is| was| to| as|:)|(?:live[sd]?|living|resid(?:es?|ing)|located"
     r"|situated|based|stay(?:s|ing)) (?:at|in|on)|(?:ship|deliver|mail|sen[dt]|mov|return)"
@@ -237,7 +255,8 @@ RULES = (
     Rule(
         "address",
         rf" (?i:{_TRAILING_STREET}|street|road)\.? 0",
-        rf"{_EDGE}(?P<name>(?:{_NAME} ){{1,3}})(?i:{_TRAILING_STREET}|street|road)\.? {_HOUSE}",
+        rf"{_EDGE}(?P<name>(?:{_NAME} ){{1,3}}(?:{_ANY_WORD} (?=[uú]t))?)"
+        rf"(?i:{_TRAILING_STREET}|street|road)\.? {_HOUSE}",
         read=_read_street,
     ),
     Rule(
@@ -249,6 +268,20 @@ RULES = (
     ),
     Rule(
         "address",
+        rf"0.*[\s,>]{_FLAT}\.? ?#?0",
+        rf"{_EDGE}(?P<value>(?P<name>(?:{_ANY_WORD} ){{1,4}}){_HOUSE}\.?(?: {_ANY_WORD}){{0,3}}?"
+        rf"|{_HOUSE}(?P<after>(?: {_ANY_WORD}){{1,4}}?))(?=[ ,\r\n>]{{1,6}}{_FLAT}\.? ?#?[0-9])",
+        read=_read_before_flat,
+    ),
+    Rule(
+        "address",
+        rf"00 [a-z]+ (?:[a-z]+ )?{_LOWER_CASE_STREET}\b",
+        rf"{_EDGE}(?=[0-9]{{2}}){_HOUSE} (?P<name>(?:[a-z]{{3,24}} ){{1,2}}?){_LOWER_CASE_STREET}"
+        r"(?=[,.\r\n]|\Z| [0-9])",
+        read=_read_street,
+    ),
+    Rule(
+        "address",
         rf"{_ANNOUNCED}\s.*0",
         rf"{_ANNOUNCED}\s{{1,3}}(?P<value>(?:{_HOUSE},? ){{0,2}}{_NUMBERED_STREET}"
         rf"|{_HOUSE},? {_NAME}|{_HOUSE} {_ANY_WORD}(?: {_ANY_WORD}){{0,2}}? {_HOUSE})",
@@ -256,9 +289,11 @@ RULES = (
     ),
     Rule(
         "address",
-        rf"0000? (?:{GATE_CAPITAL}\S* )+0",
-        rf"(?:(?<=\bat )|(?<=\bto )|(?<=\bin )|(?<=\n)|(?<=[:?] )|\A)"
-        rf"(?P<value>[0-9]{{3,5}} {_NUMBERED_STREET})(?=[,.\r\n]|\Z| {CAPITAL})",
+        rf"000 (?:{GATE_CAPITAL}\S* (?:[a-z]{{1,3}} )*)+0|000 0+ {GATE_CAPITAL}\S* {GATE_CAPITAL}",
+        r"(?=[0-9])(?:(?<=\b(?:at|to|in|on|of|is) )|(?<=\bfrom )|(?<=[\n(])|(?<=[:?,] )|\A)"
+        rf"(?P<value>[0-9]{{3,5}} (?:{_NUMBERED_STREET}"
+        rf"|{_HOUSE} (?P<after>{_NAME} {_NAME})(?<!\.)))"
+        rf"(?=[,.?!)\r\n]|\Z| {CAPITAL}| (?:at|is|and|please|for|by|on|in|before|after)\b)",
         read=lambda match, hint: None if hint else _read_house_first(match),
     ),
     Rule(
@@ -281,6 +316,15 @@ RULES = (
 def _read_house_first(match: Match) -> Hit | None:
     """A postcode, a street and a house number, unless it is a year, a model and its number."""
     value = match["value"]
-    if re.match(r"(?:19|20)[0-9]{2} |[1-5][0-9]{2} (?:Error|Not|Bad|OK|Internal)", value):
+    if re.match(r"(?:19|20)[0-9]{2} |.* [A-Z]{2,}\b", value) or _STATUS.search(value):
         return None
-    return _read_numbered(match, "")
+    words = match["name"] or match["after"]
+    if _is_prose(words) or not THINGS.isdisjoint(words.lower().split()):
+        return None
+    return _grow(match.string, *match.span("value"))
+
+
+_STATUS = lazy(
+    r"Error|Found|Request|Gateway|Forbidden|Unauthorized|Unavailable|Created|Accepted|Content"
+    r"|Moved|Conflict|Timeout|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Page|Line|Row)\b"
+)

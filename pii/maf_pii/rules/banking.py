@@ -36,7 +36,14 @@ def _is_card(match: Match, hint: str) -> bool:
     if said == "credit_card":
         # A mistyped card number gives away nearly all of the real one.
         return valid or (len(digits) in (15, 16, 19) and digits[0] in "3456")
-    return valid and len(digits) >= 15 and digits != written and digits[0] in "3456" and not said
+    # With no word for or against it, a number counts if it is grouped or stands in a sentence.
+    if not valid or said or not digits.startswith(("3", "4", "5", "6", "1800", "2131")):
+        return False
+    return len(digits) >= 15 or (digits == written and digits[0] in "56")
+
+
+def _is_named(match: Match, hint: str) -> bool:
+    return cue(match.string, match.start(), hint) == "credit_card"
 
 
 def _card(gate: str, regex: str) -> Rule:
@@ -56,9 +63,10 @@ CARDS = (
         "credit_card",
         r"0{12}",
         rf"(?<![0-9])(?<![0-9][.A-Za-z])[0-9]{{12,19}}{CHECKED_END}",
-        check=_is_card,
+        check=lambda match, hint: _is_named(match, hint) and _is_card(match, hint),
         needs_cue=True,
     ),
+    _card(r"[a-z] 0{12}", rf"(?<=[a-z] )[0-9]{{12,19}}{END}"),
     # Longest first. A failed check falls to the next, as in a card followed by its CVV.
     _card(
         _GROUPED + r"[ .-]+0000[ .-]+0",

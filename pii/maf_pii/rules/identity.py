@@ -4,12 +4,13 @@ import importlib
 import re
 from collections.abc import Callable
 
-from maf_pii.hints import REFERENCE, cue
+from maf_pii.hints import NONE, REFERENCE, cue
 from maf_pii.rules.rule import CHECKED_END, END, GATE_END, GATE_START, START, Match, Rule
 from maf_pii.values import compact
 
 _PROVINCE = r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])"
 _MONTH_DAY = r"(?:0[1-9]|1[0-2])[ -]?(?:0[1-9]|[12][0-9]|3[01])"
+_OTHER = (REFERENCE, "phone")
 _DATE = re.compile(r"(?:19|20)[0-9]{2}([-/.])[01]?[0-9]\1[0-3]?[0-9]|[0-9]{2}/[0-9]{2}/[0-9]{4}")
 
 
@@ -21,10 +22,10 @@ def _is_resident_id(match: Match, hint: str) -> bool:
 
 
 def _is_ssn(match: Match, hint: str) -> bool:
-    said = cue(match.string, match.start(), hint)
     if match["gap"] != "-":
-        return said == "id_card"
-    return said not in (REFERENCE, "phone")
+        return cue(match.string, match.start(), hint) == "id_card"
+    # Few references have this form, and many a `member_id` is an SSN.
+    return cue(match.string, match.start(), NONE if hint == REFERENCE else hint) not in _OTHER
 
 
 def _checked_by(scheme: str) -> Callable[[Match, str], bool]:

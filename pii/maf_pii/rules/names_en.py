@@ -17,6 +17,7 @@ from maf_pii.rules.words_en import (
     TECHNOLOGY,
     THINGS,
 )
+from maf_pii.rules.words_world import MORE_GIVEN
 
 WORD = rf"{LETTER}{{1,24}}+(?:['-](?![sS]\b|ll\b|d\b|ve\b|re\b|t\b|m\b){LETTER}{{1,24}}+){{0,2}}"
 _NEXT_WORD = lazy(rf" ?({WORD})(\.(?= ))?(?![0-9@_]|\.[a-z]|://)")
@@ -94,7 +95,9 @@ def _read_given(match: Match, hint: str) -> Hit | None:
 
 SURNAME_ENDING = lazy(
     r"^(?:mc|o')...|...(?:son|sen|ez|sk[iy]|ska|[oe]va?|berg|stein|mann?|escu|poulos|dottir|elli"
-    r"|etti|ini|ovic|wicz|enko|nen|strom|qvist)$"
+    r"|etti|ini|[oe]vich?|wicz|enko|nen|strom|qvist|cki|cka|skaya|chuk|czyk|akis|idis|yan|oglu|zadeh"
+    r"|gaard|lund|gren|stra|meyer|meier|schmidt|bauer|baum|feld|ucci|otti|eaux?|ault|moto|mura|yama"
+    r"|kawa|shima|guchi|zaki|swamy|murthy|jee)$"
 )
 
 
@@ -124,12 +127,15 @@ def _read_stated(match: Match, hint: str) -> Hit | None:
     text, start = match.string, match.end()
     words, end, _ = name_words(text, start, any_case=text[start : start + 1].islower())
     if not words:
-        return None
+        # "Her maiden name is Bank."
+        last = _LAST_WORD.match(text, start)
+        return (start, last.end(), "person") if last and bare(last[0]) in THINGS else None
     if text[start].islower() and (len(words) > 3 or _PREDICATE.search(words[0])):
         return (start, start + len(words[0]), "person") if words[0] in GIVEN else None
     return start, end, "person"
 
 
+_LAST_WORD = lazy(r"[A-Z][a-z]{1,24}(?=[.,]|\Z)")
 _PREDICATE = lazy(r"(?:ed|ing|ly|wrong|correct)\Z")
 
 
@@ -164,8 +170,8 @@ def _read_addressed(match: Match, hint: str) -> Hit | None:
 _HEADERS = ("from", "to", "cc", "by")
 _NOBODY = frozenset({"sir", "madam", "world", "folks", "guys", "friend", "friends", "colleagues"})
 _TITLE = any_of(
-    "Mr Mrs Ms Miss Mx Dr Prof Professor Doctor Sir Dame Rev Sgt Capt Lt Col Sen Senator Judge "
-    "Herr Frau Mme Señor Señora Sra"
+    "mr mrs ms\\. Mr Mrs Ms Miss Mx Dr Prof Professor Doctor Sir Dame Rev Sgt Capt Lt Col Sen "
+    "Senator Judge Herr Frau Mme Señor Señora Sra"
 )
 _STATED = (
     r"(?i:(?:my|his|her|their|whose|(?:first|last|full|given|maiden|middle|family))"
@@ -225,7 +231,9 @@ def is_name(value: str, hint: str) -> bool:
         return False
     if len(words) > 5 or any(len(word) > 3 and word in FUNCTION_WORDS for word in words):
         return False
-    if words[0] in GIVEN or (words[0] in AMBIGUOUS and (hint != SOMEONE or value.istitle())):
+    if words[0] in GIVEN or (words[0] in MORE_GIVEN and value[0].isupper()):
+        return True
+    if words[0] in AMBIGUOUS and (hint != SOMEONE or value.istitle()):
         return True
     if hint == NAME_OF_SOMEONE:
         return len(words) > 1 or not value.islower()

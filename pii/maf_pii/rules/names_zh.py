@@ -1,5 +1,7 @@
 """Chinese names. Nothing marks their edges, so each candidate is weighed with its neighbours."""
 
+from collections.abc import Iterable, Iterator
+
 from maf_pii.folding import HAN
 from maf_pii.hints import LOCALITY, NAME, REFERENCE, SOMEONE, THING
 from maf_pii.lazy import lazy
@@ -11,13 +13,15 @@ from maf_pii.rules.words_zh import (
     FOREIGN,
     GIVEN,
     NEVER_GIVEN,
+    PLAIN_SURNAMES,
     RARE_SURNAMES,
     WORDS,
 )
 
 _ROLES = """客户 用户 患者 病人 员工 会员 学生 学员 同学 同事 朋友 老师 医生 护士 司机 乘客 旅客
     买家 卖家 业主 房东 租客 家属 家长 经理 主管 总监 主任 律师 记者 教授 作者 法人 代表 原告 被告
-    考生 顾客 骑手 师傅 快递员 工程师 儿子 女儿 父亲 母亲 丈夫 妻子 配偶 先生 女士 本人 户主"""
+    考生 顾客 骑手 师傅 快递员 工程师 儿子 女儿 父亲 母亲 丈夫 妻子 配偶 先生 女士 本人 户主
+    老公 老婆 爱人 孩子 患儿 车主 店主 机主 卡主 住户 老板 室友 邻居 嫌疑人 选手 演员 导演 作家"""
 _LABELS = """姓名 名字 户名 名叫 我叫 他叫 她叫 叫做 联系人 收件人 收货人 寄件人 发件人 持卡人
     开户人 负责人 申请人 经办人 审批人 收款人 付款人 借款人 担保人 投保人 被保人 保险人 受益人
     监护人 代理人 委托人 承租人 出租人 当事人 联络人 签收人 报案人 入住人 乘车人 乘机人 候选人
@@ -27,15 +31,21 @@ _TITLES = """先生 女士 小姐 老师 同学 同志 医生 大夫 经理 主�
 _BELONGINGS = """身份 电话 手机 号码 邮箱 身份证 证件 护照 银行卡 卡号 微信 地址 住址 联系方式 账号
     账户 工号 简历 病历 社保 驾照 车牌 家住"""
 
-_LABEL_BEFORE = lazy(rf"{any_of(_LABELS)}(?:[:是为 ]{{0,3}})\Z|{any_of(_ROLES)} ?: ?\Z")
+_LABEL_BEFORE = lazy(
+    rf"{any_of(_LABELS)}(?:[:是为 ]{{0,3}})\Z|(?:{any_of(_ROLES)}|[人员者]) ?: ?\Z"
+)
 _ROLE_BEFORE = lazy(
-    rf"(?:{any_of(_ROLES)}[是为 ]?|我是|联系|核实|转告|通知|[交转发寄还打]给|感谢|尊敬的|亲爱的)\Z"
+    rf"(?:{any_of(_ROLES)}[是为叫 ]?|我是|联系|核实|转告|通知|[交转发寄还打借]给|感谢|尊敬的"
+    r"|亲爱的|恭喜|祝贺|证明|任命|委托|邀请|原名|问问|@)\Z"
 )
 _LEADS = frozenset("给找帮是和与及叫问向由让请跟把被对为替同的了下到说系实认诉托约等即经据将")
 _TITLE_AFTER = lazy(any_of(_TITLES))
+_VALUE_AFTER = lazy(
+    r"[ ,:(/、]{0,2}(?:(?:\+?86)?1[3-9][0-9][ -]?[0-9]{4}|[0-9]{15}|[男女][,)、 ]|[0-9]{1,2}岁"
+    r"|[A-Za-z0-9._]{1,32}@)| ?\(?收\)?[ ,]"
+)
 _DETAILS_AFTER = lazy(
-    rf"[ ,:(/、的]{{0,2}}(?:{any_of(_BELONGINGS)}|(?:\+?86)?1[3-9][0-9][ -]?[0-9]{{4}}|[0-9]{{15}}"
-    r"|[男女][,)、 ]|[0-9]{1,2}岁|[A-Za-z0-9._]{1,32}@)|的[号卡]"
+    rf"[ ,:(/、的]{{0,2}}{any_of(_BELONGINGS)}|的(?:[号卡]|快递|订单|包裹|工资|父|母|妻|丈夫|儿|女)"
 )
 _FOLLOWS = NEVER_GIVEN | frozenset("表提负完确同今昨明刚正再先曾现目于因一下上出回发带任担认告称指")
 _PLACE_AFTER = lazy(
@@ -45,6 +55,13 @@ _PERSONAL = lazy(rf"{any_of(_BELONGINGS)}|[0-9]{{4}}[ -]?[0-9]{{4}}|@")
 _ALL_HAN = lazy(f"[{HAN}]+")
 _ORGANISATION = lazy(r"公司|集团|银行|中心|[店厂部局院所司组队]\Z|系统|客服|管理员|匿名|未知|用户")
 
+_SURNAME = f"[{''.join(sorted(COMMON_SURNAMES | RARE_SURNAMES))}]"
+_COMPOUND = any_of(" ".join(COMPOUND_SURNAMES))
+_TYPICAL = f"[{''.join(sorted(PLAIN_SURNAMES))}][{HAN}]{{1,2}}"
+_LISTED_BEFORE = lazy(rf"{_TYPICAL}、\Z")
+_LISTED_AFTER = lazy(rf"、{_TYPICAL}(?![{HAN}])")
+
+CANDIDATE = rf"(?P<surname>{_COMPOUND}|{_SURNAME})[{HAN}]{{1,2}}"
 _ENOUGH = 7
 
 
@@ -62,6 +79,8 @@ def _evidence_before(text: str, start: int) -> int:
 
 
 def _evidence_after(text: str, end: int) -> int:
+    if _VALUE_AFTER.match(text, end):
+        return 4
     if _TITLE_AFTER.match(text, end) or _DETAILS_AFTER.match(text, end):
         return 3
     following = text[end : end + 1]
@@ -70,38 +89,59 @@ def _evidence_after(text: str, end: int) -> int:
 
 def _evidence_within(surname: str, given: str) -> int:
     typical = sum(character in GIVEN for character in given)
-    weight = 1 + len(given) if typical == len(given) else typical - 1
-    return weight + (0 if surname in RARE_SURNAMES else 2 if len(surname) == 2 else 1)
+    weight = 1 + len(given) if typical == len(given) else typical
+    if len(surname) == 2 or surname in PLAIN_SURNAMES:
+        return weight + 2
+    return weight + (surname not in RARE_SURNAMES)
+
+
+def readings(match: Match, least_before: int = 0) -> Iterator[tuple[int, int]]:
+    """Yield the weight and the end of each name that a match of CANDIDATE could be."""
+    text, start, surname = match.string, match.start(), match["surname"]
+    before = max(least_before, _evidence_before(text, start))
+    for end in range(match.end("surname") + 1, match.end() + 1):
+        given = text[match.end("surname") : end]
+        if given[-1] in NEVER_GIVEN or _TITLE_AFTER.match(text, end - 1):
+            return
+        if _DETAILS_AFTER.match(text, end - 1):
+            return
+        weight = before + _evidence_within(surname, given) + _evidence_after(text, end)
+        if text[start:end] in WORDS or text[start : start + 3] in WORDS:
+            weight -= 3 if given[0] in GIVEN else 5
+        elif text[start : start + 2] in WORDS:
+            weight -= 1
+        if _PLACE_AFTER.match(text, end):
+            weight -= 3
+        yield weight, end
+
+
+def best_end(match: Match, weighed: Iterable[tuple[int, int]]) -> int | None:
+    """Return where the weightiest reading ends, if it is enough to be a name."""
+    weight, end = max(weighed, default=(0, 0))
+    if weight >= _ENOUGH:
+        return end
+    doubtful = weight >= _ENOUGH - 1 - (match["surname"] in COMMON_SURNAMES)
+    return end if doubtful and _is_supported(match.string, match.start(), end) else None
+
+
+def _is_supported(text: str, start: int, end: int) -> bool:
+    """Say whether personal details are near, or the candidate stands in a list of names."""
+    if _PERSONAL.search(text, max(0, start - 32), end + 32):
+        return True
+    listed = _LISTED_BEFORE.search(text, max(0, start - 4), start) or _LISTED_AFTER.match(text, end)
+    return bool(listed) and not _is_han(text[end : end + 1].strip("等和"))
 
 
 def _read_name(match: Match, hint: str) -> Hit | None:
     text, start, surname = match.string, match.start(), match["surname"]
     if hint in (THING, REFERENCE, LOCALITY) and len(text) < 16:
         return None
-    before = _evidence_before(text, start)
     if _TITLE_AFTER.match(text, match.end("surname")):
+        before = _evidence_before(text, start)
         known = before and (surname in COMMON_SURNAMES or before > 1)
         return (start, match.end("surname"), "person") if known else None
-    best, best_end = 0, 0
-    for end in range(match.end("surname") + 1, match.end() + 1):
-        given = text[match.end("surname") : end]
-        if given[-1] in NEVER_GIVEN or _DETAILS_AFTER.match(text, end - 1):
-            break
-        if _TITLE_AFTER.match(text, end - 1):
-            break
-        after = _evidence_after(text, end)
-        weight = before + _evidence_within(surname, given) + after
-        if text[start:end] in WORDS or text[start : start + 3] in WORDS:
-            weight -= 3
-        elif text[start : start + 2] in WORDS:
-            weight -= 1
-        if _PLACE_AFTER.match(text, end):
-            weight -= 3
-        if weight >= best:
-            best, best_end = weight, end
-    if best == _ENOUGH - 1 or (best == _ENOUGH - 2 and surname in COMMON_SURNAMES):
-        best += 2 * bool(_PERSONAL.search(text, max(0, start - 32), best_end + 32))
-    return (start, best_end, "person") if best >= _ENOUGH else None
+    end = best_end(match, readings(match))
+    return (start, end, "person") if end else None
 
 
 def is_name(value: str, hint: str) -> bool:
@@ -120,20 +160,14 @@ def is_name(value: str, hint: str) -> bool:
     return hint != NAME or _evidence_within(surname, given) >= 3
 
 
-_SURNAME = f"[{''.join(sorted(COMMON_SURNAMES | RARE_SURNAMES))}]"
 _FOREIGN = f"[{''.join(sorted(FOREIGN))}]"
 
 RULES = (
     Rule(
         "person",
-        gate=r"[·•・]",
-        regex=rf"{_FOREIGN}{{2,8}}+(?:[·•・](?:[A-Z][·.])?{_FOREIGN}{{1,8}}+){{1,4}}",
+        gate=r"[·•・‧]",
+        regex=rf"{_FOREIGN}{{2,8}}+(?:[·•・‧](?:[A-Z][·.])?{_FOREIGN}{{1,8}}+){{1,4}}",
         check=lambda match, hint: hint != THING,
     ),
-    Rule(
-        "person",
-        gate=f"{_SURNAME}|{any_of(' '.join(COMPOUND_SURNAMES))}",
-        regex=rf"(?P<surname>{any_of(' '.join(COMPOUND_SURNAMES))}|{_SURNAME})[{HAN}]{{1,2}}",
-        read=_read_name,
-    ),
+    Rule("person", gate=f"{_SURNAME}|{_COMPOUND}", regex=CANDIDATE, read=_read_name),
 )

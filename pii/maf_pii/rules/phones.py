@@ -24,6 +24,7 @@ _UNIT_AFTER = lazy(
 )
 _LINE = "office|home|work|mobile|cell|fax|phone|tel"
 _LABEL_AFTER = lazy(rf"(?i)[ (-]{{1,3}}(?:{_LINE})\b(?!:)")
+_TELLING_FORM = lazy(r"\([0-9]{2,3}\) ?[0-9]{3,5}[ -][0-9]{3,4}|[3-9][0-9](?:-[0-9]{2}){3,4}")
 _CLEARED = (REFERENCE, VERSION)
 
 
@@ -114,8 +115,7 @@ def _is_introduced(match: Match, hint: str) -> bool:
         return not _is_quantity(match)
     if said in _CLEARED:
         return False
-    bracketed = re.fullmatch(r"\([0-9]{2,3}\) ?[0-9]{3,5}[ -][0-9]{3,4}", number)
-    return bool(bracketed or _LABEL_AFTER.match(match.string, match.end()))
+    return bool(_TELLING_FORM.fullmatch(number) or _LABEL_AFTER.match(match.string, match.end()))
 
 
 _PLUS_GATE = r"\+ ?\(?0(?:[ ().-]{0,3}0){6}"
@@ -193,7 +193,7 @@ NATIONAL = (
     Rule("phone", _SEVEN_DIGITS, _ANY_NUMBER, check=_is_introduced, needs_cue=True),
     Rule(
         "phone",
-        rf"\(000?\) ?000|0[ (-]+(?i:{_LINE})",
+        rf"\(000?\) ?000|(?:^|[^0])00-00-00-00|0[ (-]+(?i:{_LINE})",
         _ANY_NUMBER,
         check=_is_introduced,
     ),

@@ -166,6 +166,20 @@ THINGS = word_set(
     service available required pending active failed new old"""
 )
 
+COUNTRIES = word_set(
+    """afghanistan albania algeria america andorra angola argentina armenia australia austria
+    azerbaijan bahrain bangladesh belarus belgium bolivia bosnia botswana brazil britain bulgaria
+    cambodia cameroon canada chile china colombia croatia cuba cyprus czech czechia denmark ecuador
+    egypt england estonia ethiopia finland france germany ghana greece greenland guatemala honduras
+    hungary iceland india indonesia iran iraq ireland israel italy jamaica japan kazakhstan kenya
+    korea kuwait latvia lebanon libya lithuania luxembourg malaysia malta mexico moldova monaco
+    mongolia morocco myanmar namibia nepal netherlands nicaragua nigeria norway oman pakistan
+    panama paraguay peru philippines poland portugal qatar romania russia rwanda scotland senegal
+    serbia singapore slovakia slovenia somalia spain sudan sweden switzerland syria taiwan tanzania
+    thailand tunisia turkey uganda ukraine uruguay usa uzbekistan venezuela vietnam wales yemen
+    zambia zimbabwe"""
+)
+
 # Software and services that a model takes for people.
 TECHNOLOGY = word_set(
     """android angular ansible apache argo azure bitbucket celery chatgpt claude cloudflare
