@@ -25,6 +25,7 @@ from benchmarks.parties import VALUES_A_RESULT
 from maf_gateway.demo.process import GatewayProcess
 from maf_gateway.keys import Keyring
 from maf_gateway.tokens import Tokens
+from testbed import servers
 
 CONNECTIONS = 200
 CALLS_A_TASK = 10
@@ -43,7 +44,7 @@ class Setup:
     in_task: bool = True
     keyed: bool = False
     ner: bool = False
-    cluster: bool = False
+    shared: bool = False
 
 
 BARE = Setup("bare", "bare aiohttp proxy")
@@ -51,6 +52,10 @@ SETUPS = (
     Setup("read", "read, no task", in_task=False),
     Setup("task", "read in a task"),
     Setup("write", "keyed write in a task", tool="save_report", keyed=True),
+    Setup("shared", "read in a task, Redis and PostgreSQL", shared=True),
+    Setup(
+        "shared-write", "keyed write, Redis and PostgreSQL", "save_report", keyed=True, shared=True
+    ),
     Setup("ner", "read in a task, NER on", ner=True),
 )
 
@@ -121,6 +126,9 @@ async def start_gateway(stack: AsyncExitStack, setup: Setup, tool_url: str) -> S
         "TOOL_URL": tool_url,
         "TOOL_TOKEN": secrets.token_hex(16),
     }
+    if setup.shared:
+        env["MAF_REDIS"] = stack.enter_context(servers.redis()).url
+        env["MAF_POSTGRES"] = stack.enter_context(servers.postgres(within=folder)).new_database()
     started = time.perf_counter()
     gateway = await GatewayProcess.start(folder / "log", env)
     stack.push_async_callback(gateway.stop)

@@ -6,7 +6,7 @@ import asyncio
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,11 +29,13 @@ class GatewayProcess:
     admin_url: str
 
     @classmethod
-    async def start(cls, log: Path, env: Mapping[str, str]) -> GatewayProcess:
+    async def start(
+        cls, log: Path, env: Mapping[str, str], command: Sequence[str] = COMMAND
+    ) -> GatewayProcess:
         """`env` holds the options of `serve`. The ports are free ones unless it names them."""
         with log.open("wb") as output:
             process = await asyncio.create_subprocess_exec(
-                *COMMAND,
+                *command,
                 "serve",
                 env=environment({"MAF_PORT": "0", "MAF_ADMIN_PORT": "0", **env}),
                 stdout=output,

@@ -1,0 +1,108 @@
+"""Runs the traffic and the faults together, then holds the effects against the audit."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import random
+import secrets
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+
+from maf_gateway.audit import reading
+from maf_gateway.audit.verify import verify
+from maf_gateway.demo.process import COMMAND
+from maf_gateway.keys import Keyring
+from maf_gateway.stores.opening import Locations, read_ledger
+from maf_gateway.tokens import Tokens
+from testbed import servers
+from testbed.chaos.bank import Bank
+from testbed.chaos.clients import Clients
+from testbed.chaos.fleet import Fleet
+
+CLIENTS = 32
+
+_CLAIMLESS = (sys.executable, str(Path(__file__).with_name("claimless.py")))
+
+
+class Verdict(NamedTuple):
+    traffic: Mapping[str, int]
+    faults: Mapping[str, int]
+    violations: Mapping[str, int]
+
+
+async def run_chaos(writes: int, seed: int, *, claim: bool = True) -> Verdict:
+    """Writes go on until there were `writes` of them, and a round of faults has ended.
+
+    The seed fixes the order of faults and the choices made; timing still varies.
+    """
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="maf-chaos-")))
+        redis = stack.enter_context(servers.redis())
+        postgres = stack.enter_context(servers.postgres())
+        bank, secret, ledger = Bank(seed), secrets.token_hex(32), postgres.new_database()
+        env = {
+            "MAF_POLICY": str(Path(__file__).with_name("policy.yaml")),
+            "MAF_STATE": str(folder),
+            "MAF_SECRET": secret,
+            "MAF_REDIS": redis.url,
+            "MAF_POSTGRES": ledger,
+            "BANK_URL": await stack.enter_async_context(bank.serving()),
+        }
+        fleet = Fleet(folder, COMMAND if claim else _CLAIMLESS, env, redis, postgres)
+        stack.push_async_callback(fleet.stop)
+        await fleet.start()
+        http = await stack.enter_async_context(aiohttp.ClientSession())
+        clients = Clients(fleet, http, Tokens(Keyring(secret)), random.Random(seed))
+        made = await _traffic(fleet, clients, writes, random.Random(seed))
+        await fleet.stop()
+        return Verdict(
+            {"writes": made, "effects": bank.effects.total(), **clients.outcomes},
+            {**fleet.faults, "dropped_connections": bank.drops},
+            await _violations(Locations(folder, postgres=ledger), Keyring(secret), bank, clients),
+        )
+
+
+async def _traffic(fleet: Fleet, clients: Clients, writes: int, chance: random.Random) -> int:
+    numbers, made, going = itertools.count(), 0, True
+
+    async def client() -> None:
+        nonlocal made
+        while going:
+            await clients.write(next(numbers))
+            made += 1
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(CLIENTS):
+            group.create_task(client())
+        while made < writes:
+            await fleet.suffer(chance)
+        going = False
+    return made
+
+
+async def _violations(
+    at: Locations, keyring: Keyring, bank: Bank, clients: Clients
+) -> dict[str, int]:
+    recorded, intended = set(), set()
+    async with read_ledger(at) as backend:
+        async for link in reading.links_with(backend, []):
+            record = reading.shown(link)
+            if record["kind"] == "intent":
+                intended.add((record["tool"], record["arguments"]["n"]))
+            else:
+                recorded.add(record["call_id"])
+        report = await verify(backend, keyring, {})
+    return {
+        "effects_twice": sum(count > 1 for count in bank.effects.values()),
+        "acknowledged_without_effect": len(set(clients.acknowledged.values()) - set(bank.effects)),
+        "acknowledged_not_in_audit": len(clients.acknowledged.keys() - recorded),
+        "effects_without_intent": len(bank.effects.keys() - intended),
+        "chain_problems": len(report.problems),
+    }
