@@ -43,7 +43,7 @@ def connect(
             timeout=1,
             isolation_level=None,
             check_same_thread=False,
-            cached_statements=512,
+            cached_statements=24,
         )
         (version,) = db.execute("PRAGMA user_version").fetchone()
         require_known_format(str(path), version, len(migrations))
