@@ -33,7 +33,9 @@ _GREETS = any_of(
 _MEETS = any_of(
     """ask asked tell told met meet thank call called email emailed ping text invite invited marry
     married remind cc starring featuring feat ft interviewed hired according_to thanks_to call_me
-    calls_me know_me_as go_by goes_by it's_me fan_of message_from heard_from belongs_to"""
+    calls_me know_me_as go_by goes_by it's_me fan_of message_from heard_from belongs_to
+    spoke_to spoke_with speak_to speak_with talk_to talked_to met_with lunch_with assigned_to
+    ask_for on_behalf_of"""
 )
 _MADE = any_of(
     "written directed signed made sung played painted composed reviewed approved posted sent led"
@@ -42,12 +44,14 @@ _ADDRESSES = r"(?:can|could|would|will|do|did|are|have) (?:you|u)|you|your|pleas
 
 _BEFORE = re.compile(
     rf"(?i)(?:\b(?:{_GREETS} ?[,.]?|{_MEETS},?|{_RELATIONS}s?[,:]?|{_MADE} by)"
-    rf"|[\"”] ?{_SPEAKS}|\b(?:you|him|her|me) (?:and|&)) \Z"
+    rf"|[\"”] ?{_SPEAKS}|\b(?:you|him|her|me) (?:and|&)|(?<![\w.])(?-i:[A-Z])\.) \Z"
 )
 _AFTER = re.compile(
     rf"(?: (?:also|just|never|always|then|has|had|really))? (?:{_SPEAKS}|{_DEEDS})\b|,? who\b"
     rf"| ?' ?s (?:{_RELATIONS}|birthday|phone|email|address|house|face|voice|name)"
     rf"| (?:and|&) (?:I|his|her|me)\b| (?:was|is) (?:born|married|pregnant|my|our)\b"
+    r"| (?:from|in) (?i:finance|sales|accounting|accounts|hr|legal|support|marketing|reception)\b"
+    r"| (?:will|can|should) (?:follow up|call|join|attend|present|review|sign|meet|email)\b"
     rf"| (?:is|was) (?:an?|the) (?:[a-z]+ ){{0,2}}(?:{_RELATIONS}|person|dude)\b"
 )
 _OPENS = re.compile(r"(?:\A|[\n.!?])[\s\"“>*-]*\Z")

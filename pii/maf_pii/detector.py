@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from maf_pii import tables
 from maf_pii.folding import GAP, View, fold
 from maf_pii.gates import rules_for
+from maf_pii.hints import TOKEN
 from maf_pii.known import Known
 from maf_pii.masks import MASK, TAG, is_masked
 from maf_pii.model import TYPES, Hit
@@ -108,6 +109,20 @@ def unmasked(text: str) -> Iterator[tuple[int, int]]:
             yield end - len(stretch.lstrip()), start + len(stretch.rstrip())
 
 
+def field_kind(text: str, hint: str) -> str | None:
+    """Return the type that a field's name gives to what is not yet masked of its value."""
+    edges = "" if hint in ("secret", TOKEN) else " <>(),;"
+    for start, end in unmasked(text):
+        if kind := field_type(fold(text[start:end]).text.strip(edges), hint):
+            return kind
+    return None
+
+
+def _without(text: str, hits: list[Hit]) -> str:
+    edges = [0, *(edge for start, end, _ in hits for edge in (start, end)), len(text)]
+    return "<X>".join([text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)])
+
+
 def _whole(text: str, offset: int, kind: str) -> list[Candidate]:
     """Take all of a value that is not yet masked."""
     return [
@@ -152,17 +167,33 @@ class Detector:
         names: Sequence[tuple[int, int]] = (),
     ) -> list[Hit]:
         """Return hits in order, with no overlap. `names` are offsets into `readable(text)`."""
+        if label:
+            found = self._search(text, hint, "", known, names)
+            return self._labelled(text, label, [hit for hit in found if hit[2] == "secret"])
+        if hint not in TELLING:
+            return self._search(text, hint, "", known, names)
+        if not (kind := field_kind(text, hint)):
+            found = self._search(text, hint, "", known, names)
+            # "Zyx Qwerty <z@example.com>" reads as a name once the email is out of it.
+            if not (found and (kind := field_kind(_without(text, found), hint))):
+                return found
+        if kind == "secret":
+            return self._labelled(text, kind, [])
+        return self._search(text, hint, kind, known, names)
+
+    def _search(
+        self,
+        text: str,
+        hint: str,
+        rest: str,
+        known: Known | None,
+        names: Sequence[tuple[int, int]],
+    ) -> list[Hit]:
+        """Run the rules. `rest`, if given, is the type of all that they leave."""
         view = readable(text)
         given: list[Candidate] = [(_RANKS["person"], (*name, "person")) for name in names]
-        if hint in TELLING and not label:
-            for start, end in unmasked(text):
-                if kind := field_type(fold(text[start:end]).text, hint):
-                    if kind == "secret":
-                        return self._labelled(text, kind, [])
-                    given += _whole(view.text, 0, kind)
-                    break
-        if "\n" in view.text:
-            given += _in_tables(view.text)
+        if rest:
+            given += _whole(view.text, 0, rest)
         found: list[Hit] = []
         # Masking a value changes the edges of its neighbours. Reading on until nothing more is
         # found is what makes a second masking change nothing.
@@ -176,10 +207,7 @@ class Detector:
                 break
             view = view.replacing([(start, end, GAP) for start, end, _ in hits])
             given = []
-        found = _merged(found) if len(found) > 1 else found
-        if label:
-            return self._labelled(text, label, [hit for hit in found if hit[2] == "secret"])
-        return found
+        return _merged(found) if len(found) > 1 else found
 
     def _labelled(self, text: str, label: str, secrets: list[Hit]) -> list[Hit]:
         stretches = [(_KNOWN_RANK, (start, end, label)) for start, end in unmasked(text)]
@@ -187,6 +215,8 @@ class Detector:
 
     def _candidates(self, text: str, hint: str, known: Known | None) -> list[Candidate]:
         candidates = [(_RANKS.get(hit[2], _RULE_RANK), hit) for hit in _rule_hits(text, hint)]
+        if "\n" in text:
+            candidates += _in_tables(text)
         if self.patterns:
             for at in self._gate.present(text.encode("utf-8", "replace")):
                 for start, end, kind in matches(self.patterns[at], text):

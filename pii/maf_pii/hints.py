@@ -57,7 +57,8 @@ _KEYS = _table(
         bearer 令牌""",
     person="""firstname lastname fullname givenname familyname middlename surname forename
         maidenname legalname realname fname lname nameoncard cardholder accountholder
-        preferredname 姓名 真实姓名 持卡人 收件人 收货人 寄件人 发件人 联系人 开户人 户名""",
+        preferredname apellido vorname nachname prenom cognome sobrenome
+        姓名 真实姓名 持卡人 收件人 收货人 寄件人 发件人 联系人 开户人 户名""",
     someone="""customer client user person people patient employee member author owner contact
         recipient sender receiver buyer seller guest passenger student teacher doctor physician
         nurse driver manager supervisor assignee reporter reviewer approver requester applicant
@@ -65,9 +66,10 @@ _KEYS = _table(
         subscriber tenant borrower insured policyholder consignee traveler traveller signer
         committer lead profile rep friend mother father createdby updatedby modifiedby approvedby
         signedby assignedto soldto shipto billto attn caller visitor witness organizer
+        billingdetail shippingdetail
         客户 用户 患者 员工 会员 作者 负责人 申请人 经办人 审批人 乘客 学生 老师 医生 司机 买家
         业主 法人 收款人 付款人 借款人 投保人 被保人 创建人 操作人 旅客 顾客 病人 家属 经理""",
-    name="name displayname nickname 名字 名称 昵称",
+    name="name displayname nickname nombre nome nom 名字 名称 昵称",
     value="value val text content 值",
     version="version ver release build firmware kernel oid useragent 版本 版本号",
     thing="""product itemname file company organization org brand category model project repo
@@ -96,6 +98,11 @@ _PARTS = frozenset(
     """number num no value text raw formatted full primary secondary home work office business
     personal main other current previous old new e164 national international line first last given
     family middle plain""".split()  # noqa: SIM905
+)
+# STRIPE_KEY is a credential. In lower case, such a name is more often an index or a path.
+_KEY_VARIABLE = lazy(
+    r"[A-Z]_KEY\Z(?<!PRIMARY_KEY)(?<!FOREIGN_KEY)(?<!PUBLIC_KEY)(?<!CACHE_KEY)(?<!SORT_KEY)"
+    r"(?<!PARTITION_KEY)(?<!OBJECT_KEY)(?<!ROUTING_KEY)(?<!IDEMPOTENCY_KEY)"
 )
 _PAGING = lazy(r"pag(?:e|ing|ination)|cursor|next|continuation")
 _KEY_WORD = lazy(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|(?<=[eE])164|(?<=[vV])[46]|[^\W\d_]+")
@@ -131,6 +138,8 @@ def _name_hint(owner: str) -> str:
 def key_hint(key: str, parent: str = NONE) -> str:
     """Read a key of up to LONGEST_KEY characters, given the hint of the field that holds it."""
     key = plain(key)
+    if _KEY_VARIABLE.search(key):
+        return _lookup(key.lower().split("_")) or TOKEN
     if not key.isascii() and (hint := _han_hint(key.lower().strip())):
         return _name_hint(parent) if hint == NAME else hint
     words = [word.lower() for word in _KEY_WORD.findall(key)]
@@ -154,7 +163,7 @@ def key_hint(key: str, parent: str = NONE) -> str:
 
 _PERSONAL_KEY = lazy(r"birth|^dob$|^age$|gender|^sex$|salary|job_?title|性别|年龄|出生|生日")
 _PRODUCT_KEY = lazy(r"sku|price|stock|brand|qty|quantity|isbn|价格|单价|库存|规格")
-_NAMING_KEYS = ("name", "key", "field", "label", "type", "Name", "Key")
+_NAMING_KEYS = ("name", "key", "field", "label", "type", "system", "Name", "Key")
 
 
 def settle(hint: str, record: Mapping[str, object]) -> str:

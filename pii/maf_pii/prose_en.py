@@ -36,8 +36,9 @@ _GIVEN = GIVEN | MORE_GIVEN
 _SURNAMES = SURNAMES | MORE_SURNAMES
 _HAN_RUN = re.compile(f"[{HAN}]+")
 _WORD = re.compile(WORD)
-_CAPITALISED = re.compile(rf"(?={CAPITAL})(?<![\w@#/.'-]){WORD}(?![\w@]|\.[a-z])")
+_CAPITALISED = re.compile(rf"(?={CAPITAL})(?<![\w@#/.-])(?<!\w'){WORD}(?![\w@]|\.[a-z])")
 _LEAD = re.compile(rf"(?<![\w.])(?:[A-Z]\. ?){{1,3}}\Z|(?<=\"){CAPITAL}{LETTER}{{2,24}}, \Z")
+_PARTICIPLE = re.compile(r"[A-Z][a-z]{2,16}(?:ed|ing) ")
 _LOWER_CASE = re.compile(rf"(?<![\w@#/.'-])(?!{CAPITAL}){LETTER}{{3,16}}(?![\w@/-]|\.[a-z])")
 _NEXT_LOWER_CASE = re.compile(rf"(?P<initial> [b-hj-z]\.?)? (?P<word>{LETTER}{{2,24}})(?![\w@/])")
 _LIST_GAP = re.compile(r" ?(?:,|,? and|&) ")
@@ -113,6 +114,10 @@ class English:
         yield from self._lower_case(text)
 
     def _trimmed(self, text: str, start: int, end: int) -> Stretch | None:
+        if (verb := _PARTICIPLE.match(text, start, end)) and self._is_everyday(
+            verb[0][:-1].lower()
+        ):
+            start = verb.end()
         first = next((w for w in _WORD.finditer(text, start, end) if not is_word(bare(w[0]))), None)
         if not first or not _CAPITALISED.match(text, start := first.start()):
             return None

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from maf_pii import embedded, hints, tables
-from maf_pii.detector import Detector, readable
+from maf_pii.detector import Detector, field_kind, readable
 from maf_pii.edits import Edit, Embedded, Leaf, Members, Parts, Whole
 from maf_pii.fields import Fields
 from maf_pii.folding import plain
@@ -16,7 +16,6 @@ from maf_pii.known import Known
 from maf_pii.model import Finding, Hit, ScanError
 from maf_pii.rules.network import EMAIL
 from maf_pii.rules.rule import Rule
-from maf_pii.rules.whole_field import field_type
 from maf_pii.sites import Site
 from maf_pii.values import SPELLINGS, canonical
 
@@ -78,7 +77,7 @@ def _reads_as_written(text: str) -> bool:
 
 
 def _names_nobody(text: str, site: Site) -> bool:
-    return site.naming and _reads_as_written(text) and not field_type(text.strip(), site.hint)
+    return site.naming and _reads_as_written(text) and not field_kind(text, site.hint)
 
 
 def _is_clean_line(text: str, hint: str) -> bool:

@@ -1,5 +1,7 @@
 import importlib.util
+import json
 import re
+from hashlib import sha256
 
 import pytest
 
@@ -27,6 +29,16 @@ def ner(models):
     ner = Ner(models)
     yield ner
     ner.close()
+
+
+@pytest.fixture(scope="session")
+def mask(scanner):
+    """Return a value with a placeholder for each finding."""
+
+    def placeholder(finding):
+        return f"<{finding.type.upper()}_{sha256(finding.canonical.encode()).hexdigest()[:10]}>"
+
+    return lambda value: json.loads(scanner.scan(value).mask(placeholder))
 
 
 @pytest.fixture(scope="session")

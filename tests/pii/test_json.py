@@ -99,6 +99,11 @@ def test_a_tables_header_is_evidence(remark, marked):
     assert remark(marked) == marked
 
 
+def test_a_name_beside_another_value_in_a_field_is_found(remark):
+    marked = '{"customer": "⟦person:Zyx Qwerty⟧ <⟦email:z@example.com⟧>"}'
+    assert remark(marked) == marked
+
+
 def test_masking_changes_the_findings_alone_and_never_the_value(scanner):
     value = {"a": [{"phone": 13800138000, "n": 2**70}], "d": Decimal("0.10"), "t": "é", "z": None}
     before = copy.deepcopy(value)

@@ -29,6 +29,7 @@ LABELLED = [
     f"aws_secret_access_key = ⟦secret:{FAKE}⟧",
     f"curl -H 'Authorization: ⟦secret:Bearer {FAKE}⟧'",
     f"sent Bearer ⟦secret:{FAKE}⟧ upstream",
+    "export BILLING_KEY=⟦secret:abcd1234efgh⟧ CACHE_KEY=orders2026",
     "mysql --password ⟦secret:s3cret⟧ -u app",
     "postgres://app:⟦secret:p@ss0rd⟧@db.example.com:5432/shop",
     "<password>⟦secret:s3cret⟧</password>",

@@ -6,7 +6,7 @@ over the house and flat numbers, and on through the town, region, postcode and c
 
 import re
 
-from maf_pii.hints import THING
+from maf_pii.hints import REFERENCE, THING, cue
 from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of, word_set
@@ -37,7 +37,9 @@ _TRAILING_STREET = any_of(
     "u utca út útja tér körút krt rkp gate vei vej allé väg gata straße strasse str weg platz "
     "allee cad caddesi sok sokak tee terrasse plass torg torget utcája köz sor ulice cesta iela"
 )
-_UNIT_WORD = any_of("apt apartment suite ste unit flat floor fl room rm bldg building block level")
+_UNIT_WORD = any_of(
+    "apt apartment suite ste unit flat floor fl room rm bldg building blk block level"
+)
 _UNIT = (
     rf"(?i:{_UNIT_WORD}\.? ?#?(?:[a-z]?-?[0-9]{{1,5}}[a-z]?|(?<= )[a-z])"
     r"|[0-9]{1,3}(?:st|nd|rd|th) floor|# ?[0-9]{1,5}(?:-[0-9]{1,4}|[a-z])?)(?![0-9A-Za-z])"
@@ -59,12 +61,13 @@ _STATE = any_of(
     NM NY NC ND OH OK OR PA RI SC SD TN TX UT VT VA WA WV WI WY PR"""
 )
 
-_BEFORE = lazy(rf"{_EDGE}(?:{_UNIT},? |(?i:(?:unit|flat|apt) |no\.? ?)|{_HOUSE},? ){{1,3}}\Z")
+_BEFORE = lazy(rf"{_EDGE}(?:{_UNIT},? |(?i:(?:unit|flat|apt|blk) |no\.? ?)|{_HOUSE},? ){{1,3}}\Z")
 _PART = lazy(
     r"(?P<gap>(?:[ ,]|\.(?=[ ,\r\n])|- ){0,4}+(?P<line>(?:\r?\n[ \t,>|*?]{0,8}+){1,2})?)"
     rf"(?:(?P<unit>{_UNIT})"
     rf"|(?P<code>(?i:{_UK_POSTCODE}|{_CA_POSTCODE})|[0-9]{{4}} ?[A-Z]{{2}}(?= {CAPITAL})"
-    r"|[0-9]{5}-[0-9]{3,4}|[0-9]{2,4}-[0-9]{3}|(?:[A-Z]{1,2}-)?[0-9]{1,6})"
+    r"|[0-9]{5}-[0-9]{3,4}|[0-9]{2,4}-[0-9]{3}|(?<=[a-z] )[0-9]{3}-[0-9]{4}"
+    r"|(?:[A-Z]{1,2}-)?[0-9]{1,6})"
     r"(?![0-9A-Za-z%]|[-/:.][0-9]| [0-9]{2,4}(?:[ -][0-9]|\b(?! [0-9])(?<=[0-9]{3} [0-9]{4})))"
     rf"|(?P<word>\(?{LETTER}{{1,24}}+(?:['-]{LETTER}{{1,24}}+){{0,3}}\)?)(?![0-9@:_]|\.[a-z]))"
 )
@@ -125,7 +128,8 @@ def _starts_sentence(text: str, end: int) -> bool:
 
 _MEASURES = word_set(
     """minute minutes min hour hours day days week weeks month months year years mile miles km
-    gb tb mb inch percent people items times pm star stars hard flash usb disk test wheel"""
+    gb tb mb inch percent people items times pm star stars hard flash usb disk test wheel
+    gigabyte megabyte terabyte"""
 )
 
 
@@ -160,7 +164,8 @@ def _read_foreign(match: Match, hint: str) -> Hit | None:
 
 def _read_compound(match: Match, hint: str) -> Hit | None:
     word = match["name"].lower()
-    if word.endswith(("ring", "tie")) and not _UNIT_OR_CODE.match(match.string, match.end()):
+    doubtful = word.endswith("ring") or (word.endswith("tie") and len(word) < 10)
+    if doubtful and not _UNIT_OR_CODE.match(match.string, match.end()):
         return None  # "Spring 2024", "Katie 12"
     return _grow(match.string, *match.span())
 
@@ -197,6 +202,20 @@ def _read_before_flat(match: Match, hint: str) -> Hit | None:
     return _grow(match.string, *match.span("value"))
 
 
+def _read_posted(match: Match, hint: str) -> Hit | None:
+    """Lines of any form count if they run on to a town and its postcode."""
+    name = match["name"]
+    if _is_prose(name) or not THINGS.isdisjoint(name.lower().split()):
+        return None
+    start, end, kind = _grow(match.string, *match.span())
+    code = _TOWN_AND_CODE.search(match.string, match.end(), end)
+    if not code or cue(match.string, code.start("code"), "") == REFERENCE:
+        return None
+    return start, end, kind
+
+
+_POSTCODE = rf"(?:[0-9]{{5,6}}|[0-9]{{3}}-[0-9]{{4}}|{_UK_POSTCODE}|{_CA_POSTCODE})"
+_TOWN_AND_CODE = lazy(rf"{LETTER},?(?: -)? (?P<code>{_POSTCODE})(?![0-9])")
 _TESTING = lazy(r"(?i)\b(?:tests?|passed|failed|ran|running|sudo|bedrooms?|rooms?)\b")
 _ANNOUNCED = (
     r"(?i:\b(?:address(?:es)?(?: is| was| to| as|:)|(?:live[sd]?|living|resid(?:es?|ing)|located"
@@ -295,6 +314,21 @@ RULES = (
         rf"|{_HOUSE} (?P<after>{_NAME} {_NAME})(?<!\.)))"
         rf"(?=[,.?!)\r\n]|\Z| {CAPITAL}| (?:at|is|and|please|for|by|on|in|before|after)\b)",
         read=lambda match, hint: None if hint else _read_house_first(match),
+    ),
+    Rule(
+        "address",
+        r"[,\n].*[^\s0],?(?: -)? (?:00000|000-0000|[A-Z]+0[0A-Z]? 0[A-Z])",
+        rf"{_EDGE}(?:{_UNIT},? |(?:[NSEW][0-9]{{1,3}}[NSEW])?{_HOUSE} "
+        rf"|(?=(?:{_NAME} ){{1,3}}(?:(?i:{_STREET})|{_CAPITAL_STREET}),))"
+        rf"(?P<name>{_NAME}(?: {_NAME}){{0,4}})(?=,|\r?\n)",
+        read=_read_posted,
+    ),
+    Rule(
+        "address",
+        rf"(?:live[sd]?|living|house is|home is) (?:on|in|at) {GATE_CAPITAL}",
+        r"\b(?:live[sd]?|living|house is|home is) (?:on|in|at) "
+        rf"(?P<value>(?:{_NAME} ){{1,3}}(?i:{_STREET}))(?![\w-])",
+        read=lambda match, hint: _grow(match.string, *match.span("value")),
     ),
     Rule(
         "address",

@@ -99,6 +99,12 @@ RULES = (
     ),
     Rule(
         "address",
+        r"[镇乡].+村",
+        rf"(?P<kind>[县市区])[{HAN}]{{2,4}}?[镇乡](?:(?![的是在和与到等])[{HAN}]){{1,4}}?村",
+        read=_read,
+    ),
+    Rule(
+        "address",
         _ANNOUNCED,
         rf"{_ANNOUNCED}[是为在]?[: ]{{0,3}}+(?P<value>(?:(?![的了吗呢吧是请])[{HAN}]){{2,24}}"
         rf"(?:{_WAY}|{_ESTATE}))(?<!里)(?![{HAN}0-9A-Za-z])",

@@ -84,6 +84,9 @@ def _read_given(match: Match, hint: str) -> Hit | None:
         return None
     if names_a_thing(stopper) and (len(words) == 1 or stopper in NOT_PEOPLE):
         return None
+    surname = _SURNAME_FIRST.search(text, max(0, start - 32), start) if match[0].isupper() else None
+    if surname and first in GIVEN and not is_word(bare(surname[1])):
+        return surname.start(), end, "person"
     if len(words) == 1:
         certain = first in GIVEN and first not in TECHNOLOGY and not match[0].isupper()
     elif first in GIVEN:
@@ -93,6 +96,7 @@ def _read_given(match: Match, hint: str) -> Hit | None:
     return (start, end, "person") if certain else None
 
 
+_SURNAME_FIRST = lazy(r"(?<![\w'-])([A-Z][A-Z'-]{2,24}), \Z")
 SURNAME_ENDING = lazy(
     r"^(?:mc|o')...|...(?:son|sen|ez|sk[iy]|ska|[oe]va?|berg|stein|mann?|escu|poulos|dottir|elli"
     r"|etti|ini|[oe]vich?|wicz|enko|nen|strom|qvist|cki|cka|skaya|chuk|czyk|akis|idis|yan|oglu|zadeh"
@@ -212,7 +216,8 @@ RULES = (
     ),
     Rule(
         "person",
-        rf"(?:^|[^A-Za-z0]){_LISTED}(?:$|[^A-Za-z0])|[A-Z]{{2}} [A-Z]|[À-ɏ\x{{300}}-\x{{36f}}Ḁ-ỿ]",
+        rf"(?:^|[^A-Za-z0]){_LISTED}(?:$|[^A-Za-z0])|[A-Z]{{2}},? [A-Z]"
+        r"|[À-ɏ\x{300}-\x{36f}Ḁ-ỿ]",
         rf"(?={CAPITAL}){_EDGE}{WORD}",
         read=_read_given,
     ),

@@ -25,6 +25,10 @@ _UNIT_AFTER = lazy(
 _LINE = "office|home|work|mobile|cell|fax|phone|tel"
 _LABEL_AFTER = lazy(rf"(?i)[ (-]{{1,3}}(?:{_LINE})\b(?!:)")
 _TELLING_FORM = lazy(r"\([0-9]{2,3}\) ?[0-9]{3,5}[ -][0-9]{3,4}|[3-9][0-9](?:-[0-9]{2}){3,4}")
+_LEADS = lazy(
+    rf"(?i)(?:{_LINE}|mob|ph|call|dial|ring|text|sms|whatsapp|contact|landline|hotline|number|no"
+    r"|\b(?:at|on|to|is|was|or|and|me)|[^\x00-\x7f]|[0-9])s?\W{0,4}\Z"
+)
 _CLEARED = (REFERENCE, VERSION)
 
 
@@ -112,6 +116,10 @@ def _is_introduced(match: Match, hint: str) -> bool:
         return False
     said = cue(match.string, match.start(), hint)
     if said == "phone":
+        text, start = match.string, match.start()
+        # "Message 48213377" and "call centre handled 1250000" hold no phone number.
+        if hint != "phone" and number.isdigit() and len(number) < 10:
+            return bool(_LEADS.search(text, max(0, start - 16), start)) and not _is_quantity(match)
         return not _is_quantity(match)
     if said in _CLEARED:
         return False

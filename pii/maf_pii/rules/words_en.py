@@ -123,7 +123,7 @@ PARTICLES = word_set("van von der den de del della di da dos das du la le bin ib
 FUNCTION_WORDS = word_set(
     """a about above after again against all also although always am an and another any anyone are
     around as at back be because been before being below best between both but by call called can
-    cannot cc cell cheers come contact could date dear did do does done down during each either
+    cannot cc cell cheers come contact could date dear did dob do does done down during each either
     email even ever every everybody everyone fax few for from fwd get give go going good got had has
     have he hello her here hers hey hi him his how however i id if in instead into is it its just
     kind let like lol make many maybe me mobile more most mr mrs ms much must my name near need
@@ -149,7 +149,7 @@ NOT_PEOPLE = word_set(
     office team support sales billing admin administrator system bot service orchestra band award
     prize trophy act law street st avenue ave road rd boulevard blvd drive square plaza bridge
     station airport stadium arena tower building county city island islands beach bay lake river
-    valley mountain falls springs heights harbor harbour gardens memorial show"""
+    valley mountain falls springs heights harbor harbour gardens memorial show towers"""
 )
 
 # Things that are sold or built, often under a person's name.
@@ -190,5 +190,12 @@ TECHNOLOGY = word_set(
     nginx node numpy okta openai pandas paypal photoshop postgres postgresql prometheus python
     pytorch rabbitmq react readme redis salesforce scala selenium sentry shopify slack splunk
     spotify sqlite stripe tensorflow terraform tiktok tomcat twilio twitter typescript ubuntu
-    vercel vue webpack wechat whatsapp wikipedia wordpress yaml youtube zendesk zoom"""
+    vercel vue webpack wechat whatsapp wikipedia wordpress yaml youtube zendesk zoom
+    airflow alertmanager alpine argocd bazel bigquery caddy ceph chrome cilium
+    clickhouse cloudfront consul dagster databricks deno dynamodb envoy eslint etcd fargate fastly
+    firebase flink fluentd flutter gemini gunicorn haproxy hubspot jaeger karpenter keycloak
+    kinesis kustomize lambda linkerd logstash loki looker mariadb memcached minio netlify
+    nomad npm opensearch pagerduty playwright podman pulumi pytest qdrant quarkus rails rancher
+    redshift rust safari snowflake solr sonarqube spark supabase svelte tableau tailwind temporal
+    thanos traefik trello trino uvicorn varnish vault velero vite windows xcode zookeeper"""
 )
