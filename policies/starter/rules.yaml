@@ -1,0 +1,12 @@
+policy:
+  - rule: no_pii_out
+    description: Personal data leaves in no argument but those that `reveal` lists.
+    action: deny
+    effect: block_and_alert
+    condition: {data_contains: [email, phone, id_card, credit_card], tool_invokes_network: true}
+
+  - rule: no_links_in_notices
+    description: On trial. The audit shows what it would have denied.
+    action: deny
+    mode: shadow
+    condition: {tool: send_notice, when: "args.text.contains('://')"}
