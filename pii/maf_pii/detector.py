@@ -23,7 +23,7 @@ _CUSTOM = "custom"
 # Who wins an overlap. Secrets come first, as they are masked for readers who see all else.
 _RANKS = {"secret": 0, "address": 3, "person": 4}
 _PATTERN_RANK, _RULE_RANK, _KNOWN_RANK = 1, 2, 5
-_CONTENT = re.compile(r"[^\W_](?:.*[^\W_])?", re.DOTALL)
+_CONTENT = re.compile(r"[^\W_](?:.*[^\W_])?[\u0300-\u036f]*", re.DOTALL)
 _UNCLAIMED = re.compile(rb"\x00+")
 _BETWEEN_GAPS = re.compile(f"[^{GAP}]+")
 
@@ -215,7 +215,7 @@ class Detector:
 
     def _candidates(self, text: str, hint: str, known: Known | None) -> list[Candidate]:
         candidates = [(_RANKS.get(hit[2], _RULE_RANK), hit) for hit in _rule_hits(text, hint)]
-        if "\n" in text:
+        if "\n" in text or "\r" in text:
             candidates += _in_tables(text)
         if self.patterns:
             for at in self._gate.present(text.encode("utf-8", "replace")):

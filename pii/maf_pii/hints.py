@@ -51,13 +51,13 @@ _KEYS = _table(
         城市 邮编 区县""",
     secret="""password passwd pwd passphrase passcode secret secretkey apikey privatekey accesskey
         accesstoken refreshtoken idtoken authtoken apitoken bearertoken sessiontoken secretaccesskey
-        signingkey encryptionkey accountkey masterkey cvv cvc pin otp passwordhash
+        signingkey encryptionkey accountkey masterkey cvv cvc pin otp pw passwordhash
         mnemonic seedphrase recoverycode backupcode 密码 口令 密钥 秘钥 私钥 密碼""",
     token="""token authorization auth credential cookie sessionkey appkey licensekey pass jwt
         bearer 令牌""",
     person="""firstname lastname fullname givenname familyname middlename surname forename
         maidenname legalname realname fname lname nameoncard cardholder accountholder
-        preferredname apellido vorname nachname prenom cognome sobrenome
+        preferredname apellido vorname nachname prenom cognome sobrenome xm xingming
         姓名 真实姓名 持卡人 收件人 收货人 寄件人 发件人 联系人 开户人 户名""",
     someone="""customer client user person people patient employee member author owner contact
         recipient sender receiver buyer seller guest passenger student teacher doctor physician
@@ -105,6 +105,10 @@ _KEY_VARIABLE = lazy(
     r"(?<!PARTITION_KEY)(?<!OBJECT_KEY)(?<!ROUTING_KEY)(?<!IDEMPOTENCY_KEY)"
 )
 _PAGING = lazy(r"pag(?:e|ing|ination)|cursor|next|continuation")
+_DONE_BY = lazy(
+    r"(?:(?:review|request|submitt|report|receiv|prepar|authori[sz]|verifi|book|sign|refer+|handl"
+    r"|edit|upload|open|clos|resolv|inspect|witness|own)ed(?: off)?|sent|paid|written) by\Z"
+)
 _KEY_WORD = lazy(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|(?<=[eE])164|(?<=[vV])[46]|[^\W\d_]+")
 _INHERITED = frozenset({"phone", "id_card", "credit_card", "address", "person", "secret", VERSION})
 
@@ -154,6 +158,8 @@ def key_hint(key: str, parent: str = NONE) -> str:
         hint = _lookup(words)
     if not hint and len(words) > 1 and words[-1] in _PARTS:
         hint = _lookup(words[:-1])
+    if not hint and _DONE_BY.search(" ".join(words)):
+        return SOMEONE
     if hint == NAME:
         return _name_hint(_lookup(words[:-1]) if words[0] not in ("name", "display") else parent)
     if hint == TOKEN and (parent == REFERENCE or _PAGING.search("".join(words))):
@@ -163,6 +169,7 @@ def key_hint(key: str, parent: str = NONE) -> str:
 
 _PERSONAL_KEY = lazy(r"birth|^dob$|^age$|gender|^sex$|salary|job_?title|性别|年龄|出生|生日")
 _PRODUCT_KEY = lazy(r"sku|price|stock|brand|qty|quantity|isbn|价格|单价|库存|规格")
+_STREET_KEY = lazy(r"street|\Aline|\Aaddress|(?:ing|home)_?address|街道|详细地址")
 _NAMING_KEYS = ("name", "key", "field", "label", "type", "system", "Name", "Key")
 
 
@@ -179,11 +186,13 @@ def settle(hint: str, record: Mapping[str, object]) -> str:
     keys = [key.lower() for key in islice(record, 32) if len(key) <= LONGEST_KEY]
     hints = set(map(key_hint, keys))
     if hint == LOCALITY:
-        beside_street = any(key.startswith(("street", "line", "address", "街道")) for key in keys)
+        beside_street = any(map(_STREET_KEY.search, keys))
         return LOCALITY if beside_street else THING
     if not hints.isdisjoint(("email", "phone", "id_card")) or any(map(_PERSONAL_KEY.search, keys)):
         return NAME_OF_SOMEONE
-    return THING if any(map(_PRODUCT_KEY.search, keys)) else NAME
+    if any(map(_PRODUCT_KEY.search, keys)):
+        return THING
+    return SOMEONE if "address" in hints else NAME
 
 
 _CUES = _table(
@@ -195,7 +204,7 @@ _CUES = _table(
         identification tin itin taxpayer aadhaar aadhar cpf dni nie nric hkid pesel bsn curp nhs
         personnummer 身份证 证件 护照 驾驶证 驾照 社保 通行证 身份證""",
     credit_card="""card cards cc visa mastercard amex maestro discover diners jcb unionpay credit
-        debit 银行卡 信用卡 借记卡 储蓄卡 卡号 卡""",
+        debit 银行卡 信用卡 借记卡 储蓄卡 卡号 卡 账号 账户""",
     iban="iban",
     version="version versions ver v release build firmware kernel section oid 版本",
     reference="""order orders invoice tracking ticket ref reference sku serial isbn ean upc imei
@@ -211,6 +220,7 @@ _TWO_WORD_CUES = {
 }
 _TWO_WORD_CUES |= {f"{whose} id": "id_card" for whose in ("my", "his", "her")}
 _TWO_WORD_CUES |= {f"{whose} number": "phone" for whose in ("my", "his", "her", "new", "home")}
+_TWO_WORD_CUES |= {"social is": "id_card", "social number": "id_card"}
 _TWO_WORD_CUES |= {f"{whom} {on}": "phone" for whom in ("me", "him", "us") for on in ("on", "at")}
 _TWO_WORD_CUES |= {"id card": "id_card", "id number": "id_card", "caller id": "phone"}
 _LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of", "号", "是", "为"})

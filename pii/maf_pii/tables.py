@@ -50,9 +50,12 @@ def _split(line: str, mark: str) -> list[tuple[int, str]]:
 
 def _header(line: str) -> tuple[str, list[str]]:
     for mark in _CELLS:
-        # Prose puts a space after its commas.
-        if 0 < line.count(mark) < _MOST_COLUMNS and (mark in "\t|" or f"{mark} " not in line):
-            return mark, guessed_hints([cell for _, cell in _split(line, mark)])
+        if 0 < line.count(mark) < _MOST_COLUMNS:
+            said = guessed_hints([cell for _, cell in _split(line, mark)])
+            # Prose puts a space after its commas too, so one telling word is not enough.
+            spaced = mark in ",;" and f"{mark} " in line
+            if not spaced or sum(map(bool, said)) > 1:
+                return mark, said
     return "", []
 
 
@@ -61,6 +64,8 @@ def cells(text: str) -> Iterator[tuple[int, str, str]]:
     mark = ""
     columns: list[str] = []
     for line in _LINE.finditer(text):
+        if line[0].isspace():
+            continue
         if not columns or mark not in line[0]:
             mark, columns = _header(line[0])
         elif len(row := _split(line[0], mark)) == len(columns):

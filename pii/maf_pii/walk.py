@@ -39,7 +39,7 @@ _OPAQUE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{0,8}[a-
 _PLAIN_EMAIL = re.compile(r"[a-z0-9.+]{1,24}@[a-z0-9.]{4,24}")
 _EMAIL_RULES = (EMAIL,)
 # These need decoding, or a look for masks or a table, before the rules can read them.
-_ENCODED = re.compile(rf"[%\\<*\n]|\A{embedded.OPENS_JSON.pattern}")
+_ENCODED = re.compile(rf"[%\\<*\n\r]|\A{embedded.OPENS_JSON.pattern}")
 
 
 class Roots:
@@ -71,7 +71,7 @@ def _learn(text: str, site: Site, shape: bytes) -> tuple[Rule, ...]:
 
 def _reads_as_written(text: str) -> bool:
     """Say whether folding and decoding would leave the text as it is, on one line."""
-    if not text.isascii() or "\n" in text or "\\" in text or "%" in text:
+    if not text.isascii() or "\n" in text or "\r" in text or "\\" in text or "%" in text:
         return False
     return not ("<" in text or "*" in text or embedded.OPENS_JSON.match(text))
 

@@ -8,6 +8,7 @@ from maf_pii.rules import (
     names_en,
     names_zh,
     network,
+    pairs,
     phones,
     secrets,
 )
@@ -27,4 +28,5 @@ RULES: tuple[Rule, ...] = (
     *addresses_zh.RULES,
     *names_en.RULES,
     *names_zh.RULES,
+    *pairs.RULES,
 )

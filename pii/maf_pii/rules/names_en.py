@@ -17,7 +17,7 @@ from maf_pii.rules.words_en import (
     TECHNOLOGY,
     THINGS,
 )
-from maf_pii.rules.words_world import MORE_GIVEN
+from maf_pii.rules.words_world import MORE_GIVEN, MORE_SURNAMES
 
 WORD = rf"{LETTER}{{1,24}}+(?:['-](?![sS]\b|ll\b|d\b|ve\b|re\b|t\b|m\b){LETTER}{{1,24}}+){{0,2}}"
 _NEXT_WORD = lazy(rf" ?({WORD})(\.(?= ))?(?![0-9@_]|\.[a-z]|://)")
@@ -222,6 +222,14 @@ RULES = (
         read=_read_given,
     ),
 )
+
+
+def is_listed_name(value: str) -> bool:
+    """Say whether a field that could name anything holds a full name, by the lists alone."""
+    words, end, _ = name_words(value, 0)
+    if end < len(value) or not 2 <= len(words) <= 3 or not TECHNOLOGY.isdisjoint(words):
+        return False
+    return words[0] in MORE_GIVEN or words[-1] in MORE_SURNAMES
 
 
 def is_name(value: str, hint: str) -> bool:

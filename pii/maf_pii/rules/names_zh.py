@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from maf_pii.folding import HAN
-from maf_pii.hints import LOCALITY, NAME, REFERENCE, SOMEONE, THING
+from maf_pii.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING
 from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import Match, Rule, any_of
@@ -52,7 +52,7 @@ _PLACE_AFTER = lazy(
     r"[省市区县镇乡村州路街巷湖河站]|大[道街厦学]|[东西南北中]路|公[司园]|集团|银行|科技|酒店|广场|小区|牌"
 )
 _PERSONAL = lazy(rf"{any_of(_BELONGINGS)}|[0-9]{{4}}[ -]?[0-9]{{4}}|@")
-_ALL_HAN = lazy(f"[{HAN}]+")
+_HAN_OR_KANA = lazy(f"[{HAN}々\u3041-\u30ff]+")
 _ORGANISATION = lazy(r"公司|集团|银行|中心|[店厂部局院所司组队]\Z|系统|客服|管理员|匿名|未知|用户")
 
 _SURNAME = f"[{''.join(sorted(COMMON_SURNAMES | RARE_SURNAMES))}]"
@@ -147,10 +147,13 @@ def _read_name(match: Match, hint: str) -> Hit | None:
 def is_name(value: str, hint: str) -> bool:
     """Say whether a whole field is a Chinese name, given a hint that it may be."""
     name = value.replace(" ", "")
-    if not _ALL_HAN.fullmatch(name.replace("·", "")) or _ORGANISATION.search(name):
+    if not _HAN_OR_KANA.fullmatch(name.replace("·", "")) or _ORGANISATION.search(name):
         return False
     if hint == "person" or "·" in name:
         return len(name) <= 16 and name not in ("无", "暂无")
+    # Tibetan, Mongolian and Japanese names have no Chinese surname.
+    if hint == NAME_OF_SOMEONE and 4 <= len(name) <= 6 and not _PLACE_AFTER.search(name, 2):
+        return True
     surname = name[:2] if name[:2] in COMPOUND_SURNAMES else name[0]
     given = name[len(surname) :]
     if not (len(surname) == 2 or surname in COMMON_SURNAMES or surname in RARE_SURNAMES):

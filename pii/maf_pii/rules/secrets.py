@@ -79,6 +79,8 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
             return None
         value = _NEXT_PARAMETER.split(value, 1)[0].rstrip(".,;)]}")
         spoken = not re.search("[:=>]", match["link"])
+        if spoken and value.startswith(("http://", "https://")):
+            return None
         # "The password is stored in the vault" names no password.
         if spoken and re.fullmatch(r"[A-Za-z][a-z-]*[!?:]?|[0-9]{1,2}|\W.*", value):
             last_word = text[glimpse.end() : glimpse.end() + 1] in ("", "\n")
@@ -97,7 +99,7 @@ _STATE = lazy(
     r"|unknown|lost|ok|okay|fine|good|bad|here|there|ready|private|secret|mandatory|case-\w+"
 )
 _LABEL = (
-    r"pass(?:word|wd|phrase|code)?|pwd|secret|token|key|authorization|credentials?|cookie|cvv|cvc"
+    r"pass(?:word|wd|phrase|code)?|pwd?|secret|token|key|authorization|credentials?|cookie|cvv|cvc"
     r"|pin|otp|密码|密碼|口令|密钥|秘钥|私钥|令牌"
 )
 
@@ -137,6 +139,13 @@ RULES = (
         "secret",
         gate=r"://[^\s/]*:[^\s/]+@",
         regex=rf"://[^\s/:@]{{0,128}}+:(?P<value>[^\s/{GAP}]{{1,256}})@(?=[\w\[])",
+        check=lambda match, hint: is_secret(match["value"], "secret"),
+    ),
+    Rule(
+        "secret",
+        gate=r"curl .*(?:-u|--user)",
+        regex=r"curl [^\n]{0,256}?(?<= )(?:-u ?|--user[ =])[\"']?[^\s:\"']{1,64}+:"
+        rf"(?P<value>[^\s\"'{GAP}]{{1,256}}+)",
         check=lambda match, hint: is_secret(match["value"], "secret"),
     ),
     Rule(

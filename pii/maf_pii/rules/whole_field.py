@@ -12,6 +12,8 @@ TELLING = frozenset(
 _LONGEST_NAME = 96
 _LONGEST_ADDRESS = 400
 _HAS_HAN = lazy("[\u3400-\u9fff]")
+# Markup, colour codes, a note in brackets or a trailing number do not make a name less of one.
+_DECORATION = lazy(r"</?[a-z]+>?|&[a-z]+;?|\x1b\[[0-9;]*m|[*\t]|\([^()]*\)?|(?<= )#?[0-9]+\Z")
 _NO_ADDRESS = lazy(r"(?i)n/?a|none|null|unknown|same as .*|not \w+|无|暂无|.*(?:://|@).*")
 
 
@@ -30,6 +32,10 @@ def field_type(value: str, hint: str) -> str | None:
         return "address" if _is_address(value, hint) else None
     if len(value) > _LONGEST_NAME:
         return None
+    if hint in ("person", NAME_OF_SOMEONE):
+        value = _DECORATION.sub(" ", value).strip()
     if _HAS_HAN.search(value):
         return "person" if names_zh.is_name(value, hint) else None
-    return "person" if hint != NAME and names_en.is_name(value, hint) else None
+    if hint == NAME:
+        return "person" if names_en.is_listed_name(value) else None
+    return "person" if names_en.is_name(value, hint) else None
