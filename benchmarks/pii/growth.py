@@ -15,6 +15,7 @@ UNITS = (
     *("Ann ", "Mr ", "Name: A", "A B ", "Dear A", "de ", "1 Main ", "1 Ab, ", "rue ", "Apt 1 "),
     *("1 Main St, ", "Ab 1, Cd 12345 ", "phone 1234567 ", "id card 1", "a@example.com "),
     *("路1号", "地址", "区一栋", "约翰·", "客户王伟", "<EMAIL>", "name,phone\n", 'a,"', "|"),
+    *("name='", "<street>a", "city='A' ", "curl -u ", "Address: A", "Ab House, ", "区路与路交口"),
 )
 
 

@@ -99,6 +99,7 @@ _PARTS = frozenset(
     personal main other current previous old new e164 national international line first last given
     family middle plain""".split()  # noqa: SIM905
 )
+_NAME_PARTS = ("first", "last", "given", "family")
 # STRIPE_KEY is a credential. In lower case, such a name is more often an index or a path.
 _KEY_VARIABLE = lazy(
     r"[A-Z]_KEY\Z(?<!PRIMARY_KEY)(?<!FOREIGN_KEY)(?<!PUBLIC_KEY)(?<!CACHE_KEY)(?<!SORT_KEY)"
@@ -148,7 +149,7 @@ def key_hint(key: str, parent: str = NONE) -> str:
         return _name_hint(parent) if hint == NAME else hint
     words = [word.lower() for word in _KEY_WORD.findall(key)]
     if words and _PARTS.issuperset(words):
-        if parent in (NAME, NAME_OF_SOMEONE) and words[0] in ("first", "last", "given", "family"):
+        if parent in (NAME, NAME_OF_SOMEONE, SOMEONE) and words[0] in _NAME_PARTS:
             return "person"
         if parent in _INHERITED or parent in (NAME, NAME_OF_SOMEONE, TOKEN):
             return parent
@@ -192,7 +193,10 @@ def settle(hint: str, record: Mapping[str, object]) -> str:
         return NAME_OF_SOMEONE
     if any(map(_PRODUCT_KEY.search, keys)):
         return THING
-    return SOMEONE if "address" in hints else NAME
+    # A host has an address too, written as one word.
+    address = record.get("address")
+    postal = isinstance(address, dict | list) or (isinstance(address, str) and " " in address)
+    return SOMEONE if postal else NAME
 
 
 _CUES = _table(

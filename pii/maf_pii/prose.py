@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from maf_pii.folding import HAN, View
 from maf_pii.hints import REFERENCE, THING, VERSION
 from maf_pii.lazy import lazy
+from maf_pii.rules.names_en import is_listed_name
 
 Stretch = tuple[int, int]
 
@@ -43,6 +44,8 @@ def languages(chunk: str, hint: str) -> list[str]:
     fewest = 2 if characters else 8 if hint in _LABELS else 3
     if words >= fewest and (characters or not is_title) and _TWO_WORDS.search(chunk):
         found.append("en")
+    elif 2 <= words <= 3 and hint not in _LABELS and is_listed_name(chunk):
+        found.append("en")  # A name alone, as in a list or under a key that says nothing.
     return found
 
 

@@ -27,6 +27,7 @@ from maf_pii.rules.words_en import (
     FUNCTION_WORDS,
     GIVEN,
     NOT_PEOPLE,
+    NUMBERED,
     SURNAMES,
     TECHNOLOGY,
 )
@@ -38,6 +39,7 @@ _HAN_RUN = re.compile(f"[{HAN}]+")
 _WORD = re.compile(WORD)
 _CAPITALISED = re.compile(rf"(?={CAPITAL})(?<![\w@#/.-])(?<!\w'){WORD}(?![\w@]|\.[a-z])")
 _LEAD = re.compile(rf"(?<![\w.])(?:[A-Z]\. ?){{1,3}}\Z|(?<=\"){CAPITAL}{LETTER}{{2,24}}, \Z")
+_CAPITALISED_BEFORE = re.compile(rf"(?<![\w@#/.'-])({CAPITAL}[a-zß-ÿ]{{2,24}}) \Z")
 _PARTICIPLE = re.compile(r"[A-Z][a-z]{2,16}(?:ed|ing) ")
 _LOWER_CASE = re.compile(rf"(?<![\w@#/.'-])(?!{CAPITAL}){LETTER}{{3,16}}(?![\w@/-]|\.[a-z])")
 _NEXT_LOWER_CASE = re.compile(rf"(?P<initial> [b-hj-z]\.?)? (?P<word>{LETTER}{{2,24}})(?![\w@/])")
@@ -109,9 +111,24 @@ class English:
             for at in range(start, end)
         }
         found += self._missed(text, places)
-        yield from (_widened(text, *name) for name in found)
+        yield from (self._widened(text, *name) for name in found)
         yield from self._companions(text, found)
         yield from self._lower_case(text)
+
+    def _widened(self, text: str, start: int, end: int) -> Stretch:
+        """Take in initials, a given name that the model left out, or a quoted "Surname, "."""
+        reach = max(0, start - 32)
+        if lead := _LEAD.search(text, reach, start):
+            return lead.start(), end
+        word = _CAPITALISED_BEFORE.search(text, reach, start)
+        if not word:
+            return start, end
+        lower = bare(word[1])
+        # The dictionary lists some given names, so a capital before a lone surname counts too.
+        lone = " " not in text[start:end] and _ends_as_surname(bare(text[start:end]))
+        telling = lone and not (is_word(lower) or opens_sentence(text, word.start()))
+        joins = telling or lower in _GIVEN or self._is_unfamiliar(lower)
+        return (word.start() if joins else start), end
 
     def _trimmed(self, text: str, start: int, end: int) -> Stretch | None:
         if (verb := _PARTICIPLE.match(text, start, end)) and self._is_everyday(
@@ -128,6 +145,8 @@ class English:
             return None
         if words[0] in _GIVEN:
             return start, end
+        if words[0] in NUMBERED and text[end + 1 : end + 2].isdigit():
+            return None
         if text[start:end].isupper() or (len(words) == 1 and word_before(text, start) in _ARTICLES):
             return None
         if (
@@ -154,13 +173,23 @@ class English:
                 continue
             words, end, stopper = read
             before = word_before(text, start)
-            if names_a_thing(stopper) or text[start:end].isupper() or before == "the":
+            if names_a_thing(stopper) or before == "the":
                 done = end
+            elif text[start:end].isupper():
+                done = end
+                if self._is_shouted_name(words):
+                    yield start, end
             elif (
                 start not in places or self._is_misplaced(words, text, start, end)
             ) and self._is_name(words, text, start, end):
                 done = end
                 yield start, end
+
+    def _is_shouted_name(self, words: list[str]) -> bool:
+        """Capitals are no evidence here, so one end must be listed and no word an everyday one."""
+        listed = words[0] in _GIVEN or words[-1] in MORE_SURNAMES
+        long = [word for word in words if len(word) > 1]
+        return listed and 2 <= len(long) <= 3 and not any(map(self._is_everyday, long))
 
     def _is_misplaced(self, words: list[str], text: str, start: int, end: int) -> bool:
         """Say whether what the model took for a place or a people could still be a name."""
@@ -237,9 +266,3 @@ class English:
 
 def _ends_as_surname(word: str) -> bool:
     return SURNAME_ENDING.search(word) is not None
-
-
-def _widened(text: str, start: int, end: int) -> Stretch:
-    """Take in the initials before a name, and the surname of "Surname, Given" in quotes."""
-    lead = _LEAD.search(text, max(0, start - 32), start)
-    return (lead.start() if lead else start), end

@@ -33,7 +33,7 @@ _CODE = re.compile(r"[!-+\--~]{7,}")
 _HAN_NAME = re.compile(f"[{HAN}][{HAN}·•・‧]*[{HAN}]")
 _FOREIGN_NAME = re.compile(rf"{_one_of(FOREIGN)}{{3,8}}")
 _PLACE_ENDING = re.compile("[省市区县镇乡村州国湖河岛山港堡郡城族语人队]|王国|帝国|地区")
-_THING_ENDING = re.compile("(?:[省市区县湖乡语论赛室店]|帝国|山脉)\\Z")
+_THING_ENDING = re.compile("(?:[省市区县湖乡语论赛室店路街]|帝国|山脉)\\Z")
 _COUNTRY = re.compile(r"\w+(?:[尼利比维西]亚|斯坦)")
 _REGNAL = re.compile("[一二三四五六七八九十]{1,2}世")
 _ELSE = ("GPE", "LOC", "NORP", "LANGUAGE", "FAC", "EVENT")
@@ -131,7 +131,7 @@ def _is_native(word: str, *, whole: bool) -> bool:
     """Say whether three characters, which the model took for one word or more, are a name."""
     if word[:2] in COMPOUND_SURNAMES:
         return whole and word[2] not in NEVER_GIVEN and word not in WORDS
-    if word in WORDS or word[:2] in WORDS or not _HAN_NAME.fullmatch(word):
+    if word[2] == "和" or word in WORDS or word[:2] in WORDS or not _HAN_NAME.fullmatch(word):
         return False
     if GIVEN.issuperset(word[1:]):
         return word[0] in COMMON_SURNAMES or (whole and word[0] in RARE_SURNAMES)

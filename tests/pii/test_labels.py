@@ -13,6 +13,8 @@ FIELDS = [
     '{"MailingStreet": "⟦address:9 Quay Side⟧", "MailingCity": "⟦address:Hull⟧"}',
     '{"name": "⟦person:Zyx Qwerty⟧", "address": {"line1": "⟦address:1 Elm⟧"}}',
     '{"id": 7, "name": "⟦person:Temperance Okafor⟧"}',
+    '{"name": [{"family": "⟦person:Qwerty⟧"}], "address": []}',
+    '{"name": "Zyx Qwerty", "address": "edge-1:8080"}',
     '{"id": 7, "name": "Wireless Mouse"}',
     '{"signed_off_by": "⟦person:Zyx Qwerty⟧", "sorted_by": "Due Qwerty"}',
     '{"customer_name": "⟦person:Zyx Chloe\u0308⟧"}',
@@ -32,7 +34,7 @@ LABELS = [
     "curl -u admin:$API_PASSWORD https://api.example.com/v1",
     "login: jdoe / pw: ⟦secret:Summer2026!⟧",
     "Reset your password https://example.com/reset?step=1",
-    "My social is ⟦id_card:536 90 4271⟧",
+    "My social is ⟦id_card:536 90 4271⟧ and DOB is 04/12/1981",
     "My social media post had 1204271 likes",
     "账号：⟦credit_card:6225 8801 2345 6789⟧",
 ]

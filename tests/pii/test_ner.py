@@ -13,6 +13,10 @@ NAMES = [
     "⟦person:Oyelaran⟧ from finance flagged it, and ⟦person:Wojtek⟧ will follow up.",
     "please send the forms to ⟦person:torunn halvorsen⟧ today",
     "Reviewed by ⟦person:J. R. Okonedo⟧ last week",
+    "The form lists ⟦person:MARGUERITE OYELOWO⟧ as the beneficiary.",
+    "Reassigned from ⟦person:Keoni Kahale⟧ to ⟦person:Brigid McAllister⟧.",
+    "请⟦person:邵帅⟧和⟦person:庞丽华⟧下午三点到会议室",
+    '{"on_call": ["⟦person:Temperance Okafor⟧", "Night Shift"]}',
     "合同已由⟦person:卢敏⟧签字确认",
     "恭喜⟦person:邹翌宸⟧获得一等奖",
     "麻烦⟦person:詹姆斯⟧看一下这份报告",
@@ -21,6 +25,7 @@ CLEAN = [
     "We flew from Tallinn to Ljubljana via Zagreb.",
     "Deployed Keycloak and Minio to staging; Envoy is healthy.",
     "Hope you enjoy the Mason Jar. Will you order more?",
+    "Escalated to Tier 2 and moved to Sprint 14 under Epic 7.",
     "这款黄金项链周末有优惠，余量不多",
     "项目进度正常，方案已经通过评审",
 ]

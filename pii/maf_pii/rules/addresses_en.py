@@ -1,16 +1,25 @@
-"""Street addresses in the Latin alphabet.
-
-A rule finds the street, which is the part with a form. The address is then grown from there: back
-over the house and flat numbers, and on through the town, region, postcode and country.
-"""
+"""Street addresses in the Latin alphabet. Each rule finds the street, which has a form."""
 
 import re
 
-from maf_pii.hints import REFERENCE, THING, cue
+from maf_pii.hints import REFERENCE, THING, cue, key_hint
 from maf_pii.lazy import lazy
 from maf_pii.model import Hit
+from maf_pii.rules.address_parts import (
+    ANY_WORD,
+    BEFORE,
+    CA_POSTCODE,
+    EDGE,
+    HOUSE,
+    JOINER,
+    NAME,
+    UK_POSTCODE,
+    UNIT,
+    UNIT_WORD,
+    grow,
+)
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of, word_set
-from maf_pii.rules.words_en import COUNTRIES, FUNCTION_WORDS, THINGS
+from maf_pii.rules.words_en import FUNCTION_WORDS, NUMBERED, THINGS
 
 _STREET = any_of("street st str avenue ave road rd boulevard blvd lane ln drive highway hwy pkwy")
 # These are everyday words as well, and count only with a capital.
@@ -37,94 +46,11 @@ _TRAILING_STREET = any_of(
     "u utca út útja tér körút krt rkp gate vei vej allé väg gata straße strasse str weg platz "
     "allee cad caddesi sok sokak tee terrasse plass torg torget utcája köz sor ulice cesta iela"
 )
-_UNIT_WORD = any_of(
-    "apt apartment suite ste unit flat floor fl room rm bldg building blk block level"
-)
-_UNIT = (
-    rf"(?i:{_UNIT_WORD}\.? ?#?(?:[a-z]?-?[0-9]{{1,5}}[a-z]?|(?<= )[a-z])"
-    r"|[0-9]{1,3}(?:st|nd|rd|th) floor|# ?[0-9]{1,5}(?:-[0-9]{1,4}|[a-z])?)(?![0-9A-Za-z])"
-)
 _FLAT = r"(?i:apt|apartment|suite)"
-_HOUSE = r"[0-9]{1,6}[A-Za-z]?(?:[-/][0-9]{1,4}[A-Za-z]?){0,2}(?![0-9A-Za-z]|[:.,][0-9]|%)"
-_ANY_WORD = (
-    rf"(?:{LETTER}{{1,24}}+(?:['-]{LETTER}{{1,24}}+){{0,3}}\.?|[0-9]{{1,3}}(?i:st|nd|rd|th))"
-)
-_JOINER = any_of(
-    "de del della delle dei di da do dos das des du la le les el van von der den am e y z na nad"
-)
-_NAME = rf"(?:(?:{_JOINER} ){{0,2}}(?:[dl]')?(?={CAPITAL}){_ANY_WORD}|[0-9]{{1,3}}(?:st|nd|rd|th))"
-_EDGE = rf"(?<!{LETTER})(?<![0-9$€£_/@-])(?<![0-9][.,:])"
-_UK_POSTCODE = r"[A-Z]{1,2}[0-9][0-9A-Z]? [0-9][ABD-HJLNP-UW-Z]{2}"
-_CA_POSTCODE = r"[ABCEGHJ-NPRSTVXY][0-9][A-Z] [0-9][A-Z][0-9]"
 _STATE = any_of(
     """AL AK AZ AR CA CO CT DE DC FL GA HI ID IL IN IA KS KY LA ME MD MA MI MN MS MO MT NE NV NH NJ
     NM NY NC ND OH OK OR PA RI SC SD TN TX UT VT VA WA WV WI WY PR"""
 )
-
-_BEFORE = lazy(rf"{_EDGE}(?:{_UNIT},? |(?i:(?:unit|flat|apt|blk) |no\.? ?)|{_HOUSE},? ){{1,3}}\Z")
-_PART = lazy(
-    r"(?P<gap>(?:[ ,]|\.(?=[ ,\r\n])|- ){0,4}+(?P<line>(?:\r?\n[ \t,>|*?]{0,8}+){1,2})?)"
-    rf"(?:(?P<unit>{_UNIT})"
-    rf"|(?P<code>(?i:{_UK_POSTCODE}|{_CA_POSTCODE})|[0-9]{{4}} ?[A-Z]{{2}}(?= {CAPITAL})"
-    r"|[0-9]{5}-[0-9]{3,4}|[0-9]{2,4}-[0-9]{3}|(?<=[a-z] )[0-9]{3}-[0-9]{4}"
-    r"|(?:[A-Z]{1,2}-)?[0-9]{1,6})"
-    r"(?![0-9A-Za-z%]|[-/:.][0-9]| [0-9]{2,4}(?:[ -][0-9]|\b(?! [0-9])(?<=[0-9]{3} [0-9]{4})))"
-    rf"|(?P<word>\(?{LETTER}{{1,24}}+(?:['-]{LETTER}{{1,24}}+){{0,3}}\)?)(?![0-9@:_]|\.[a-z]))"
-)
-_PLACE_JOINERS = word_set("de del da do dos la le les el di am an der im sur en upon on of nad u")
-_SENTENCE_GOES_ON = lazy(r" (?!and\b|or\b|for\b|[bi][yn]\b|on\b|at\b)[a-z]|'")
-_ABBREVIATION = lazy(r"(?i)\b(?:st|str|ave?|rd|dr|blvd|ln|ct|pl|[a-z]|[0-9]+)\Z")
-_MOST_PARTS = 14
-
-
-def _grow(text: str, start: int, end: int) -> Hit:
-    if before := _BEFORE.search(text, max(0, start - 40), start):
-        start = before.start()
-    uncased = not any(map(str.isupper, text[start:end]))
-    position, places = end, 0
-    for _ in range(_MOST_PARTS):
-        part = _PART.match(text, position)
-        if not part or not part["gap"]:
-            break
-        gap, word = part["gap"], part["word"]
-        if gap[0] == "." and not (word is None or gap[1] != " " or _abbreviates(text, position)):
-            break
-        position = part.end()
-        on_new_line = bool(part["line"])
-        if on_new_line or "," in gap:
-            places += word is not None
-        if word is None:
-            if part["code"] and len(part["code"]) < 4 and _SENTENCE_GOES_ON.match(text, position):
-                break
-            end = position
-            continue
-        lower = word.lower()
-        if word in _PLACE_JOINERS and gap == " ":
-            continue
-        is_code = len(word) == 2 and word.isupper()
-        if places > 4 or (lower in FUNCTION_WORDS and not is_code):
-            break
-        if lower in COUNTRIES:
-            end = position
-        elif word.lstrip("(")[0].islower() and not uncased:
-            # A lower-case town still counts if a postcode comes next.
-            if "," not in gap:
-                break
-        elif (on_new_line or gap[0] == ".") and not uncased and _starts_sentence(text, position):
-            break
-        else:
-            end = position
-    return start, end, "address"
-
-
-def _abbreviates(text: str, end: int) -> bool:
-    return _ABBREVIATION.search(text, max(0, end - 6), end) is not None
-
-
-def _starts_sentence(text: str, end: int) -> bool:
-    goes_on = _SENTENCE_GOES_ON.match(text, end)
-    return bool(goes_on and not re.match(rf" {_JOINER} | in ", text[end : end + 8]))
-
 
 _MEASURES = word_set(
     """minute minutes min hour hours day days week weeks month months year years mile miles km
@@ -133,33 +59,40 @@ _MEASURES = word_set(
 )
 
 
+_INITIAL = lazy(r"(?<=[a-z] )[A-Z] (?=[A-Z][a-z])")
+
+
 def _is_prose(words: str) -> bool:
     return any(
         (word in FUNCTION_WORDS and word not in ("via", "do", "am")) or word in _MEASURES
-        for word in words.lower().split()
+        for word in _INITIAL.sub("", words).lower().split()
     )
+
+
+def _is_numbered_thing(name: str) -> bool:
+    return name.lower().rpartition(" ")[2] in NUMBERED
 
 
 def _read_street(match: Match, hint: str) -> Hit | None:
     if _is_prose(match["name"]) or (hint == THING and len(match.string) < 64):
         return None
-    return _grow(match.string, *match.span())
+    return grow(match.string, *match.span())
 
 
 def _read_whole(match: Match, hint: str) -> Hit | None:
-    return _grow(match.string, *match.span())
+    return grow(match.string, *match.span())
 
 
 def _read_foreign(match: Match, hint: str) -> Hit | None:
     """`Via Roma 12` is an address, and `via Slack 3 times` is not."""
     text, (start, end) = match.string, match.span()
-    numbered_before = _BEFORE.search(text, max(0, start - 16), start)
+    numbered_before = BEFORE.search(text, max(0, start - 16), start)
     if _is_prose(match["name"]) or not (match["house"] or numbered_before):
         return None
     is_english = match["kind"].lower() in ("via", "route", "place", "al", "largo", "plaza")
     if is_english and match["kind"].islower() and match["name"] != match["name"].lower():
-        return _grow(text, start, end) if numbered_before and match["kind"] != "via" else None
-    return None if is_english and match[0].islower() else _grow(text, start, end)
+        return grow(text, start, end) if numbered_before and match["kind"] != "via" else None
+    return None if is_english and match[0].islower() else grow(text, start, end)
 
 
 def _read_compound(match: Match, hint: str) -> Hit | None:
@@ -167,28 +100,44 @@ def _read_compound(match: Match, hint: str) -> Hit | None:
     doubtful = word.endswith("ring") or (word.endswith("tie") and len(word) < 10)
     if doubtful and not _UNIT_OR_CODE.match(match.string, match.end()):
         return None  # "Spring 2024", "Katie 12"
-    return _grow(match.string, *match.span())
+    return grow(match.string, *match.span())
 
 
-_UNIT_OR_CODE = lazy(rf"[ ,\n]{{1,3}}(?:{_UNIT}|[0-9]{{4,5}} {CAPITAL})")
+_UNIT_OR_CODE = lazy(rf"[ ,\n]{{1,3}}(?:{UNIT}|[0-9]{{4,5}} {CAPITAL})")
 
 
 def _read_announced(match: Match, hint: str) -> Hit | None:
     value = match["value"]
-    if _is_prose(value) or not re.search("[0-9]", value):
+    if _is_prose(value) or not re.search("[0-9]", value) or _is_numbered_thing(match["name"] or ""):
         return None
-    return _grow(match.string, *match.span("value"))
+    # In "Deliver to Ann Lee, 14 Mill Road", the number begins the address.
+    if re.search(r"[^0-9], [0-9]+\Z", value) and _STREET_FOLLOWS.match(match.string, match.end()):
+        return None
+    return grow(match.string, *match.span("value"))
+
+
+_STREET_FOLLOWS = lazy(rf" (?:{NAME} ){{1,3}}(?i:{_STREET})\b")
+
+
+def _read_labelled(match: Match, hint: str) -> Hit | None:
+    """After its label, an address needs no number, but it has more than one part."""
+    if key_hint(match["label"]) != "address" or _is_prose(match["value"]):
+        return None
+    start, end, kind = grow(match.string, *match.span("value"))
+    return (start, end, kind) if re.search(r"[,\n]", match.string[start:end]) else None
 
 
 def _read_corner(match: Match, hint: str) -> Hit | None:
     if _is_prose(match["one"]):
         return None
-    return _grow(match.string, *match.span())
+    return grow(match.string, *match.span())
 
 
 def _read_numbered(match: Match, hint: str) -> Hit | None:
     """A street of no known kind counts when a flat or a postcode goes with it."""
-    return None if _is_prose(match["name"]) else _grow(match.string, *match.span("value"))
+    if _is_prose(match["name"]) or _is_numbered_thing(match["name"]):
+        return None
+    return grow(match.string, *match.span("value"))
 
 
 def _read_before_flat(match: Match, hint: str) -> Hit | None:
@@ -199,7 +148,7 @@ def _read_before_flat(match: Match, hint: str) -> Hit | None:
     # In cased text, lower-case words before a number are the sentence that leads to the address.
     if words.islower() and not match.string[max(0, match.start() - 64) : match.end() + 8].islower():
         return None
-    return _grow(match.string, *match.span("value"))
+    return grow(match.string, *match.span("value"))
 
 
 def _read_posted(match: Match, hint: str) -> Hit | None:
@@ -207,14 +156,14 @@ def _read_posted(match: Match, hint: str) -> Hit | None:
     name = match["name"]
     if _is_prose(name) or not THINGS.isdisjoint(name.lower().split()):
         return None
-    start, end, kind = _grow(match.string, *match.span())
+    start, end, kind = grow(match.string, *match.span())
     code = _TOWN_AND_CODE.search(match.string, match.end(), end)
     if not code or cue(match.string, code.start("code"), "") == REFERENCE:
         return None
     return start, end, kind
 
 
-_POSTCODE = rf"(?:[0-9]{{5,6}}|[0-9]{{3}}-[0-9]{{4}}|{_UK_POSTCODE}|{_CA_POSTCODE})"
+_POSTCODE = rf"(?:[0-9]{{5,6}}|[0-9]{{3}}-[0-9]{{4}}|{UK_POSTCODE}|{CA_POSTCODE})"
 _TOWN_AND_CODE = lazy(rf"{LETTER},?(?: -)? (?P<code>{_POSTCODE})(?![0-9])")
 _TESTING = lazy(r"(?i)\b(?:tests?|passed|failed|ran|running|sudo|bedrooms?|rooms?)\b")
 _ANNOUNCED = (
@@ -222,14 +171,14 @@ _ANNOUNCED = (
     r"|situated|based|stay(?:s|ing)) (?:at|in|on)|(?:ship|deliver|mail|sen[dt]|mov|return)"
     r"[a-z]{0,4}(?: [a-z]{2,8})? to)):?"
 )
-_NUMBERED_STREET = rf"(?P<name>{_NAME}(?: {_NAME}){{0,3}}),? {_HOUSE}"
+_NUMBERED_STREET = rf"(?P<name>{NAME}(?: {NAME}){{0,3}}),? {HOUSE}"
 
 RULES = (
     Rule(
         "address",
         r"(?i:box|postfach|postbus|apartado|postboks|bag) #?0|(?i:[adf]po,? a[aep] 0)",
-        rf"{_EDGE}(?i:(?:p\.? ?o\.? ?box|post ?(?:office )?box|gpo box|postfach|postbus|postboks"
-        r"|apartado|private bag) #?[0-9]{1,6}"
+        rf"{EDGE}(?i:(?:p\.? ?o\.? ?box|post ?(?:office )?box|gpo box|postfach|postbus|postboks"
+        r"|apartado|private bag|(?:rr|hc|rural route) [0-9]{1,3},? box) #?[0-9]{1,6}"
         r"|(?:(?:psc|unit|cmr) [0-9]{1,5},? box [0-9]{1,5}[ ,\r\n]{1,4}"
         r"|us(?:s|ns|nv|cgc) [^\n,]{1,32}?[ ,\r\n]{1,4})?[adf]po,? a[aep] [0-9]{5})",
         read=_read_whole,
@@ -238,97 +187,113 @@ RULES = (
         "address",
         r"(?i:(?:corner|intersection) of )",
         rf"(?i:(?:the )?(?:corner|intersection) of) "
-        rf"(?P<one>(?:(?:{_ANY_WORD}|{_HOUSE}\.?) ){{1,7}}?)"
-        rf"(?:and|&) (?:{_HOUSE} )?{_ANY_WORD}(?<!\.)",
+        rf"(?P<one>(?:(?:{ANY_WORD}|{HOUSE}\.?) ){{1,7}}?)"
+        rf"(?:and|&) (?:{HOUSE} )?{ANY_WORD}(?<!\.)",
         read=_read_corner,
     ),
     Rule(
         "address",
         rf"0[A-Za-z]?,? .* (?i:{_STREET})\b",
-        rf"(?=[0-9]){_EDGE}{_HOUSE},? (?P<name>(?:{_ANY_WORD} ){{1,4}}?)(?i:{_STREET})(?![\w-])",
+        rf"(?=[0-9]){EDGE}{HOUSE},? (?P<name>(?:{ANY_WORD} ){{1,4}}?)(?i:{_STREET})(?![\w-])",
         read=_read_street,
     ),
     Rule(
         "address",
         rf"0[A-Za-z]?,? (?:.* )?(?:{_CAPITAL_STREET}|{_CAPITAL_STREET.upper()})\b",
-        rf"(?=[0-9]){_EDGE}{_HOUSE},? (?P<name>(?:{_NAME} ){{1,3}}?|(?=Broadway))"
+        rf"(?=[0-9]){EDGE}{HOUSE},? (?P<name>(?:{NAME} ){{1,3}}?|(?=Broadway))"
         rf"(?:{_CAPITAL_STREET}|{_CAPITAL_STREET.upper()})(?![\w-])",
         read=_read_street,
     ),
     Rule(
         "address",
         rf"(?:^|[^A-Za-z])(?i:{_LEADING_STREET})\.? .*0|0,? (?i:{_LEADING_STREET})\.? ",
-        rf"{_EDGE}(?P<kind>(?i:{_LEADING_STREET}))\.? "
-        rf"(?P<name>{_NAME}(?: {_NAME}){{0,4}}"
-        rf"|(?:{_JOINER} ){{0,2}}{_ANY_WORD}(?: {_ANY_WORD}){{0,3}}?(?=,? [0-9])"
-        rf"|(?:{_JOINER} ){{0,2}}{_ANY_WORD})(?<!\.)(?P<house>\.?,? (?:n[º°.o] ?)?{_HOUSE})?",
+        rf"{EDGE}(?P<kind>(?i:{_LEADING_STREET}))\.? "
+        rf"(?P<name>{NAME}(?: {NAME}){{0,4}}"
+        rf"|(?:{JOINER} ){{0,2}}{ANY_WORD}(?: {ANY_WORD}){{0,3}}?(?=,? [0-9])"
+        rf"|(?:{JOINER} ){{0,2}}{ANY_WORD})(?<!\.)(?P<house>\.?,? (?:n[º°.o] ?)?{HOUSE})?",
         read=_read_foreign,
     ),
     Rule(
         "address",
         rf"(?i:{_STREET_ENDING})\.? 0",
-        rf"{_EDGE}(?:(?:Alte|Neue|Gamle|Oude|Nieuwe) )?"
-        rf"(?P<name>(?:{LETTER}|-){{3,40}}?(?i:{_STREET_ENDING}))\.? {_HOUSE}",
+        rf"{EDGE}(?:(?:Alte|Neue|Gamle|Oude|Nieuwe) )?"
+        rf"(?P<name>(?:{LETTER}|-){{3,40}}?(?i:{_STREET_ENDING}))\.? {HOUSE}",
         read=_read_compound,
     ),
     Rule(
         "address",
         rf" (?i:{_TRAILING_STREET}|street|road)\.? 0",
-        rf"{_EDGE}(?P<name>(?:{_NAME} ){{1,3}}(?:{_ANY_WORD} (?=[uú]t))?)"
-        rf"(?i:{_TRAILING_STREET}|street|road)\.? {_HOUSE}",
+        rf"{EDGE}(?P<name>(?:{NAME} ){{1,3}}(?:{ANY_WORD} (?=[uú]t))?)"
+        rf"(?i:{_TRAILING_STREET}|street|road)\.? {HOUSE}",
         read=_read_street,
     ),
     Rule(
         "address",
-        rf"(?i:{_UNIT_WORD})\.? ?#?[A-Za-z]?0|0,\s+0000+ {GATE_CAPITAL}",
-        rf"{_EDGE}(?P<value>{_NUMBERED_STREET})"
-        rf"(?=\.?[ ,\r\n>]{{1,6}}(?i:apt|apartment|suite|flat)\b|,\s{{1,2}}[0-9]{{4,5}} {CAPITAL})",
+        rf"(?i:{UNIT_WORD})\.? ?#?[A-Za-z]?0|0[,\s]\s?000 ?0+ {GATE_CAPITAL}",
+        rf"{EDGE}(?P<value>{_NUMBERED_STREET})"
+        rf"(?=\.?[ ,\r\n>]{{1,6}}(?i:apt|apartment|suite|flat)\b"
+        rf"|(?:,\s{{1,2}}|\r?\n)(?:[0-9]{{4,5}}|[0-9]{{3}} [0-9]{{2}}) {CAPITAL})",
         read=_read_numbered,
     ),
     Rule(
         "address",
         rf"0.*[\s,>]{_FLAT}\.? ?#?0",
-        rf"{_EDGE}(?P<value>(?P<name>(?:{_ANY_WORD} ){{1,4}}){_HOUSE}\.?(?: {_ANY_WORD}){{0,3}}?"
-        rf"|{_HOUSE}(?P<after>(?: {_ANY_WORD}){{1,4}}?))(?=[ ,\r\n>]{{1,6}}{_FLAT}\.? ?#?[0-9])",
+        rf"{EDGE}(?P<value>(?P<name>(?:{ANY_WORD} ){{1,4}}){HOUSE}\.?(?: {ANY_WORD}){{0,3}}?"
+        rf"|{HOUSE}(?P<after>(?: {ANY_WORD}){{1,4}}?))(?=[ ,\r\n>]{{1,6}}{_FLAT}\.? ?#?[0-9])",
         read=_read_before_flat,
     ),
     Rule(
         "address",
         rf"00 [a-z]+ (?:[a-z]+ )?{_LOWER_CASE_STREET}\b",
-        rf"{_EDGE}(?=[0-9]{{2}}){_HOUSE} (?P<name>(?:[a-z]{{3,24}} ){{1,2}}?){_LOWER_CASE_STREET}"
+        rf"{EDGE}(?=[0-9]{{2}}){HOUSE} (?P<name>(?:[a-z]{{3,24}} ){{1,2}}?){_LOWER_CASE_STREET}"
         r"(?=[,.\r\n]|\Z| [0-9])",
         read=_read_street,
     ),
     Rule(
         "address",
         rf"{_ANNOUNCED}\s.*0",
-        rf"{_ANNOUNCED}\s{{1,3}}(?P<value>(?:{_HOUSE},? ){{0,2}}{_NUMBERED_STREET}"
-        rf"|{_HOUSE},? {_NAME}|{_HOUSE} {_ANY_WORD}(?: {_ANY_WORD}){{0,2}}? {_HOUSE})",
+        rf"{_ANNOUNCED}\s{{1,3}}(?P<value>(?:{HOUSE},? ){{0,2}}{_NUMBERED_STREET}"
+        rf"|{HOUSE},? {NAME}|{HOUSE} {ANY_WORD}(?: {ANY_WORD}){{0,2}}? {HOUSE})",
         read=_read_announced,
+    ),
+    Rule(
+        "address",
+        r"(?i:address)\**:",
+        r"(?<![A-Za-z_])(?P<label>(?:[A-Za-z]{1,12}+[ _]|(?<![A-Za-z][ -]))(?i:address))"
+        r"\*{0,2}:\*{0,2}\s{1,3}"
+        rf"(?P<value>{NAME}(?: {NAME}){{0,3}})(?<!\.)(?=[,\r\n])",
+        read=_read_labelled,
+    ),
+    Rule(
+        "address",
+        r"0 (?:Avenue|Boulevard) of |(?:Calle|Carrera) 0",
+        rf"{EDGE}(?:{HOUSE} (?:Avenue|Boulevard) of (?:the )?{NAME}(?<!\.)"
+        rf"|(?:Calle|Carrera) {HOUSE} (?:# ?|No\.? ){HOUSE})",
+        read=_read_whole,
     ),
     Rule(
         "address",
         rf"000 (?:{GATE_CAPITAL}\S* (?:[a-z]{{1,3}} )*)+0|000 0+ {GATE_CAPITAL}\S* {GATE_CAPITAL}",
         r"(?=[0-9])(?:(?<=\b(?:at|to|in|on|of|is) )|(?<=\bfrom )|(?<=[\n(])|(?<=[:?,] )|\A)"
         rf"(?P<value>[0-9]{{3,5}} (?:{_NUMBERED_STREET}"
-        rf"|{_HOUSE} (?P<after>{_NAME} {_NAME})(?<!\.)))"
+        rf"|{HOUSE} (?P<after>{NAME} {NAME})(?<!\.)))"
         rf"(?=[,.?!)\r\n]|\Z| {CAPITAL}| (?:at|is|and|please|for|by|on|in|before|after)\b)",
         read=lambda match, hint: None if hint else _read_house_first(match),
     ),
     Rule(
         "address",
         r"[,\n].*[^\s0],?(?: -)? (?:00000|000-0000|[A-Z]+0[0A-Z]? 0[A-Z])",
-        rf"{_EDGE}(?:{_UNIT},? |(?:[NSEW][0-9]{{1,3}}[NSEW])?{_HOUSE} "
-        rf"|(?=(?:{_NAME} ){{1,3}}(?:(?i:{_STREET})|{_CAPITAL_STREET}),))"
-        rf"(?P<name>{_NAME}(?: {_NAME}){{0,4}})(?=,|\r?\n)",
+        rf"{EDGE}(?:{UNIT},? |(?:[NSEW][0-9]{{1,3}}[NSEW])?{HOUSE} "
+        rf"|(?=(?:{NAME} ){{1,3}}(?:(?i:{_STREET})|{_CAPITAL_STREET}),))"
+        rf"(?P<name>{NAME}(?: {NAME}){{0,4}})(?=,|\r?\n)",
         read=_read_posted,
     ),
     Rule(
         "address",
         rf"(?:live[sd]?|living|house is|home is) (?:on|in|at) {GATE_CAPITAL}",
         r"\b(?:live[sd]?|living|house is|home is) (?:on|in|at) "
-        rf"(?P<value>(?:{_NAME} ){{1,3}}(?i:{_STREET}))(?![\w-])",
-        read=lambda match, hint: _grow(match.string, *match.span("value")),
+        rf"(?P<value>(?:{NAME} ){{1,3}}(?i:{_STREET}))(?![\w-])",
+        read=lambda match, hint: grow(match.string, *match.span("value")),
     ),
     Rule(
         "address",
@@ -340,8 +305,8 @@ RULES = (
     Rule(
         "address",
         rf"[a-z],? {_STATE} 00000|[A-Z]0[0A-Z]? 0[A-Z][0A-Z]",
-        rf"{_EDGE}(?:(?:{CAPITAL}{LETTER}{{2,24}}+ ){{0,2}}{CAPITAL}{LETTER}{{2,24}}+, {_STATE} "
-        rf"[0-9]{{5}}(?:-[0-9]{{4}})?|{_UK_POSTCODE}|{_CA_POSTCODE})(?![0-9A-Za-z])",
+        rf"{EDGE}(?:(?:{CAPITAL}{LETTER}{{2,24}}+ ){{0,2}}{CAPITAL}{LETTER}{{2,24}}+, {_STATE} "
+        rf"[0-9]{{5}}(?:-[0-9]{{4}})?|{UK_POSTCODE}|{CA_POSTCODE})(?![0-9A-Za-z])",
         read=_read_whole,
     ),
 )
@@ -355,7 +320,7 @@ def _read_house_first(match: Match) -> Hit | None:
     words = match["name"] or match["after"]
     if _is_prose(words) or not THINGS.isdisjoint(words.lower().split()):
         return None
-    return _grow(match.string, *match.span("value"))
+    return grow(match.string, *match.span("value"))
 
 
 _STATUS = lazy(

@@ -134,7 +134,8 @@ BY_CUE = (
     Rule(
         "id_card",
         gate=r"0.*0.*0.*0.*0",
-        regex=r"(?<![0-9A-Za-z])(?<![0-9A-Z][.-])(?!(?:SSN|SIN|NHS|I?TIN|DNI|CPF|NIN|ID|NO) )"
+        regex=r"(?<![0-9A-Za-z])(?<![0-9A-Z][.-])(?<!\b[0-9]{2}/)"
+        r"(?!(?:SSN|SIN|NHS|I?TIN|DNI|CPF|NIN|ID|NO) )"
         r"(?:[A-Z]{1,5}[ -]?|[a-z]{1,2})?"
         r"[0-9][0-9A-Z]{0,19}+(?:[ ./-][0-9][0-9A-Z]{0,11}+){0,6}(?:[ -]?[A-Zx])?(?![0-9A-Za-z])",
         check=_is_introduced,

@@ -12,6 +12,7 @@ from maf_pii.rules.words_en import (
     FUNCTION_WORDS,
     GIVEN,
     NOT_PEOPLE,
+    NUMBERED,
     PARTICLES,
     SURNAMES,
     TECHNOLOGY,
@@ -112,18 +113,11 @@ def _read_name(match: Match, hint: str) -> Hit | None:
 
 def _read_initialled(match: Match, hint: str) -> Hit | None:
     words, end, stopper = name_words(match.string, match.start())
-    if len(words) < 3 or names_a_thing(stopper) or hint == THING or words[0] in _LETTERED:
+    if len(words) < 3 or names_a_thing(stopper) or hint == THING or words[0] in NUMBERED:
         return None
     if words[1] in ("a", "i") and not match["dot"] and words[0] not in GIVEN:
         return None
     return match.start(), end, "person"
-
-
-_LETTERED = frozenset(
-    """vitamin type class grade section appendix exhibit option phase block gate zone figure
-    part unit level size row column tier schedule form hepatitis terminal wing step
-    objective""".split()  # noqa: SIM905
-)
 
 
 def _read_stated(match: Match, hint: str) -> Hit | None:

@@ -199,3 +199,10 @@ TECHNOLOGY = word_set(
     redshift rust safari snowflake solr sonarqube spark supabase svelte tableau tailwind temporal
     thanos traefik trello trino uvicorn varnish vault velero vite windows xcode zookeeper"""
 )
+
+# A letter or a number after one of these is not an initial or a house number.
+NUMBERED = word_set(
+    """vitamin type class grade section appendix exhibit option phase block gate zone figure part
+    unit level size row column tier schedule form hepatitis terminal wing step objective sprint
+    epic table chapter page version stage round week quarter revenue priority slide item"""
+)
