@@ -12,7 +12,8 @@ from maf_pii.rules.whole_field import TELLING
 ADDING = TELLING | frozenset(CUES)
 
 _MOST_COLUMNS = 256
-_LINE = re.compile(r"[^\r\n]+")
+# A quoted cell may hold line breaks, as an address often does.
+_LINE = re.compile(r'(?:[^\r\n"]++|(?<![^,;\t\r\n])"(?:[^"]|""){0,512}+"(?![^,;\t\r\n])|")++')
 _HEADING = lazy(r"(?:[^\W\d][\w./()#-]*+(?: [\w./()#-]++){0,3})?|#")
 _CELLS = {
     mark: re.compile(rf'(?:^|(?<=[{mark}])) *+(?:"((?:[^"]|"")*+)" *+(?![^{mark}])|([^{mark}]*+))')

@@ -15,6 +15,7 @@ FIELDS = [
     '{"id": 7, "name": "⟦person:Temperance Okafor⟧"}',
     '{"name": [{"family": "⟦person:Qwerty⟧"}], "address": []}',
     '{"name": "Zyx Qwerty", "address": "edge-1:8080"}',
+    '{"id": 7, "name": "Jasmine Green Tea"}',
     '{"id": 7, "name": "Wireless Mouse"}',
     '{"signed_off_by": "⟦person:Zyx Qwerty⟧", "sorted_by": "Due Qwerty"}',
     '{"customer_name": "⟦person:Zyx Chloe\u0308⟧"}',
@@ -27,6 +28,8 @@ TABLES = [
     "name,phone\r⟦person:Zyx Qwerty⟧,⟦phone:5550142⟧",
     "name,phone\n  \n⟦person:Zyx Qwerty⟧,⟦phone:5550142⟧",
     "name, phone\n⟦person:Zyx Qwerty⟧, ⟦phone:5550142⟧",
+    'address,phone\n"⟦address:1 Elm\nTroy⟧",⟦phone:5550142⟧',
+    'size,phone\n5" pipe,⟦phone:5550142⟧\n6",⟦phone:5550143⟧',
     "Well, address\nthis first, then that one",
 ]
 LABELS = [
@@ -43,3 +46,7 @@ LABELS = [
 @pytest.mark.parametrize("marked", PAIRS + FIELDS + TABLES + LABELS)
 def test_exactly_the_marked_values_are_found(remark, marked):
     assert remark(marked) == marked
+
+
+def test_html_does_not_hide_a_name_in_its_field(mask):
+    assert "Qwerty" not in mask({"customer_name": "<b>Zyx Qwerty</b>&nbsp;"})["customer_name"]

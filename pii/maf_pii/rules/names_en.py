@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from maf_pii.hints import LOCALITY, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
+from maf_pii.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
 from maf_pii.lazy import lazy
 from maf_pii.model import Hit
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of
@@ -83,7 +83,7 @@ def _read_given(match: Match, hint: str) -> Hit | None:
     words, end, stopper = name_words(text, start)
     if not words or word_before(text, start) in _NOT_AFTER:
         return None
-    if names_a_thing(stopper) and (len(words) == 1 or stopper in NOT_PEOPLE):
+    if names_a_thing(stopper) and (len(words) == 1 or stopper in NOT_PEOPLE or hint == NAME):
         return None
     surname = _SURNAME_FIRST.search(text, max(0, start - 32), start) if match[0].isupper() else None
     if surname and first in GIVEN and not is_word(bare(surname[1])):

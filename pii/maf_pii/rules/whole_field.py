@@ -13,7 +13,10 @@ _LONGEST_NAME = 96
 _LONGEST_ADDRESS = 400
 _HAS_HAN = lazy("[\u3400-\u9fff]")
 # Markup, colour codes, a note in brackets or a trailing number do not make a name less of one.
-_DECORATION = lazy(r"</?[a-z]+>?|&[a-z]+;?|\x1b\[[0-9;]*m|[*\t]|\([^()]*\)?|(?<= )#?[0-9]+\Z")
+_DECORATION = lazy(
+    r"(?:</?|\A)[a-z]+>|</[a-z]+|&[a-z]+;?|\x1b\[[0-9;]*m|[*\t]"
+    r"|\([^()]*\)?|(?<= )#?[0-9]+\Z"
+)
 _NO_ADDRESS = lazy(r"(?i)n/?a|none|null|unknown|same as .*|not \w+|无|暂无|.*(?:://|@).*")
 
 
