@@ -1,5 +1,6 @@
 import os
 from contextlib import AsyncExitStack, ExitStack
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -51,6 +52,15 @@ def redis_cluster():
 @pytest.fixture(scope="session")
 def postgres():
     yield from _server(servers.postgres("-c", "fsync=off"))
+
+
+@pytest.fixture
+def bubblewrap(monkeypatch):
+    try:
+        folder = Path(servers.program("bwrap")).parent
+    except servers.Missing:
+        pytest.skip("bubblewrap is not installed")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{folder}")
 
 
 @pytest.fixture

@@ -2,81 +2,124 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
-from maf_gateway.controls.claims import Claims
+from maf_gateway.controls.approvals import Approvals
+from maf_gateway.controls.claims import Claims, OpenCalls
 from maf_gateway.controls.finder import Finder
+from maf_gateway.controls.journal import Journal
+from maf_gateway.controls.switches import Switches
+from maf_gateway.controls.tallies import Tallies
 from maf_gateway.controls.tasks import Tasks
 from maf_gateway.controls.vault import Vault
+from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.keys import load_keyring
 from maf_gateway.metrics import Metrics
+from maf_gateway.pipeline.alerts import Alerts
 from maf_gateway.pipeline.checkpoints import Checkpoints
+from maf_gateway.pipeline.decisions import Decisions
 from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.dispatch import Dispatch
+from maf_gateway.pipeline.errands import Errands
+from maf_gateway.pipeline.holds import Holds
+from maf_gateway.pipeline.interventions import Interventions
 from maf_gateway.pipeline.messages import Messages
+from maf_gateway.pipeline.once import Once
+from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.rollback import Rollback
 from maf_gateway.pipeline.task_control import TaskControl
 from maf_gateway.pipeline.tool_calls import ToolCalls
+from maf_gateway.pipeline.unknown_outcomes import UnknownOutcomes
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.watch import PolicyWatcher
 from maf_gateway.stores.opening import Locations, Stores, open_stores
 from maf_gateway.tokens import Tokens
 from maf_gateway.upkeep import Upkeep
+from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.sandbox.local import LocalUpstream
+from maf_gateway.webhooks.courier import Courier
+
+_SWITCHES_S = 0.25
+_OUTBOX_S = 0.25
+_UNKNOWN_S = 5
 
 
-@dataclass(frozen=True)
 class Gateway:
-    policies: PolicyWatcher
-    stores: Stores
-    tokens: Tokens
-    metrics: Metrics
-    upkeep: Upkeep
-    desk: Desk
-    tool_calls: ToolCalls
-    messages: Messages
-    task_control: TaskControl
+    def __init__(
+        self,
+        policies: PolicyWatcher,
+        stores: Stores,
+        finder: Finder,
+        http: HttpUpstream,
+        local: LocalUpstream,
+    ) -> None:
+        self.policies, self.stores = policies, stores
+        ledger, fast = stores.ledger, stores.fast
+        keyring, fingerprints = stores.keyring, stores.fingerprints
+        tokens = self.tokens = Tokens(keyring)
+        metrics = self.metrics = Metrics()
+        self.upkeep = Upkeep(stores, policies)
+        self.courier = Courier(ledger, metrics)
+
+        tasks, vault = Tasks(fast, ledger, fingerprints), Vault(fast, keyring)
+        claims, open_calls = Claims(ledger, keyring, fingerprints), OpenCalls(ledger, keyring)
+        approvals, tallies = Approvals(ledger, keyring, fingerprints), Tallies(ledger, fingerprints)
+        journal, workspaces = Journal(ledger, keyring), Workspaces(ledger, keyring)
+        switches = self._switches = Switches(ledger)
+
+        desk = Desk(tokens, tasks, switches, Alerts(fast), ledger, metrics, self.upkeep.down)
+        checkpoints = Checkpoints(finder, vault, fingerprints)
+        oversight = self._oversight = Oversight(ledger, fast, switches, metrics)
+        holds = Holds(desk, ledger, approvals, tallies, tasks, tokens, metrics)
+        dispatch = Dispatch(http, local, workspaces, switches, tasks, policies, fast, ledger)
+        errands = Errands(desk, checkpoints, claims, switches, dispatch)
+        once = Once(ledger, fast, tasks, claims, holds, errands, journal)
+
+        self.desk = desk
+        self.rollback = Rollback(desk, ledger, tasks, open_calls, journal, workspaces, errands)
+        control = self.task_control = TaskControl(desk, tokens, tasks, vault, self.rollback)
+        self.tool_calls = ToolCalls(
+            desk, policies, tasks, control, switches, checkpoints, holds, dispatch, once, oversight
+        )
+        self.messages = Messages(desk, tasks, checkpoints)
+        self.decisions = Decisions(desk, approvals, holds, checkpoints, tokens, metrics)
+        self.interventions = Interventions(desk, switches, oversight, checkpoints)
+        self.unknown_outcomes = UnknownOutcomes(desk, ledger, open_calls, checkpoints, metrics)
+
+        metrics.ready.set_function(lambda: self.ready)
+        metrics.policy_stale.set_function(lambda: policies.error is not None)
+        self.upkeep.every(_SWITCHES_S, self.read_switches)
+        self.upkeep.every(_OUTBOX_S, lambda: self.courier.deliver(policies.current))
+        self.upkeep.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
 
     @property
     def ready(self) -> bool:
         return not (self.desk.draining or self.upkeep.down)
 
+    async def read_switches(self) -> None:
+        await self._switches.refresh()
+        await self._oversight.check_lapses(self.policies.current)
+
 
 @asynccontextmanager
-async def assemble(policy: Path, at: Locations) -> AsyncIterator[Gateway]:
+async def assemble(policy: Path, at: Locations, secrets: Sequence[Path]) -> AsyncIterator[Gateway]:
+    """`secrets` are further files that no local tool may see."""
     async with AsyncExitStack() as stack:
-        finder, upstream = Finder(), HttpUpstream()
+        finder, decoder = Finder(), Decoder()
+        http, local = HttpUpstream(decoder), LocalUpstream(decoder, [policy, at.state, *secrets])
         stack.callback(finder.close)
-        stack.push_async_callback(upstream.close)
+        stack.push_async_callback(http.close)
 
         def prepare(loaded: Policy) -> None:
-            finder.prepare(loaded)
-            upstream.prepare(loaded)
+            for part in (finder, decoder, local):
+                part.prepare(loaded)
 
         policies = PolicyWatcher(policy, prepare)
         keyring = load_keyring(at.state, create=True)
         stores = await stack.enter_async_context(open_stores(at, keyring))
-        ledger, fast, fingerprints = stores.ledger, stores.fast, stores.fingerprints
-
-        tokens, metrics = Tokens(keyring), Metrics()
-        tasks, vault = Tasks(fast, ledger, fingerprints), Vault(fast, keyring)
-        claims = Claims(ledger, keyring, fingerprints)
-        upkeep = Upkeep(stores, policies)
-        desk = Desk(tokens, tasks, ledger, metrics, upkeep.down)
-        checkpoints = Checkpoints(finder, vault, fingerprints)
-        task_control = TaskControl(desk, tokens, tasks, vault)
-        gateway = Gateway(
-            policies,
-            stores,
-            tokens,
-            metrics,
-            upkeep,
-            desk,
-            ToolCalls(desk, tasks, task_control, checkpoints, claims, fast, upstream),
-            Messages(desk, tasks, checkpoints),
-            task_control,
-        )
-        metrics.ready.set_function(lambda: gateway.ready)
-        metrics.policy_stale.set_function(lambda: policies.error is not None)
+        gateway = Gateway(policies, stores, finder, http, local)
+        stack.push_async_callback(gateway.courier.close)
         yield gateway

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from maf_gateway import bodies, jsondata
 from maf_gateway.audit import record as audit
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
-from maf_gateway.stores.ledger import Record
+from maf_gateway.policy.spec import LimitsSpec
+from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 
 _T = TypeVar("_T")
@@ -37,6 +38,18 @@ class Body(NamedTuple):
     size: int
 
 
+async def parse_body(data: bytes, limits: LimitsSpec) -> Body:
+    if len(data) > limits.max_request_bytes:
+        raise Refusal(Code.ERR723, f"The body is over {limits.max_request_bytes} bytes.")
+    try:
+        value = await bodies.work_on(len(data), jsondata.parse, data, limits.max_depth)
+    except jsondata.TooDeep:
+        raise Refusal(Code.ERR723, f"The body nests over {limits.max_depth} levels.") from None
+    except jsondata.NotJson as error:
+        raise Refusal(Code.ERR721, f"The body must be JSON in UTF-8. {error}.") from None
+    return Body(value, len(data))
+
+
 class Allowance(NamedTuple):
     """A rate limit as the caller is told of it."""
 
@@ -56,12 +69,15 @@ class Call:
     name: str = ""
     task_id: str | None = None
     idempotency_key: str | None = None
+    approval_token: str | None = None
     traceparent: TraceParent | None = None
+    parent: str | None = None
+    """The call that this one is a step or a snapshot of."""
     wait_s: float | None = None
     malformed: str | None = None
     """What the door found wrong. The pipeline refuses and records it, once it knows the caller."""
 
-    id: str = field(default_factory=lambda: os.urandom(12).hex())
+    id: str = field(default_factory=audit.new_id)
     started: float = field(default_factory=time.monotonic)
 
     # The pipeline's steps fill in the rest. Reading one too early raises, which refuses the call.
@@ -75,8 +91,14 @@ class Call:
     held_by: str | None = None
     allowance: Allowance | None = None
     from_other_task: bool = False
-    commit: Callable[[Record], Awaitable[object]] | None = None
-    """Writes the record, where something else must be written in the same step."""
+    awaits: str | None = None
+    """The pending approval that holds this very call."""
+    has_steps: bool = False
+    recorded: bool = False
+    changes: tuple[Change, ...] = ()
+    """Written with the record."""
+    commit: Callable[[Record, Sequence[Change]], Awaitable[object]] | None = None
+    """Writes the record and the changes, where a claim must be settled in the same step."""
 
     # Each of these maps placeholders to their values.
     task_values: dict[str, str] | None = None
@@ -90,8 +112,31 @@ class Call:
         self.record = audit.AuditRecord(
             audit.FORMAT_VERSION, kind, self.id, audit.now(), self.policy.version, self.door
         )
+        self.record.parent = self.parent
         if self.traceparent:
             self.record.trace_id = self.traceparent.trace_id
+
+    def start_over(self, policy: Policy) -> None:
+        """Forget what the steps found, since policy and state may have changed meanwhile."""
+        self.policy = policy
+        self.open_record(self.record.kind)
+        self.task_checked = False
+        self.held_by = self.allowance = self.awaits = self.commit = self.task_values = None
+        self.revealed = {}
+
+    def inner(self, door: str, tool: str, arguments: bytes) -> Call:
+        """A call that the gateway makes in the course of this one."""
+
+        async def read_body() -> Body:
+            return await parse_body(arguments, self.policy.limits)
+
+        call = Call(door, self.policy, self.token, read_body, tool, self.task_id)
+        call.traceparent, call.parent = self.traceparent, self.id
+        return call
+
+    @property
+    def wait_left_s(self) -> float:
+        return max(self.started + (self.wait_s or 0) - time.monotonic(), 0)
 
     def join(self, task: Task | None) -> None:
         self.task = task

@@ -19,6 +19,8 @@ from maf_gateway.policy.model import Policy
 from maf_gateway.stores import sqlite_ledger
 from maf_gateway.stores.fingerprint_key import read_fingerprints
 from maf_gateway.stores.opening import Locations, read_ledger
+from maf_gateway.upstreams.sandbox.jail import Jail
+from maf_gateway.upstreams.sandbox.local import has_local_tools
 
 _MAX_SKEW_S = 2
 
@@ -41,6 +43,7 @@ async def diagnose(policy: Path | None, at: Locations) -> list[Finding]:
         ("ledger", doctor.ledger()),
         ("fast state", doctor.fast_state()),
         ("names", doctor.name_models()),
+        ("sandbox", doctor.sandbox()),
         ("extras", doctor.extras()),
     ):
         try:
@@ -141,6 +144,14 @@ class _Doctor:
             yield "ok", f"These models load: {', '.join(self.loaded.ner_models.values())}."
         elif self.loaded:
             yield "ok", "Rules alone. To find names in prose too, set pii.ner in the policy."
+
+    async def sandbox(self) -> _Notes:
+        if (fault := Jail([]).fault()) is None:
+            yield "ok", "bubblewrap works."
+        elif self.loaded and has_local_tools(self.loaded):
+            yield "FAIL", f"Local tools will be refused: {fault}"
+        else:
+            yield "ok", f"None is needed. For local tools: {fault}"
 
     async def extras(self) -> _Notes:
         for extra in extras.MODULES:

@@ -75,6 +75,10 @@ class Refusal(Exception):
         self.members = members
 
 
+class Overtaken(Exception):
+    """Something that a call had read changed before it could commit, so it must start over."""
+
+
 class Unavailable(Exception):
     """A part that a call depends on is down or full. The message is safe to log."""
 
@@ -90,6 +94,10 @@ def invalid_arguments(breaches: list[dict[str, str]]) -> Refusal:
 
 def invalid_argument(field: str, message: str) -> Refusal:
     return invalid_arguments([{"field": field, "message": message}])
+
+
+def tool_disabled(reason: str | None = None) -> Refusal:
+    return Refusal(Code.ERR713, "This tool is switched off. Go on without it.", reason=reason)
 
 
 def unavailable(reason: str) -> Refusal:

@@ -27,6 +27,12 @@ class Metrics:
         self.shadow_matches = Counter(
             "maf_shadow_matches", "Calls that a shadow rule matched", ["rule"], registry=registry
         )
+        self.approvals = Counter(
+            "maf_approvals", "Approvals that reached a state", ["state"], registry=registry
+        )
+        self.deliveries = Counter(
+            "maf_webhook_attempts", "Deliveries tried", ["webhook", "outcome"], registry=registry
+        )
         self.in_flight = Gauge("maf_calls_in_flight", "Calls being handled", registry=registry)
         self.ready = Gauge("maf_ready", "1 while the gateway takes calls", registry=registry)
         self.policy_stale = Gauge(

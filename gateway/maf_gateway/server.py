@@ -17,6 +17,7 @@ from yarl import URL
 
 from maf_gateway.assembly import Gateway, assemble
 from maf_gateway.doors.admin import AdminDoor
+from maf_gateway.doors.operators import OperatorDoor
 from maf_gateway.doors.ports import new_app
 from maf_gateway.doors.rest import RestDoor
 from maf_gateway.errors import SetupError
@@ -47,14 +48,19 @@ class Running:
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Running]:
     tls = _tls(settings)
-    async with assemble(settings.policy, settings.stores) as gateway, AsyncExitStack() as stack:
+    keys = [path for path in (settings.tls_cert, settings.tls_key) if path]
+    async with (
+        assemble(settings.policy, settings.stores, keys) as gateway,
+        AsyncExitStack() as stack,
+    ):
         await gateway.upkeep.check_stores()
         if gateway.upkeep.down:
             raise SetupError(f"Cannot start: {'; '.join(gateway.upkeep.down.values())}.")
+        await gateway.read_switches()
         stack.push_async_callback(_cancel, asyncio.create_task(gateway.upkeep.run()))
 
         admin_app, agent_app = new_app(gateway), new_app(gateway)
-        admin_app.add_routes(AdminDoor(gateway).routes())
+        admin_app.add_routes(AdminDoor(gateway).routes() + OperatorDoor(gateway).routes())
         agent_app.add_routes(RestDoor(gateway).routes())
         admin_host = settings.admin_host or settings.host
         admin_url = await _listen(stack, admin_app, admin_host, settings.admin_port, tls)

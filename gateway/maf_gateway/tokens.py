@@ -1,4 +1,4 @@
-"""JWTs for agents and operators. Each kind has its own audience, so none passes as another."""
+"""JWTs for agents, operators and approvals. Each has its own audience, and passes as no other."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _ISSUER = "maf-gateway"
 _ALGORITHM = "HS256"
 _AGENT = "maf:agent"
 _OPERATOR = "maf:operator"
+_APPROVAL = "maf:approval"
 
 
 class Role(StrEnum):
@@ -52,6 +53,19 @@ class Tokens:
 
     def for_operator(self, name: str, role: Role, seconds: float) -> str:
         return self._sign(_OPERATOR, name, seconds, {"role": role.value})
+
+    def for_approval(self, approval_id: str, binding: str, seconds: float) -> str:
+        return self._sign(_APPROVAL, approval_id, seconds, {"call": binding})
+
+    def approval(self, token: str) -> tuple[str, str]:
+        """The approval's id, and the fingerprint of the one call that it fits."""
+        try:
+            claims = self._claims(token, _APPROVAL)
+        except Refusal as refusal:
+            if refusal.reason == "expired":
+                raise Refusal(Code.ERR752, "The approval has expired.") from None
+            raise Refusal(Code.ERR753, "This is not an approval token.") from None
+        return claims["sub"], claims["call"]
 
     def agent(self, token: str | None) -> tuple[str, str | None]:
         """The agent's name, and the task that its token is bound to."""

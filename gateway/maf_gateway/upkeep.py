@@ -28,14 +28,21 @@ class Upkeep:
         self._policies = policies
         self.down: dict[str, str] = {}
         """Each store that fails its check, with the cause."""
+        self._chores: list[tuple[float, Callable[[], Awaitable[None]]]] = [
+            (_CHECK_S, self._check_ledger),
+            (_CHECK_S, self._check_fast_state),
+            (_SWEEP_S, self._sweep),
+            (_PRUNE_S, self._prune),
+        ]
+
+    def every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+        self._chores.append((seconds, chore))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as chores:
             chores.create_task(self._policies.watch())
-            chores.create_task(_every(_CHECK_S, self._check_ledger))
-            chores.create_task(_every(_CHECK_S, self._check_fast_state))
-            chores.create_task(_every(_SWEEP_S, self._sweep))
-            chores.create_task(_every(_PRUNE_S, self._prune))
+            for seconds, chore in self._chores:
+                chores.create_task(_every(seconds, chore))
 
     async def check_stores(self) -> None:
         """Each check writes, since a full disk or a read-only standby still answers reads."""

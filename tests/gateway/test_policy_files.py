@@ -112,7 +112,7 @@ def test_aliases_cannot_blow_a_file_up(load):
 )
 def test_a_file_means_the_same_however_it_is_saved(load, saved):
     def meaning(policy):
-        tools = [(t.name, t.effect, t.endpoint.method, t.facts) for t in policy.tools.values()]
+        tools = [(t.name, t.effect, t.runs.method, t.facts) for t in policy.tools.values()]
         schema = policy.tools["pay"].input_schema.document
         return tools, schema, policy.agents["bot"].spec, [rule.spec for rule in policy.rules]
 

@@ -69,6 +69,13 @@ async def test_a_quota_expires(fast, kind):
     assert (await fast.take([quota])).refused is None
 
 
+async def test_a_log_keeps_its_tail_and_loses_no_append(fast):
+    tails = await asyncio.gather(*(fast.append("{a}:log", b"\0", 30, 60) for _ in range(40)))
+    assert sorted(map(len, tails)) == [*range(1, 31), *[30] * 10]
+    assert await fast.append("{a}:log", b"\xffz", 3, 60) == b"\0\xffz"
+    assert await fast.append("{a}:other", b"", 3, 60) == b""
+
+
 async def test_a_map_grows_keeps_bytes_and_can_be_dropped(fast):
     await fast.put("{t}:map", {"a": bytes(range(256)), "名": b""}, 60)
     await fast.put("{t}:map", {"b": b"2"}, 60)

@@ -93,6 +93,19 @@ class Client:
     async def admin(self, method, path, body=None, role="admin", name="operator"):
         return await self.send(method, self.admin_url + path, self.operator(role, name), body)
 
+    async def decide(self, held, verb="approve", name="ana", **body):
+        path = f"/admin/approvals/{held.json['approval_id']}/{verb}"
+        return await self.admin("POST", path, body, "approver", name)
+
+    async def pending(self, role="approver", name="ana"):
+        return (await self.admin("GET", "/admin/approvals", None, role, name)).json["approvals"]
+
+    async def roll_back(self, task, **body):
+        return await self.admin("POST", f"/admin/tasks/{task}/rollback", body)
+
+    async def resolve(self, call_id, outcome):
+        return await self.admin("POST", f"/admin/calls/{call_id}/resolve", {"outcome": outcome})
+
     async def audit(self, **filters):
         """Oldest first."""
         query = URL().with_query({"limit": 1000} | filters)
@@ -149,6 +162,12 @@ class Lab:
 
     async def command(self, *arguments, **env):
         return await run_command(*arguments, env=self.environment() | env)
+
+    async def operate(self, gateway, *arguments, role="admin"):
+        token = gateway.operator(role, "ana")
+        return await self.command(
+            *arguments, MAF_ADMIN_URL=gateway.admin_url, MAF_OPERATOR_TOKEN=token
+        )
 
     async def reload(self, gateway, policy, file=None):
         before = await gateway.policy_state()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal
@@ -58,6 +59,15 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     sent: bool = False
     tool_status: int | None = None
     delivered: Literal["clear", "masked"] | None = None
+    parent: str | None = None
+    concerns: str | None = None
+    undoes: str | None = None
+    impact: float | None = None
+    approval_id: str | None = None
+    approvers: list[str] | None = None
+    before: Any = msgspec.UNSET
+    local: bool = False
+    hosts: list[str] | None = None
     in_arguments: list[Sighting] | None = None
     in_result: list[Sighting] | None = None
     duration_ms: float | None = None
@@ -69,6 +79,8 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
         ]
         if self.task:
             terms.append(term("task", self.task))
+        if self.approval_id:
+            terms.append(term("approval_id", self.approval_id))
         for sightings in (self.in_arguments, self.in_result):
             if sightings:
                 terms += [value_term(sighting.fingerprint) for sighting in sightings]
@@ -83,6 +95,7 @@ FACETS = {
     "tool": "t",
     "decision": "d",
     "code": "e",
+    "approval_id": "p",
 }
 
 
@@ -110,6 +123,24 @@ def task_label(fingerprints: Fingerprints, task_id: str) -> str:
     if _SCANNER.spans(task_id):
         return f"<TASK_{fingerprints.of('task label', task_id)[:20]}>"
     return task_id
+
+
+def own_action(policy_version: str, action: str, **fields: Any) -> AuditRecord:
+    """The record of something that the gateway does by itself, outside any call."""
+    return AuditRecord(
+        FORMAT_VERSION,
+        "action",
+        new_id(),
+        now(),
+        policy_version,
+        "gateway",
+        action=action,
+        **fields,
+    )
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
 
 
 def now() -> datetime:

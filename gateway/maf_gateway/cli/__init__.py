@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from maf_gateway.cli import audit, doctor, policy, run
+from maf_gateway.cli import approvals, audit, doctor, interventions, policy, run
 from maf_gateway.errors import SetupError, Unavailable
 
 app = typer.Typer(
@@ -22,7 +22,12 @@ app.command()(run.demo)
 app.command()(policy.check)
 app.command()(doctor.doctor)
 app.command()(audit.lineage)
+app.command()(interventions.rollback)
 app.add_typer(audit.app, name="audit")
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(interventions.agents, name="agents")
+app.add_typer(interventions.tools, name="tools")
+app.add_typer(interventions.calls, name="calls")
 
 
 def main() -> None:

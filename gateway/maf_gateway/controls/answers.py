@@ -20,6 +20,11 @@ def require_usable(tool: Tool, answer: Answer) -> None:
         raise Refusal(
             Code.ERR762, "The tool cannot be reached. Nothing was sent.", reason="connect"
         )
+    if answer.mishap is Mishap.BUSY:
+        detail = "The tool did not get its turn in time. Try again shortly."
+        raise Refusal(Code.ERR741, detail, reason="sandboxes", retry_after=1)
+    if answer.mishap is Mishap.ABORTED:
+        raise Refusal(Code.ERR763, "The tool was stopped before it ended, and changed nothing.")
     if answer.mishap is Mishap.TIMEOUT:
         raise Refusal(Code.ERR763, "The tool did not answer in time. It is safe to call again.")
     if answer.mishap is Mishap.CUT_OFF:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from maf_gateway.errors import Code, Refusal
+from maf_gateway.errors import Code, Refusal, tool_disabled
 from maf_gateway.policy.model import Agent, Grant
 
 
@@ -18,5 +18,5 @@ def require_grant(agent: Agent, tool: str) -> Grant:
         detail = "This tool is not granted to you. Use one of the tools that you can list."
         raise Refusal(Code.ERR702, detail, rule=agent.narrowed_by.get(tool))
     if not grant.tool.spec.enabled:
-        raise Refusal(Code.ERR713, "This tool is switched off. Go on without it.")
+        raise tool_disabled()
     return grant

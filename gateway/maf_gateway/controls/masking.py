@@ -26,7 +26,7 @@ class Masked:
         sightings: dict[Sighting, None] = {}
         if findings := scan.findings:
             # Without a task, joins hold for one agent and one day.
-            scope = call.task.key if call.task else f"{call.agent.name}/{time.time() // 86400}"
+            scope = call.task.key if call.task else f"{call.record.agent}/{time.time() // 86400}"
             tag_of = fingerprints.under("placeholder", scope)
             for finding in findings:
                 pii_type, canonical = finding.type, finding.canonical

@@ -61,8 +61,11 @@ class Tasks:
             if (await self._fast.take([self.gate(call.task)])).refused is not None:
                 raise closed()
 
+    async def was_closed(self, task: Task) -> bool:
+        return await self._ledger.get(self.durable_gate(task).key) is not None
+
     async def require_never_closed(self, task: Task) -> None:
-        if await self._ledger.get(self.durable_gate(task).key):
+        if await self.was_closed(task):
             await self._shut_gate(task)
             raise closed()
 
@@ -90,7 +93,7 @@ class Tasks:
             if not (missing := [name for name in required if name not in done]):
                 call.record.prerequisites = {name: by.decode() for name, by in done.items()}
                 return
-            if time.monotonic() >= call.started + (call.wait_s or 0):
+            if not call.wait_left_s:
                 detail = f"Call {', '.join(missing)} in this task first."
                 raise Refusal(Code.ERR754, detail, missing=missing)
             await asyncio.sleep(_POLL_S)

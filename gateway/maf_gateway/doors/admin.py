@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,8 +13,6 @@ from maf_gateway.call import Call
 from maf_gateway.doors import wire
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.tokens import Role
-
-MAX_PAGE = 1000
 
 
 class _LineageQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -48,8 +44,10 @@ class AdminDoor:
     async def _audit(self, request: web.Request) -> web.Response:
         self._gateway.tokens.operator(wire.bearer(request)).require(Role.AUDITOR)
         stores, query = self._gateway.stores, dict(request.query)
-        limit = _number(query.pop("limit", "100"), "limit", MAX_PAGE)
-        before = _number(query.pop("before"), "before", 2**63 - 1) if "before" in query else None
+        limit = wire.number(query.pop("limit", "100"), "limit", wire.MAX_PAGE)
+        before = (
+            wire.number(query.pop("before"), "before", 2**63 - 1) if "before" in query else None
+        )
         if not query.keys() <= record.FACETS.keys():
             raise Refusal(
                 Code.ERR721, f"The filters are {', '.join(record.FACETS)}, limit and before."
@@ -75,9 +73,3 @@ class AdminDoor:
             stores.ledger.backend, stores.fingerprints, value, call.policy.pii_types
         )
         return jsondata.encode(found)
-
-
-def _number(text: str, name: str, most: int) -> int:
-    if not re.fullmatch(r"[0-9]{1,19}", text) or not 1 <= int(text) <= most:
-        raise Refusal(Code.ERR721, f"'{name}' is a whole number from 1 to {most}.")
-    return int(text)

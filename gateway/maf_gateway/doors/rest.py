@@ -1,4 +1,4 @@
-"""The agent port's own routes: tools, messages and tasks."""
+"""The agent port's own routes: tools, approvals, messages and tasks."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class RestDoor:
             web.get("/v1/tools", self._list_tools),
             # Any name at all is a call, so that an invented one is always ERR711.
             web.post(r"/v1/tools/{name:[\s\S]+}", self._call_tool),
+            web.get("/v1/approvals/{id}", self._approval),
             web.post("/v1/messages", self._hand_off),
             web.post("/v1/tasks", self._open_task),
             web.post("/v1/tasks/{id}/close", self._close_task),
@@ -45,12 +46,15 @@ class RestDoor:
     async def _list_tools(self, request: web.Request) -> web.Response:
         gateway = self._gateway
         agent, _ = gateway.desk.agent_of(gateway.policies.current, wire.bearer(request))
-        tools = (grant.tool for grant in agent.grants.values())
-        return wire.json_reply({"tools": [listing(tool) for tool in tools if tool.spec.enabled]})
+        return wire.json_reply({"tools": list(map(listing, gateway.interventions.tools_of(agent)))})
 
     async def _call_tool(self, request: web.Request) -> web.Response:
         call = self._call(request, request.match_info["name"])
         return wire.reply(await self._gateway.tool_calls.run(call))
+
+    async def _approval(self, request: web.Request) -> web.Response:
+        call, approval_id = self._call(request), request.match_info["id"]
+        return wire.json_reply(await self._gateway.decisions.for_agent(call, approval_id))
 
     async def _hand_off(self, request: web.Request) -> web.Response:
         return wire.reply(await self._gateway.messages.run(self._call(request)))

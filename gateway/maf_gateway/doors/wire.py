@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import os
 import re
 from functools import partial
 from typing import Any
@@ -14,17 +13,20 @@ from aiohttp.http import HttpProcessingError
 from multidict import istr
 
 from maf_gateway import bodies, jsondata
-from maf_gateway.call import Body, Call, Outcome
+from maf_gateway.audit.record import new_id
+from maf_gateway.call import Body, Call, Outcome, parse_body
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.spec import LimitsSpec
 from maf_gateway.trace_context import TraceParent
 
+MAX_PAGE = 1000
 MAX_WAIT_S = 120
 BODY_TIMEOUT_S = 30
 
 _TASK_ID = istr("MAF-Task-Id")
 _IDEMPOTENCY_KEY = istr("Idempotency-Key")
+_APPROVAL_TOKEN = istr("Approval-Token")
 _TRACEPARENT = istr("traceparent")
 _PREFER = istr("Prefer")
 _KEY = re.compile(r'"([ -~]{1,255})"|(?!"")([ -~]{1,255})')
@@ -40,6 +42,7 @@ def call_from(request: web.Request, door: str, policy: Policy, name: str = "") -
     headers = request.headers
     call = Call(door, policy, bearer(request), partial(read_json, request, policy.limits), name)
     call.task_id = headers.get(_TASK_ID)
+    call.approval_token = headers.get(_APPROVAL_TOKEN) or None
     call.traceparent = TraceParent.parse(headers.get(_TRACEPARENT))
     if (key := headers.get(_IDEMPOTENCY_KEY)) is not None:
         if valid := _KEY.fullmatch(key):
@@ -68,14 +71,13 @@ async def read_bytes(request: web.Request, limit: int) -> bytes:
 async def read_json(request: web.Request, limits: LimitsSpec) -> Body:
     """An empty body stands for an empty object."""
     data = await read_bytes(request, limits.max_request_bytes)
-    data = data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}"
-    try:
-        value = await bodies.work_on(len(data), jsondata.parse, data, limits.max_depth)
-    except jsondata.TooDeep:
-        raise Refusal(Code.ERR723, f"The body nests over {limits.max_depth} levels.") from None
-    except jsondata.NotJson as error:
-        raise Refusal(Code.ERR721, f"The body must be JSON in UTF-8. {error}.") from None
-    return Body(value, len(data))
+    return await parse_body(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", limits)
+
+
+def number(text: str, name: str, most: int) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text) or not 1 <= int(text) <= most:
+        raise Refusal(Code.ERR721, f"'{name}' is a whole number from 1 to {most}.")
+    return int(text)
 
 
 def json_reply(value: Any, status: int = 200) -> web.Response:
@@ -97,7 +99,7 @@ def problem_document(refusal: Refusal, call_id: str) -> dict[str, Any]:
 
 
 def problem(refusal: Refusal, call_id: str | None = None) -> web.Response:
-    call_id = call_id or os.urandom(12).hex()
+    call_id = call_id or new_id()
     headers = {"Content-Type": "application/problem+json", "MAF-Call-Id": call_id}
     if refusal.retry_after is not None:
         headers["Retry-After"] = str(max(math.ceil(refusal.retry_after), 1))

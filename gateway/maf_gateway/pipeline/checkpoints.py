@@ -73,7 +73,7 @@ class Checkpoints:
         if result is msgspec.UNSET:
             result = await bodies.work_on(size, jsondata.decode, answer.body)
         checks: Sequence[Rule] = call.grant.result_rules
-        if answer.status < 400:
+        if answer.status < 400 and not answer.resolved:
             await bodies.work_on(size, answers.require_output_schema, tool, result)
         else:
             # A condition on the result's fields was written for a success.
@@ -81,14 +81,7 @@ class Checkpoints:
 
         masked = None
         if tool.pii != "off" or any(rule.spec.condition.data_contains for rule in checks):
-            try:
-                masked = await self._scan(
-                    call, Body(result, size), tool.result_fields, call.seen, tool.pii == "ner"
-                )
-            except ScanError as error:
-                raise answers.unusable(tool, f"cannot be scanned: {error}") from None
-            call.record.result = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
-            call.record.in_result = masked.sightings
+            masked = await self._scan_result(call, Body(result, size))
         if checks:
             scope = {"agent": call.agent.facts, "tool": tool.facts, "args": call.arguments}
             subject = "result" if tool.effect == "read" else "result, although the call did run"
@@ -112,6 +105,36 @@ class Checkpoints:
         scope = {"agent": call.agent.facts, "target": target.facts, "payload": payload}
         _judge(call, checks, scope, masked.types, "message")
         return await self._deliver(call, masked, target, message.size)
+
+    async def note_own_arguments(self, call: Call) -> None:
+        """For a call that the gateway makes itself, which no rule judges."""
+        tool, body = call.tool, await call.body()
+        masked = await self._scan_request(
+            call, body, tool.argument_fields, call.seen, tool.pii == "ner"
+        )
+        call.seen = call.seen | masked.values
+
+    async def note_own_result(self, call: Call, answer: Answer) -> None:
+        if call.tool.pii != "off":
+            value = await bodies.work_on(len(answer.body), jsondata.decode, answer.body)
+            await self._scan_result(call, Body(value, len(answer.body)))
+
+    async def mask_note(self, call: Call, text: str, seen: Mapping[str, str], level: int) -> str:
+        """Record what an operator wrote, and return it as an agent of `level` may read it."""
+        masked = await self._scan_request(call, Body({"reason": text}, len(text)), None, seen, True)
+        return str(jsondata.decode(masked.for_level(level))["reason"])
+
+    async def _scan_result(self, call: Call, result: Body) -> Masked:
+        tool = call.tool
+        try:
+            masked = await self._scan(
+                call, result, tool.result_fields, call.seen, tool.pii == "ner"
+            )
+        except ScanError as error:
+            raise answers.unusable(tool, f"cannot be scanned: {error}") from None
+        call.record.result = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
+        call.record.in_result = masked.sightings
+        return masked
 
     async def _deliver(self, call: Call, masked: Masked, recipient: Agent, size: int) -> bytes:
         if call.task and (values := call.to_remember | masked.values):

@@ -5,16 +5,20 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from maf_gateway.audit.record import Kind
 from maf_gateway.call import Call, Outcome
+from maf_gateway.controls.switches import Switches
 from maf_gateway.controls.tasks import Tasks
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
+from maf_gateway.pipeline.alerts import Alerts
 from maf_gateway.policy.model import Agent, Policy
-from maf_gateway.stores.ledger import Ledger
+from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Operator, Role, Tokens
 
 _HOLDS = (Code.ERR751, Code.ERR754)
@@ -28,6 +32,8 @@ class Desk:
         self,
         tokens: Tokens,
         tasks: Tasks,
+        switches: Switches,
+        alerts: Alerts,
         ledger: Ledger,
         metrics: Metrics,
         down: Mapping[str, str],
@@ -36,6 +42,8 @@ class Desk:
         self._down = down
         self._tokens = tokens
         self._tasks = tasks
+        self._switches = switches
+        self._alerts = alerts
         self._ledger = ledger
         self._metrics = metrics
         self._in_flight = 0
@@ -47,13 +55,14 @@ class Desk:
         name, task = self._tokens.agent(token)
         if (agent := policy.agents.get(name)) is None:
             raise Refusal(Code.ERR701, "The token's agent is not in the policy.", reason=name)
-        return agent, task
+        return self._switches.standing(agent), task
 
     def identify_agent(self, call: Call) -> None:
         record = call.record
         call.agent, bound_to = self.agent_of(call.policy, call.token)
         record.agent, record.level = call.agent.name, call.agent.level
         call.join(self._tasks.of_call(call, bound_to))
+        self._switches.require_not_stopped(call.agent.name)
         if call.malformed:
             raise Refusal(Code.ERR721, call.malformed)
         for cause in self._down.values():
@@ -84,6 +93,13 @@ class Desk:
         self._report(call, result)
         return Outcome(call, result)
 
+    async def commit_action(self, call: Call, changes: Sequence[Change]) -> bool:
+        """Write an operator's action and its record in one step, or neither."""
+        duration_ms = round((time.monotonic() - call.started) * 1000, 3)
+        record = replace(call.record, decision="allow", duration_ms=duration_ms)
+        call.recorded = await self._ledger.commit(record.stored(), changes)
+        return call.recorded
+
     async def drain(self, seconds: float) -> int:
         """Let calls finish, even those whose clients have left. Return how many did not."""
         self.draining = True
@@ -95,24 +111,29 @@ class Desk:
     async def _recorded(
         self, call: Call, steps: Callable[[Call], Awaitable[bytes]]
     ) -> bytes | Refusal:
-        record = call.record
         result: bytes | Refusal
-        if record.kind == "call":
-            record.tool = _tool_label(call)
         try:
             result = await steps(call)
-            record.decision = "allow"
         except Exception as error:
             result = _as_refusal(call, error)
+        record = call.record
+        record.decision = "allow"
+        if record.kind == "call":
+            record.tool = _tool_label(call)
+        if isinstance(result, Refusal):
             code = result.code
             record.decision = "hold" if code in _HOLDS else "allow" if code in _ALLOWED else "deny"
             record.code, record.alert = code.name, result.alert
             record.rule, record.reason = result.rule, result.reason
             if code is not Code.ERR761:
                 record.delivered = None
+            if result.alert:
+                call.changes += await self._alerts.announcing(call, code)
         record.duration_ms = round((time.monotonic() - call.started) * 1000, 3)
+        if call.recorded:
+            return result
         try:
-            await (call.commit or self._ledger.commit)(record.stored())
+            await (call.commit or self._ledger.commit)(record.stored(), call.changes)
         except Exception as error:
             return _as_refusal(call, error)
         return result

@@ -14,6 +14,7 @@ from maf_gateway.controls.tasks import CLOSED_FOR_S, Tasks
 from maf_gateway.controls.vault import Vault
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.rollback import Rollback
 from maf_gateway.tokens import Role, Tokens
 
 
@@ -24,7 +25,7 @@ class _Opening(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Closing(msgspec.Struct, forbid_unknown_fields=True):
-    pass
+    compensate: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class TaskControl:
     tokens: Tokens
     tasks: Tasks
     vault: Vault
+    rollback: Rollback
 
     async def open_task(self, call: Call) -> Outcome:
         return await self.desk.handle(call, "action", self._open)
@@ -71,6 +73,12 @@ class TaskControl:
             self.desk.identify_agent(call)
         if call.task is None or (call.task.shared and not call.record.operator):
             raise Refusal(Code.ERR771, "A shared task is closed by an orchestrator.")
-        await call.body_as(_Closing)
+        compensate = (await call.body_as(_Closing)).compensate
+        if compensate and not call.record.operator:
+            # An undo is a change that no rule judges and no person approves.
+            raise Refusal(Code.ERR771, "Compensation is for an orchestrator to ask.")
         await self.close(call.task)
-        return jsondata.encode({"task_id": call.task_id, "status": "closed"})
+        reply: dict[str, object] = {"task_id": call.task_id, "status": "closed"}
+        if compensate:
+            reply["compensation"] = await self.rollback.compensate(call, call.task)
+        return jsondata.encode(reply)

@@ -4,49 +4,55 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
-from msgspec.structs import replace
-
-from maf_gateway import bodies
 from maf_gateway.call import Call, Outcome
-from maf_gateway.controls import answers, grants, levels
-from maf_gateway.controls.claims import Claims, Turn, outcome_unknown
+from maf_gateway.controls import answers, grants
+from maf_gateway.controls.switches import Switches
 from maf_gateway.controls.tasks import Tasks
-from maf_gateway.errors import Code, Refusal, Unavailable, invalid_arguments
-from maf_gateway.pipeline.admission import Admission
+from maf_gateway.errors import Code, Overtaken, Refusal, Unavailable
 from maf_gateway.pipeline.checkpoints import Checkpoints
 from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.dispatch import Dispatch, Sender
+from maf_gateway.pipeline.errands import require_input_schema
+from maf_gateway.pipeline.holds import Holds
+from maf_gateway.pipeline.once import Once
+from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.skills import run_skill
 from maf_gateway.pipeline.task_control import TaskControl
-from maf_gateway.stores.fast import FastState
-from maf_gateway.upstreams.answer import Answer
-from maf_gateway.upstreams.http import HttpUpstream
-from maf_gateway.upstreams.request import Request, build_request
+from maf_gateway.policy.calls import Skill
+from maf_gateway.policy.model import AUTONOMOUS
+from maf_gateway.policy.watch import PolicyWatcher
 
 
 @dataclass(frozen=True)
 class ToolCalls:
     desk: Desk
+    policies: PolicyWatcher
     tasks: Tasks
     task_control: TaskControl
+    switches: Switches
     checkpoints: Checkpoints
-    claims: Claims
-    fast: FastState
-    upstream: HttpUpstream
+    holds: Holds
+    dispatch: Dispatch
+    once: Once
+    oversight: Oversight
 
     async def run(self, call: Call) -> Outcome:
-        return await self.desk.handle(call, "call", self._guard)
+        return await self.desk.handle(call, "call", self._see_through)
 
     async def _guard(self, call: Call) -> bytes:
         self.desk.identify_agent(call)
         try:
             await self._require_registered(call)
             call.grant = grants.require_grant(call.agent, call.name)
-            call.tool = call.grant.tool
+            call.tool, call.record.tool = call.grant.tool, call.name
+            self.switches.require_enabled(call.name)
             await self._read_arguments(call)
             await self.checkpoints.reveal(call)
-            await self._require_input_schema(call)
+            await require_input_schema(call)
             await self.checkpoints.check_arguments(call)
-            answer = await self._run_once(call, build_request(call.tool.endpoint, call.arguments))
+            answer = await self.once.run(call, self._sender(call))
         except Refusal:
             await self.checkpoints.note_refused_arguments(call)
             # Admission checks the task in the same trip as the limits. A call that never got
@@ -58,21 +64,37 @@ class ToolCalls:
         await self.tasks.note_success(call)
         return result
 
-    async def _run_once(self, call: Call, request: Request) -> Answer:
-        turn = self.claims.turn_for(call)
-        if turn:
-            call.commit = lambda record: self.claims.settle(turn, record)
+    async def _see_through(self, call: Call) -> bytes:
+        """A call that waited for a person, or lost a race, passes every check again."""
         while True:
-            if turn and (earlier := await self.claims.earlier_answer(call, turn)):
-                await self.tasks.require_open(call)
-                return earlier
-            await self.tasks.require_prerequisites(call)
-            self._require_no_hold(call)
-            async with Admission(self.fast, call) as admission:
-                if turn is None or await self._claim(call, turn):
-                    admission.answer = await self._send(call, request, turn)
-                    return self._require_known_outcome(call, admission.answer)
-            # Another replica won the claim, so its outcome is this call's too.
+            try:
+                result = await self._guard(call)
+            except Overtaken:
+                await self.switches.refresh()
+            except Refusal as refusal:
+                waits = refusal.code is Code.ERR751 and call.wait_left_s and not self.desk.draining
+                if not (waits and call.awaits):
+                    await self._oversee(call, refusal.code)
+                    raise
+                await self.holds.wait(call, call.awaits)
+            else:
+                await self._oversee(call, None)
+                return result
+            call.start_over(self.policies.current)
+
+    async def _oversee(self, call: Call, code: Code | None) -> None:
+        # A skill that got as far as its steps is judged by them.
+        if call.record.level == AUTONOMOUS and not call.has_steps:
+            await self.oversight.note(call, code)
+
+    def _sender(self, call: Call) -> Sender:
+        if isinstance(call.tool.runs, Skill):
+            return partial(run_skill, self._run_step, call, call.tool.runs)
+        return self.dispatch.sender(call)
+
+    async def _run_step(self, step: Call) -> Outcome:
+        step.policy = self.policies.current
+        return await self.run(step)
 
     async def _require_registered(self, call: Call) -> None:
         if call.name in call.policy.tools:
@@ -90,43 +112,3 @@ class ToolCalls:
         call.arguments = (await call.body()).value
         if not isinstance(call.arguments, dict):
             raise Refusal(Code.ERR721, "The arguments must be a JSON object.")
-
-    async def _require_input_schema(self, call: Call) -> None:
-        if schema := call.tool.input_schema:
-            size = (await call.body()).size
-            if breaches := await bodies.work_on(size, schema.breaches, call.arguments):
-                raise invalid_arguments(breaches)
-
-    def _require_no_hold(self, call: Call) -> None:
-        reason = levels.reason_to_hold(call.agent.level, call.tool, call.arguments)
-        if reason or call.held_by:
-            detail = "A person must approve this call. It has not run."
-            raise Refusal(Code.ERR751, detail, rule=call.held_by, reason=reason)
-
-    async def _claim(self, call: Call, turn: Turn) -> bool:
-        if call.tool.effect == "read":
-            return await self.claims.claim(call, turn, None, [])
-        intent = replace(call.record, kind="intent", decision="allow").stored()
-        gates = [self.tasks.durable_gate(call.task)] if call.task else []
-        claimed = await self.claims.claim(call, turn, intent, gates)
-        if call.task and not claimed:
-            await self.tasks.require_never_closed(call.task)
-        return claimed
-
-    async def _send(self, call: Call, request: Request, turn: Turn | None) -> Answer:
-        if turn:
-            request.headers["Idempotency-Key"] = turn.upstream_key
-        if call.traceparent:
-            request.headers["traceparent"] = call.traceparent.child(call.id)
-        call.record.sent = True
-        answer = await self.upstream.send(call.policy, call.tool, request)
-        call.record.sent = answer.was_sent
-        call.record.tool_status = answer.status or None
-        if turn:
-            turn.answer = answer
-        return answer
-
-    def _require_known_outcome(self, call: Call, answer: Answer) -> Answer:
-        if answer.in_doubt and not call.tool.idempotent:
-            raise outcome_unknown(call.id, alert=True)
-        return answer

@@ -3,18 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from maf_gateway.policy import spec
 from maf_gateway.policy.faults import Place, unknown
-from maf_gateway.policy.model import Agent, Grant, Rule, Tool
+from maf_gateway.policy.model import AUTONOMOUS, Agent, Grant, Rule, Tool
 
 _FREE_OF_DOMAINS = 4
 
 
 def compile_agent(
-    agent: spec.AgentSpec, place: Place, tools: Mapping[str, Tool], rules: Sequence[Rule]
+    written: spec.AgentSpec, place: Place, tools: Mapping[str, Tool], rules: Sequence[Rule]
 ) -> Agent:
-    own_rules = [rule for rule in rules if rule.covers_agent(agent)]
+    agent = _at_level(written.level, written, place, tools, rules)
+    _check_skills(agent, place)
+    if written.level < AUTONOMOUS:
+        if "autonomy" in written.model_fields_set:
+            (place / "autonomy").fault("this is for an L5 agent; remove it, or raise the level")
+        return agent
+    if written.autonomy.min_calls > written.autonomy.window:
+        (place / "autonomy").fault("min_calls is above window, so no rate would ever be judged")
+    demoted = _at_level(AUTONOMOUS - 1, written, place, tools, rules)
+    grants = {name: grant for name, grant in demoted.grants.items() if name in agent.grants}
+    return replace(agent, when_demoted=replace(demoted, grants=grants))
+
+
+def _at_level(
+    level: int,
+    agent: spec.AgentSpec,
+    place: Place,
+    tools: Mapping[str, Tool],
+    rules: Sequence[Rule],
+) -> Agent:
+    # A demotion must loosen nothing, so the rules for the written level stay.
+    own_rules = [
+        r for r in rules if any(r.covers_agent(agent.name, at) for at in (agent.level, level))
+    ]
     whitelists = {
         rule: frozenset(listed)
         for rule in own_rules
@@ -39,13 +63,22 @@ def compile_agent(
             grants[name] = Grant(tool, checks)
     return Agent(
         name=agent.name,
-        level=agent.level,
+        level=level,
         spec=agent,
         grants=grants,
         narrowed_by=narrowed_by,
         message_rules=tuple(rule for rule in checks if rule.spec.stage == "message"),
-        facts={"name": agent.name, "level": agent.level},
+        facts={"name": agent.name, "level": level},
     )
+
+
+def _check_skills(agent: Agent, place: Place) -> None:
+    for name, grant in agent.grants.items():
+        for step in grant.tool.spec.steps or ():
+            if step.tool not in agent.grants:
+                (place / "tools").fault(
+                    f"the skill '{name}' calls '{step.tool}' as '{agent.name}'; grant that too"
+                )
 
 
 def _check_level(agent: spec.AgentSpec, tool: Tool, place: Place) -> None:

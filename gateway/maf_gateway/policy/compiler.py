@@ -9,11 +9,13 @@ from typing import TypeVar
 from maf_gateway.policy import spec
 from maf_gateway.policy.agents import compile_agent
 from maf_gateway.policy.faults import Fault, PolicyError, unknown
+from maf_gateway.policy.functions import Library, read_library
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.rules import RuleCompiler
 from maf_gateway.policy.sections import Placed, Sections
 from maf_gateway.policy.source import policy_files, read_documents
 from maf_gateway.policy.tools import ToolCompiler
+from maf_gateway.policy.webhooks import compile_webhook
 from maf_pii import TYPES, Pattern, Scanner
 
 _S = TypeVar("_S", bound=spec.Spec)
@@ -27,6 +29,7 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
     digest = hashlib.sha256()
     try:
         files = policy_files(path)
+        library = read_library(path)
     except OSError as error:
         raise PolicyError([Fault(path, 1, f"cannot list it: {error.strerror}")]) from None
     for file in files:
@@ -34,7 +37,8 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
             digest.update(repr(document).encode())
             sections.add(document, place)
 
-    policy = _compile(sections, digest.hexdigest()[:12], resolve)
+    digest.update(library.digest.encode())
+    policy = _compile(sections, library, digest.hexdigest()[:12], resolve)
     if unreadable:
         # What seems undefined may well be in the file that did not parse.
         undefined = ("unknown tool ", "unknown agent ", "unknown domain ")
@@ -46,15 +50,16 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
     return policy
 
 
-def _compile(sections: Sections, version: str, resolve: bool) -> Policy:
+def _compile(sections: Sections, library: Library, version: str, resolve: bool) -> Policy:
     warnings: list[Fault] = []
     limits = sections.setting(spec.LimitsSpec)
     pii = sections.setting(spec.PiiSpec)
     pii_types = frozenset({*TYPES, *(pattern.type for pattern in pii.patterns)})
 
-    tools = ToolCompiler(limits, pii, pii_types, resolve).compile(
-        _by_name(sections.entries(spec.ToolSpec), "name")
-    )
+    written_tools = _by_name(sections.entries(spec.ToolSpec), "name")
+    tools = ToolCompiler(written_tools, library, limits, pii, pii_types, resolve).compile()
+    warnings += library.unused()
+    webhooks = _by_name(sections.entries(spec.WebhookSpec), "name")
     agents = _by_name(sections.entries(spec.AgentSpec), "name")
     domains = {tool.spec.domain for tool in tools.values() if tool.spec.domain}
     rule_compiler = RuleCompiler(tools, agents, domains, pii_types, warnings)
@@ -68,6 +73,8 @@ def _compile(sections: Sections, version: str, resolve: bool) -> Policy:
         agents={name: compile_agent(*entry, tools, rules) for name, entry in agents.items()},
         rules=rules,
         task=sections.setting(spec.TaskSpec),
+        approvals=sections.setting(spec.ApprovalsSpec),
+        webhooks={name: compile_webhook(*entry, resolve) for name, entry in webhooks.items()},
         limits=limits,
         audit=sections.setting(spec.AuditSpec),
         pii=pii,

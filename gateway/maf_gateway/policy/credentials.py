@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +15,7 @@ from maf_gateway.policy.faults import Place
 
 REFERENCE = re.compile(r"\$\{([^}]*)\}?")
 _VALID = re.compile(r"\$\{(?:env:([A-Za-z_]\w*)|file:([^}]+))\}")
+_SECRET_NAME = re.compile(r"auth|cookie|credential|key|passw|secret|signature|token", re.IGNORECASE)
 
 # A tool may still echo a credential for a while after it was replaced.
 _ROTATIONS_REMEMBERED = 8
@@ -41,23 +43,23 @@ class FileCredential:
     """Read again whenever the file changes."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._stamp: tuple[int, int, int] | None = None
         self._values: deque[str] = deque(maxlen=_ROTATIONS_REMEMBERED)
 
     def read(self) -> str:
         try:
-            stat = self._path.stat()
+            stat = self.path.stat()
             stamp = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
             if stamp != self._stamp:
-                value = _one_line(self._path.read_text(encoding="utf-8-sig"))
+                value = _one_line(self.path.read_text(encoding="utf-8-sig"))
                 if not self._values or value != self._values[-1]:
                     self._values.append(value)
                 self._stamp = stamp
         except OSError as error:
-            raise Unavailable(f"cannot read {self._path}: {error.strerror}") from None
+            raise Unavailable(f"cannot read {self.path}: {error.strerror}") from None
         except ValueError:
-            raise Unavailable(f"{self._path} must hold one line of text") from None
+            raise Unavailable(f"{self.path} must hold one line of text") from None
         return self._values[-1]
 
     def seen(self) -> tuple[str, ...]:
@@ -95,6 +97,21 @@ def compile_template(text: str, place: Place, *, resolve: bool) -> Template:
         credential = _resolve(valid[1], valid[2], place) if valid and resolve else None
         parts.append(credential or reference[0])
     return Template(tuple(part for part in (*parts, text[end:]) if part))
+
+
+def compile_templates(texts: Mapping[str, str], place: Place, resolve: bool) -> dict[str, Template]:
+    return {
+        name: compile_template(text, place / name, resolve=resolve) for name, text in texts.items()
+    }
+
+
+def secrets_among(named: Iterable[tuple[str, Template]]) -> Iterator[Credential]:
+    """Each reference, and each credential that is written out in the file."""
+    for name, template in named:
+        if references := template.credentials():
+            yield from references
+        elif _SECRET_NAME.search(name) and (value := template.render()):
+            yield FixedCredential(value)
 
 
 def _resolve(variable: str | None, file: str | None, place: Place) -> Credential | None:

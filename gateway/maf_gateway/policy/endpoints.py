@@ -6,6 +6,7 @@ import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import quote
 
 from yarl import URL
@@ -13,9 +14,10 @@ from yarl import URL
 from maf_gateway.policy.credentials import (
     REFERENCE,
     Credential,
-    FixedCredential,
     Template,
     compile_template,
+    compile_templates,
+    secrets_among,
 )
 from maf_gateway.policy.faults import Place
 from maf_gateway.policy.schemas import Schema
@@ -24,7 +26,6 @@ from maf_gateway.policy.spec import Location, Tls, ToolSpec
 _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _ORIGIN = re.compile(r"(https?://[^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_SECRET_NAME = re.compile(r"auth|cookie|credential|key|passw|secret|signature|token", re.IGNORECASE)
 _URL_SAFE = "/%:@!$&'()*+,;=?"
 
 # The gateway sets these, or they would change how a request is framed.
@@ -59,15 +60,16 @@ class Endpoint:
     form: bool
     tls: ssl.SSLContext | None
     credentials: tuple[Credential, ...]
+    key_files: tuple[Path, ...]
 
 
 def compile_endpoint(
     tool: ToolSpec, place: Place, schema: Schema | None, *, resolve: bool
 ) -> Endpoint:
-    address = compile_template(tool.endpoint.strip(), place / "endpoint", resolve=resolve)
-    origin, path, own_query = _split(address.render(), place / "endpoint")
-    headers = _templates(tool.headers, place / "headers", resolve)
-    query = _templates(tool.query, place / "query", resolve)
+    address = compile_template(str(tool.endpoint).strip(), place / "endpoint", resolve=resolve)
+    origin, path, own_query = split_address(address.render(), place / "endpoint")
+    headers = compile_templates(tool.headers, place / "headers", resolve)
+    query = compile_templates(tool.query, place / "query", resolve)
     for name, value in tool.headers.items():
         _check_header(name, _RESERVED_HEADERS, place / "headers" / name)
         if not value.isprintable():
@@ -94,6 +96,7 @@ def compile_endpoint(
             here.fault(f"the policy already sets the query parameter '{wire_name}'")
         placements[name] = (placement.location, wire_name)
 
+    key_files = (tool.tls.cert_file, tool.tls.key_file) if tool.tls else ()
     return Endpoint(
         method=tool.method.upper(),
         origin=origin,
@@ -107,14 +110,11 @@ def compile_endpoint(
         form=tool.body == "form",
         tls=_tls(tool.tls, place / "tls") if tool.tls and resolve else None,
         credentials=_credentials(address, own_query, [*headers.items(), *query.items()]),
+        key_files=tuple(place.file.parent / name for name in key_files if name),
     )
 
 
-def _templates(values: Mapping[str, str], place: Place, resolve: bool) -> dict[str, Template]:
-    return {k: compile_template(v, place / k, resolve=resolve) for k, v in values.items()}
-
-
-def _split(address: str, place: Place) -> tuple[str, str, str]:
+def split_address(address: str, place: Place) -> tuple[str, str, str]:
     # An unresolved reference may stand for the whole origin, or for any later piece.
     if leading := REFERENCE.match(address):
         address = "http://localhost" + address[leading.end() :]
@@ -170,12 +170,7 @@ def _tls(tls: Tls, place: Place) -> ssl.SSLContext | None:
 def _credentials(
     address: Template, own_query: str, named: list[tuple[str, Template]]
 ) -> tuple[Credential, ...]:
-    """What must never come back in a result, including a credential written out in the file."""
+    """What must never come back in a result."""
     found = [c for c in address.credentials() if len(c.read()) >= _SHORTEST_SECRET_IN_URL]
     in_query = [(k, Template((v,))) for k, v in URL(f"?{own_query}").query.items() if "{" not in v]
-    for name, template in (*named, *in_query):
-        if references := template.credentials():
-            found += references
-        elif _SECRET_NAME.search(name) and (value := template.render()):
-            found.append(FixedCredential(value))
-    return tuple(found)
+    return (*found, *secrets_among([*named, *in_query]))

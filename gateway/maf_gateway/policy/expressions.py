@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import cel
@@ -45,9 +47,13 @@ class Expression:
     program: cel.Program
     variables: tuple[str, ...]
     functions: Mapping[str, Callable[..., Any]]
+    path: tuple[str, ...]
+    """Set for a plain field, which is read directly: CEL would round a very long number."""
 
     def evaluate(self, scope: Mapping[str, Any]) -> Any:
         try:
+            if self.path:
+                return reduce(getitem, self.path, scope)
             context = {name: scope[name] for name in self.variables}
             return self.program.execute({**context, **self.functions})
         except (KeyboardInterrupt, SystemExit):
@@ -72,16 +78,19 @@ def compile_expression(
     known = {*scope, *_TYPE_NAMES, *_LOOP_VARIABLE.findall(source)}
     for name in program.variables():
         if name not in known and not name.startswith("@"):
-            place.fault(unknown("variable", name, scope))
+            hint = f"; for the text itself, write \"'{name}'\"" if source.strip() == name else ""
+            place.fault(unknown("variable", name, scope) + hint)
     functions = {name for name in program.functions() if name.isidentifier()}
     for name in functions - _BUILT_IN - _EXTENSIONS.keys():
         place.fault(unknown("function", name, {*_BUILT_IN, *_EXTENSIONS}))
     _check_fields(source, place, scope)
     _check_patterns(source, place)
+    path = tuple(source.strip().split("."))
     return Expression(
         program,
         tuple(name for name in program.variables() if name in scope),
         {name: _EXTENSIONS[name] for name in functions & _EXTENSIONS.keys()},
+        path if path[0] in scope and all(map(str.isidentifier, path)) else (),
     )
 
 

@@ -57,6 +57,11 @@ class Place:
             place /= step
         return place
 
+    def has_faults(self) -> bool:
+        last = self.node.end_mark.line if self.node else self.line
+        lines = range(self.line, max(last, self.line) + 1)
+        return any(fault.file == self.file and fault.line in lines for fault in self.faults)
+
     def fault(self, message: str) -> None:
         self.faults.append(Fault(self.file, self.line, message))
 

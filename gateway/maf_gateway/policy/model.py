@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from maf_gateway.policy.calls import PlannedCall, Skill
+from maf_gateway.policy.credentials import Credential
 from maf_gateway.policy.endpoints import Endpoint
 from maf_gateway.policy.expressions import Expression
 from maf_gateway.policy.faults import Fault
+from maf_gateway.policy.programs import Program
 from maf_gateway.policy.schemas import Schema
 from maf_gateway.policy.spec import (
     AgentSpec,
+    ApprovalsSpec,
     AuditSpec,
     Effect,
     LimitsSpec,
@@ -22,21 +26,29 @@ from maf_gateway.policy.spec import (
     TaskSpec,
     ToolSpec,
 )
+from maf_gateway.policy.webhooks import Webhook
 from maf_pii import Fields, Scanner
 
 CLEARED_FOR_PII = 3
-_GRACE_S = 15
+AUTONOMOUS = 5
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Tool:
     name: str
     spec: ToolSpec
+    definition: str
+    """Changes whenever the tool does, which voids its approvals."""
     effect: Effect
+    external: bool
     idempotent: bool
     timeout_s: float
+    longest_s: float
+    """No gateway is still working on a call this long after it was admitted."""
     max_result_bytes: int
-    endpoint: Endpoint
+    runs: Endpoint | Program | Skill
+    snapshot: PlannedCall | None
+    rollback: PlannedCall | None
     input_schema: Schema | None
     output_schema: Schema | None
     impact: Expression | None
@@ -50,9 +62,12 @@ class Tool:
     """What a condition sees as `tool`."""
 
     @property
-    def longest_s(self) -> float:
-        """No gateway is still working on a call this long after it was admitted."""
-        return self.timeout_s + _GRACE_S
+    def is_skill(self) -> bool:
+        return isinstance(self.runs, Skill)
+
+    @property
+    def credentials(self) -> tuple[Credential, ...]:
+        return () if isinstance(self.runs, Skill) else self.runs.credentials
 
     def state(self, name: str) -> str:
         """The key of one part of the tool's fast state."""
@@ -65,9 +80,9 @@ class Rule:
     spec: RuleSpec
     when: Expression | None
 
-    def covers_agent(self, agent: AgentSpec) -> bool:
+    def covers_agent(self, name: str, level: int) -> bool:
         condition = self.spec.condition
-        return _admits(condition.agent, agent.name) and _admits(condition.level, agent.level)
+        return _admits(condition.agent, name) and _admits(condition.level, level)
 
     def covers_tool(self, tool: Tool) -> bool:
         condition = self.spec.condition
@@ -76,7 +91,7 @@ class Rule:
             and _admits(condition.tool_effect, tool.effect)
             # A tool with no domain belongs to all.
             and (tool.spec.domain is None or _admits(condition.domain, tool.spec.domain))
-            and condition.tool_invokes_network in (None, tool.spec.external)
+            and condition.tool_invokes_network in (None, tool.external)
             # A whitelist speaks of the tools that it leaves out.
             and tool.name not in (condition.tool_whitelist or ())
         )
@@ -121,6 +136,11 @@ class Agent:
     message_rules: tuple[Rule, ...]
     facts: Mapping[str, Any]
     """What a condition sees as `agent`."""
+    when_demoted: Agent | None = None
+
+    @property
+    def is_demoted(self) -> bool:
+        return self.level < self.spec.level
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +150,8 @@ class Policy:
     agents: Mapping[str, Agent]
     rules: tuple[Rule, ...]
     task: TaskSpec
+    approvals: ApprovalsSpec
+    webhooks: Mapping[str, Webhook]
     limits: LimitsSpec
     audit: AuditSpec
     pii: PiiSpec

@@ -18,6 +18,7 @@ _S = TypeVar("_S", bound=spec.Spec)
 
 _SETTINGS: dict[str, type[spec.Spec]] = {
     "task": spec.TaskSpec,
+    "approvals": spec.ApprovalsSpec,
     "limits": spec.LimitsSpec,
     "audit": spec.AuditSpec,
     "pii": spec.PiiSpec,
@@ -26,12 +27,12 @@ _LISTS: dict[str, type[spec.Spec]] = {
     "tools": spec.ToolSpec,
     "agents": spec.AgentSpec,
     "policy": spec.RuleSpec,
+    "webhooks": spec.WebhookSpec,
 }
 
 # These take the place of a faulty required key, so that the rest of its entry is still checked.
 # Each is the value least likely to cause a second fault. A policy with a fault never runs.
 _STAND_INS = {
-    "endpoint": "http://localhost",
     "permission_level": 1,
     "level": 5,
     "action": "deny",

@@ -28,9 +28,20 @@ for _tag in ("timestamp", "binary", "value"):
 
 
 def policy_files(path: Path) -> list[Path]:
+    return _files_in(path, (".yaml", ".yml")) if path.is_dir() else [path]
+
+
+def functions_folder(path: Path) -> Path:
+    return (path if path.is_dir() else path.parent) / "tools"
+
+
+def function_files(path: Path) -> list[Path]:
+    folder = functions_folder(path)
+    return _files_in(folder, (".py",)) if folder.is_dir() else []
+
+
+def _files_in(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """Hidden names are skipped: editors' swap files, and the `..data` folders of a ConfigMap."""
-    if not path.is_dir():
-        return [path]
 
     def fail(error: OSError) -> None:
         raise error
@@ -41,7 +52,7 @@ def policy_files(path: Path) -> list[Path]:
         found += [
             Path(folder, name)
             for name in names
-            if name.lower().endswith((".yaml", ".yml")) and not name.startswith(".")
+            if name.lower().endswith(suffixes) and not name.startswith(".")
         ]
     return sorted(found)
 
@@ -55,14 +66,17 @@ def read_documents(
             raise ValueError(f"the file is over {MAX_FILE_BYTES // 2**20} MiB; split it")
         yaml = YAML(typ="safe", pure=True)
         yaml.Constructor = _Constructor
-        for node in list(yaml.compose_all(file.read_bytes())):
+        written = file.read_bytes()
+        for node in list(yaml.compose_all(written)):
             _check_size(node)
             data = yaml.constructor.construct_document(node)
             if data is not None:
                 yield data, Place(file, node.start_mark.line + 1, node, faults)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        unreadable.append(Fault(file, mark.line + 1 if mark else 1, _explain(error)))
+        number = mark.line + 1 if mark else 1
+        near = b"".join(written.splitlines()[max(number - 2, 0) : number]).decode(errors="ignore")
+        unreadable.append(Fault(file, number, _explain(error, near)))
     except OSError as error:
         unreadable.append(Fault(file, 1, f"cannot read it: {error.strerror}"))
     except RecursionError:
@@ -73,11 +87,13 @@ def read_documents(
         unreadable.append(Fault(file, 1, f"cannot read it: {error}"))
 
 
-def _explain(error: MarkedYAMLError) -> str:
+def _explain(error: MarkedYAMLError, line: str) -> str:
     problem = str(error.problem)
     if isinstance(error, DuplicateKeyError):
         # The library goes on to quote both values, which may be credentials.
         return problem.partition(" with value")[0].removeprefix("found ") + "; keep one"
+    if "\xa0" in line:
+        return "a no-break space, as pasted from a web page, is no space in YAML; type a plain one"
     if "'\\t'" in problem:
         return "a tab cannot indent YAML; use spaces"
     return (

@@ -30,6 +30,18 @@ def _name(value: str) -> str:
     return value
 
 
+def _identifier(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", value):
+        raise ValueError("an id has up to 64 ASCII letters, digits or _, and starts with no digit")
+    return value
+
+
+def _argument_list(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError('no shell splits a command; write a list, such as [wc, -w, "{path}"]')
+    return value
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("write a number")
@@ -55,11 +67,20 @@ Level = Annotated[int, BeforeValidator(_level)]
 Name = Annotated[str, AfterValidator(_name)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1, le=10**12)]
 Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, le=10**9)]
+Share = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, le=1)]
 Cel = Annotated[str, BeforeValidator(_expression), Field(max_length=4096)]
 Effect = Literal["read", "stateful", "mutating"]
 Stage = Literal["tool_call", "tool_result", "message"]
 Action = Literal["allow", "deny", "require_approval"]
 Location = Literal["path", "query", "header", "body"]
+Event = Literal[
+    "approval.requested",
+    "approval.decided",
+    "call.blocked",
+    "tool.unregistered",
+    "outcome.unknown",
+    "agent.demoted",
+]
 
 
 class Spec(BaseModel):
@@ -101,15 +122,39 @@ class Placement(Spec):
     name: str | None = None
 
 
+class CallSpec(Spec):
+    tool: Name
+    arguments: dict[str, Cel] = {}
+
+
+class StepSpec(CallSpec):
+    id: Annotated[str, AfterValidator(_identifier)] | None = None
+
+
+class SandboxSpec(Spec):
+    cpu_s: Annotated[Count, Field(le=3600)] = 10
+    memory_mb: Annotated[Count, Field(ge=64, le=2**20)] = 512
+    processes: Annotated[Count, Field(le=4096)] = 16
+    workspace_mb: Annotated[Count, Field(le=64)] = 16
+    hosts: Many[Folded[str]] = []
+    files: Many[str] = []
+    env: dict[str, str] = {}
+
+
 class ToolSpec(Spec):
     name: Name
     description: str = ""
-    endpoint: str
+    endpoint: str | None = None
+    command: Annotated[list[str], BeforeValidator(_argument_list), Field(min_length=1)] | None = (
+        None
+    )
+    function: str | None = None
+    steps: Annotated[list[StepSpec], Field(min_length=1)] | None = None
     method: Folded[Literal["get", "post", "put", "patch", "delete"]] = "post"
     permission_level: Level
     effect: Folded[Effect] | None = None
     enabled: bool = True
-    external: bool = True
+    external: bool | None = None
     domain: Folded[Name] | None = None
     service: Name | None = None
 
@@ -120,6 +165,9 @@ class ToolSpec(Spec):
     headers: dict[str, str] = {}
     query: dict[str, str] = {}
     tls: Tls | None = None
+    stdout: Folded[Literal["text", "json"]] | None = None
+    sandbox: SandboxSpec = SandboxSpec()
+    result: Cel | None = None
 
     timeout_ms: Annotated[Count, Field(le=3_600_000)] = 30_000
     max_result_bytes: Count | None = None
@@ -135,10 +183,25 @@ class ToolSpec(Spec):
     approval: Folded[Literal["by_level", "always"]] = "by_level"
     impact: Cel | None = None
     approval_threshold: Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)] | None = None
+    approvers: Some[str] | None = None
+    approvals_required: Annotated[Count, Field(le=10)] = 1
+    snapshot: CallSpec | None = None
+    rollback: CallSpec | None = None
 
     pii: Annotated[Literal["off", "rules", "ner"], BeforeValidator(_off)] | None = None
     pii_fields: dict[str, Folded[str]] = {}
     reveal: dict[str, Some[Folded[str]]] = {}
+
+
+class AutonomySpec(Spec):
+    bad_in_a_row: Annotated[Count, Field(le=1000)] = 8
+    evaluations: Annotated[Count, Field(le=1000)] = 8
+    window: Annotated[Count, Field(le=1000)] = 20
+    min_calls: Count = 10
+    min_success_rate: Share = 0.7
+    max_refusal_rate: Share = 0.25
+    max_tool_error_rate: Share = 0.25
+    lapses_after_days: Positive | None = None
 
 
 class AgentSpec(Spec):
@@ -149,6 +212,7 @@ class AgentSpec(Spec):
     domains: Many[Folded[Name]] = []
     max_calls_per_task: Count | None = None
     require_task_token: bool = False
+    autonomy: AutonomySpec = AutonomySpec()
 
     # The kernel's keys may share the file.
     model: Any = None
@@ -185,6 +249,7 @@ class RuleSpec(Spec):
 class TaskSpec(Spec):
     max_calls: Count | None = None
     ttl_s: Positive = 86400
+    rollback_s: Positive = 7 * 86400
 
     # The kernel enforces these three.
     max_hops: Count = 6
@@ -192,11 +257,27 @@ class TaskSpec(Spec):
     global_timeout_s: Positive = 120
 
 
+class ApprovalsSpec(Spec):
+    ttl_s: Positive = 86400
+    token_ttl_s: Positive = 3600
+    max_pending: Annotated[Count, Field(le=500)] = 20
+    impact_window_s: Positive = 600
+
+
+class WebhookSpec(Spec):
+    name: Name
+    url: str
+    secret: str | None = None
+    format: Folded[Literal["json", "slack"]] = "json"
+    events: Some[Folded[Event]] | None = None
+
+
 class LimitsSpec(Spec):
     max_request_bytes: Annotated[Count, Field(le=64 * 2**20)] = 2**20
     max_result_bytes: Annotated[Count, Field(le=64 * 2**20)] = 8 * 2**20
     max_depth: Annotated[Count, Field(le=64)] = 64
     max_calls_in_flight: Count = 2048
+    max_sandboxes: Count = 8
 
 
 class AuditSpec(Spec):

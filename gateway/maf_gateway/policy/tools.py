@@ -2,51 +2,100 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
+from dataclasses import dataclass, field
 
-from maf_gateway.policy import spec
-from maf_gateway.policy.endpoints import compile_endpoint
+from maf_gateway.policy import spec, tool_checks
+from maf_gateway.policy.calls import PlannedCall, Skill, compile_call, compile_skill
+from maf_gateway.policy.endpoints import Endpoint, compile_endpoint
 from maf_gateway.policy.expressions import compile_expression
 from maf_gateway.policy.faults import Place, unknown
+from maf_gateway.policy.functions import Library
 from maf_gateway.policy.model import Tool
+from maf_gateway.policy.programs import Program, compile_program
 from maf_gateway.policy.schemas import Schema, compile_schema
 from maf_gateway.policy.sections import Placed
 from maf_pii import Fields
 
+MAX_STEPS = 100
+
+_GRACE_S = 15
+_EFFECTS: tuple[spec.Effect, ...] = ("read", "stateful", "mutating")
+
 
 @dataclass(frozen=True)
 class ToolCompiler:
+    written: Mapping[str, Placed[spec.ToolSpec]]
+    library: Library
     limits: spec.LimitsSpec
     pii: spec.PiiSpec
     pii_types: frozenset[str]
     resolve: bool
+    _tools: dict[str, Tool] = field(default_factory=dict)
+    _schemas: dict[str, Schema | None] = field(default_factory=dict)
+    _steps: dict[str, int] = field(default_factory=dict)
 
-    def compile(self, written: Mapping[str, Placed[spec.ToolSpec]]) -> dict[str, Tool]:
-        _check_prerequisites(written)
-        prerequisites = {name for tool, _ in written.values() for name in tool.requires}
-        return {name: self._tool(*entry, name in prerequisites) for name, entry in written.items()}
+    def compile(self) -> dict[str, Tool]:
+        tool_checks.check_prerequisites(self.written)
+        prerequisites = {name for tool, _ in self.written.values() for name in tool.requires}
+        specs = {name: self._described(*entry) for name, entry in self.written.items()}
+        for name, (_, place) in self.written.items():
+            schema = specs[name].input_schema
+            self._schemas[name] = _schema(schema, place / "input_schema", is_input=True)
+        for name in tool_checks.steps_first(self.written):
+            self._tools[name] = self._tool(specs[name], name in prerequisites)
+        tools = {name: self._tools[name] for name in self.written}
+        for name, tool in tools.items():
+            tool_checks.check_tool(tool, self.written[name].place, tools)
+        return tools
 
-    def _tool(self, tool: spec.ToolSpec, place: Place, is_prerequisite: bool) -> Tool:
-        inputs = outputs = impact = None
-        if tool.input_schema is not None:
-            inputs = compile_schema(tool.input_schema, place / "input_schema", is_input=True)
-        if tool.output_schema is not None:
-            outputs = compile_schema(tool.output_schema, place / "output_schema", is_input=False)
+    def _described(self, tool: spec.ToolSpec, place: Place) -> spec.ToolSpec:
+        """A function brings the description and the schema that its entry leaves out."""
+        if tool_checks.kind_of(tool, place) != "function":
+            return tool
+        function = self.library.find(tool.function or tool.name, place, named=bool(tool.function))
+        if function is None:
+            return tool
+        found = {
+            "function": function.reference,
+            "description": tool.description or function.description,
+            "input_schema": function.schema(place)
+            if tool.input_schema is None
+            else tool.input_schema,
+        }
+        return tool.model_copy(update=found)
+
+    def _tool(self, tool: spec.ToolSpec, is_prerequisite: bool) -> Tool:
+        place, inputs = self.written[tool.name].place, self._schemas[tool.name]
+        outputs = _schema(tool.output_schema, place / "output_schema", is_input=False)
+        impact = None
         if tool.impact is not None:
             impact = compile_expression(tool.impact, place / "impact", {"args": [inputs]})
         if tool.pii == "ner" and not self.pii.ner:
             (place / "pii").fault("name a model, as in pii: {ner: {en: en_core_web_sm}}")
-        effect = tool.effect or _default_effect(tool)
+        runs = self._runs(tool, place, inputs)
+        effect = self._effect(tool)
+        external = _is_external(tool, runs)
+        idempotent = effect == "read" if tool.idempotent is None else tool.idempotent
         return Tool(
             name=tool.name,
             spec=tool,
+            definition=self._definition(tool, runs),
             effect=effect,
-            idempotent=effect == "read" if tool.idempotent is None else tool.idempotent,
+            external=external,
+            # Each step of a skill has a claim of its own.
+            idempotent=idempotent or isinstance(runs, Skill),
             timeout_s=tool.timeout_ms / 1000,
+            longest_s=self._longest_s(tool),
             max_result_bytes=tool.max_result_bytes or self.limits.max_result_bytes,
-            endpoint=compile_endpoint(tool, place, inputs, resolve=self.resolve),
+            runs=runs,
+            snapshot=self._call(tool.snapshot, place / "snapshot", {"args": inputs}),
+            rollback=self._call(
+                tool.rollback,
+                place / "rollback",
+                {"args": inputs, "result": outputs} | ({"snapshot": None} if tool.snapshot else {}),
+            ),
             input_schema=inputs,
             output_schema=outputs,
             impact=impact,
@@ -60,9 +109,54 @@ class ToolCompiler:
                 "level": tool.permission_level,
                 "effect": effect,
                 "domain": tool.domain or "",
-                "external": tool.external,
+                "external": external,
             },
         )
+
+    def _runs(
+        self, tool: spec.ToolSpec, place: Place, inputs: Schema | None
+    ) -> Endpoint | Program | Skill:
+        if tool.endpoint is not None:
+            return compile_endpoint(tool, place, inputs, resolve=self.resolve)
+        if tool.steps is None:
+            return compile_program(tool, place, inputs, self.library.sources, resolve=self.resolve)
+        self._steps[tool.name] = sum(1 + self._steps.get(step.tool, 0) for step in tool.steps)
+        if self._steps[tool.name] > MAX_STEPS:
+            (place / "steps").fault(f"with its inner skills, this has over {MAX_STEPS} steps")
+        return compile_skill(tool, place, inputs, self._schemas)
+
+    def _call(
+        self, written: spec.CallSpec | None, place: Place, scope: Mapping[str, Schema | None]
+    ) -> PlannedCall | None:
+        return compile_call(written, place, scope, self._schemas) if written else None
+
+    def _step_tools(self, tool: spec.ToolSpec) -> list[Tool]:
+        return [found for step in tool.steps or () if (found := self._tools.get(step.tool))]
+
+    def _effect(self, tool: spec.ToolSpec) -> spec.Effect:
+        if tool.steps:
+            effects = [step.effect for step in self._step_tools(tool)]
+            return max(effects, key=_EFFECTS.index, default=_EFFECTS[0])
+        if tool.effect:
+            return tool.effect
+        if tool.permission_level >= 4 or tool.method in ("put", "patch", "delete"):
+            return "mutating"
+        return "stateful" if tool.permission_level == 2 else "read"
+
+    def _longest_s(self, tool: spec.ToolSpec) -> float:
+        if tool.steps:
+            return sum(step.longest_s for step in self._step_tools(tool))
+        # A local tool may wait for its turn as long as it may run.
+        return tool.timeout_ms / 1000 * (1 if tool.endpoint else 2) + _GRACE_S
+
+    def _definition(self, tool: spec.ToolSpec, runs: Endpoint | Program | Skill) -> str:
+        parts: list[object] = [tool.model_dump(exclude={"enabled"}, exclude_defaults=True)]
+        if isinstance(runs, Endpoint):
+            parts += [runs.origin, runs.path]
+        elif tool.function:
+            parts.append(self.library.digest)
+        parts += [step.definition for step in self._step_tools(tool)]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def _fields(self, tool: spec.ToolSpec, place: Place, side: str) -> Fields | None:
         """A path starts with `args.` or `result.`; with neither, it is in the result."""
@@ -103,26 +197,11 @@ class ToolCompiler:
         return reveal
 
 
-def _default_effect(tool: spec.ToolSpec) -> spec.Effect:
-    if tool.permission_level >= 4 or tool.method in ("put", "patch", "delete"):
-        return "mutating"
-    return "stateful" if tool.permission_level == 2 else "read"
+def _schema(written: dict[str, object] | None, place: Place, *, is_input: bool) -> Schema | None:
+    return None if written is None else compile_schema(written, place, is_input=is_input)
 
 
-def _check_prerequisites(written: Mapping[str, Placed[spec.ToolSpec]]) -> None:
-    for tool, place in written.values():
-        for index, name in enumerate(tool.requires):
-            if name not in written:
-                (place / "requires" / index).fault(unknown("tool", name, written))
-    graph = {name: set(tool.requires) for name, (tool, _) in written.items()}
-    while True:
-        try:
-            TopologicalSorter(graph).prepare()
-        except CycleError as error:
-            cycle = error.args[1][::-1]
-            (written[cycle[0]].place / "requires").fault(
-                f"prerequisites form a cycle: {' -> '.join(cycle)}; remove one of them"
-            )
-            graph[cycle[0]].remove(cycle[1])
-        else:
-            return
+def _is_external(tool: spec.ToolSpec, runs: Endpoint | Program | Skill) -> bool:
+    if tool.external is not None:
+        return tool.external
+    return isinstance(runs, Endpoint) or bool(tool.sandbox.hosts)

@@ -11,7 +11,7 @@ from maf_gateway.errors import SetupError
 from maf_gateway.logs import log
 from maf_gateway.policy.compiler import load_policy
 from maf_gateway.policy.model import Policy
-from maf_gateway.policy.source import policy_files
+from maf_gateway.policy.source import function_files, policy_files
 
 # Polling sees a ConfigMap's symlink swap and a network mount's changes, where inotify may not.
 _POLL_S = 0.25
@@ -64,7 +64,8 @@ class PolicyWatcher:
 
     def _stamp(self) -> _Stamp:
         try:
-            stats = [(file, file.stat()) for file in policy_files(self._path)]
+            files = policy_files(self._path) + function_files(self._path)
+            stats = [(file, file.stat()) for file in files]
         except OSError:
             return None
         return [(file, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]

@@ -1,4 +1,4 @@
-"""Fast state: quotas and small maps, all of which expire and any of which may be lost."""
+"""Fast state: quotas, small maps and logs, all of which expire and any of which may be lost."""
 
 from __future__ import annotations
 
@@ -49,8 +49,11 @@ class FastState(Protocol):
 
     async def get(self, key: str, fields: Sequence[str] | None = None) -> dict[str, bytes]: ...
 
+    async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
+        """Add to a log of which the last `keep` bytes live for `seconds`, and return those."""
+
     async def drop(self, key: str) -> None:
-        """Forget a counter or a map."""
+        """Forget a counter, a map or a log."""
 
     async def sweep(self) -> int:
         """Delete some of what has expired, and return how much."""

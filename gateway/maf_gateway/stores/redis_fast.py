@@ -65,6 +65,9 @@ class RedisFastState:
         found = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
         return found if fields is None else {name: found[name] for name in fields if name in found}
 
+    async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
+        return bytes(await self._steps.submit(("append", key, (data, keep, seconds))))
+
     async def drop(self, key: str) -> None:
         await self._steps.submit(("drop", key, None))
 
@@ -117,6 +120,9 @@ class RedisFastState:
                 first = len(values) + 2
                 values += itertools.chain.from_iterable(more[0].items())
                 plan.append((name, place(key), _ms(more[1]), first, len(values) + 1))
+            elif name == "append":
+                values.append(more[0])
+                plan.append((name, place(key), len(values) + 1, more[1], _ms(more[2])))
             else:
                 plan.append((name, more[0], [placed.get(q) or place_quota(q) for q in more[1]]))
         prefixed = [self._prefix + key for key in keys]

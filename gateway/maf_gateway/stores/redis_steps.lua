@@ -57,6 +57,12 @@ function run.get(key)
   return redis.call('HGETALL', KEYS[key])
 end
 
+function run.append(key, data, keep, ms)
+  local tail = string.sub((redis.call('GET', KEYS[key]) or '') .. ARGV[data], -keep)
+  redis.call('SET', KEYS[key], tail, 'PX', ms)
+  return tail
+end
+
 function run.drop(key)
   return redis.call('UNLINK', KEYS[key])
 end

@@ -113,6 +113,11 @@ class SqliteFastState:
         found = dict(self._run(_GET_FIELDS, key)) | self._unsaved_fields.get(key, {})
         return found if fields is None else {name: found[name] for name in fields if name in found}
 
+    async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
+        tail = ((await self.get(key)).get("", b"") + data)[-keep:]
+        await self.put(key, {"": tail}, seconds)
+        return tail
+
     async def drop(self, key: str) -> None:
         self._run(_DROP_KEY, key)
         for kept in (self._cached, self._unsaved_keys, self._unsaved_fields):

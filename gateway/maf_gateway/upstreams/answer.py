@@ -11,6 +11,10 @@ import msgspec
 class Mishap(StrEnum):
     UNREACHABLE = "unreachable"
     """Nothing was sent."""
+    BUSY = "busy"
+    """A local tool never got its turn."""
+    ABORTED = "aborted"
+    """A local tool was stopped, and nothing that it did was kept."""
     TIMEOUT = "timeout"
     CUT_OFF = "cut_off"
     """The request may have arrived, and the connection then failed."""
@@ -26,15 +30,21 @@ class Answer(msgspec.Struct, frozen=True):
     mishap: Mishap | None = None
     value: Any = msgspec.UNSET
     """The body, decoded, where that is already at hand. It is not stored."""
+    resolved: bool = False
+    """An operator said that the call happened. The tool's own answer was lost."""
 
     @property
     def failed(self) -> bool:
         """True when the tool, not the call, is at fault."""
-        return self.status // 100 not in (2, 4)
+        return self.status // 100 not in (2, 4) and self.mishap is not Mishap.BUSY
 
     @property
     def was_sent(self) -> bool:
-        return self.mishap is not Mishap.UNREACHABLE
+        return self.mishap not in (Mishap.UNREACHABLE, Mishap.BUSY)
+
+    @property
+    def left_no_trace(self) -> bool:
+        return not self.was_sent or self.mishap is Mishap.ABORTED
 
     @property
     def in_doubt(self) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from weakref import WeakKeyDictionary
 
 import aiohttp
 
-from maf_gateway import bodies, jsondata
+from maf_gateway import bodies
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Mishap
-from maf_gateway.upstreams.echoes import EchoFilter
+from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.request import Request
 
 CONNECTIONS_A_TOOL = 512
@@ -20,6 +19,7 @@ CONNECTIONS_A_TOOL = 512
 _IDLE_BEFORE_WRITE_S = 1
 _IDLE_S = 15
 
+_JSON = ("/json", "+json")
 _HEADERS = {
     "Accept": "application/json, text/*;q=0.9, */*;q=0.1",
     "Accept-Encoding": "gzip, deflate",
@@ -49,24 +49,20 @@ async def _never_retry(
 
 
 class HttpUpstream:
-    def __init__(self) -> None:
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
         self._sessions: dict[tuple[str, bool, float], aiohttp.ClientSession] = {}
-        self._echoes: WeakKeyDictionary[Policy, EchoFilter] = WeakKeyDictionary()
-
-    def prepare(self, policy: Policy) -> None:
-        credentials = (c for tool in policy.tools.values() for c in tool.endpoint.credentials)
-        self._echoes[policy] = EchoFilter(credentials)
 
     async def send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
         status = 0
         try:
             async with self._session(tool).request(
-                tool.endpoint.method,
+                request.endpoint.method,
                 request.url,
                 headers=request.headers,
                 data=request.body,
                 allow_redirects=False,
-                ssl=tool.endpoint.tls or True,
+                ssl=request.endpoint.tls or True,
             ) as response:
                 status = response.status
                 if status // 100 not in (2, 4):
@@ -80,31 +76,14 @@ class HttpUpstream:
             return Answer(mishap=Mishap.TIMEOUT)
         except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Answer(mishap=Mishap.CUT_OFF)
-        return await bodies.work_on(len(data), self._decode, policy, tool, response, data)
+        charset, is_json = response.charset or "utf-8", response.content_type.endswith(_JSON)
+        return await bodies.work_on(
+            len(data), self._decoder.decode, policy, tool, status, data, charset, is_json=is_json
+        )
 
     async def close(self) -> None:
         for session in self._sessions.values():
             await session.close()
-
-    def _decode(
-        self, policy: Policy, tool: Tool, response: aiohttp.ClientResponse, data: bytes
-    ) -> Answer:
-        if not data:
-            return Answer(response.status)
-        try:
-            text = data.decode(response.charset or "utf-8").removeprefix("\ufeff")
-            if response.content_type.endswith(("/json", "+json")):
-                value = jsondata.parse(text.encode(), policy.limits.max_depth)
-            elif "\0" in text:
-                return Answer(response.status, mishap=Mishap.UNREADABLE)
-            else:
-                value = text
-            value, body = self._echoes[policy].clean(value, tool.endpoint.credentials)
-        except jsondata.TooDeep:
-            return Answer(response.status, mishap=Mishap.TOO_DEEP)
-        except (LookupError, ValueError):
-            return Answer(response.status, mishap=Mishap.UNREADABLE)
-        return Answer(response.status, body, value=value)
 
     def _session(self, tool: Tool) -> aiohttp.ClientSession:
         """Each tool has its own connections, so that a slow one cannot starve the rest."""

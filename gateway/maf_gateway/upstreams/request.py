@@ -23,6 +23,7 @@ _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
 
 @dataclass(slots=True, repr=False)
 class Request:
+    endpoint: Endpoint
     url: URL
     headers: CIMultiDict[str]
     body: bytes | None
@@ -51,12 +52,12 @@ def build_request(endpoint: Endpoint, arguments: dict[str, Json]) -> Request:
     url = URL(endpoint.origin + target, encoded=True)
 
     if not body and endpoint.default_location != "body":
-        return Request(url, headers, None)
+        return Request(endpoint, url, headers, None)
     if endpoint.form:
         headers.setdefault("Content-Type", "application/x-www-form-urlencoded")
-        return Request(url, headers, _urlencode(body).encode())
+        return Request(endpoint, url, headers, _urlencode(body).encode())
     headers.setdefault("Content-Type", "application/json")
-    return Request(url, headers, jsondata.encode(body))
+    return Request(endpoint, url, headers, jsondata.encode(body))
 
 
 def _text(value: Json) -> str:

@@ -1,11 +1,4 @@
-"""Idempotency: a call is claimed in the ledger before it is sent, so that it is sent once.
-
-state      a duplicate                              until
-running    waits; is "unknown" if the owner died    the owner settles it
-done       gets the first answer                    24 h with a key, 60 s without
-unknown    gets ERR734                              an operator resolves it
-released   runs: nothing happened, or twice is safe
-"""
+"""Taking a claim, waiting for another call's, and settling it."""
 
 from __future__ import annotations
 
@@ -14,22 +7,20 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call
+from maf_gateway.controls.claims.claim import KEY_KEPT_S, Claim, Turn, outcome_unknown
+from maf_gateway.controls.claims.open_calls import OPEN, OpenCall, announced
 from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.keys import Fingerprints, Keyring
 from maf_gateway.logs import log
 from maf_gateway.stores.ledger import Change, Ledger, Record
-from maf_gateway.upstreams.answer import Answer, Mishap
-
-KEY_KEPT_S = 86400
-RETRY_WINDOW_S = 60
+from maf_gateway.stores.sealed import Sealed
+from maf_gateway.upstreams.answer import Answer
 
 _POLL_S = 0.05
 _SETTLE_RETRY_S = 0.5
@@ -37,50 +28,10 @@ _SETTLE_RETRIES = 600
 _MAX_UNSETTLED = 4096
 
 
-class Claim(msgspec.Struct, frozen=True):
-    state: Literal["running", "done", "unknown", "released"]
-    call_id: str
-    arguments: str
-    task: str | None
-    upstream_key: str
-    owner: str
-    deadline: float
-    idempotent: bool
-    answer: Answer | None = None
-    latest: bytes | None = None
-    """The agent's latest call to this tool, at the moment when this one ended."""
-
-
-@dataclass(slots=True, eq=False)
-class Turn:
-    """A call's sole right, within this process, to try for its claim."""
-
-    key: str
-    latest_key: str
-    call_id: str
-    arguments: str
-    keyed: bool
-    upstream_key: str
-    found: bytes | None = None
-    claim: Claim | None = None
-    sealed: bytes | None = None
-    sending: bool = False
-    answer: Answer | None = None
-    over: asyncio.Event = field(default_factory=asyncio.Event)
-
-
-def outcome_unknown(first_call: str, *, alert: bool = False) -> Refusal:
-    detail = (
-        "The call may or may not have taken effect. It will not be sent again until an operator "
-        "resolves it. Do not repeat it in another form."
-    )
-    return Refusal(Code.ERR734, detail, alert=alert, first_call_id=first_call)
-
-
 class Claims:
     def __init__(self, ledger: Ledger, keyring: Keyring, fingerprints: Fingerprints) -> None:
         self._ledger = ledger
-        self._keyring = keyring
+        self._claims = Sealed(ledger, keyring, Claim)
         self._fingerprints = fingerprints
         self._turns: dict[str, Turn] = {}
         self._unsettled: set[asyncio.Task[None]] = set()
@@ -90,23 +41,43 @@ class Claims:
         key, tool = call.idempotency_key, call.tool
         if key is None and tool.spec.idempotency_key == "required":
             raise Refusal(Code.ERR731, "Send an Idempotency-Key header with calls to this tool.")
-        if key is None and tool.effect == "read":
+        if key is None and tool.effect == "read" and not tool.is_skill:
             return None
         of, agent = self._fingerprints.of, call.agent.name
         arguments = of("arguments", data=jsondata.encode_sorted(call.arguments))
-        name = of("key", agent, tool.name, key) if key else of("retry", agent, tool.name, arguments)
-        return Turn(
+        # A call in another task must not take the place of a skill that waits to resume.
+        run = (call.task.key,) if tool.is_skill and call.task else ()
+        name = (
+            of("key", agent, tool.name, key)
+            if key
+            else of("retry", agent, tool.name, arguments, *run)
+        )
+        turn = Turn(
             key=f"claim/{name}",
-            latest_key=f"latest/{of('latest', agent, tool.name)}",
+            latest_key=None
+            if tool.effect == "read"
+            else f"latest/{of('latest', agent, tool.name)}",
             call_id=call.id,
             arguments=arguments,
             keyed=key is not None,
             upstream_key=name if key else of("upstream", call.id),
+            kept_s=KEY_KEPT_S,
         )
+        if tool.effect == "read":
+            turn.window_s = 0
+        if tool.is_skill or call.parent:
+            # Finished steps must outlast any approval that a later step waits for.
+            turn.kept_s += call.policy.approvals.ttl_s + call.policy.approvals.token_ttl_s
+            turn.renews = call.parent is not None
+        return turn
+
+    def turn_to_undo(self, call: Call, change: str) -> Turn:
+        name = self._fingerprints.of("undo", change)
+        kept_s = call.policy.task.rollback_s
+        return Turn(f"claim/{name}", None, call.id, change, True, name, kept_s, undoing=True)
 
     async def earlier_answer(self, call: Call, turn: Turn) -> Answer | None:
         """Replay the first outcome, waiting for it if need be. With None, the turn is taken."""
-        self._end(turn)
         patience = call.tool.longest_s if call.wait_s is None else call.wait_s
         awaited = set()
         while True:
@@ -116,10 +87,10 @@ class Claims:
                 await _wait(other.over, call.started + patience)
                 continue
             turn.found = await self._ledger.get(turn.key)
-            if claim := self._open(turn.key, turn.found):
+            if claim := self._claims.open(turn.key, turn.found):
                 if claim.state != "released":
                     _require_same_arguments(turn, claim.arguments)
-                if claim.state == "running" and await self._still_runs(claim):
+                if await claim.still_runs(self._ledger):
                     awaited.add(claim.call_id)
                     await _wait(None, call.started + patience)
                     continue
@@ -131,10 +102,9 @@ class Claims:
                 self._turns[turn.key] = turn
                 return None
 
-    async def claim(
-        self, call: Call, turn: Turn, intent: Record | None, also: Sequence[Change]
-    ) -> bool:
-        """Make the claim, the intent and `also` durable in one step, or none of them."""
+    async def claim(self, call: Call, turn: Turn, also: Sequence[Change]) -> bool:
+        """Make the claim, a change's intent and `also` durable in one step, or none of them."""
+        tool, record, now = call.tool, call.record, time.time()
         turn.claim = Claim(
             state="running",
             call_id=call.id,
@@ -142,104 +112,103 @@ class Claims:
             task=call.task.key if call.task else None,
             upstream_key=turn.upstream_key,
             owner=self._ledger.replica,
-            deadline=time.time() + call.tool.longest_s,
-            idempotent=call.tool.idempotent,
+            deadline=now + tool.longest_s,
+            idempotent=tool.idempotent,
         )
-        turn.sealed = self._seal(turn.key, turn.claim)
-        expiry = time.time() + KEY_KEPT_S
-        changes = [
-            Change(turn.key, turn.found, turn.sealed, expiry if turn.claim.idempotent else None)
-        ]
-        if call.tool.effect != "read":
-            changes.append(Change.put(turn.latest_key, call.id.encode(), expiry))
-        if await self._ledger.commit(intent, [*changes, *also]):
+        turn.sealed = self._claims.seal(turn.key, turn.claim)
+        expiry = now + turn.kept_s if tool.idempotent else None
+        changes = [Change(turn.key, turn.found, turn.sealed, expiry), *also]
+        if turn.latest_key:
+            changes.append(Change.put(turn.latest_key, call.id.encode(), now + KEY_KEPT_S))
+        intent = None
+        if tool.effect != "read" and not tool.is_skill:
+            intent = replace(record, kind="intent", decision="allow").stored()
+        if intent or not tool.idempotent:
+            who = (record.agent, tool.name, record.task, record.task_shared)
+            turn.listed = msgspec.msgpack.encode(
+                OpenCall(turn.key, call.id, record.time, *who, turn.kept_s)
+            )
+            until = turn.claim.deadline if tool.idempotent else None
+            changes.append(Change.put(OPEN + call.id, turn.listed, until))
+        if await self._ledger.commit(intent, changes):
             turn.sending = True
         else:
             turn.claim = None
         return turn.sending
 
-    async def settle(self, turn: Turn, record: Record) -> None:
+    async def settle(self, turn: Turn, record: Record, also: Sequence[Change]) -> None:
         """Write the call's record and its outcome in one step, and let duplicates go on."""
         try:
-            await self._settle(turn, record)
+            await self._settle(turn, record, also)
         except Unavailable:
             # Left running, the claim would turn a known outcome into an unknown one.
             if turn.claim and len(self._unsettled) < _MAX_UNSETTLED:
-                retrying = asyncio.create_task(self._keep_settling(turn, record))
+                retrying = asyncio.create_task(self._keep_settling(turn, record, also))
                 self._unsettled.add(retrying)
                 retrying.add_done_callback(self._unsettled.discard)
             raise
         finally:
-            self._end(turn)
+            self.give_up(turn)
 
-    async def _judge(self, call: Call, turn: Turn, claim: Claim, awaited: bool) -> Answer | None:
-        if claim.state == "unknown" or (claim.state == "running" and not claim.idempotent):
-            raise outcome_unknown(claim.call_id)
-        same_task = claim.task == (call.task.key if call.task else None)
-        is_retry = turn.keyed or (
-            same_task
-            and (
-                awaited
-                or claim.state == "running"
-                or claim.latest == await self._ledger.get(turn.latest_key)
-            )
-        )
-        if not is_retry:
-            return None
-        turn.upstream_key = claim.upstream_key
-        if claim.state == "done":
-            call.record.replay_of = claim.call_id
-            call.from_other_task = not same_task
-        return claim.answer
-
-    async def _still_runs(self, claim: Claim) -> bool:
-        return time.time() < claim.deadline and await self._ledger.is_running(claim.owner)
-
-    async def _settle(self, turn: Turn, record: Record) -> None:
-        if turn.claim:
-            ended = _ended(turn.claim, turn)
-            if not turn.keyed:
-                ended = replace(ended, latest=await self._ledger.get(turn.latest_key))
-            kept_s = KEY_KEPT_S if turn.keyed else RETRY_WINDOW_S
-            expiry = None if ended.state == "unknown" else time.time() + kept_s
-            change = Change(turn.key, turn.sealed, self._seal(turn.key, ended), expiry)
-            if await self._ledger.commit(record, [change]):
-                return
-            found = self._open(turn.key, await self._ledger.get(turn.key))
-            if found and (found.call_id, found.state) == (ended.call_id, ended.state):
-                return  # An earlier try landed, although it seemed to fail.
-        await self._ledger.commit(record)
-
-    async def _keep_settling(self, turn: Turn, record: Record) -> None:
-        for _ in range(_SETTLE_RETRIES):
-            await asyncio.sleep(_SETTLE_RETRY_S)
-            with suppress(Unavailable):
-                return await self._settle(turn, record)
-        log(logging.ERROR, "outcome_not_recorded", call_id=turn.call_id)
-        return None
-
-    def _end(self, turn: Turn) -> None:
+    def give_up(self, turn: Turn) -> None:
         if self._turns.get(turn.key) is turn:
             del self._turns[turn.key]
             turn.over.set()
             turn.over = asyncio.Event()
 
-    def _seal(self, key: str, claim: Claim) -> bytes:
-        return self._keyring.seal(msgspec.msgpack.encode(claim), key)
-
-    def _open(self, key: str, sealed: bytes | None) -> Claim | None:
-        if sealed is None:
+    async def _judge(self, call: Call, turn: Turn, claim: Claim, awaited: bool) -> Answer | None:
+        if claim.state == "unknown" or (claim.state == "running" and not claim.idempotent):
+            call.record.concerns = call.record.concerns or claim.call_id
+            raise outcome_unknown(claim.call_id)
+        same_task = claim.task == (call.task.key if call.task else None)
+        unfinished = claim.state in ("running", "paused")
+        is_retry = turn.keyed or (
+            same_task
+            and (
+                awaited
+                or unfinished
+                or (claim.answer is not None and claim.answer.resolved)
+                or claim.latest == await self._latest(turn)
+            )
+        )
+        if not is_retry:
             return None
-        return msgspec.msgpack.decode(self._keyring.unseal(sealed, key), type=Claim)
+        turn.upstream_key = claim.upstream_key
+        turn.resumed = unfinished and call.tool.is_skill
+        if claim.state == "done":
+            call.record.replay_of = claim.call_id
+            call.from_other_task = not same_task
+        return claim.answer
 
+    async def _latest(self, turn: Turn) -> bytes | None:
+        return await self._ledger.get(turn.latest_key) if turn.latest_key else None
 
-def _ended(claim: Claim, turn: Turn) -> Claim:
-    answer = turn.answer or Answer(mishap=Mishap.CUT_OFF if turn.sending else Mishap.UNREACHABLE)
-    if not answer.was_sent or (answer.failed and claim.idempotent):
-        return replace(claim, state="released")
-    if answer.in_doubt:
-        return replace(claim, state="unknown")
-    return replace(claim, state="done", answer=replace(answer, value=msgspec.UNSET))
+    async def _settle(self, turn: Turn, record: Record, also: Sequence[Change]) -> None:
+        if turn.claim:
+            ended = turn.ended(turn.claim)
+            if not turn.keyed:
+                ended = replace(ended, latest=await self._latest(turn))
+            sealed = self._claims.seal(turn.key, ended)
+            changes = [Change(turn.key, turn.sealed, sealed, turn.expiry(ended)), *also]
+            if turn.listed:
+                listed = announced(turn.listed) if ended.state == "unknown" else None
+                changes.append(Change.put(OPEN + turn.call_id, listed))
+            if await self._ledger.commit(record, changes):
+                return
+            found = await self._claims.get(turn.key)
+            if found and (found.call_id, found.state) == (ended.call_id, ended.state):
+                return  # An earlier try landed, although it seemed to fail.
+        elif turn.renews and (done := self._claims.open(turn.key, turn.found)) and done.answer:
+            also = [*also, self._claims.put(turn.key, done, time.time() + turn.kept_s)]
+        await self._ledger.commit(record, also)
+
+    async def _keep_settling(self, turn: Turn, record: Record, also: Sequence[Change]) -> None:
+        for _ in range(_SETTLE_RETRIES):
+            await asyncio.sleep(_SETTLE_RETRY_S)
+            with suppress(Unavailable):
+                return await self._settle(turn, record, also)
+        log(logging.ERROR, "outcome_not_recorded", call_id=turn.call_id)
+        return None
 
 
 def _require_same_arguments(turn: Turn, arguments: str) -> None:

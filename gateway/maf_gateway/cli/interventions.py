@@ -1,0 +1,127 @@
+"""Commands that step in: switches, unknown outcomes and rollback."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from maf_gateway.cli.remote import (
+    DEFAULT_URL,
+    AdminPort,
+    AsJson,
+    Reason,
+    Token,
+    Url,
+    show_json,
+    show_row,
+)
+from maf_gateway.jsondata import Json
+
+agents = typer.Typer(help="See, stop and restore agents.", no_args_is_help=True)
+tools = typer.Typer(help="See, disable and enable tools.", no_args_is_help=True)
+calls = typer.Typer(help="See and resolve calls whose outcome is unknown.", no_args_is_help=True)
+
+
+@agents.command("list")
+def list_agents(token: Token, url: Url = DEFAULT_URL) -> None:
+    """Show each agent's level, standing and health."""
+    for agent in AdminPort(url, token).get("agents")["agents"]:
+        _show_agent(agent)
+
+
+@agents.command()
+def stop(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
+    """Refuse all of an agent's calls."""
+    _show_agent(AdminPort(url, token).post("agents", name, "stop", reason=reason))
+
+
+@agents.command()
+def restore(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
+    """Lift a stop and a demotion, and count the agent as reviewed."""
+    _show_agent(AdminPort(url, token).post("agents", name, "restore", reason=reason))
+
+
+@tools.command("list")
+def list_tools(token: Token, url: Url = DEFAULT_URL) -> None:
+    """Show which tools are switched on."""
+    for tool in AdminPort(url, token).get("tools")["tools"]:
+        _show_tool(tool)
+
+
+@tools.command()
+def disable(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
+    """Refuse all calls to a tool."""
+    _show_tool(AdminPort(url, token).post("tools", name, "disable", reason=reason))
+
+
+@tools.command()
+def enable(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
+    """Take that back."""
+    _show_tool(AdminPort(url, token).post("tools", name, "enable", reason=reason))
+
+
+@calls.command()
+def unknown(token: Token, url: Url = DEFAULT_URL) -> None:
+    """List the calls whose outcome is unknown."""
+    for call in AdminPort(url, token).pages("calls", "calls", "unknown"):
+        show_row(*call.values())
+
+
+@calls.command()
+def resolve(
+    call_id: str,
+    outcome: Annotated[str, Argument(help="happened, or did-not-happen")],
+    token: Token,
+    url: Url = DEFAULT_URL,
+    reason: Reason = None,
+) -> None:
+    """Say what became of a call, once you have looked in the tool's own records."""
+    reply = AdminPort(url, token).post("calls", call_id, "resolve", outcome=outcome, reason=reason)
+    show_row(reply["call_id"], reply["outcome"])
+
+
+def rollback(
+    task_id: str,
+    token: Token,
+    url: Url = DEFAULT_URL,
+    to: Annotated[str | None, Option(help="Keep this call, and all before it.")] = None,
+    skip: Annotated[list[str] | None, Option(help="Leave this call's change as it is.")] = None,
+    agent: Annotated[str | None, Option(help="Whose task, if several have this id.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the steps; change nothing.")] = False,
+    json: AsJson = False,
+) -> None:
+    """Undo a task's changes, newest first. Exits 1 unless all are undone; run again to resume."""
+    report = AdminPort(url, token).post(
+        "tasks", task_id, "rollback", to=to, skip=skip or [], agent=agent, dry_run=dry_run
+    )
+    if json:
+        show_json(report)
+    else:
+        for step in report["steps"]:
+            show_row(step["call_id"], f"{step['status']:<11}", step["tool"], step["reason"])
+        print(f"Rollback {report['status']}. Steps: {len(report['steps'])}")
+    if report["status"] not in ("complete", "planned"):
+        raise typer.Exit(1)
+
+
+def _switches(state: Json, *kinds: str) -> list[str]:
+    return [
+        f"{kind} by {switch['by']}" + (f": {switch['reason']}" if switch["reason"] else "")
+        for kind in kinds
+        if (switch := state[kind])
+    ]
+
+
+def _show_agent(agent: Json) -> None:
+    health = None
+    if (rates := agent.get("health")) and rates["calls"]:
+        health = "{success_rate:.0%} of its last {calls} calls succeeded".format_map(rates)
+    standing = _switches(agent, "stopped", "demoted") or ["active"]
+    show_row(agent["name"], f"L{agent['level']}", *standing, health)
+
+
+def _show_tool(tool: Json) -> None:
+    standing = _switches(tool, "disabled") or ["enabled" if tool["enabled"] else "off in policy"]
+    show_row(tool["name"], *standing)

@@ -1,0 +1,178 @@
+"""Approvals, as the ledger keeps them.
+
+    pending ─┬─ approved ── spent, in the step that claims the call
+             └─ rejected
+
+One that is pending or approved is expired once its time is up, or its tool has changed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call, Task
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.keys import Fingerprints, Keyring
+from maf_gateway.policy.model import Policy
+from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.stores.sealed import Sealed
+
+Status = Literal["pending", "approved", "rejected", "spent", "expired"]
+
+_ID = re.compile(r"[0-9a-f]{28}")
+_QUEUES = "approval-queue/"
+_KEPT_AFTER_S = 86400
+
+
+class Approval(msgspec.Struct, frozen=True):
+    id: str
+    binding: str
+    """The fingerprint of agent, task, tool, the tool's definition and arguments."""
+    call_id: str
+    agent: str
+    level: int
+    task: Task | None
+    tool: str
+    definition: str
+    reason: str
+    rule: str | None
+    impact: float | None
+    impact_so_far: float
+    created_at: float
+    expires_at: float
+    kept_until: float
+    state: Literal["pending", "approved", "rejected", "spent"] = "pending"
+    approved_by: tuple[str, ...] = ()
+    rejected_by: str | None = None
+    rejection: str | None = None
+    """The reason, masked for the agent."""
+
+    def status(self, policy: Policy) -> Status:
+        if self.state in ("rejected", "spent"):
+            return self.state
+        tool = policy.tools.get(self.tool)
+        lasts = tool and tool.definition == self.definition and time.time() < self.expires_at
+        return self.state if lasts else "expired"
+
+
+class HeldArguments(msgspec.Struct, frozen=True):
+    exact: bytes
+    masked: bytes
+    values: dict[str, str]
+
+
+class Found(NamedTuple):
+    approval: Approval
+    sealed: bytes
+
+
+class Queue(NamedTuple):
+    """An agent's recent approvals. All that are pending are among them."""
+
+    key: str
+    stored: bytes | None
+    ids: list[str]
+
+
+class Approvals:
+    def __init__(self, ledger: Ledger, keyring: Keyring, fingerprints: Fingerprints) -> None:
+        self._ledger = ledger
+        self._fingerprints = fingerprints
+        self._approvals = Sealed(ledger, keyring, Approval)
+        self._arguments = Sealed(ledger, keyring, HeldArguments)
+
+    def binding(self, call: Call) -> str:
+        task, tool = call.task.key if call.task else "", call.tool
+        names = (call.agent.name, task, tool.name, tool.definition)
+        return self._fingerprints.of(
+            "approval", *names, data=jsondata.encode_sorted(call.arguments)
+        )
+
+    async def get(self, approval_id: str) -> Found | None:
+        key = f"approval/{approval_id}"
+        sealed = await self._ledger.get(key) if _ID.fullmatch(approval_id) else None
+        approval = self._approvals.open(key, sealed)
+        return Found(approval, sealed) if approval and sealed else None
+
+    async def require(self, approval_id: str) -> Found:
+        if found := await self.get(approval_id):
+            return found
+        raise no_such_approval()
+
+    async def latest_for(self, binding: str) -> Found | None:
+        approval_id = await self._ledger.get(f"held/{binding}")
+        return await self.get(approval_id.decode()) if approval_id else None
+
+    async def arguments(self, approval: Approval) -> HeldArguments:
+        if held := await self._arguments.get(f"approval-arguments/{approval.id}"):
+            return held
+        raise no_such_approval()
+
+    async def queue_of(self, agent: str) -> Queue:
+        key = _QUEUES + self._fingerprints.of("queue", agent)
+        stored = await self._ledger.get(key)
+        return Queue(key, stored, stored.decode().split() if stored else [])
+
+    async def all_queued(self) -> AsyncIterator[str]:
+        async for _, stored in self._ledger.scan(_QUEUES):
+            for approval_id in stored.decode().split():
+                yield approval_id
+
+    async def many(self, ids: Sequence[str]) -> list[Approval]:
+        return [found.approval for found in await asyncio.gather(*map(self.get, ids)) if found]
+
+    def new(self, call: Call, binding: str, reason: str, so_far: float) -> Approval:
+        now, settings = time.time(), call.policy.approvals
+        return Approval(
+            # Ids sort by age.
+            id=f"{int(now * 1000):012x}{os.urandom(8).hex()}",
+            binding=binding,
+            call_id=call.id,
+            agent=call.agent.name,
+            level=call.agent.level,
+            task=call.task,
+            tool=call.tool.name,
+            definition=call.tool.definition,
+            reason=reason,
+            rule=call.held_by,
+            impact=call.record.impact,
+            impact_so_far=so_far,
+            created_at=now,
+            expires_at=now + settings.ttl_s,
+            kept_until=now + settings.ttl_s + settings.token_ttl_s + _KEPT_AFTER_S,
+        )
+
+    def creating(self, approval: Approval, call: Call, queue: Queue) -> list[Change]:
+        """Each creation changes the agent's queue, so of two at once, one fails and starts over."""
+        until, masked = approval.kept_until, jsondata.encode(call.record.arguments)
+        held = HeldArguments(jsondata.encode(call.arguments), masked, call.to_remember)
+        return [
+            Change(queue.key, queue.stored, " ".join([*queue.ids, approval.id]).encode()),
+            Change.put(f"held/{approval.binding}", approval.id.encode(), until),
+            self._approvals.put(f"approval/{approval.id}", approval, until),
+            self._arguments.put(f"approval-arguments/{approval.id}", held, until),
+        ]
+
+    def forgetting(self, approval: Approval) -> Change:
+        """The next such call then asks afresh."""
+        return Change(f"held/{approval.binding}", approval.id.encode(), None)
+
+    def changing(self, found: Found, to: Approval) -> Change:
+        key = f"approval/{to.id}"
+        return Change(key, found.sealed, self._approvals.seal(key, to), to.kept_until)
+
+    def spending(self, found: Found) -> Change:
+        return self.changing(found, replace(found.approval, state="spent"))
+
+
+def no_such_approval() -> Refusal:
+    return Refusal(Code.ERR772, "There is no such approval for you.")

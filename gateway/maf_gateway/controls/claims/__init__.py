@@ -1,0 +1,15 @@
+"""Idempotency: a call is claimed in the ledger before it is sent, so that it is sent once.
+
+state      a duplicate                              until
+running    waits; is "unknown" if the owner died    the owner settles it
+done       gets the first answer                    24 h with a key, 60 s without
+unknown    gets ERR734                              an operator resolves it
+paused     resumes the skill                        it ends
+released   runs: nothing happened, or twice is safe
+"""
+
+from maf_gateway.controls.claims.claim import Turn, outcome_unknown
+from maf_gateway.controls.claims.open_calls import OpenCall, OpenCalls
+from maf_gateway.controls.claims.turns import Claims
+
+__all__ = ["Claims", "OpenCall", "OpenCalls", "Turn", "outcome_unknown"]

@@ -1,0 +1,34 @@
+"""What undoing a change will need: its real arguments, snapshot and result, encrypted."""
+
+from __future__ import annotations
+
+import time
+
+import msgspec
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call
+from maf_gateway.jsondata import Json
+from maf_gateway.keys import Keyring
+from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.stores.sealed import Sealed
+
+
+class Journal:
+    def __init__(self, ledger: Ledger, keyring: Keyring) -> None:
+        self._entries = Sealed(ledger, keyring, bytes)
+
+    def noting(self, call: Call, **facts: bytes | None) -> Change:
+        """Each fact is JSON, and its name is a variable of the tool's `rollback`.
+
+        `seen` keeps the call's personal values, so that the undo's record masks them too.
+        """
+        known = {name: msgspec.Raw(fact) for name, fact in facts.items() if fact is not None}
+        entry = jsondata.encode({"args": call.arguments, "seen": call.seen, **known})
+        return self._entries.put(
+            f"undo/{call.id}", entry, time.time() + call.policy.task.rollback_s
+        )
+
+    async def facts(self, call_id: str) -> dict[str, Json] | None:
+        entry = await self._entries.get(f"undo/{call_id}")
+        return None if entry is None else dict(jsondata.decode(entry))

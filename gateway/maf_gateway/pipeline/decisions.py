@@ -1,0 +1,194 @@
+"""Approvals as people see and decide them, and as an agent asks after its own."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call, Outcome
+from maf_gateway.controls.approvals import Approval, Approvals, no_such_approval
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.metrics import Metrics
+from maf_gateway.pipeline.checkpoints import Checkpoints
+from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.holds import Holds
+from maf_gateway.policy.model import Policy
+from maf_gateway.tokens import Operator, Role, Tokens
+from maf_gateway.webhooks import outbox
+
+
+class Note(msgspec.Struct, forbid_unknown_fields=True):
+    reason: Annotated[str, msgspec.Meta(max_length=2000)] | None = None
+
+
+@dataclass(frozen=True)
+class Decisions:
+    desk: Desk
+    approvals: Approvals
+    holds: Holds
+    checkpoints: Checkpoints
+    tokens: Tokens
+    metrics: Metrics
+
+    async def pending(
+        self, policy: Policy, operator: Operator, after: str, limit: int
+    ) -> list[dict[str, Any]]:
+        """Oldest first."""
+        ids = sorted([queued async for queued in self.approvals.all_queued() if queued > after])
+        shown: list[dict[str, Any]] = []
+        for start in range(0, len(ids), limit):
+            for approval in await self.approvals.many(ids[start : start + limit]):
+                if await self.holds.status(policy, approval) == "pending" and _may_see(
+                    policy, operator, approval
+                ):
+                    shown.append(await self._shown(policy, operator, approval))
+                if len(shown) == limit:
+                    return shown
+        return shown
+
+    async def one(self, policy: Policy, operator: Operator, approval_id: str) -> dict[str, Any]:
+        approval = (await self.approvals.require(approval_id)).approval
+        if not _may_see(policy, operator, approval):
+            raise no_such_approval()
+        return await self._shown(policy, operator, approval)
+
+    async def for_agent(self, call: Call, approval_id: str) -> dict[str, Any]:
+        call.open_record("action")
+        self.desk.identify_agent(call)
+        approval = (await self.approvals.require(approval_id)).approval
+        in_shared_task = any(task and task.shared for task in (approval.task, call.task))
+        if approval.agent != call.agent.name or (in_shared_task and approval.task != call.task):
+            raise no_such_approval()
+        if approval.state == "pending" and call.wait_s:
+            await self.holds.wait(call, approval_id)
+            approval = (await self.approvals.require(approval_id)).approval
+        status = await self.holds.status(call.policy, approval)
+        return {
+            "id": approval.id,
+            "status": status,
+            "token": self._token(approval) if status == "approved" else None,
+            "reason": approval.rejection,
+            "expires_at": _moment(approval.expires_at),
+        }
+
+    async def decide(self, call: Call, approval_id: str, *, approve: bool) -> Outcome:
+        return await self.desk.handle(call, "action", partial(self._decide, approval_id, approve))
+
+    async def _decide(self, approval_id: str, approve: bool, call: Call) -> bytes:
+        record, policy = call.record, call.policy
+        record.action = "approve" if approve else "reject"
+        operator = self.desk.identify_operator(call, Role.APPROVER)
+        found = await self.approvals.require(approval_id)
+        approval = found.approval
+        record.approval_id, record.agent, record.tool = approval.id, approval.agent, approval.tool
+        record.concerns = approval.call_id
+        call.join(approval.task)
+        if not _is_named(policy, operator, approval):
+            raise Refusal(Code.ERR771, "The policy names other people to decide for this tool.")
+        if reason := (await call.body_as(Note)).reason:
+            held = await self.approvals.arguments(approval)
+            level = (
+                min(agent.level, approval.level)
+                if (agent := policy.agents.get(approval.agent))
+                else 1
+            )
+            reason = await self.checkpoints.mask_note(call, reason, held.values, level)
+
+        while True:
+            status = await self.holds.status(policy, found.approval)
+            # Until it is spent, an approval can be taken back.
+            if status != "pending" and (approve or status != "approved"):
+                raise Refusal(Code.ERR773, f"This approval is {status}.")
+            if approve:
+                decided = _approved(policy, operator, found.approval)
+            else:
+                decided = _rejected(operator, found.approval, reason)
+            record.approvers = list(decided.approved_by) or None
+            changes = [self.approvals.changing(found, decided)]
+            if decided.state != "pending":
+                said = {"approval_id": approval.id, "status": decided.state, "by": operator.name}
+                changes += outbox.announcing(policy, "approval.decided", tool=approval.tool, **said)
+            if await self.desk.commit_action(call, changes):
+                break
+            found = await self.approvals.require(approval_id)
+
+        if decided.state != "pending":
+            self.metrics.approvals.labels(decided.state).inc()
+        token = self._token(decided) if decided.state == "approved" else None
+        reply = {"id": decided.id, "status": decided.state, "approved_by": decided.approved_by}
+        return jsondata.encode(reply | {"token": token})
+
+    def _token(self, approval: Approval) -> str:
+        # A JWT counts whole seconds, and the ledger has the last word.
+        seconds = approval.expires_at - time.time() + 1
+        return self.tokens.for_approval(approval.id, approval.binding, seconds)
+
+    async def _shown(
+        self, policy: Policy, operator: Operator, approval: Approval
+    ) -> dict[str, Any]:
+        held = await self.approvals.arguments(approval)
+        tool = policy.tools.get(approval.tool)
+        exact = operator.role is not Role.AUDITOR and _is_named(policy, operator, approval)
+        return {
+            "id": approval.id,
+            "status": await self.holds.status(policy, approval),
+            "agent": approval.agent,
+            "level": approval.level,
+            "task": approval.task.label if approval.task else None,
+            "tool": approval.tool,
+            "arguments": msgspec.Raw(held.exact if exact else held.masked),
+            "masked": not exact,
+            "impact": approval.impact,
+            "impact_so_far": approval.impact_so_far,
+            "threshold": tool.spec.approval_threshold if tool else None,
+            "reason": approval.reason,
+            "rule": approval.rule,
+            "call_id": approval.call_id,
+            "approvals_required": tool.spec.approvals_required if tool else None,
+            "approved_by": approval.approved_by,
+            "rejected_by": approval.rejected_by,
+            "created_at": _moment(approval.created_at),
+            "expires_at": _moment(approval.expires_at),
+        }
+
+
+def _is_named(policy: Policy, operator: Operator, approval: Approval) -> bool:
+    tool = policy.tools.get(approval.tool)
+    if tool is None:
+        return False
+    return tool.spec.approvers is None or _person(operator.name) in map(
+        _person, tool.spec.approvers
+    )
+
+
+def _may_see(policy: Policy, operator: Operator, approval: Approval) -> bool:
+    return operator.role is not Role.APPROVER or _is_named(policy, operator, approval)
+
+
+def _person(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _approved(policy: Policy, operator: Operator, approval: Approval) -> Approval:
+    if _person(operator.name) in map(_person, approval.approved_by):
+        raise Refusal(Code.ERR773, "You have approved this already. It needs another person.")
+    approval = replace(approval, approved_by=(*approval.approved_by, operator.name))
+    if len(approval.approved_by) < policy.tools[approval.tool].spec.approvals_required:
+        return approval
+    expires_at = min(time.time() + policy.approvals.token_ttl_s, approval.kept_until)
+    return replace(approval, state="approved", expires_at=expires_at)
+
+
+def _rejected(operator: Operator, approval: Approval, reason: str | None) -> Approval:
+    return replace(approval, state="rejected", rejected_by=operator.name, rejection=reason)
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), UTC)

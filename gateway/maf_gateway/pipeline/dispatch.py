@@ -1,0 +1,141 @@
+"""Hands a call to whatever runs its tool."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call, Task
+from maf_gateway.controls.claims import Turn, outcome_unknown
+from maf_gateway.controls.switches import Switches
+from maf_gateway.controls.tasks import Tasks
+from maf_gateway.controls.workspaces import Workspace, Workspaces
+from maf_gateway.errors import Unavailable
+from maf_gateway.policy.endpoints import Endpoint
+from maf_gateway.policy.programs import Program
+from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.stores.fast import FastState, Kind, Quota
+from maf_gateway.stores.ledger import Ledger
+from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.request import Request, build_request
+from maf_gateway.upstreams.sandbox.command_line import build_command
+from maf_gateway.upstreams.sandbox.egress import Egress
+from maf_gateway.upstreams.sandbox.local import LocalUpstream
+from maf_gateway.upstreams.sandbox.run import Run
+
+Sender = Callable[[Turn | None], Awaitable[Answer]]
+
+_TURN_POLL_S = 0.05
+_WATCH_S = 0.25
+
+
+async def send(call: Call, sender: Sender, turn: Turn | None) -> Answer:
+    call.record.sent = not call.tool.is_skill
+    answer = await sender(turn)
+    call.record.sent &= answer.was_sent
+    call.record.tool_status = answer.status or None
+    if turn:
+        turn.answer = answer
+    return answer
+
+
+def require_known_outcome(call: Call, turn: Turn | None, answer: Answer) -> Answer:
+    if turn and turn.is_unknown(answer, call.tool.idempotent):
+        raise outcome_unknown(call.id, alert=True)
+    return answer
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    http: HttpUpstream
+    local: LocalUpstream
+    workspaces: Workspaces
+    switches: Switches
+    tasks: Tasks
+    policies: PolicyWatcher
+    fast: FastState
+    ledger: Ledger
+
+    def sender(self, call: Call) -> Sender:
+        """Refuses arguments that cannot be sent, before any approval or quota is spent on them."""
+        runs = call.tool.runs
+        if isinstance(runs, Endpoint):
+            return partial(self._request, call, build_request(runs, call.arguments))
+        assert isinstance(runs, Program)
+        self.local.require_sandbox(call.policy)
+        return partial(self._execute, call, runs, build_command(runs, call.arguments))
+
+    def _request(self, call: Call, request: Request, turn: Turn | None) -> Awaitable[Answer]:
+        if turn:
+            request.headers["Idempotency-Key"] = turn.upstream_key
+        if call.traceparent:
+            request.headers["traceparent"] = call.traceparent.child(call.id)
+        return self.http.send(call.policy, call.tool, request)
+
+    async def _execute(
+        self, call: Call, program: Program, command: list[str], _: Turn | None
+    ) -> Answer:
+        tool, call.record.local = call.tool, True
+        stdin, egress = jsondata.encode(call.arguments), Egress(tool.name, program.hosts)
+        keep = call.task is not None and tool.effect != "read"
+        run = Run(program, command, stdin, b"", keep, tool.max_result_bytes, egress)
+        try:
+            if call.task and keep:
+                return await self._change_workspace(call, call.task, run)
+            if call.task:
+                run.archive = (await self.workspaces.load(call.task)).archive
+            return await self._run(call, run, tool.timeout_s)
+        except Unavailable:
+            # Whether the workspace was saved is then as unknown as a dropped connection's effect.
+            return Answer(mishap=Mishap.CUT_OFF if run.started else Mishap.BUSY)
+        finally:
+            call.record.hosts = sorted(egress.reached) or None
+
+    async def _change_workspace(self, call: Call, task: Task, run: Run) -> Answer:
+        """One change at a time. The lease makes others wait; the ledger keeps it safe."""
+        lease = [Quota(task.state("workspace"), Kind.LEASE, 1, call.tool.longest_s)]
+        deadline = time.monotonic() + call.tool.timeout_s
+        while (taken := await self.fast.take(lease)).refused is not None:
+            if time.monotonic() >= deadline:
+                return Answer(mishap=Mishap.BUSY)
+            await asyncio.sleep(_TURN_POLL_S)
+        try:
+            old = await self.workspaces.load(task)
+            run.archive = old.archive
+            answer = await self._run(call, run, max(deadline - time.monotonic(), _TURN_POLL_S))
+            if answer.status == 200 and run.new_archive not in (None, old.archive):
+                new = Workspace(call.id.encode(), run.new_archive or b"")
+                kept_s = max(call.policy.task.ttl_s, call.policy.task.rollback_s)
+                if not await self.ledger.commit(
+                    None, self.workspaces.saving(task, old, new, kept_s)
+                ):
+                    return Answer(mishap=Mishap.CUT_OFF if run.egress.reached else Mishap.ABORTED)
+            return answer
+        finally:
+            with suppress(Unavailable):
+                await self.fast.give_back(taken.ticket, lease)
+
+    def _run(self, call: Call, run: Run, wait_s: float) -> Awaitable[Answer]:
+        cut_off = partial(self._until_forbidden, call, run.program)
+        return self.local.send(call.policy, call.tool, run, wait_s, cut_off)
+
+    async def _until_forbidden(self, call: Call, program: Program) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_S)
+            tool = self.policies.current.tools.get(call.name)
+            if not (tool and tool.spec.enabled) or self.switches.is_disabled(call.name):
+                return
+            if not (isinstance(tool.runs, Program) and tool.runs.hosts >= program.hosts):
+                return
+            # An undo is the operator's call, and runs for a stopped agent and a closed task.
+            if not call.record.undoes and (
+                self.switches.get("stopped", call.agent.name)
+                or (call.task and await self.tasks.was_closed(call.task))
+            ):
+                return

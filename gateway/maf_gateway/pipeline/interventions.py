@@ -1,0 +1,74 @@
+"""An operator's switches: stop or restore an agent, and disable or enable a tool."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call, Outcome
+from maf_gateway.controls.switches import Switches, clearing, setting
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.pipeline.checkpoints import Checkpoints
+from maf_gateway.pipeline.decisions import Note
+from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.policy.model import Agent, Policy, Tool
+from maf_gateway.tokens import Role
+
+Verb = Literal["stop", "restore", "disable", "enable"]
+
+
+@dataclass(frozen=True)
+class Interventions:
+    desk: Desk
+    switches: Switches
+    oversight: Oversight
+    checkpoints: Checkpoints
+
+    def tools_of(self, agent: Agent) -> list[Tool]:
+        """Those that it is granted, and that are switched on."""
+        self.switches.require_not_stopped(agent.name)
+        return [grant.tool for grant in agent.grants.values() if self._is_on(grant.tool)]
+
+    async def agents(self, policy: Policy) -> list[dict[str, Any]]:
+        return [await self.oversight.state_of(agent) for agent in policy.agents.values()]
+
+    def tools(self, policy: Policy) -> list[dict[str, Any]]:
+        return [self._state_of(tool) for tool in policy.tools.values()]
+
+    async def run(self, call: Call, verb: Verb, name: str) -> Outcome:
+        return await self.desk.handle(call, "action", partial(self._switch, verb, name))
+
+    async def _switch(self, verb: Verb, name: str, call: Call) -> bytes:
+        call.record.action = verb
+        by = self.desk.identify_operator(call, Role.ADMIN).name
+        policy, of_agent = call.policy, verb in ("stop", "restore")
+        if name not in (policy.agents if of_agent else policy.tools):
+            raise Refusal(Code.ERR772, f"The policy has no such {'agent' if of_agent else 'tool'}.")
+        call.record.agent, call.record.tool = (name, None) if of_agent else (None, name)
+        if reason := (await call.body_as(Note)).reason:
+            reason = await self.checkpoints.mask_note(call, reason, {}, level=1)
+        changes = {
+            "stop": [setting("stopped", name, by, reason)],
+            "restore": [
+                clearing("stopped", name),
+                clearing("demoted", name),
+                setting("reviewed", name, by, reason),
+            ],
+            "disable": [setting("disabled", name, by, reason)],
+            "enable": [clearing("disabled", name)],
+        }
+        await self.desk.commit_action(call, changes[verb])
+        await self.switches.refresh()
+        if of_agent:
+            return jsondata.encode(self.oversight.standing_of(policy.agents[name]))
+        return jsondata.encode(self._state_of(policy.tools[name]))
+
+    def _is_on(self, tool: Tool) -> bool:
+        return tool.spec.enabled and not self.switches.is_disabled(tool.name)
+
+    def _state_of(self, tool: Tool) -> dict[str, Any]:
+        disabled = self.switches.get("disabled", tool.name)
+        return {"name": tool.name, "enabled": self._is_on(tool), "disabled": disabled}

@@ -1,0 +1,81 @@
+"""From a call that policy allows to the tool's answer: the steps that make it happen once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from maf_gateway.call import Call
+from maf_gateway.controls.claims import Claims, Turn
+from maf_gateway.controls.journal import Journal
+from maf_gateway.controls.switches import Switches
+from maf_gateway.controls.tasks import Tasks
+from maf_gateway.errors import Overtaken
+from maf_gateway.pipeline import dispatch
+from maf_gateway.pipeline.admission import Admission
+from maf_gateway.pipeline.errands import Errands
+from maf_gateway.pipeline.holds import FREE, Clearance, Holds
+from maf_gateway.stores.fast import FastState
+from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.upstreams.answer import Answer
+
+
+@dataclass(frozen=True)
+class Once:
+    ledger: Ledger
+    fast: FastState
+    tasks: Tasks
+    claims: Claims
+    holds: Holds
+    errands: Errands
+    journal: Journal
+
+    async def run(self, call: Call, sender: dispatch.Sender) -> Answer:
+        """Raises Overtaken if another call, or an operator, got in before the claim."""
+        if (turn := self.claims.turn_for(call)) is None:
+            return await self._first(call, sender, None)
+        call.commit = partial(self.claims.settle, turn)
+        try:
+            if earlier := await self.claims.earlier_answer(call, turn):
+                await self.tasks.require_open(call)
+                return earlier
+            return await self._first(call, sender, turn)
+        finally:
+            if turn.claim is None:
+                self.claims.give_up(turn)
+
+    async def _first(self, call: Call, sender: dispatch.Sender, turn: Turn | None) -> Answer:
+        tool = call.tool
+        await self.tasks.require_prerequisites(call)
+        # A skill that resumes has spent its own approval, if it needed one.
+        unclaimed = [Change.check(turn.key, turn.found)] if turn else []
+        clearance = FREE if turn and turn.resumed else await self.holds.clear(call, unclaimed)
+        async with Admission(self.fast, call) as admission:
+            # Taken before the claim, so that a crash during it leaves no outcome in doubt.
+            snapshot = await self.errands.snapshot(call, tool.snapshot) if tool.snapshot else None
+            await self._claim(call, turn, clearance, snapshot)
+            answer = admission.answer = await dispatch.send(call, sender, turn)
+        if clearance is not FREE:
+            await self.holds.give_back(call, clearance, answer)
+        if tool.rollback and call.task and answer.status // 100 == 2 and not answer.mishap:
+            call.changes += (self.journal.noting(call, snapshot=snapshot, result=answer.body),)
+        return dispatch.require_known_outcome(call, turn, answer)
+
+    async def _claim(
+        self, call: Call, turn: Turn | None, clearance: Clearance, snapshot: bytes | None
+    ) -> None:
+        also = list(clearance.spends)
+        if call.tool.effect != "read":
+            also += Switches.gates(call)
+            if call.task:
+                also.append(self.tasks.durable_gate(call.task))
+            if call.task and call.tool.rollback:
+                also.append(self.journal.noting(call, snapshot=snapshot))
+        if turn:
+            claimed = await self.claims.claim(call, turn, also)
+        else:
+            claimed = not also or await self.ledger.commit(None, also)
+        if not claimed:
+            if call.task:
+                await self.tasks.require_never_closed(call.task)
+            raise Overtaken

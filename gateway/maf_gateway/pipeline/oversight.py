@@ -1,0 +1,91 @@
+"""Watches each L5 agent's calls, and takes its autonomy away."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from maf_gateway.audit.record import now, own_action
+from maf_gateway.call import Call
+from maf_gateway.controls import autonomy, switches
+from maf_gateway.errors import Code, Unavailable
+from maf_gateway.logs import log
+from maf_gateway.metrics import Metrics
+from maf_gateway.policy.model import Agent, Policy
+from maf_gateway.stores.fast import FastState
+from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.webhooks import outbox
+
+_MARKS_KEPT_S = 7 * 86400
+
+
+@dataclass(frozen=True)
+class Oversight:
+    ledger: Ledger
+    fast: FastState
+    switches: switches.Switches
+    metrics: Metrics
+
+    async def note(self, call: Call, code: Code | None) -> None:
+        """A demotion is in force before the reply to the call that caused it."""
+        if mark := autonomy.mark_for(code, replayed=call.record.replay_of is not None):
+            # A store that is down refuses the agent's next call, and must not cost this one.
+            with suppress(Unavailable):
+                reviewed = self.switches.unchanged("reviewed", call.agent.name)
+                marks = await self._marks(call.agent, mark)
+                if reason := autonomy.reason_to_demote(call.agent.spec.autonomy, marks):
+                    await self._demote(call.policy, call.agent.name, reason, reviewed, call.id)
+
+    async def check_lapses(self, policy: Policy) -> None:
+        for name, agent in policy.agents.items():
+            days = agent.spec.autonomy.lapses_after_days
+            if days is None or self.switches.get("demoted", name):
+                continue
+            as_seen = self.switches.unchanged("reviewed", name)
+            if (reviewed := self.switches.get("reviewed", name)) is None:
+                await self.ledger.commit(
+                    None, [as_seen, switches.setting("reviewed", name, "policy")]
+                )
+            elif now() - reviewed.time >= timedelta(days=days):
+                await self._demote(policy, name, "its autonomy lapsed", as_seen, None)
+
+    async def state_of(self, agent: Agent) -> dict[str, Any]:
+        health = None
+        if agent.when_demoted:
+            health = autonomy.health(agent.spec.autonomy, await self._marks(agent, b""))._asdict()
+        return self.standing_of(agent) | {"health": health}
+
+    def standing_of(self, agent: Agent) -> dict[str, Any]:
+        return {
+            "name": agent.name,
+            "level": self.switches.standing(agent).level,
+            "stopped": self.switches.get("stopped", agent.name),
+            "demoted": self.switches.get("demoted", agent.name),
+            "reviewed": self.switches.get("reviewed", agent.name),
+        }
+
+    async def _marks(self, agent: Agent, new: bytes) -> bytes:
+        # Named for the last review, so that a restored agent starts clean on every replica.
+        reviewed = self.switches.get("reviewed", agent.name)
+        key = f"{{agent:{agent.name}}}:marks:{reviewed.time.timestamp() if reviewed else 0}"
+        keep = autonomy.marks_needed(agent.spec.autonomy)
+        return await self.fast.append(key, new, keep, _MARKS_KEPT_S)
+
+    async def _demote(
+        self, policy: Policy, agent: str, reason: str, reviewed: Change, call_id: str | None
+    ) -> None:
+        record = own_action(
+            policy.version, "demote", agent=agent, reason=reason, concerns=call_id, alert=True
+        )
+        changes = [
+            reviewed,
+            switches.setting("demoted", agent, "gateway", reason)._replace(blind=False),
+            *outbox.announcing(policy, "agent.demoted", agent=agent, reason=reason),
+        ]
+        if await self.ledger.commit(record.stored(), changes):
+            log(logging.WARNING, "alert", kind="demoted", agent=agent, reason=reason)
+            self.metrics.alerts.labels("demoted").inc()
+        await self.switches.refresh()

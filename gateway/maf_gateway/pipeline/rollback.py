@@ -1,0 +1,203 @@
+"""Undoes a task's changes, newest first. Each undo is claimed, so running it again resumes it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from maf_gateway import jsondata
+from maf_gateway.audit import history
+from maf_gateway.audit.record import own_action
+from maf_gateway.call import Call, Outcome, Task
+from maf_gateway.controls.claims import OpenCalls
+from maf_gateway.controls.journal import Journal
+from maf_gateway.controls.tasks import Tasks
+from maf_gateway.controls.workspaces import Workspaces
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.errands import Errands
+from maf_gateway.policy.expressions import EvaluationError
+from maf_gateway.stores.ledger import Ledger
+from maf_gateway.tokens import Role
+
+_POLL_S = 0.1
+
+Status = Literal["undone", "to_undo", "cannot_undo", "skipped", "failed", "not_reached"]
+_Verdict = tuple[Status, str | None]
+
+
+class _Order(msgspec.Struct, forbid_unknown_fields=True):
+    to: str | None = None
+    agent: str | None = None
+    skip: list[str] = []
+    dry_run: bool = False
+
+
+class StepReport(msgspec.Struct):
+    call_id: str
+    time: datetime
+    agent: str | None
+    tool: str | None
+    status: Status
+    reason: str | None
+
+
+class Report(msgspec.Struct):
+    status: Literal["complete", "partial", "stopped", "planned"]
+    steps: list[StepReport]
+
+
+@dataclass(frozen=True)
+class Rollback:
+    desk: Desk
+    ledger: Ledger
+    tasks: Tasks
+    open_calls: OpenCalls
+    journal: Journal
+    workspaces: Workspaces
+    errands: Errands
+
+    async def run(self, call: Call) -> Outcome:
+        return await self.desk.handle(call, "action", self._roll_back)
+
+    async def compensate(self, call: Call, task: Task) -> Report:
+        return await self._carry_out(call, task, _Order())
+
+    async def _roll_back(self, call: Call) -> bytes:
+        call.record.action = "rollback"
+        self.desk.identify_operator(call, Role.ADMIN)
+        order = await call.body_as(_Order)
+        task = await self._task_meant(call.task_id or "", order)
+        call.join(task)
+        return jsondata.encode(await self._carry_out(call, task, order))
+
+    async def _task_meant(self, task_id: str, order: _Order) -> Task:
+        """An id names the task that tokens share, and also one of each agent's own."""
+        events = await history.of_task(self.ledger.backend, self.tasks.named(task_id, None).label)
+        owners = {_owner(event) for event in events if event.kind == "intent"}
+        owners = owners or {_owner(event) for event in events[:1]}
+        if order.agent is not None:
+            owners &= {order.agent} if order.agent in owners else {None}
+        if not owners:
+            raise Refusal(Code.ERR772, "The audit has no such task.")
+        if len(owners) > 1:
+            names = ", ".join(
+                sorted(owner or "any other name for the shared one" for owner in owners)
+            )
+            raise Refusal(Code.ERR773, f"Several tasks have this id. Give 'agent': {names}.")
+        return self.tasks.named(task_id, owners.pop())
+
+    async def _carry_out(self, call: Call, task: Task, order: _Order) -> Report:
+        steps = await self._steps(call, task, order)
+        _require_known(order.skip, [step.intent.call_id for step in steps])
+        reports, stopped = [], False
+        for step in reversed(steps):
+            intent = step.intent
+            verdict: _Verdict = ("not_reached", None)
+            if intent.call_id in order.skip:
+                verdict = ("skipped", None)
+            elif not stopped:
+                verdict = await self._undo(call, task, step, order.dry_run)
+                # Undoing an older change before this one could leave the wrong state.
+                stopped = verdict[0] == "failed"
+            reports.append(
+                StepReport(intent.call_id, intent.time, intent.agent, intent.tool, *verdict)
+            )
+        whole = all(report.status == "undone" for report in reports)
+        report = Report("stopped" if stopped else "complete" if whole else "partial", reports)
+        if order.dry_run:
+            report.status = "planned"
+        call.record.arguments, call.record.result = {"to": order.to}, report
+        return report
+
+    async def _steps(self, call: Call, task: Task, order: _Order) -> list[history.Step]:
+        """Those after `order.to` that changed something, once none of them is running."""
+        while True:
+            events = await history.of_task(self.ledger.backend, task.label)
+            events = [e for e in events if self.tasks.named(call.task_id or "", _owner(e)) == task]
+            ids = [event.call_id for event in events]
+            _require_known([order.to] if order.to else [], ids)
+            kept = set(ids[: ids.index(order.to) + 1] if order.to else ())
+            steps = [
+                step
+                for call_id, step in history.steps_in(events).items()
+                if call_id not in kept and step.effect != "none"
+            ]
+            if not await self._waited_for(steps, events):
+                return steps
+
+    async def _waited_for(self, steps: list[history.Step], events: list[history.Event]) -> bool:
+        """True if a step has ended since `events` were read, which makes them stale."""
+        ended = {event.call_id for event in events if event.kind == "call"}
+        for call_id in {step.intent.call_id for step in steps} - ended:
+            while await self._state(call_id) == "running":  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_S)
+            latest = await history.of_call(self.ledger.backend, call_id)
+            if latest and latest.kind == "call":
+                return True
+        return False
+
+    async def _state(self, call_id: str) -> str | None:
+        listed = await self.open_calls.get(call_id)
+        return await self.open_calls.state(listed) if listed else None
+
+    async def _undo(self, call: Call, task: Task, step: history.Step, dry_run: bool) -> _Verdict:
+        verdict = await self._undo_effect(call, task, step, dry_run)
+        kept_s = max(call.policy.task.ttl_s, call.policy.task.rollback_s)
+        restoring = await self.workspaces.restoring(task, step.intent.call_id, kept_s)
+        if restoring and dry_run and verdict[0] == "undone":
+            return "to_undo", None
+        if restoring and not dry_run and verdict[0] != "failed":
+            record = own_action(
+                call.policy.version, "restore_workspace", undoes=step.intent.call_id
+            )
+            record.operator, record.agent, record.parent = (
+                call.record.operator,
+                step.intent.agent,
+                call.id,
+            )
+            record.task, record.task_shared = task.label, task.shared
+            if not await self.ledger.commit(record.stored(), restoring):
+                return "failed", "a later change to the workspace still stands"
+        return verdict
+
+    async def _undo_effect(
+        self, call: Call, task: Task, step: history.Step, dry_run: bool
+    ) -> _Verdict:
+        call_id, tool = step.intent.call_id, call.policy.tools.get(step.intent.tool or "")
+        if step.undone or step.within_workspace:
+            return "undone", None
+        if tool is None or tool.rollback is None:
+            return "cannot_undo", "the tool declares no rollback"
+        if step.effect == "unsure":
+            if await self._state(call_id) == "unknown":
+                return "failed", "its outcome is unknown; resolve it, and run the rollback again"
+            return "cannot_undo", "the tool failed, so nobody knows whether it acted"
+        if (facts := await self.journal.facts(call_id)) is None:
+            return "cannot_undo", "it is older than task.rollback_s, or than the tool's rollback"
+        try:
+            arguments = tool.rollback.body(facts)
+        except EvaluationError as error:
+            return "cannot_undo", f"the rollback's argument '{error}' cannot be worked out"
+        if dry_run:
+            return "to_undo", None
+        call.seen = facts.get("seen", {})
+        undo, result = await self.errands.undo(call, task, step, tool.rollback.tool, arguments)
+        if not isinstance(result, Refusal):
+            return "undone", None
+        first = result.members.get("first_call_id", undo.id)
+        return "failed", f"{result.code.name} ({result.code.title.lower()}) in call {first}"
+
+
+def _owner(event: history.Event) -> str | None:
+    return None if event.task_shared else event.agent
+
+
+def _require_known(named: Collection[str], ids: Collection[str]) -> None:
+    if not set(named) <= set(ids):
+        raise Refusal(Code.ERR772, "'to' and 'skip' take the ids of this task's calls.")

@@ -1,0 +1,100 @@
+"""Calls whose outcome is unknown: announcing those that a crash left, and resolving them."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from maf_gateway import jsondata
+from maf_gateway.audit import history
+from maf_gateway.audit.record import own_action
+from maf_gateway.call import Call, Outcome
+from maf_gateway.controls.claims import OpenCall, OpenCalls
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.logs import log
+from maf_gateway.metrics import Metrics
+from maf_gateway.pipeline.checkpoints import Checkpoints
+from maf_gateway.pipeline.decisions import Note
+from maf_gateway.pipeline.desk import Desk
+from maf_gateway.policy.model import Policy
+from maf_gateway.stores.ledger import Ledger
+from maf_gateway.tokens import Role
+from maf_gateway.webhooks import outbox
+
+_OUTCOMES = {"happened": history.HAPPENED, "did_not_happen": history.DID_NOT_HAPPEN}
+
+
+class _Resolution(Note, kw_only=True):
+    outcome: str
+
+
+@dataclass(frozen=True)
+class UnknownOutcomes:
+    desk: Desk
+    ledger: Ledger
+    open_calls: OpenCalls
+    checkpoints: Checkpoints
+    metrics: Metrics
+
+    async def page(self, after: str, limit: int) -> list[dict[str, Any]]:
+        calls = []
+        async for call in self.open_calls.unknown(after):
+            calls.append({"call_id": call.call_id, "time": call.time, **_subject(call)})
+            if len(calls) == limit:
+                break
+        return calls
+
+    async def announce(self, policy: Policy) -> None:
+        async for call in self.open_calls.unknown():
+            if call.announced:
+                continue
+            subject, code = _subject(call), Code.ERR734.name
+            record = own_action(
+                policy.version, "give_up", concerns=call.call_id, code=code, alert=True, **subject
+            )
+            record.task_shared = call.task_shared
+            events = outbox.announcing(policy, "outcome.unknown", call_id=call.call_id, **subject)
+            if await self.ledger.commit(
+                record.stored(), [self.open_calls.announcing(call), *events]
+            ):
+                log(logging.WARNING, "alert", code=code, call_id=call.call_id, **subject)
+                self.metrics.alerts.labels(code).inc()
+
+    async def resolve(self, call: Call, call_id: str) -> Outcome:
+        return await self.desk.handle(call, "action", partial(self._resolve, call_id))
+
+    async def _resolve(self, call_id: str, call: Call) -> bytes:
+        record = call.record
+        record.action = "resolve"
+        self.desk.identify_operator(call, Role.ADMIN)
+        resolution = await call.body_as(_Resolution)
+        outcome = "_".join(resolution.outcome.lower().replace("-", " ").split())
+        if outcome not in _OUTCOMES:
+            raise Refusal(Code.ERR721, "'outcome' is 'happened' or 'did_not_happen'.")
+        first = await self._find(call_id)
+        record.agent, record.tool, record.concerns = first.agent, first.tool, first.call_id
+        record.task, record.task_shared = first.task, first.task_shared
+        if resolution.reason:
+            await self.checkpoints.mask_note(call, resolution.reason, {}, level=1)
+        record.reason = _OUTCOMES[outcome]
+        changes = await self.open_calls.resolving(first, happened=outcome == "happened")
+        if not (changes and await self.desk.commit_action(call, changes)):
+            raise Refusal(Code.ERR773, "This call is still running, or its outcome is known.")
+        return jsondata.encode({"call_id": first.call_id, "outcome": outcome})
+
+    async def _find(self, call_id: str) -> OpenCall:
+        """A retry that got ERR734 stands for the call that it repeated."""
+        if (event := await history.of_call(self.ledger.backend, call_id)) is None:
+            raise Refusal(Code.ERR772, "There is no such call.")
+        found = await self.open_calls.get(event.call_id)
+        if not found and event.code == Code.ERR734.name and event.concerns:
+            found = await self.open_calls.get(event.concerns)
+        if found is None:
+            raise Refusal(Code.ERR773, "This call's outcome is known.")
+        return found
+
+
+def _subject(call: OpenCall) -> dict[str, str | None]:
+    return {"agent": call.agent, "task": call.task, "tool": call.tool}

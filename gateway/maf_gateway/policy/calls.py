@@ -1,0 +1,74 @@
+"""Calls that policy spells out, with arguments in CEL: snapshots, rollbacks and skills' steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from maf_gateway import jsondata
+from maf_gateway.jsondata import Json
+from maf_gateway.policy import spec
+from maf_gateway.policy.expressions import EvaluationError, Expression, compile_expression
+from maf_gateway.policy.faults import Place, unknown
+from maf_gateway.policy.schemas import Schema, record_of
+
+_Schemas = Mapping[str, Schema | None]
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedCall:
+    tool: str
+    arguments: Mapping[str, Expression]
+
+    def body(self, scope: Mapping[str, Json]) -> bytes:
+        """The arguments as JSON. An EvaluationError names the one that cannot be worked out."""
+        values = {}
+        for name, expression in self.arguments.items():
+            try:
+                values[name] = expression.evaluate(scope)
+            except EvaluationError:
+                raise EvaluationError(name) from None
+        return jsondata.encode(values)
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    steps: Mapping[str, PlannedCall]
+    result: Expression | None
+
+
+def compile_call(
+    written: spec.CallSpec, place: Place, scope: _Schemas, inputs: _Schemas
+) -> PlannedCall:
+    """`inputs` holds every tool's input schema."""
+    if written.tool not in inputs:
+        (place / "tool").fault(unknown("tool", written.tool, inputs))
+    schema = inputs.get(written.tool)
+    for name in schema.document.get("required", ()) if schema else ():
+        if name not in written.arguments:
+            (place / "arguments").fault(f"'{written.tool}' requires '{name}'; add it to arguments")
+    arguments = {}
+    for name, source in written.arguments.items():
+        here = place / "arguments" / name
+        if schema and (reason := schema.misspelling([name])):
+            here.fault(reason)
+        if expression := _compile(source, here, scope):
+            arguments[name] = expression
+    return PlannedCall(written.tool, arguments)
+
+
+def compile_skill(tool: spec.ToolSpec, place: Place, own: Schema | None, inputs: _Schemas) -> Skill:
+    steps: dict[str, PlannedCall] = {}
+    for index, step in enumerate(tool.steps or ()):
+        here, name = place / "steps" / index, step.id or step.tool
+        if name in steps:
+            here.fault(f"two steps are called '{name}'; give this one an id")
+        steps[name] = compile_call(step, here, {"args": own, "steps": record_of(*steps)}, inputs)
+    if tool.result is None:
+        return Skill(steps, None)
+    scope = {"args": own, "steps": record_of(*steps)}
+    return Skill(steps, _compile(tool.result, place / "result", scope))
+
+
+def _compile(source: str, place: Place, scope: _Schemas) -> Expression | None:
+    return compile_expression(source, place, {name: [schema] for name, schema in scope.items()})

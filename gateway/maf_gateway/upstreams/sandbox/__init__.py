@@ -1,0 +1,1 @@
+"""Runs a local tool in bubblewrap."""

@@ -1,0 +1,121 @@
+"""Runs a local tool, and tells its outcome as an HTTP tool's would be told."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from maf_gateway import bodies
+from maf_gateway.errors import tool_disabled
+from maf_gateway.logs import log
+from maf_gateway.policy.credentials import FileCredential
+from maf_gateway.policy.endpoints import Endpoint
+from maf_gateway.policy.model import Policy, Tool
+from maf_gateway.policy.programs import Program
+from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.decoding import Decoder
+from maf_gateway.upstreams.sandbox.jail import Jail
+from maf_gateway.upstreams.sandbox.run import Run
+
+_STDERR_SHOWN = 4096
+_REFUSED, _FAILED = 422, 500
+
+
+class _Prepared(NamedTuple):
+    jail: Jail
+    fault: str | None
+    places: asyncio.Semaphore
+
+
+def has_local_tools(policy: Policy) -> bool:
+    return any(isinstance(tool.runs, Program) for tool in policy.tools.values())
+
+
+class LocalUpstream:
+    def __init__(self, decoder: Decoder, private: Iterable[Path]) -> None:
+        self._decoder = decoder
+        self._private = list(private)
+        self._prepared: WeakKeyDictionary[Policy, _Prepared] = WeakKeyDictionary()
+
+    def prepare(self, policy: Policy) -> None:
+        if has_local_tools(policy):
+            jail = Jail([*self._private, *_secret_files(policy)])
+            if fault := jail.fault():
+                log(logging.ERROR, "sandbox_unavailable", cause=fault)
+            places = asyncio.Semaphore(policy.limits.max_sandboxes)
+            self._prepared[policy] = _Prepared(jail, fault, places)
+
+    def require_sandbox(self, policy: Policy) -> None:
+        if self._prepared[policy].fault:
+            raise tool_disabled("there is no working sandbox; run: maf-gateway doctor")
+
+    async def send(
+        self,
+        policy: Policy,
+        tool: Tool,
+        run: Run,
+        wait_s: float,
+        cut_off: Callable[[], Awaitable[None]],
+    ) -> Answer:
+        """The tool is killed as soon as `cut_off` returns."""
+        jail, _, places = self._prepared[policy]
+        try:
+            await asyncio.wait_for(places.acquire(), wait_s)
+        except TimeoutError:
+            return Answer(mishap=Mishap.BUSY)
+        running, watching = (
+            asyncio.ensure_future(run.execute(jail)),
+            asyncio.ensure_future(cut_off()),
+        )
+        try:
+            await asyncio.wait(
+                [running, watching], timeout=tool.timeout_s, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            running.cancel()
+            watching.cancel()
+            ending, _ = await asyncio.gather(running, watching, return_exceptions=True)
+            places.release()
+
+        if isinstance(ending, bodies.TooLarge):
+            return Answer(200, mishap=Mishap.TOO_LARGE)
+        if not run.started and not isinstance(ending, asyncio.CancelledError):
+            log(logging.ERROR, "sandbox_failed", ending, tool=tool.name)
+            return Answer(mishap=Mishap.UNREACHABLE)
+        if ending or run.status is None:
+            return Answer(mishap=Mishap.TIMEOUT if run.egress.reached else Mishap.ABORTED)
+        return await bodies.work_on(len(run.stdout), self._answer, policy, tool, run, run.status)
+
+    def _answer(self, policy: Policy, tool: Tool, run: Run, status: int) -> Answer:
+        if status == 0 and run.new_archive is not None:
+            is_json = run.program.prints_json
+            return self._decoder.decode(
+                policy, tool, 200, bytes(run.stdout), "utf-8", is_json=is_json
+            )
+        if run.egress.reached and tool.effect != "read":
+            return Answer(_FAILED)  # It may have acted before it failed.
+        # Whole lines, since a value that is cut in two would not be recognised and masked.
+        stderr = run.stderr[-_STDERR_SHOWN:]
+        if len(run.stderr) > _STDERR_SHOWN:
+            stderr = stderr.partition(b"\n")[2]
+        failure = {"exit_code": status, "stderr": stderr.decode(errors="replace")}
+        if status == 0:
+            failure["error"] = "the workspace is past its limit, or holds a file that is unreadable"
+        elif -status in signal.valid_signals():
+            failure["error"] = signal.strsignal(-status)
+        return self._decoder.clean(policy, tool, _REFUSED, failure)
+
+
+def _secret_files(policy: Policy) -> Iterator[Path]:
+    credentials = [c for tool in policy.tools.values() for c in tool.credentials]
+    for webhook in policy.webhooks.values():
+        credentials += (c for t in (webhook.url, webhook.secret) if t for c in t.credentials())
+    yield from (c.path for c in credentials if isinstance(c, FileCredential))
+    for tool in policy.tools.values():
+        if isinstance(tool.runs, Endpoint):
+            yield from tool.runs.key_files

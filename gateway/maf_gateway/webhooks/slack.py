@@ -1,0 +1,36 @@
+"""An event as a message for a Slack incoming webhook."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_HEADLINES = {
+    "approval.requested": "An agent's call waits for approval",
+    "approval.decided": "An approval was decided",
+    "call.blocked": "A rule blocked an agent",
+    "tool.unregistered": "An agent called a tool that does not exist",
+    "outcome.unknown": "A call's outcome is unknown",
+    "agent.demoted": "An agent lost its autonomy",
+}
+_COMMANDS = {
+    "approval.requested": "maf-gateway approvals show {approval_id}",
+    "outcome.unknown": "maf-gateway calls resolve {call_id} happened|did-not-happen",
+    "agent.demoted": "maf-gateway agents restore {agent}",
+}
+_LONGEST_TEXT = 3000
+
+
+def message(event: dict[str, Any]) -> dict[str, Any]:
+    kind, data = event["type"], event["data"]
+    lines = [f"{name}: {' '.join(str(value).split())}" for name, value in data.items()]
+    if command := _COMMANDS.get(kind):
+        lines.append(f"Next: {command.format_map(data)}")
+    # An agent chose some of these words, so they go where Slack reads no markup or mention.
+    details = {"type": "plain_text", "text": "\n".join(lines)[:_LONGEST_TEXT], "emoji": False}
+    return {
+        "text": _HEADLINES[kind],
+        "blocks": [
+            {"type": "header", "text": {"type": "plain_text", "text": _HEADLINES[kind]}},
+            {"type": "section", "text": details},
+        ],
+    }
