@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import random
+import secrets
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
 
-from maf_gateway.tokens import Tokens
+from maf_gateway.tokens import Role, Tokens
+from testbed.chaos.bank import Bank
 from testbed.chaos.fleet import Fleet
 
+WRITES_A_TASK = 10
+
 _PATIENCE_S = 120
+_MOST_RESUMES = 300
 _TWICE_AT_ONCE = 0.1
+_NEEDS_APPROVAL = 0.1
+_REJECTED = 0.3
+_ROLLED_BACK = 0.2
 
 
 @dataclass
@@ -23,21 +31,84 @@ class Clients:
     http: aiohttp.ClientSession
     tokens: Tokens
     chance: random.Random
+    bank: Bank
     acknowledged: dict[str, tuple[str, int]] = field(default_factory=dict)
     """The tool and number of each call that was answered with 200, by call id."""
+    approved: set[int] = field(default_factory=set)
+    rolled_back: set[int] = field(default_factory=set)
     outcomes: Counter[str] = field(default_factory=Counter)
 
-    async def write(self, number: int) -> None:
+    async def work_on(self, task: int) -> None:
+        numbers = range(task * WRITES_A_TASK, (task + 1) * WRITES_A_TASK)
+        unknown = {}
+        for number in numbers:
+            write = self._wire if self.chance.random() < _NEEDS_APPROVAL else self._pay
+            reply = await write(number)
+            self.outcomes[reply.get("code", "ok")] += 1
+            if write == self._pay and reply.get("code") == "ERR734":
+                unknown[reply["first_call_id"]] = number
+        if self.chance.random() < _ROLLED_BACK:
+            for call_id, number in unknown.items():
+                await self._resolve(call_id, "pay", number)
+            await self._roll_back(task)
+            self.rolled_back.update(numbers)
+            self.outcomes["rollbacks"] += 1
+
+    async def _pay(self, number: int) -> dict[str, Any]:
         copies = 1 + (self.chance.random() < _TWICE_AT_ONCE)
         replies = await asyncio.gather(*(self._call("pay", number) for _ in range(copies)))
-        if replies[0].get("code") == "ERR734":
-            replies[0] = await self._call("pay", number)
-        self.outcomes[replies[0].get("code", "ok")] += 1
+        return await self._call("pay", number) if replies[0].get("code") == "ERR734" else replies[0]
 
-    async def _call(self, tool: str, number: int) -> dict[str, Any]:
-        headers = {"Idempotency-Key": f"key-{number}", "MAF-Task-Id": f"task-{number // 10}"}
-        token = self.tokens.for_agent("bot", 600)
-        reply, call_id = await self._send(f"/v1/tools/{tool}", token, {"n": number}, headers)
+    async def _wire(self, number: int) -> dict[str, Any]:
+        """Each presentation has a key of its own, so nothing but the approval keeps it to one."""
+        approval = (await self._call("wire", number))["approval_id"]
+        if self.chance.random() < _REJECTED:
+            await self._operate(f"/admin/approvals/{approval}/reject", {})
+            return await self._call("wire", number)
+        self.approved.add(number)
+        self.outcomes["approved"] += 1
+        token = (await self._operate(f"/admin/approvals/{approval}/approve", {})).get("token")
+        if token is None:  # The reply that carried it was lost.
+            return await self._call("wire", number)
+        keys = [{"Approval-Token": token, "Idempotency-Key": secrets.token_hex()} for _ in range(3)]
+        replies = await asyncio.gather(*(self._call("wire", number, headers) for headers in keys))
+        return min(replies, key=lambda reply: reply.get("code", ""))
+
+    async def _roll_back(self, task: int) -> None:
+        for _ in range(_MOST_RESUMES):
+            report = await self._operate(f"/admin/tasks/task-{task}/rollback", {})
+            if report.get("status") != "stopped":
+                return
+            step = next(step for step in report["steps"] if step["status"] == "failed")
+            if step["reason"].startswith("ERR734"):
+                undo = step["reason"].split()[-1]
+                await self._resolve(undo, "refund", await self._number_of(undo))
+            await asyncio.sleep(self.chance.random() * 0.2)
+        raise RuntimeError(f"The rollback does not get to its end: {step}")
+
+    async def _resolve(self, call_id: str, tool: str, number: int) -> None:
+        """As an operator would, after a look in the bank's own records."""
+        await asyncio.sleep(0.2)
+        outcome = "happened" if (tool, number) in self.bank.effects else "did_not_happen"
+        await self._operate(f"/admin/calls/{call_id}/resolve", {"outcome": outcome})
+
+    async def _number_of(self, call_id: str) -> int:
+        records = (await self._operate(f"/admin/audit?call_id={call_id}", None))["records"]
+        return int(records[0]["arguments"]["n"])
+
+    async def _operate(self, path: str, body: Any) -> dict[str, Any]:
+        token = self.tokens.for_operator("operator", Role.ADMIN, 600)
+        return (await self._send(path, token, body, {}))[0]
+
+    async def _call(
+        self, tool: str, number: int, more: dict[str, str] | None = None
+    ) -> dict[str, Any]:
+        headers = {
+            "Idempotency-Key": f"key-{number}",
+            "MAF-Task-Id": f"task-{number // WRITES_A_TASK}",
+        }
+        token, path = self.tokens.for_agent("bot", 600), f"/v1/tools/{tool}"
+        reply, call_id = await self._send(path, token, {"n": number}, headers | (more or {}))
         if "code" not in reply:
             self.acknowledged[call_id] = (tool, number)
         return reply
@@ -46,15 +117,18 @@ class Clients:
         self, path: str, token: str, body: Any, headers: dict[str, str]
     ) -> tuple[dict[str, Any], str]:
         headers = headers | {"Authorization": f"Bearer {token}"}
+        method = "GET" if body is None else "POST"
         async with asyncio.timeout(_PATIENCE_S):
             while True:
                 gateway = self.chance.choice(self.fleet.gateways)
                 url = (gateway.admin_url if path.startswith("/admin") else gateway.url) + path
                 try:
-                    async with self.http.post(url, json=body, headers=headers) as response:
+                    async with self.http.request(
+                        method, url, json=body, headers=headers
+                    ) as response:
                         reply = await response.json()
                     if reply.get("disposition") != "retry":
-                        return reply, response.headers["MAF-Call-Id"]
+                        return reply, response.headers.get("MAF-Call-Id", "")
                 except aiohttp.ClientError:
                     pass
                 self.outcomes["retries"] += 1

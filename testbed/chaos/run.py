@@ -8,6 +8,7 @@ import random
 import secrets
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -23,7 +24,7 @@ from maf_gateway.stores.opening import Locations, read_ledger
 from maf_gateway.tokens import Tokens
 from testbed import servers
 from testbed.chaos.bank import Bank
-from testbed.chaos.clients import Clients
+from testbed.chaos.clients import WRITES_A_TASK, Clients
 from testbed.chaos.fleet import Fleet
 
 CLIENTS = 32
@@ -59,7 +60,7 @@ async def run_chaos(writes: int, seed: int, *, claim: bool = True) -> Verdict:
         stack.push_async_callback(fleet.stop)
         await fleet.start()
         http = await stack.enter_async_context(aiohttp.ClientSession())
-        clients = Clients(fleet, http, Tokens(Keyring(secret)), random.Random(seed))
+        clients = Clients(fleet, http, Tokens(Keyring(secret)), random.Random(seed), bank)
         made = await _traffic(fleet, clients, writes, random.Random(seed))
         await fleet.stop()
         return Verdict(
@@ -75,8 +76,8 @@ async def _traffic(fleet: Fleet, clients: Clients, writes: int, chance: random.R
     async def client() -> None:
         nonlocal made
         while going:
-            await clients.write(next(numbers))
-            made += 1
+            await clients.work_on(next(numbers))
+            made += WRITES_A_TASK
 
     async with asyncio.TaskGroup() as group:
         for _ in range(CLIENTS):
@@ -96,13 +97,24 @@ async def _violations(
             record = reading.shown(link)
             if record["kind"] == "intent":
                 intended.add((record["tool"], record["arguments"]["n"]))
-            else:
+            elif record["kind"] == "call":
                 recorded.add(record["call_id"])
         report = await verify(backend, keyring, {})
+    done, undos = defaultdict(set), defaultdict(list)
+    for tool, number in bank.effects:
+        done[tool].add(number)
+        if tool == "refund":
+            undos[number // WRITES_A_TASK].append(number)
     return {
         "effects_twice": sum(count > 1 for count in bank.effects.values()),
         "acknowledged_without_effect": len(set(clients.acknowledged.values()) - set(bank.effects)),
         "acknowledged_not_in_audit": len(clients.acknowledged.keys() - recorded),
         "effects_without_intent": len(bank.effects.keys() - intended),
+        "effects_without_approval": len(done["wire"] - clients.approved),
+        "undone_without_effect": len(done["refund"] - done["pay"]),
+        "rolled_back_but_standing": len(clients.rolled_back & done["pay"] - done["refund"]),
+        "undone_out_of_order": sum(
+            order != sorted(order, reverse=True) for order in undos.values()
+        ),
         "chain_problems": len(report.problems),
     }

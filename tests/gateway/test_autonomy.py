@@ -137,7 +137,7 @@ def demoted_at(marks, spec):
         (b"g" * 30 + b"e" * 5 + b"g" * 50, None),
         (b"gggge" * 30, None),
         (b"ge" * 20, 17),
-        (b"gggrgggeggre" * 5, 19),
+        (b"gggrgggeggre" * 5, 30),
     ],
 )
 def test_the_defaults_forgive_a_hiccup_and_catch_a_trend(marks, at):

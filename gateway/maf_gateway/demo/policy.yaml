@@ -42,6 +42,26 @@ tools:
     approval_threshold: 100
     external: false
 
+  - name: get_audience
+    description: Fetch the next batch of a campaign's audience.
+    endpoint: ${env:SHOP_URL}/audience
+    method: GET
+    permission_level: L1
+    output_schema: {size: integer}
+    external: false
+
+  - name: send_campaign
+    description: Queue a campaign for one batch.
+    endpoint: ${env:SHOP_URL}/mailings
+    permission_level: L5
+    input_schema: {batch: integer}
+    rollback: {tool: cancel_mailing, arguments: {id: result.mailing}}
+
+  - name: cancel_mailing
+    endpoint: ${env:SHOP_URL}/mailings/{id}
+    method: DELETE
+    permission_level: L5
+
 agents:
   - name: support
     level: L2
@@ -49,6 +69,10 @@ agents:
   - name: finance
     level: L4
     tools: [get_customer, refund]
+  - name: marketing
+    level: L5
+    tools: [get_audience, send_campaign]
+    autonomy: {bad_in_a_row: 3} # the default is 8
 
 policy:
   - rule: no_pii_out

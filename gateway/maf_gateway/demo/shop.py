@@ -16,6 +16,8 @@ class Shop:
         self._token = token
         self.tickets: list[dict[str, Any]] = []
         self.refunds: list[dict[str, Any]] = []
+        self.mailings: set[int] = set()
+        self.audience_size: int | str = 500
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[str]:
@@ -27,6 +29,9 @@ class Shop:
                 web.get("/search", self._search),
                 web.post("/tickets", self._ticket),
                 web.post("/refunds", self._refund),
+                web.get("/audience", self._audience),
+                web.post("/mailings", self._mail),
+                web.delete("/mailings/{id}", self._cancel),
             ]
         )
         runner = web.AppRunner(app)
@@ -51,6 +56,17 @@ class Shop:
                 "debug": request.headers["Authorization"],
             }
         )
+
+    async def _audience(self, _: web.Request) -> web.Response:
+        return web.json_response({"size": self.audience_size})
+
+    async def _mail(self, request: web.Request) -> web.Response:
+        self.mailings.add(batch := (await request.json())["batch"])
+        return web.json_response({"mailing": batch}, status=201)
+
+    async def _cancel(self, request: web.Request) -> web.Response:
+        self.mailings.discard(int(request.match_info["id"]))
+        return web.Response(status=204)
 
     async def _search(self, _: web.Request) -> web.Response:
         return web.json_response({"hits": []})

@@ -72,9 +72,12 @@ class Stage:
 
     async def command(self, *arguments: str) -> None:
         console.print(f"  $ maf-gateway {' '.join(arguments)}")
-        status, output = await run_command(
-            *arguments, env={"MAF_STATE": str(self.folder / "state")}
-        )
+        env = {
+            "MAF_STATE": str(self.folder / "state"),
+            "MAF_ADMIN_URL": self.gateway.admin_url,
+            "MAF_OPERATOR_TOKEN": self.operator_token(Role.ADMIN),
+        }
+        status, output = await run_command(*arguments, env=env)
         for line in output.splitlines():
             console.print(f"    {line}")
         if status:

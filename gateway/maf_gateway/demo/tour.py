@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import shlex
 import signal
+from functools import partial
 
 from maf_gateway.demo.shop import CUSTOMER_EMAIL
 from maf_gateway.demo.stage import Stage, console, set_up
@@ -19,6 +20,7 @@ async def run_demo(*, stay: bool) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await _personal_data(stage)
         await _writes(stage)
+        await _autonomy(stage)
         await _refusals(stage)
         await _records(stage)
         if stay:
@@ -47,8 +49,29 @@ async def _writes(stage: Stage) -> None:
     await stage.call("finance", "refund", refund, "replayed", Idempotency_Key="refund-1")
     stage.note(f"Refunds that the tool made: {len(stage.shop.refunds)}")
 
-    stage.scene("Held: a write past the threshold waits for a person")
-    await stage.call("finance", "refund", {"order": "A-1002", "amount": 5000}, "ERR751")
+    stage.scene("Approved: a write past the threshold waits for a person, and then runs once")
+    large = {"order": "A-1002", "amount": 5000}
+    held = await stage.call("finance", "refund", large, "ERR751")
+    await stage.command("approvals", "list")
+    await stage.command("approvals", "approve", held["approval_id"])
+    await stage.call("finance", "refund", large)
+    await stage.call("finance", "refund", large, "replayed")
+
+
+async def _autonomy(stage: Stage) -> None:
+    stage.scene("Demoted: an L5 agent's data goes bad, and its sends now wait for a person")
+    call = partial(stage.call, "marketing", MAF_Task_Id="campaign")
+    for batch in (1, 2):
+        await call("send_campaign", {"batch": batch})
+    stage.shop.audience_size = "NaN"
+    for _ in range(3):
+        await call("get_audience", {}, "ERR724")
+    await call("send_campaign", {"batch": 3}, "ERR751")
+    await stage.command("agents", "list")
+
+    stage.scene("Rolled back: what it had sent is undone, newest first")
+    await stage.command("rollback", "campaign")
+    stage.note(f"Mailings still queued at the tool: {len(stage.shop.mailings)}")
 
 
 async def _refusals(stage: Stage) -> None:
@@ -84,6 +107,7 @@ def _invite(stage: Stage) -> None:
         f"curl {as_agent} {url}/v1/tools",
         f"""curl {as_agent} {url}/v1/tools/get_customer -d '{{"id": 7}}'""",
         f"""curl -H "Authorization: Bearer $ADMIN" '{admin_url}/admin/audit?limit=3'""",
+        f"""curl -H "Authorization: Bearer $ADMIN" {admin_url}/admin/approvals""",
         f"curl {admin_url}/metrics",
         f"# Edit {shlex.quote(str(stage.folder / 'policy.yaml'))}, and the gateway reloads it.",
     ):

@@ -48,7 +48,7 @@ class UnknownOutcomes:
 
     async def announce(self, policy: Policy) -> None:
         async for call in self.open_calls.unknown():
-            if call.announced:
+            if call.announced or not (marking := await self.open_calls.announcing(call)):
                 continue
             subject, code = _subject(call), Code.ERR734.name
             record = own_action(
@@ -56,9 +56,7 @@ class UnknownOutcomes:
             )
             record.task_shared = call.task_shared
             events = outbox.announcing(policy, "outcome.unknown", call_id=call.call_id, **subject)
-            if await self.ledger.commit(
-                record.stored(), [self.open_calls.announcing(call), *events]
-            ):
+            if await self.ledger.commit(record.stored(), [marking, *events]):
                 log(logging.WARNING, "alert", code=code, call_id=call.call_id, **subject)
                 self.metrics.alerts.labels(code).inc()
 

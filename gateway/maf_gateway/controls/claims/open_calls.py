@@ -21,7 +21,7 @@ OPEN = "open/"
 _HAPPENED = Answer(200, b'{"outcome":"happened","resolved_by":"operator"}', resolved=True)
 
 
-class OpenCall(msgspec.Struct, frozen=True, omit_defaults=True):
+class OpenCall(msgspec.Struct, frozen=True):
     claim: str
     call_id: str
     time: datetime
@@ -58,8 +58,11 @@ class OpenCalls:
             if call.announced or await self.state(call) == "unknown":
                 yield call
 
-    def announcing(self, call: OpenCall) -> Change:
-        listed = msgspec.msgpack.encode(call)
+    async def announcing(self, call: OpenCall) -> Change | None:
+        """None if another replica has announced it, or it is resolved."""
+        listed = await self._ledger.get(OPEN + call.call_id)
+        if listed is None or _decode(listed).announced:
+            return None
         return Change(OPEN + call.call_id, listed, announced(listed))
 
     async def resolving(self, call: OpenCall, *, happened: bool) -> list[Change] | None:
