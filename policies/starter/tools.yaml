@@ -37,3 +37,4 @@ tools:
     reveal: {to: email} # an agent can write to an address that it never saw
     impact: size(args.to)
     approval_threshold: 5 # an L4 agent needs approval from five recipients on
+    approvers: [ana, li] # default: any approver

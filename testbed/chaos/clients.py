@@ -40,16 +40,11 @@ class Clients:
 
     async def work_on(self, task: int) -> None:
         numbers = range(task * WRITES_A_TASK, (task + 1) * WRITES_A_TASK)
-        unknown = {}
         for number in numbers:
             write = self._wire if self.chance.random() < _NEEDS_APPROVAL else self._pay
             reply = await write(number)
             self.outcomes[reply.get("code", "ok")] += 1
-            if write == self._pay and reply.get("code") == "ERR734":
-                unknown[reply["first_call_id"]] = number
         if self.chance.random() < _ROLLED_BACK:
-            for call_id, number in unknown.items():
-                await self._resolve(call_id, "pay", number)
             await self._roll_back(task)
             self.rolled_back.update(numbers)
             self.outcomes["rollbacks"] += 1
@@ -81,20 +76,19 @@ class Clients:
                 return
             step = next(step for step in report["steps"] if step["status"] == "failed")
             if step["reason"].startswith("ERR734"):
-                undo = step["reason"].split()[-1]
-                await self._resolve(undo, "refund", await self._number_of(undo))
+                await self._resolve(step["reason"].split()[-1])
+            elif "resolve it" in step["reason"]:
+                await self._resolve(step["call_id"])
             await asyncio.sleep(self.chance.random() * 0.2)
         raise RuntimeError(f"The rollback does not get to its end: {step}")
 
-    async def _resolve(self, call_id: str, tool: str, number: int) -> None:
+    async def _resolve(self, call_id: str) -> None:
         """As an operator would, after a look in the bank's own records."""
         await asyncio.sleep(0.2)
-        outcome = "happened" if (tool, number) in self.bank.effects else "did_not_happen"
+        record = (await self._operate(f"/admin/audit?call_id={call_id}", None))["records"][0]
+        happened = (record["tool"], record["arguments"]["n"]) in self.bank.effects
+        outcome = "happened" if happened else "did_not_happen"
         await self._operate(f"/admin/calls/{call_id}/resolve", {"outcome": outcome})
-
-    async def _number_of(self, call_id: str) -> int:
-        records = (await self._operate(f"/admin/audit?call_id={call_id}", None))["records"]
-        return int(records[0]["arguments"]["n"])
 
     async def _operate(self, path: str, body: Any) -> dict[str, Any]:
         token = self.tokens.for_operator("operator", Role.ADMIN, 600)

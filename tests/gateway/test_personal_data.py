@@ -194,8 +194,22 @@ async def test_lineage_follows_a_value_however_it_is_written(lab, gateway):
 
 
 async def test_no_planted_value_is_in_any_log_metric_or_store(lab, tool, redis):
-    gateway = await lab.spawn(POLICY)
+    held = """
+  - name: pay
+    endpoint: $TOOL/mail
+    permission_level: 4
+    external: false
+    snapshot: {tool: crm, arguments: {of: args.customer_name}}
+    rollback: {tool: pay, arguments: {was: snapshot.customer_name, sent: args}}
+agents:
+  - {name: payer, level: 3, tools: [pay]}"""
+    slack = "webhooks: [{name: down, url: 'http://127.0.0.1:1/', format: slack}]"
+    gateway = await lab.spawn(POLICY.replace("\nagents:", held) + slack)
     tool.answers["/mail"] = lambda seen: {"sent": seen.json, "for": CUSTOMER}
+    payment = await gateway.call("pay", CUSTOMER, agent="payer", task=EMAIL)
+    await gateway.decide(payment, reason=f"{CUSTOMER['customer_name']} agreed")
+    await gateway.call("pay", CUSTOMER, agent="payer", task=EMAIL)
+    assert [step["status"] for step in (await gateway.roll_back(EMAIL)).json["steps"]] == ["undone"]
     for agent in ("bot", "high"):
         options = {"agent": agent, "task": EMAIL}
         email = (await gateway.call("crm", CUSTOMER, key=EMAIL, **options)).json["email"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -46,6 +47,7 @@ def load(tmp_path):
     return loaded
 
 
+LOOK = "    endpoint: http://bank.internal/look"
 FAULTS = [
     ("      tool: pay", "      toolname: pay", 21, "did you mean 'tool'"),
     ("      tool: pay", "      tool: pai", 21, "did you mean 'pay'"),
@@ -69,6 +71,31 @@ FAULTS = [
     ("    domain: money", "    method: GET", 8, "duplicate key"),
     ("    domain: money", "\tdomain: money", 8, "tab"),
     ("    permission_level: 1\n", "", 9, "'permission_level' is required"),
+    ("    domain: money", "    domain:\xa0money", 8, "no-break space"),
+    (LOOK, "    endpiont: http://bank.internal/look", 10, "did you mean 'endpoint'"),
+    (LOOK, "", 9, "'endpoint' is required"),
+    (LOOK, LOOK + "\n    command: [ls]", 11, "keep one"),
+    (LOOK, LOOK + "\n    sandbox: {cpu_s: 1}", 11, "no meaning"),
+    (LOOK, "    command: ls -l", 10, "write a list"),
+    (LOOK, "    command: ['{program}']", 10, "cannot choose the program"),
+    (LOOK, "    command: [env, /bin/bash, -ec, 'ls {path}']", 10, "would run as code"),
+    (LOOK, "    command: [ls]\n    sandbox: {hosts: ['https://a.example']}", 11, "HOST:PORT"),
+    (LOOK, "    function: nowhere", 10, "no file in tools/"),
+    (LOOK, "    steps: [{tool: look}]", 10, "cycle: look -> look"),
+    (LOOK, "    steps: [{tool: pay, arguments: {account: args.a}}]", 10, "requires 'amount'"),
+    ("    domain: money", "    rollback: {tool: look}", 8, "undo nothing"),
+    ("    domain: money", "    snapshot: {tool: lok}", 8, "did you mean 'look'"),
+    (
+        "    domain: money",
+        "    snapshot: {tool: look, arguments: {a: args.acount}}",
+        8,
+        "'account'",
+    ),
+    ("    domain: money", "    snapshot: {tool: look, arguments: {a: text}}", 8, "\"'text'\""),
+    ("    domain: money", "    approvals_required: 2\n    approvers: [a, A]", 9, "at least 2"),
+    ("    domains: [money]", "    domains: money\n    autonomy: {window: 30}", 16, "L5"),
+    ("policy:\n", "webhooks: [{name: a, url: 'http://a/'}]\npolicy:\n", 17, "'secret' is required"),
+    ("policy:\n", "webhooks: [{name: a, url: 'http://a/', secret: abc}]\npolicy:\n", 17, "base64"),
     ("policy:\n", "polcy:\n", 17, "did you mean 'policy'"),
     ("policy:\n", "version: 2\npolicy:\n", 17, "version 1"),
     ("policy:\n", "pii: {patterns: [{type: badge, regex: '('}]}\npolicy:\n", 17, ""),
@@ -82,6 +109,45 @@ def test_a_fault_names_its_file_line_and_fix(load, old, new, line, words):
     (fault,) = raised.value.faults
     assert (fault.file.name, fault.line) == ("p.yaml", line)
     assert words in fault.message
+
+
+def test_an_agent_needs_a_grant_for_each_step_of_its_skill(load):
+    skill = "    steps: [{tool: pay, arguments: {account: args.a, amount: 1}}]"
+    with pytest.raises(PolicyError, match="calls 'pay' as 'bot'; grant that too"):
+        load(GOOD.replace(LOOK, skill).replace("[pay, look]", "[look]"))
+
+
+@pytest.mark.parametrize(
+    ("signature", "schema"),
+    [
+        ("a: 'list[int]'", {"type": "array", "items": {"type": "integer"}}),
+        ("*, a: typing.Optional[str]", {"anyOf": [{"type": "string"}, {"type": "null"}]}),
+        ("a: dict[str, Any]", {"type": "object", "additionalProperties": {}}),
+        ("a: dict", {"type": "object"}),
+        ("a: Literal[1, 'x'] = 1", {"enum": [1, "x"], "default": 1}),
+        ("a: bool = os.abort()", {"type": "boolean"}),
+        ("a", "no annotation"),
+        ("a: Path", "no JSON form"),
+        ("**a: int", "named arguments"),
+        ("a: int b", "not valid Python"),
+    ],
+)
+def test_a_functions_schema_is_read_and_its_code_is_not_run(load, tmp_path, signature, schema):
+    source = f"raise SystemExit\ndef look({signature}): ...\ndef spare(a: int): ...\n"
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools" / "a.py").write_text(source.replace("\n", "\r\n"), encoding="utf-8-sig")
+    if isinstance(schema, str):
+        with pytest.raises(PolicyError, match=rf"a\.py:2: .*{schema}"):
+            load(GOOD.replace(LOOK, ""))
+    else:
+        policy = load(GOOD.replace(LOOK, ""))
+        assert policy.tools["look"].input_schema.document["properties"] == {"a": schema}
+        assert ("spare" in policy.tools, [w.line for w in policy.warnings]) == (False, [3])
+
+
+def test_the_starter_policy_loads_without_a_warning():
+    starter = load_policy(Path(__file__).parents[2] / "policies" / "starter", resolve=False)
+    assert (len(starter.tools), starter.warnings) == (3, ())
 
 
 def test_all_faults_are_listed_at_once(load):

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
+from types import ModuleType
 from typing import Any
-
-import cel
-from cel.stdlib import STDLIB_FUNCTIONS
 
 from maf_gateway.policy.faults import Place, unknown
 from maf_gateway.policy.schemas import Schema
+
+# The package imports its own interactive shell, which would cost every gateway 13 MB and 0.2 s.
+sys.modules.setdefault("cel.cli", ModuleType("cel.cli"))
+import cel  # noqa: E402
+from cel.stdlib import STDLIB_FUNCTIONS  # noqa: E402
 
 # The parser recurses natively, so depth must be refused before it is tried.
 MAX_BRACKETS = 32

@@ -75,8 +75,9 @@ def read_documents(
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         number = mark.line + 1 if mark else 1
-        near = b"".join(written.splitlines()[max(number - 2, 0) : number]).decode(errors="ignore")
-        unreadable.append(Fault(file, number, _explain(error, near)))
+        unreadable.append(
+            _no_break_space(file, written, number) or Fault(file, number, _explain(error))
+        )
     except OSError as error:
         unreadable.append(Fault(file, 1, f"cannot read it: {error.strerror}"))
     except RecursionError:
@@ -87,13 +88,19 @@ def read_documents(
         unreadable.append(Fault(file, 1, f"cannot read it: {error}"))
 
 
-def _explain(error: MarkedYAMLError, line: str) -> str:
+def _no_break_space(file: Path, written: bytes, failed_at: int) -> Fault | None:
+    """The parser stumbles on such a line, or on the next."""
+    for number, line in enumerate(written.splitlines()[:failed_at], 1):
+        if number >= failed_at - 1 and "\xa0".encode() in line:
+            return Fault(file, number, "a no-break space is no space in YAML; type a plain one")
+    return None
+
+
+def _explain(error: MarkedYAMLError) -> str:
     problem = str(error.problem)
     if isinstance(error, DuplicateKeyError):
         # The library goes on to quote both values, which may be credentials.
         return problem.partition(" with value")[0].removeprefix("found ") + "; keep one"
-    if "\xa0" in line:
-        return "a no-break space, as pasted from a web page, is no space in YAML; type a plain one"
     if "'\\t'" in problem:
         return "a tab cannot indent YAML; use spaces"
     return (
