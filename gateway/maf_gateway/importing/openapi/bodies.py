@@ -63,7 +63,8 @@ def request_body(document: Document, operation: Operation) -> Body:
         return Body("json", content_type, fields)
     if encoding == "text" and shape.types != {"string"}:
         schema = {"type": "string", "contentMediaType": media_type}
-    required = written.get("required") is True
+    # With the other methods, the gateway always sends a body.
+    required = written.get("required") is True or operation.method not in ("GET", "DELETE")
     whole = Argument("body", "body", schema, required, prose(written.get("description")))
     return Body(encoding, content_type, whole=whole)
 

@@ -167,7 +167,9 @@ class Schemas:
                 document.note(f"the pattern {quoted(pattern)} is not enforced")
         elif key in _COPIED and (value is not None or key in ("const", "default")):
             document.spend(measure(value)[0])
-            if not isinstance(value, float) or math.isfinite(value):
+            if isinstance(value, float) and not math.isfinite(value):
+                document.note(f"'{key}: {value}' is left out, since JSON has no such number")
+            else:
                 schema[key] = value
 
     def _use(self, reference: Json, same_value: bool) -> dict[str, Json]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from maf_gateway.importing.openapi.document import Document, Unsupported, quoted
@@ -45,6 +46,12 @@ class Security:
         self._stem = "UPSTREAM_" + re.sub(r"[^A-Z0-9]", "_", service.upper())
         self._variables: dict[tuple[str, str], str] = {}
         self._counts: Counter[str] = Counter()
+        # Numbered here, a variable means the same whichever operations are imported.
+        document.start_operation()
+        with suppress(Unsupported):
+            for name in sorted(self._schemes()):
+                with suppress(Unsupported):
+                    self._meet(Credentials(), name, None)
 
     def credentials(self, operation: Operation) -> Credentials:
         """Meets the earliest of the operation's alternatives that the gateway can meet."""
@@ -66,10 +73,13 @@ class Security:
                 return found
         raise reasons[0]
 
+    def _schemes(self) -> dict[str, Json]:
+        components = self._document.mapping(self._document.root.get("components"), "'components'")
+        return self._document.mapping(components.get("securitySchemes"), "'securitySchemes'")
+
     def _meet(self, found: Credentials, name: str, scopes: Json) -> None:
         document, what = self._document, f"the security scheme {quoted(name)}"
-        components = document.mapping(document.root.get("components"), "'components'")
-        schemes = document.mapping(components.get("securitySchemes"), "'securitySchemes'")
+        schemes = self._schemes()
         if name not in schemes:
             raise Unsupported(f"{what} is not defined")
         scheme = document.resolved(schemes[name], what)
