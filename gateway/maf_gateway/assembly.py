@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from maf_gateway.audit.spans import Tracer, open_tracer
 from maf_gateway.controls.approvals import Approvals
 from maf_gateway.controls.claims import Claims, OpenCalls
 from maf_gateway.controls.finder import Finder
@@ -15,6 +17,7 @@ from maf_gateway.controls.tallies import Tallies
 from maf_gateway.controls.tasks import Tasks
 from maf_gateway.controls.vault import Vault
 from maf_gateway.controls.workspaces import Workspaces
+from maf_gateway.identity.issuers import Issuers
 from maf_gateway.keys import load_keyring
 from maf_gateway.metrics import Metrics
 from maf_gateway.pipeline.alerts import Alerts
@@ -26,8 +29,10 @@ from maf_gateway.pipeline.errands import Errands
 from maf_gateway.pipeline.holds import Holds
 from maf_gateway.pipeline.interventions import Interventions
 from maf_gateway.pipeline.messages import Messages
+from maf_gateway.pipeline.model_calls import ModelCalls
 from maf_gateway.pipeline.once import Once
 from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.pins import Pins
 from maf_gateway.pipeline.rollback import Rollback
 from maf_gateway.pipeline.task_control import TaskControl
 from maf_gateway.pipeline.tool_calls import ToolCalls
@@ -39,11 +44,13 @@ from maf_gateway.tokens import Tokens
 from maf_gateway.upkeep import Upkeep
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 from maf_gateway.webhooks.courier import Courier
 
 _SWITCHES_S = 0.25
 _OUTBOX_S = 0.25
+_REMOTES_S = 1
 _UNKNOWN_S = 5
 
 
@@ -53,13 +60,15 @@ class Gateway:
         policies: PolicyWatcher,
         stores: Stores,
         finder: Finder,
-        http: HttpUpstream,
-        local: LocalUpstream,
+        upstreams: tuple[HttpUpstream, LocalUpstream, McpUpstream],
+        tracer: Tracer | None,
     ) -> None:
         self.policies, self.stores = policies, stores
         ledger, fast = stores.ledger, stores.fast
         keyring, fingerprints = stores.keyring, stores.fingerprints
-        tokens = self.tokens = Tokens(keyring)
+        http, local, mcp = upstreams
+        self.issuers = Issuers(policies)
+        tokens = self.tokens = Tokens(keyring, self.issuers.vouch)
         metrics = self.metrics = Metrics()
         self.upkeep = Upkeep(stores, policies)
         self.courier = Courier(ledger, metrics)
@@ -70,19 +79,37 @@ class Gateway:
         journal, workspaces = Journal(ledger, keyring), Workspaces(ledger, keyring)
         switches = self._switches = Switches(ledger)
 
-        desk = Desk(tokens, tasks, switches, Alerts(fast), ledger, metrics, self.upkeep.down)
+        desk = Desk(
+            tokens, tasks, switches, Alerts(fast), ledger, metrics, tracer, self.upkeep.down
+        )
         checkpoints = Checkpoints(finder, vault, fingerprints)
         oversight = self._oversight = Oversight(ledger, fast, switches, metrics)
         holds = Holds(desk, ledger, approvals, tallies, tasks, tokens, metrics)
-        dispatch = Dispatch(http, local, workspaces, switches, tasks, policies, fast, ledger)
+        pins = Pins(ledger, switches, mcp, metrics)
+        dispatch = Dispatch(
+            http, local, mcp, pins, workspaces, switches, tasks, policies, fast, ledger
+        )
         errands = Errands(desk, checkpoints, claims, switches, dispatch)
-        once = Once(ledger, fast, tasks, claims, holds, errands, journal)
+        once = Once(ledger, fast, tasks, claims, holds, errands, journal, dispatch)
 
         self.desk = desk
         self.rollback = Rollback(desk, ledger, tasks, open_calls, journal, workspaces, errands)
         control = self.task_control = TaskControl(desk, tokens, tasks, vault, self.rollback)
         self.tool_calls = ToolCalls(
-            desk, policies, tasks, control, switches, checkpoints, holds, dispatch, once, oversight
+            desk,
+            ledger,
+            policies,
+            tasks,
+            control,
+            switches,
+            checkpoints,
+            holds,
+            dispatch,
+            once,
+            oversight,
+        )
+        self.model_calls = ModelCalls(
+            desk, ledger, fast, checkpoints, control, oversight, http, metrics
         )
         self.messages = Messages(desk, tasks, checkpoints)
         self.decisions = Decisions(desk, approvals, holds, checkpoints, tokens, metrics)
@@ -93,6 +120,9 @@ class Gateway:
         metrics.policy_stale.set_function(lambda: policies.error is not None)
         self.upkeep.every(_SWITCHES_S, self.read_switches)
         self.upkeep.every(_OUTBOX_S, lambda: self.courier.deliver(policies.current))
+        self.upkeep.every(_REMOTES_S, self.issuers.refresh)
+        self.upkeep.every(_REMOTES_S, lambda: pins.check(policies.current))
+        self.upkeep.every(_SWITCHES_S, lambda: approvals.void_changed(policies.current))
         self.upkeep.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
 
     @property
@@ -105,13 +135,19 @@ class Gateway:
 
 
 @asynccontextmanager
-async def assemble(policy: Path, at: Locations, secrets: Sequence[Path]) -> AsyncIterator[Gateway]:
+async def assemble(
+    policy: Path, at: Locations, secrets: Sequence[Path], collector: str | None
+) -> AsyncIterator[Gateway]:
     """`secrets` are further files that no local tool may see."""
     async with AsyncExitStack() as stack:
         finder, decoder = Finder(), Decoder()
         http, local = HttpUpstream(decoder), LocalUpstream(decoder, [policy, at.state, *secrets])
         stack.callback(finder.close)
         stack.push_async_callback(http.close)
+        mcp = McpUpstream(http, local, decoder)
+        stack.push_async_callback(mcp.close)
+        if tracer := open_tracer(collector) if collector else None:
+            stack.push_async_callback(asyncio.to_thread, tracer.close)
 
         def prepare(loaded: Policy) -> None:
             for part in (finder, decoder, local):
@@ -120,6 +156,6 @@ async def assemble(policy: Path, at: Locations, secrets: Sequence[Path]) -> Asyn
         policies = PolicyWatcher(policy, prepare)
         keyring = load_keyring(at.state, create=True)
         stores = await stack.enter_async_context(open_stores(at, keyring))
-        gateway = Gateway(policies, stores, finder, http, local)
+        gateway = Gateway(policies, stores, finder, (http, local, mcp), tracer)
         stack.push_async_callback(gateway.courier.close)
         yield gateway

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from maf_gateway.policy.model import Agent, Grant, Policy, Tool
 from maf_gateway.policy.spec import LimitsSpec
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
+from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.request import Framing as Framing
 
 _T = TypeVar("_T")
 
@@ -74,6 +77,11 @@ class Call:
     parent: str | None = None
     """The call that this one is a step or a snapshot of."""
     wait_s: float | None = None
+    max_wait_s: float = math.inf
+    framing: Framing | None = None
+    """Set by the proxy, which keeps a request's form and shows a tool's failures as they are."""
+    sink: Callable[[bytes], Awaitable[bool]] | None = None
+    """Sends an event on at once, and returns False if the caller has left."""
     malformed: str | None = None
     """What the door found wrong. The pipeline refuses and records it, once it knows the caller."""
 
@@ -93,6 +101,9 @@ class Call:
     from_other_task: bool = False
     awaits: str | None = None
     """The pending approval that holds this very call."""
+    on_event: Callable[[Answer], Awaitable[bool]] | None = None
+    answer: Answer | None = None
+    """Unmasked: a door reads its status and media type, and never its body."""
     has_steps: bool = False
     recorded: bool = False
     changes: tuple[Change, ...] = ()
@@ -104,6 +115,7 @@ class Call:
     task_values: dict[str, str] | None = None
     revealed: dict[str, str] = field(default_factory=dict)
     seen: dict[str, str] = field(default_factory=dict)
+    found: dict[str, str] = field(default_factory=dict)
     to_remember: dict[str, str] = field(default_factory=dict)
 
     _body: Body | Refusal | None = None
@@ -131,12 +143,17 @@ class Call:
             return await parse_body(arguments, self.policy.limits)
 
         call = Call(door, self.policy, self.token, read_body, tool, self.task_id)
-        call.traceparent, call.parent = self.traceparent, self.id
+        call.seen = self.seen | self.found
+        call.traceparent, call.parent = (
+            self.traceparent and self.traceparent.within(self.id),
+            self.id,
+        )
         return call
 
     @property
     def wait_left_s(self) -> float:
-        return max(self.started + (self.wait_s or 0) - time.monotonic(), 0)
+        wait_s = min(self.wait_s or 0, self.max_wait_s)
+        return max(self.started + wait_s - time.monotonic(), 0)
 
     def join(self, task: Task | None) -> None:
         self.task = task

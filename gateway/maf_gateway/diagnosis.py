@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from maf_gateway import extras
 from maf_gateway.controls.finder import Finder
 from maf_gateway.errors import SetupError, Unavailable
+from maf_gateway.identity.key_sets import fetch_keys
 from maf_gateway.keys import SECRET_FILE, Keyring, load_keyring
 from maf_gateway.policy.compiler import load_policy
 from maf_gateway.policy.model import Policy
@@ -43,6 +44,7 @@ async def diagnose(policy: Path | None, at: Locations) -> list[Finding]:
         ("ledger", doctor.ledger()),
         ("fast state", doctor.fast_state()),
         ("names", doctor.name_models()),
+        ("identity", doctor.issuers()),
         ("sandbox", doctor.sandbox()),
         ("extras", doctor.extras()),
     ):
@@ -59,6 +61,7 @@ class _Doctor:
     path: Path | None
     at: Locations
     loaded: Policy | None = None
+    resolved: Policy | None = None
     keyring: Keyring | None = None
 
     async def policy(self) -> _Notes:
@@ -67,7 +70,7 @@ class _Doctor:
             return
         # The other checks need the policy even when its credentials are not set.
         self.loaded = load_policy(self.path, resolve=False)
-        load_policy(self.path)
+        self.resolved = load_policy(self.path)
         yield "ok", f"It loads, with its credentials. Tools: {len(self.loaded.tools)}."
         for warning in self.loaded.warnings:
             yield "warn", str(warning)
@@ -144,6 +147,15 @@ class _Doctor:
             yield "ok", f"These models load: {', '.join(self.loaded.ner_models.values())}."
         elif self.loaded:
             yield "ok", "Rules alone. To find names in prose too, set pii.ner in the policy."
+
+    async def issuers(self) -> _Notes:
+        for name, issuer in self.resolved.issuers.items() if self.resolved else ():
+            try:
+                keys = await fetch_keys(issuer)
+            except Unavailable as error:
+                yield "FAIL", f"No keys from {name}: {error}. Check its URL, tls and headers."
+            else:
+                yield "ok" if keys else "FAIL", f"Signing keys of {name}: {len({*keys.values()})}."
 
     async def sandbox(self) -> _Notes:
         if (fault := Jail([]).fault()) is None:

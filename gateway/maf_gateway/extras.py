@@ -6,11 +6,18 @@ from importlib.util import find_spec
 
 from maf_gateway.errors import SetupError
 
-MODULES = {"cluster": ("asyncpg", "redis"), "ner": ("spacy",)}
+MODULES = {
+    "cluster": ("asyncpg", "redis"),
+    "ner": ("spacy",),
+    "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
+}
 
 
 def is_installed(extra: str) -> bool:
-    return all(map(find_spec, MODULES[extra]))
+    try:
+        return all(map(find_spec, MODULES[extra]))
+    except ModuleNotFoundError:  # The parent of a dotted name is missing.
+        return False
 
 
 def install_command(extra: str) -> str:

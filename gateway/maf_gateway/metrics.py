@@ -30,6 +30,9 @@ class Metrics:
         self.approvals = Counter(
             "maf_approvals", "Approvals that reached a state", ["state"], registry=registry
         )
+        self.tokens = Counter(
+            "maf_model_tokens", "Tokens that models used", ["model", "agent"], registry=registry
+        )
         self.deliveries = Counter(
             "maf_webhook_attempts", "Deliveries tried", ["webhook", "outcome"], registry=registry
         )

@@ -17,8 +17,11 @@ from yarl import URL
 
 from maf_gateway.assembly import Gateway, assemble
 from maf_gateway.doors.admin import AdminDoor
+from maf_gateway.doors.mcp import McpDoor
+from maf_gateway.doors.models import ModelDoor
 from maf_gateway.doors.operators import OperatorDoor
 from maf_gateway.doors.ports import new_app
+from maf_gateway.doors.proxy import ProxyDoor
 from maf_gateway.doors.rest import RestDoor
 from maf_gateway.errors import SetupError
 from maf_gateway.logs import log
@@ -36,6 +39,7 @@ class Settings:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     drain_s: float = 35
+    otlp: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
     tls = _tls(settings)
     keys = [path for path in (settings.tls_cert, settings.tls_key) if path]
     async with (
-        assemble(settings.policy, settings.stores, keys) as gateway,
+        assemble(settings.policy, settings.stores, keys, settings.otlp) as gateway,
         AsyncExitStack() as stack,
     ):
         await gateway.upkeep.check_stores()
@@ -61,7 +65,8 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
 
         admin_app, agent_app = new_app(gateway), new_app(gateway)
         admin_app.add_routes(AdminDoor(gateway).routes() + OperatorDoor(gateway).routes())
-        agent_app.add_routes(RestDoor(gateway).routes())
+        for door in (RestDoor, ProxyDoor, McpDoor, ModelDoor):
+            agent_app.add_routes(door(gateway).routes())
         admin_host = settings.admin_host or settings.host
         admin_url = await _listen(stack, admin_app, admin_host, settings.admin_port, tls)
         url = await _listen(stack, agent_app, settings.host, settings.port, tls)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -34,16 +35,25 @@ class Role(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Operator:
     name: str
-    role: Role
+    roles: frozenset[Role]
+
+    def may(self, *roles: Role) -> bool:
+        """An admin may do whatever any role may."""
+        return not self.roles.isdisjoint((*roles, Role.ADMIN))
 
     def require(self, *roles: Role) -> None:
-        """An admin may do whatever any role may."""
-        if self.role is not Role.ADMIN and self.role not in roles:
-            raise Refusal(Code.ERR771, f"This needs the role {' or '.join((*roles, 'admin'))}.")
+        if not self.may(*roles):
+            needed = " or ".join(dict.fromkeys((*roles, Role.ADMIN)))
+            raise Refusal(Code.ERR771, f"This needs the role {needed}.")
+
+
+Vouched = Callable[[str], str | Operator | None]
+"""The agent's name or the operator, for another issuer's token; None for any other token."""
 
 
 class Tokens:
-    def __init__(self, keyring: Keyring) -> None:
+    def __init__(self, keyring: Keyring, vouched: Vouched = lambda _: None) -> None:
+        self._vouched = vouched
         self._keyring = keyring
         # A token that fails raises, so the cache holds none but those that the gateway signed.
         self._verified = lru_cache(maxsize=4096)(self._verify)
@@ -69,12 +79,16 @@ class Tokens:
 
     def agent(self, token: str | None) -> tuple[str, str | None]:
         """The agent's name, and the task that its token is bound to."""
+        if token and isinstance(name := self._vouched(token), str):
+            return name, None
         claims = self._claims(token, _AGENT)
         return claims["sub"], claims.get("task")
 
     def operator(self, token: str | None) -> Operator:
+        if token and isinstance(operator := self._vouched(token), Operator):
+            return operator
         claims = self._claims(token, _OPERATOR)
-        return Operator(claims["sub"], Role(claims["role"]))
+        return Operator(claims["sub"], frozenset([Role(claims["role"])]))
 
     def is_operators(self, token: str | None) -> bool:
         try:

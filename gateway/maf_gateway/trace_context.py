@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ _HEADER = re.compile(
 
 class TraceParent(NamedTuple):
     trace_id: str
-    parent_id: str
+    parent_id: str | None
     flags: str
 
     @classmethod
@@ -24,5 +25,16 @@ class TraceParent(NamedTuple):
             return None
         return cls(match["trace"], match["parent"], match["flags"])
 
+    @classmethod
+    def new(cls) -> TraceParent:
+        return cls(os.urandom(16).hex(), None, "01")
+
+    def within(self, call_id: str) -> TraceParent:
+        return self._replace(parent_id=span_id(call_id))
+
     def child(self, call_id: str) -> str:
-        return f"00-{self.trace_id}-{call_id[:16]}-{self.flags}"
+        return f"00-{self.trace_id}-{span_id(call_id)}-{self.flags}"
+
+
+def span_id(call_id: str) -> str:
+    return call_id[:16]

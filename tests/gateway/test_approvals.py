@@ -308,3 +308,34 @@ async def test_the_command_lists_shows_and_decides(embedded_lab):
 def test_what_an_approver_is_shown_is_printable_and_means_the_same(text):
     shown = printable(json.dumps(text, ensure_ascii=False))
     assert (shown.isprintable(), json.loads(shown)) == (True, text)
+
+
+@pytest.mark.parametrize(
+    ("verb", "codes"), [("reject", ["ERR752"] * 2), ("approve", ["ok", "ERR751"])]
+)
+async def test_a_decision_counts_even_once_the_call_needs_none(embedded_lab, verb, codes):
+    gateway = await embedded_lab.start(POLICY + "approvals: {impact_window_s: 1}")
+    await gateway.call("pay", {"amount": 60}, agent="l4")
+    await gateway.decide(await gateway.call("pay", {"amount": 61}, agent="l4"), verb)
+    await asyncio.sleep(1)
+    assert [
+        (await gateway.call("pay", {"amount": 61}, agent="l4", key=k)).code for k in "ab"
+    ] == codes
+
+
+async def test_retries_on_one_approval_are_one_action_to_an_idempotent_tool(embedded_lab, tool):
+    gateway = await embedded_lab.start(
+        POLICY.replace("$TOOL/pay", "$TOOL/pay\n    idempotent: true")
+    )
+    tool.answers["/pay"] = tool.drop
+    await approved(gateway)
+    assert [(await gateway.call("pay", TEN, key=key)).code for key in "abc"] == ["ERR762"] * 3
+    assert len({seen.headers["Idempotency-Key"] for seen in tool.seen}) == 1
+
+
+async def test_putting_a_tool_back_does_not_revive_its_approvals(embedded_lab, tool):
+    gateway = await embedded_lab.start(POLICY)
+    headers = await approved(gateway)
+    await embedded_lab.reload(gateway, POLICY.replace("$TOOL/pay", "$TOOL/elsewhere"))
+    await embedded_lab.reload(gateway, POLICY)
+    assert ((await gateway.call("pay", TEN, headers=headers)).code, tool.seen) == ("ERR752", [])

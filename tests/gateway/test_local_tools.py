@@ -19,6 +19,7 @@ TOOLS = """
   - {name: write, permission_level: 4}
   - {name: read, permission_level: 1, sandbox: {files: [../../home]}}
   - {name: scribble, function: write, permission_level: 1, sandbox: {files: [../../home]}}
+  - {name: logged, function: write, permission_level: 4, rollback: LOG}
   - {name: fill, permission_level: 2, sandbox: {workspace_mb: 4}}
   - {name: spin, permission_level: 1, sandbox: {cpu_s: 1}}
   - {name: allocate, permission_level: 1, sandbox: {memory_mb: 128}}
@@ -36,7 +37,9 @@ TOOLS = """
 def policy(port):
     names = [line.split()[2].rstrip(",") for line in TOOLS.strip().splitlines()]
     agent = f"{{name: bot, level: 5, autonomy: {{bad_in_a_row: 99}}, tools: [{', '.join(names)}]}}"
-    return f"tools:{TOOLS}agents: [{agent}]\n".replace("$PORT", str(port))
+    return f"tools:{TOOLS}agents: [{agent}]\n".replace("$PORT", str(port)).replace(
+        "LOG", "{tool: write, arguments: {path: \"'log'\"}}"
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -79,12 +82,14 @@ async def test_a_function_is_discovered_with_its_schema(gateway):
     b = {"type": "number", "description": "What to add", "default": 1}
     assert listed["input_schema"]["properties"]["b"] == b
     assert (await gateway.call("add", {"a": 2**70})).json == {"sum": 2**70 + 1, "unit": None}
+    assert (await gateway.call("shout", {"size": 2.0})).json == "a a "
     assert (await gateway.call("add", {"a": 1, "unit": "lb"})).code == "ERR722"
 
 
 async def test_a_failure_is_told_masked(gateway):
     reply = await gateway.call("fail", {"message": "no card: password=hunter2-Zx91"})
     assert stderr(reply).startswith("ValueError: no card: password=<SECRET_")
+    assert stderr(await gateway.call("fail", {"message": "long " * 2000})).startswith("ValueError")
 
 
 async def test_an_argument_is_one_item_and_never_shell_text_or_an_option(gateway):
@@ -202,11 +207,16 @@ async def test_a_workspace_is_the_tasks_own_outlives_a_gateway_and_rolls_back(la
         reply = await gateway.call("read", {"path": "notes"}, task=task)
         return reply.json if reply.code == "ok" else None
 
-    first = await gateway.call("write", {"path": "notes", "text": "planted "}, task="t")
-    writes = (gateway.call("write", {"path": "notes", "text": n}, task="t") for n in "123")
+    async def write_after(pause, text):
+        await asyncio.sleep(pause)
+        return await gateway.call("write", {"path": "notes", "text": text}, task="t")
+
+    first = await write_after(0, "planted ")
+    writes = (write_after(int(n) * 0.02, n) for n in "123")
     assert {reply.code for reply in await asyncio.gather(*writes)} == {"ok"}
     await gateway.call("write", {"path": "notes", "then_fail": True}, task="t")
     await gateway.call("scribble", {"path": "notes"}, task="t")
+    await gateway.call("logged", {"path": "other"}, task="t")
     await gateway.stop()
     gateway = await lab.start()
     assert (sorted((await content())[8:]), await content("other")) == (["1", "2", "3"], None)
@@ -239,3 +249,21 @@ async def test_without_a_sandbox_local_tools_are_refused_and_doctor_says_why(
     assert (await gateway.call("add", {"a": 1})).code == "ERR713"
     status, output = await lab.command("doctor")
     assert (status, "install bubblewrap" in output) == (1, True)
+
+
+async def test_an_edited_script_is_reloaded_and_voids_an_approval(embedded_lab, tool):
+    lab = embedded_lab
+    gateway = await lab.start(
+        policy(tool.port).replace("name: script,", "name: script, approval: always,")
+    )
+    await gateway.decide(await gateway.call("script", {"n": 1}))
+    await lab.reload(gateway, """#!/bin/sh\necho '{"n": 2}'\n""", lab.policy.with_name("hello.sh"))
+    await gateway.decide(await gateway.call("script", {"n": 1}))
+    assert (await gateway.call("script", {"n": 1})).json == {"n": 2}
+
+
+async def test_a_workspace_too_large_for_one_tool_is_no_failure_of_that_tool(gateway):
+    await gateway.call("write", {"path": "big", "times": 6 * 2**20}, task="t")
+    assert "does not fit" in stderr(
+        await gateway.call("fill", {"files": 0, "megabytes": 0}, task="t")
+    )

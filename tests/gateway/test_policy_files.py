@@ -80,6 +80,8 @@ FAULTS = [
     (LOOK, "    command: ['{program}']", 10, "cannot choose the program"),
     (LOOK, "    command: [env, /bin/bash, -ec, 'ls {path}']", 10, "would run as code"),
     (LOOK, "    command: [ls]\n    sandbox: {hosts: ['https://a.example']}", 11, "HOST:PORT"),
+    (LOOK, "    command: [sh, -cx, -o, errexit, --, 'ls {path}']", 10, "would run as code"),
+    (LOOK, "    command: [python3, '-cprint({n})']", 10, "would run as code"),
     (LOOK, "    function: nowhere", 10, "no file in tools/"),
     (LOOK, "    steps: [{tool: look}]", 10, "cycle: look -> look"),
     (LOOK, "    steps: [{tool: pay, arguments: {account: args.a}}]", 10, "requires 'amount'"),

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -195,3 +196,60 @@ async def test_agents_that_chose_one_id_have_separate_tasks(gateway, tool):
     assert [(await gateway.roll_back(task)).code for task in ("t", "none")] == ["ERR773", "ERR772"]
     assert statuses(await gateway.roll_back("t", agent="other")) == ("complete", ["undone"])
     assert [seen.json for seen in tool.at("/delete")] == [{"id": 2}]
+
+
+async def test_a_name_from_a_snapshot_or_result_is_masked_in_its_undo(embedded_lab, tool):
+    undo = (
+        "rollback: {tool: delete, arguments: {a: snapshot.customer_name, b: result.customer_name}}"
+    )
+    gateway = await embedded_lab.start(re.sub("rollback: {tool: set_price.*", undo, POLICY))
+    tool.answers["/get"] = {"price": 1, "customer_name": "Zorblat Quux"}
+    tool.answers["/set"] = {"customer_name": "Vexil Ondruq"}
+    await set_prices(gateway, 2)
+    await gateway.roll_back("t")
+    assert tool.at("/delete")[0].json == {"a": "Zorblat Quux", "b": "Vexil Ondruq"}
+    assert not re.search("Zorblat|Vexil", str(await gateway.audit()))
+
+
+async def test_a_retried_change_goes_back_to_before_its_first_try(embedded_lab, tool, prices):
+    gateway = await embedded_lab.start(
+        POLICY.replace("$TOOL/set", "$TOOL/set\n    idempotent: true")
+    )
+    working = tool.answers["/set"]
+    tool.answers["/set"] = lambda seen: working(seen) or tool.drop(seen)
+    assert (await set_prices(gateway, 99))[0].code == "ERR762"
+    tool.answers["/set"] = working
+    await set_prices(gateway, 99)
+    assert (statuses(await gateway.roll_back("t"))[0], prices) == ("complete", {"a": 1})
+
+
+async def test_a_change_that_was_undone_is_not_replayed_as_done(gateway, tool):
+    for key in ("k", None):
+        await gateway.call("create", task="t", key=key)
+    await gateway.roll_back("t")
+    assert (await gateway.call("create", task="t", key="k")).code == "ERR732"
+    assert ((await gateway.call("create", task="t")).replayed, len(tool.at("/create"))) == (
+        False,
+        3,
+    )
+
+
+async def test_a_rollback_never_guesses_which_task_is_meant(gateway, tool):
+    await gateway.call("create", token=gateway.token("bot", "shared"))
+    await gateway.call("create", task="own")
+    assert (await gateway.roll_back("shared", agent="bto")).code == "ERR772"
+    assert (await gateway.roll_back("own", shared=True)).code == "ERR772"
+    boss = gateway.operator("orchestrator")
+    assert (
+        await gateway.post("/v1/tasks/own/close", {"compensate": True}, token=boss)
+    ).code == "ERR772"
+    assert tool.at("/delete") == []
+
+
+async def test_calls_that_race_for_one_tally_take_one_snapshot_each(embedded_lab, tool, prices):
+    weighed = "$TOOL/set\n    impact: 1\n    approval_threshold: 1000"
+    gateway = await embedded_lab.start(
+        POLICY.replace("$TOOL/set", weighed).replace("bot, level: 5", "bot, level: 4")
+    )
+    await asyncio.gather(*(set_prices(gateway, price) for price in range(30)))
+    assert (len(tool.at("/get")), len(tool.at("/set"))) == (30, 30)

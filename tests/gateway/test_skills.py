@@ -124,6 +124,57 @@ async def test_a_crash_between_steps_repeats_none(lab, tool):
 async def test_a_skill_of_reads_reads_afresh(embedded_lab, tool):
     gateway = await embedded_lab.start(POLICY)
     assert (await gateway.codes(2, "look_up", SEVEN), len(tool.seen)) == (["ok"] * 2, 2)
-    assert (await gateway.call("look_up")).code == "ERR724"
+    assert (await gateway.call("look_up")).code == "ERR722"
     listed = {t["name"]: t["effect"] for t in (await gateway.get("/v1/tools")).json["tools"]}
     assert (listed["look_up"], listed["apologise"]) == ("read", "mutating")
+
+
+@pytest.mark.parametrize("change", ["definition", "task"])
+async def test_a_skills_approval_does_not_outlive_its_definition_or_task(
+    embedded_lab, tool, change
+):
+    policy = POLICY.replace("name: apologise", "name: apologise\n    approval: always")
+    gateway = await embedded_lab.start(policy)
+    tool.answers["/customer"] = tool.status(500)
+    options = {"agent": "free", "task": "t", "key": "k"}
+    await gateway.decide(await gateway.call("apologise", SEVEN, **options))
+    assert (await gateway.call("apologise", SEVEN, **options)).code == "ERR762"
+    if change == "task":
+        options["task"] = "another"
+    else:
+        await embedded_lab.reload(gateway, policy.replace("'delay'", "'refund'"))
+    assert (await gateway.call("apologise", SEVEN, **options)).code == "ERR751"
+
+
+async def test_what_a_step_knows_for_personal_is_masked_in_every_record(embedded_lab, tool):
+    labelled = "permission_level: 3, pii_fields: {email: person},"
+    gateway = await embedded_lab.start(POLICY.replace("permission_level: 3,", labelled))
+    tool.answers["/customer"] = {"email": "zq-the-great"}
+    assert (await gateway.call("prepare", SEVEN, agent="free")).json["email"] == "zq-the-great"
+    await gateway.call("apologise", {"id": 8}, agent="free")
+    assert "zq-the" not in str(await gateway.audit())
+
+
+async def test_a_skill_does_not_resume_past_a_step_that_was_rolled_back(embedded_lab, tool):
+    gateway = await embedded_lab.start(POLICY)
+    await gateway.decide(await gateway.call("apologise", SEVEN, task="t"))
+    await gateway.roll_back("t")
+    assert (await gateway.call("apologise", SEVEN, task="t")).code == "ERR732"
+    assert tool.at("/notice") == []
+
+
+async def test_disabling_a_skill_stops_its_next_step(embedded_lab, tool):
+    gateway = await embedded_lab.start(POLICY)
+    tool.answers["/customer"] = tool.hang
+    call = asyncio.create_task(gateway.call("prepare", SEVEN))
+    await eventually(lambda: tool.seen)
+    await gateway.admin("POST", "/admin/tools/prepare/disable")
+    tool.release.set()
+    assert ((await call).code, paths(tool)) == ("ERR713", ["/customer"])
+
+
+async def test_a_number_that_cel_would_round_is_refused(embedded_lab, tool):
+    gateway = await embedded_lab.start(POLICY.replace("about: args.id", "about: '[args.id]'"))
+    assert (await gateway.call("prepare", {"id": 2**63 - 1})).code == "ok"
+    assert (await gateway.call("prepare", {"id": 2**70 + 1})).code == "ERR724"
+    assert [seen.json["about"] for seen in tool.at("/ticket")] == [[2**63 - 1]]

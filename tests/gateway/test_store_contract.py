@@ -69,6 +69,15 @@ async def test_a_quota_expires(fast, kind):
     assert (await fast.take([quota])).refused is None
 
 
+async def test_a_counter_grows_and_shrinks_by_a_weight(fast):
+    heavy = Quota("{a}:tokens", Kind.COUNT, 100, 60, 70)
+    assert [(await fast.take([heavy])).refused for _ in range(3)] == [None, None, 0]
+    await fast.give_back("", [heavy._replace(weight=50)])
+    assert await used(fast, heavy.key) == 90
+    await fast.give_back("", [heavy._replace(weight=500)])
+    assert await used(fast, heavy.key) == 0
+
+
 async def test_a_log_keeps_its_tail_and_loses_no_append(fast):
     tails = await asyncio.gather(*(fast.append("{a}:log", b"\0", 30, 60) for _ in range(40)))
     assert sorted(map(len, tails)) == [*range(1, 31), *[30] * 10]

@@ -17,6 +17,7 @@ class Seen:
     headers: dict
     body: bytes
     transport: asyncio.Transport
+    request: web.Request
 
     @property
     def json(self):
@@ -45,6 +46,20 @@ class MockTool:
     def status(code, body=None):
         return lambda _: web.json_response(body, status=code)
 
+    @staticmethod
+    def events(*chunks):
+        """Each chunk is bytes to send by themselves, or something to wait for."""
+
+        async def stream(seen):
+            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            await response.prepare(seen.request)
+            for chunk in chunks:
+                await (response.write(chunk) if isinstance(chunk, bytes) else chunk(seen))
+                await asyncio.sleep(0.005)
+            return response
+
+        return stream
+
     @asynccontextmanager
     async def serving(self, tls=None):
         app = web.Application(client_max_size=2**26)
@@ -69,6 +84,7 @@ class MockTool:
             request.headers,
             await request.read(),
             request.transport,
+            request,
         )
         self.seen.append(seen)
         answer = self.answers.get(seen.path, {"number": len(self.seen)})

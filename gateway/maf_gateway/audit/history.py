@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -31,6 +32,8 @@ class Event(msgspec.Struct):
     sent: bool = False
     tool_status: int | None = None
     concerns: str | None = None
+    parent: str | None = None
+    replay_of: str | None = None
     undoes: str | None = None
     hosts: list[str] | None = None
     local: bool = False
@@ -43,6 +46,8 @@ class Step:
     within_workspace: bool = False
     """A local tool that reached no host can have changed nothing else."""
     undone: bool = False
+    skills: set[str] = field(default_factory=set)
+    """The calls of the skills that it was a step of, at any depth."""
 
 
 _decode = msgspec.json.Decoder(Event).decode
@@ -61,7 +66,10 @@ async def of_task(backend: Backend, label: str) -> list[Event]:
 def steps_in(events: list[Event]) -> dict[str, Step]:
     """The calls that may have changed something, by id, oldest first."""
     steps: dict[str, Step] = {}
+    parents = defaultdict(set)
     for event in events:
+        if event.parent:
+            parents[event.replay_of or event.call_id].add(event.parent)
         if event.kind == "intent" and not event.undoes:
             steps[event.call_id] = Step(event)
         elif event.kind == "call" and (step := steps.get(event.call_id)):
@@ -75,4 +83,9 @@ def steps_in(events: list[Event]) -> dict[str, Step]:
             step.undone |= event.code is None
         elif event.action == "resolve" and event.code is None and event.concerns in steps:
             steps[event.concerns].effect = "happened" if event.reason == HAPPENED else "none"
+    for call_id, step in steps.items():
+        above = parents[call_id]
+        while above:
+            step.skills |= above
+            above = set().union(*(parents[skill] for skill in above))
     return steps

@@ -62,6 +62,9 @@ def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Step]:
     delivered: str = record.delivered or "blocked"
     if record.kind == "message":
         moves = [("message", agent, record.target, record.in_arguments, delivered)]
+    elif record.kind == "model":
+        seen_as = record.prompt if record.sent and record.prompt else "blocked"
+        moves = [("argument", agent, tool, record.in_arguments, seen_as)]
     else:
         sent = "in_doubt" if record.kind == "intent" else "clear" if record.sent else "blocked"
         # A replay sends nothing to the tool, and nothing was blocked either.
@@ -73,7 +76,8 @@ def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Step]:
     for kind, source, target, sightings, how in moves:
         for seen in sightings or ():
             if seen.fingerprint == fingerprint:
-                hidden = seen.type == "secret" and kind != "argument" and how == "clear"
+                to_tool = kind == "argument" and record.kind != "model"
+                hidden = seen.type == "secret" and not to_tool and how == "clear"
                 yield Step(
                     record.time,
                     record.call_id,

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 _SCANNER = Scanner()
 
-Kind = Literal["call", "intent", "message", "action"]
+Kind = Literal["call", "intent", "stream", "model", "message", "action"]
 Decision = Literal["allow", "deny", "hold"]
 
 
@@ -66,6 +66,8 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     approval_id: str | None = None
     approvers: list[str] | None = None
     before: Any = msgspec.UNSET
+    prompt: Literal["clear", "masked"] | None = None
+    tokens: int | None = None
     local: bool = False
     hosts: list[str] | None = None
     in_arguments: list[Sighting] | None = None

@@ -6,7 +6,16 @@ import sys
 
 import typer
 
-from maf_gateway.cli import approvals, audit, doctor, interventions, policy, run
+from maf_gateway.cli import (
+    approvals,
+    audit,
+    doctor,
+    import_mcp,
+    import_openapi,
+    interventions,
+    policy,
+    run,
+)
 from maf_gateway.errors import SetupError, Unavailable
 
 app = typer.Typer(
@@ -28,6 +37,13 @@ app.add_typer(approvals.app, name="approvals")
 app.add_typer(interventions.agents, name="agents")
 app.add_typer(interventions.tools, name="tools")
 app.add_typer(interventions.calls, name="calls")
+
+imports = typer.Typer(
+    help="Write policy from an OpenAPI document or an MCP server.", no_args_is_help=True
+)
+imports.command()(import_openapi.openapi)
+imports.command()(import_mcp.mcp)
+app.add_typer(imports, name="import")
 
 
 def main() -> None:

@@ -89,12 +89,20 @@ def rollback(
     to: Annotated[str | None, Option(help="Keep this call, and all before it.")] = None,
     skip: Annotated[list[str] | None, Option(help="Leave this call's change as it is.")] = None,
     agent: Annotated[str | None, Option(help="Whose task, if several have this id.")] = None,
+    shared: Annotated[bool, Option("--shared", help="The one that tokens share.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the steps; change nothing.")] = False,
     json: AsJson = False,
 ) -> None:
     """Undo a task's changes, newest first. Exits 1 unless all are undone; run again to resume."""
     report = AdminPort(url, token).post(
-        "tasks", task_id, "rollback", to=to, skip=skip or [], agent=agent, dry_run=dry_run
+        "tasks",
+        task_id,
+        "rollback",
+        to=to,
+        skip=skip or [],
+        agent=agent,
+        shared=shared,
+        dry_run=dry_run,
     )
     if json:
         show_json(report)

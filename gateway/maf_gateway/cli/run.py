@@ -47,6 +47,12 @@ def serve(
         float,
         Option(envvar="MAF_DRAIN_TIMEOUT", min=0, help="Seconds for calls to end on SIGTERM."),
     ] = 35,
+    otlp: Annotated[
+        str | None,
+        Option(
+            envvar=["MAF_OTLP", "OTEL_EXPORTER_OTLP_ENDPOINT"], help="Send spans here, over HTTP."
+        ),
+    ] = None,
     log_level: Annotated[
         LogLevel, Option(envvar="MAF_LOG_LEVEL", case_sensitive=False)
     ] = LogLevel.INFO,
@@ -66,6 +72,7 @@ def serve(
         tls_cert,
         tls_key,
         drain_timeout,
+        otlp,
     )
     asyncio.run(server.serve(settings))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from maf_gateway.errors import Code, Refusal
+from maf_gateway.errors import Code, Refusal, tool_disabled
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Tool
 from maf_gateway.upstreams.answer import Answer, Mishap
@@ -10,16 +10,18 @@ from maf_gateway.upstreams.answer import Answer, Mishap
 _UNUSABLE = {
     Mishap.TOO_LARGE: "is larger than the limit; ask for less",
     Mishap.TOO_DEEP: "nests deeper than the limit",
-    Mishap.UNREADABLE: "is neither valid JSON nor text, so it cannot be scanned",
+    Mishap.UNREADABLE: "is not valid JSON, text or a form, so it cannot be scanned",
 }
 
 
-def require_usable(tool: Tool, answer: Answer) -> None:
-    """Passes a readable 2xx, or any 4xx."""
+def require_usable(tool: Tool, answer: Answer, *, shows_failures: bool = False) -> None:
+    """Passes a readable 2xx, any 4xx, and a 5xx if its body is to be shown."""
     if answer.mishap is Mishap.UNREACHABLE:
         raise Refusal(
             Code.ERR762, "The tool cannot be reached. Nothing was sent.", reason="connect"
         )
+    if answer.mishap is Mishap.CHANGED:
+        raise tool_disabled("it no longer matches its pin")
     if answer.mishap is Mishap.BUSY:
         detail = "The tool did not get its turn in time. Try again shortly."
         raise Refusal(Code.ERR741, detail, reason="sandboxes", retry_after=1)
@@ -29,11 +31,8 @@ def require_usable(tool: Tool, answer: Answer) -> None:
         raise Refusal(Code.ERR763, "The tool did not answer in time. It is safe to call again.")
     if answer.mishap is Mishap.CUT_OFF:
         raise Refusal(Code.ERR762, "The connection failed. It is safe to call again.", reason="cut")
-    if answer.failed:
-        detail = f"The tool answered {answer.status}."
-        if not tool.idempotent:
-            detail += " It may have acted first; repeating this call replays this answer."
-        raise Refusal(Code.ERR762, detail, tool_status=answer.status)
+    if answer.failed and not (shows_failures and answer.status >= 500):
+        raise failed(tool, answer.status)
     if answer.mishap and answer.status < 400:
         raise unusable(tool, _UNUSABLE[answer.mishap])
 
@@ -49,6 +48,13 @@ def require_output_schema(tool: Tool, result: Json) -> None:
 def unusable(tool: Tool, cause: str) -> Refusal:
     ran = "" if tool.effect == "read" else " The call itself did run."
     return Refusal(Code.ERR724, f"The result {cause}.{ran}", reason=f"the result {cause}")
+
+
+def failed(tool: Tool, status: int, **shown: Json) -> Refusal:
+    detail = f"The tool answered {status}."
+    if not tool.idempotent:
+        detail += " It may have acted first; repeating this call replays this answer."
+    return Refusal(Code.ERR762, detail, tool_status=status, **shown)
 
 
 def rejected(status: int, masked_body: Json) -> Refusal:

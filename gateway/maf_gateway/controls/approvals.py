@@ -50,14 +50,14 @@ class Approval(msgspec.Struct, frozen=True):
     created_at: float
     expires_at: float
     kept_until: float
-    state: Literal["pending", "approved", "rejected", "spent"] = "pending"
+    state: Status = "pending"
     approved_by: tuple[str, ...] = ()
     rejected_by: str | None = None
     rejection: str | None = None
     """The reason, masked for the agent."""
 
     def status(self, policy: Policy) -> Status:
-        if self.state in ("rejected", "spent"):
+        if self.state in ("rejected", "spent", "expired"):
             return self.state
         tool = policy.tools.get(self.tool)
         lasts = tool and tool.definition == self.definition and time.time() < self.expires_at
@@ -76,7 +76,7 @@ class Found(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """An agent's recent approvals. All that are pending are among them."""
+    """An agent's recent approvals. All that are pending or approved are among them."""
 
     key: str
     stored: bytes | None
@@ -87,6 +87,7 @@ class Approvals:
     def __init__(self, ledger: Ledger, keyring: Keyring, fingerprints: Fingerprints) -> None:
         self._ledger = ledger
         self._fingerprints = fingerprints
+        self._voided_for: str | None = None
         self._approvals = Sealed(ledger, keyring, Approval)
         self._arguments = Sealed(ledger, keyring, HeldArguments)
 
@@ -129,6 +130,17 @@ class Approvals:
 
     async def many(self, ids: Sequence[str]) -> list[Approval]:
         return [found.approval for found in await asyncio.gather(*map(self.get, ids)) if found]
+
+    async def void_changed(self, policy: Policy) -> None:
+        """So that putting a tool back as it was does not revive its approvals."""
+        if policy.version == self._voided_for:
+            return
+        async for approval_id in self.all_queued():
+            found = await self.get(approval_id)
+            if found and found.approval.state != found.approval.status(policy):
+                voided = replace(found.approval, state="expired")
+                await self._ledger.commit(None, [self.changing(found, voided)])
+        self._voided_for = policy.version
 
     def new(self, call: Call, binding: str, reason: str, so_far: float) -> Approval:
         now, settings = time.time(), call.policy.approvals

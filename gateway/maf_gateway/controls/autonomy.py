@@ -10,8 +10,16 @@ from maf_gateway.policy.spec import AutonomySpec
 GOOD, REFUSED, TOOL_ERROR = b"g", b"r", b"e"
 
 _TOOL_ERRORS = {Code.ERR724, Code.ERR734, Code.ERR761, Code.ERR762, Code.ERR763, Code.ERR764}
-# These tell of the gateway or of a person, and nothing of the agent or its tools.
-_NEUTRAL = {Code.ERR701, Code.ERR704, Code.ERR713, Code.ERR733, Code.ERR751, Code.ERR765}
+# These tell of the gateway, of load or of a person, and nothing of the agent or its tools.
+_NEUTRAL = {
+    Code.ERR741,
+    Code.ERR701,
+    Code.ERR704,
+    Code.ERR713,
+    Code.ERR733,
+    Code.ERR751,
+    Code.ERR765,
+}
 
 
 class Health(NamedTuple):

@@ -24,7 +24,7 @@ class Journal:
         `seen` keeps the call's personal values, so that the undo's record masks them too.
         """
         known = {name: msgspec.Raw(fact) for name, fact in facts.items() if fact is not None}
-        entry = jsondata.encode({"args": call.arguments, "seen": call.seen, **known})
+        entry = jsondata.encode({"args": call.arguments, "seen": call.seen | call.found, **known})
         return self._entries.put(
             f"undo/{call.id}", entry, time.time() + call.policy.task.rollback_s
         )

@@ -27,14 +27,18 @@ class Switch(msgspec.Struct, frozen=True):
     by: str
     time: datetime
     reason: str | None = None
+    pin: str | None = None
+    """Set where the gateway disabled a tool that no longer matched this pin."""
 
 
 def _key(kind: Kind, name: str) -> str:
     return f"{_PREFIX}{kind}/{name}"
 
 
-def setting(kind: Kind, name: str, by: str, reason: str | None = None) -> Change:
-    return Change.put(_key(kind, name), msgspec.json.encode(Switch(by, now(), reason)))
+def setting(
+    kind: Kind, name: str, by: str, reason: str | None = None, pin: str | None = None
+) -> Change:
+    return Change.put(_key(kind, name), msgspec.json.encode(Switch(by, now(), reason, pin)))
 
 
 def clearing(kind: Kind, name: str) -> Change:

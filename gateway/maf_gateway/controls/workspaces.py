@@ -9,10 +9,12 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
-from maf_gateway.call import Task
+from maf_gateway.call import Call, Task
 from maf_gateway.keys import Keyring
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.stores.sealed import Sealed
+
+_BY_UNDO = b"~"
 
 
 class Workspace(NamedTuple):
@@ -35,20 +37,31 @@ class Workspaces:
         archive = await self._archives.get(_key(task, version.decode())) if version else None
         return Workspace(version, archive or b"")
 
-    def saving(self, task: Task, old: Workspace, new: Workspace, kept_s: float) -> list[Change]:
-        call_id, until = (new.version or b"").decode(), time.time() + kept_s
+    def saving(self, call: Call, task: Task, old: Workspace, archive: bytes) -> list[Change]:
+        before = (_BY_UNDO if call.record.undoes else b"") + (old.version or b"")
         return [
-            Change(_key(task), old.version, new.version, until),
-            self._archives.put(_key(task, call_id), new.archive, until),
-            Change.put(_key(task, call_id, "before"), old.version or b"", until),
+            Change(_key(task), old.version, call.id.encode(), _until(call)),
+            self._archives.put(_key(task, call.id), archive, _until(call)),
+            Change.put(_key(task, call.id, "before"), before, _until(call)),
         ]
 
-    async def restoring(self, task: Task, call_id: str, kept_s: float) -> list[Change]:
+    async def restoring(self, order: Call, task: Task, call_id: str) -> list[Change]:
         """Empty if the call changed no file, or is undone. Fails if a later change still stands."""
         link = _key(task, call_id, "before")
         if (before := await self._ledger.get(link)) is None:
             return []
+        current = version = await self._ledger.get(_key(task))
+        # What undos wrote since goes with the change that they undid.
+        while version and (older := await self._ledger.get(_key(task, version.decode(), "before"))):
+            if not older.startswith(_BY_UNDO):
+                break
+            version = older.removeprefix(_BY_UNDO)
+        expected = current if version == call_id.encode() else call_id.encode()
         return [
-            Change(_key(task), call_id.encode(), before or None, time.time() + kept_s),
+            Change(_key(task), expected, before or None, _until(order)),
             Change(link, before, None),
         ]
+
+
+def _until(call: Call) -> float:
+    return time.time() + max(call.policy.task.ttl_s, call.policy.task.rollback_s)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -13,9 +14,10 @@ from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.logs import log
 
 
-@web.middleware
-async def _problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _handle(gateway: Gateway, request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
+        if gateway.policies.current.issuers and (token := wire.bearer(request)):
+            await gateway.issuers.learn_key_of(token)
         return await handler(request)
     except Refusal as refusal:
         return wire.problem(refusal)
@@ -40,6 +42,6 @@ def new_app(gateway: Gateway) -> web.Application:
         status = "draining" if gateway.desk.draining else "store_down"
         return wire.json_reply({"status": status, "down": sorted(gateway.upkeep.down)}, 503)
 
-    app = web.Application(middlewares=[_problems])
+    app = web.Application(middlewares=[web.middleware(partial(_handle, gateway))])
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness)])
     return app

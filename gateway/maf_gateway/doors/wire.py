@@ -24,6 +24,7 @@ MAX_PAGE = 1000
 MAX_WAIT_S = 120
 BODY_TIMEOUT_S = 30
 
+_JSON = {"Content-Type": "application/json"}
 _TASK_ID = istr("MAF-Task-Id")
 _IDEMPOTENCY_KEY = istr("Idempotency-Key")
 _APPROVAL_TOKEN = istr("Approval-Token")
@@ -45,13 +46,17 @@ def call_from(request: web.Request, door: str, policy: Policy, name: str = "") -
     call.approval_token = headers.get(_APPROVAL_TOKEN) or None
     call.traceparent = TraceParent.parse(headers.get(_TRACEPARENT))
     if (key := headers.get(_IDEMPOTENCY_KEY)) is not None:
-        if valid := _KEY.fullmatch(key):
-            call.idempotency_key = valid[1] or valid[2]
-        else:
-            call.malformed = "An Idempotency-Key has 1 to 255 printable ASCII characters."
+        set_key(call, key)
     if (prefer := headers.get(_PREFER)) and (wait := _WAIT.search(prefer)):
         call.wait_s = min(int(wait[1]), MAX_WAIT_S)
     return call
+
+
+def set_key(call: Call, key: str) -> None:
+    if valid := _KEY.fullmatch(key):
+        call.idempotency_key = valid[1] or valid[2]
+    else:
+        call.malformed = "An Idempotency-Key has 1 to 255 printable ASCII characters."
 
 
 async def read_bytes(request: web.Request, limit: int) -> bytes:
@@ -98,11 +103,15 @@ def problem_document(refusal: Refusal, call_id: str) -> dict[str, Any]:
     }
 
 
+def whole_seconds(seconds: float) -> int:
+    return max(math.ceil(seconds), 1)
+
+
 def problem(refusal: Refusal, call_id: str | None = None) -> web.Response:
     call_id = call_id or new_id()
     headers = {"Content-Type": "application/problem+json", "MAF-Call-Id": call_id}
     if refusal.retry_after is not None:
-        headers["Retry-After"] = str(max(math.ceil(refusal.retry_after), 1))
+        headers["Retry-After"] = str(whole_seconds(refusal.retry_after))
     if refusal.code is Code.ERR701:
         headers["WWW-Authenticate"] = "Bearer"
     body = jsondata.encode(problem_document(refusal, call_id))
@@ -114,11 +123,15 @@ def reply(outcome: Outcome, status: int = 200) -> web.Response:
     if isinstance(result, Refusal):
         response = problem(result, call.id)
     else:
-        headers = {"Content-Type": "application/json", "MAF-Call-Id": call.id}
-        response = web.Response(body=result, status=status, headers=headers)
+        response = web.Response(body=result, status=status, headers=_JSON)
+    describe(call, response)
+    return response
+
+
+def describe(call: Call, response: web.StreamResponse) -> None:
+    response.headers["MAF-Call-Id"] = call.id
     if call.record.replay_of:
         response.headers["Idempotent-Replayed"] = "true"
     if rate := call.allowance:
         response.headers["RateLimit-Policy"] = f'"tool";q={rate.limit};w={rate.window_s}'
         response.headers["RateLimit"] = f'"tool";r={rate.remaining};t={math.ceil(rate.reset_s)}'
-    return response

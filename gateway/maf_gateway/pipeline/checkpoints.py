@@ -17,6 +17,7 @@ from maf_gateway.controls.finder import Finder
 from maf_gateway.controls.masking import Masked
 from maf_gateway.controls.vault import Vault, type_of
 from maf_gateway.errors import Code, Refusal, Unavailable
+from maf_gateway.jsondata import Json
 from maf_gateway.keys import Fingerprints
 from maf_gateway.policy.model import CLEARED_FOR_PII, Agent, Rule
 from maf_gateway.upstreams.answer import Answer
@@ -46,6 +47,8 @@ class Checkpoints:
         tool = call.tool
         # A write is traced against all that the task has seen; a read stays at one trip.
         seen = await self._seen_in_task(call) if tool.effect != "read" else call.revealed
+        if call.parent:
+            seen = call.seen | seen
         body = Body(
             call.arguments, (await call.body()).size + sum(map(len, call.revealed.values()))
         )
@@ -94,6 +97,8 @@ class Checkpoints:
             shown = answer.body
         else:
             shown = await self._deliver(call, masked, call.agent, size)
+        if answer.status >= 500:
+            raise answers.failed(tool, answer.status, tool_body=msgspec.Raw(shown))
         if answer.status >= 400:
             raise answers.rejected(answer.status, msgspec.Raw(shown))
         return shown
@@ -105,6 +110,13 @@ class Checkpoints:
         scope = {"agent": call.agent.facts, "target": target.facts, "payload": payload}
         _judge(call, checks, scope, masked.types, "message")
         return await self._deliver(call, masked, target, message.size)
+
+    async def check_prompt(self, call: Call, prompt: Body, fields: Fields) -> Masked:
+        return await self._scan_request(call, prompt, fields, await self._seen_in_task(call), True)
+
+    async def note_completion(self, call: Call, completion: Json, seen: Mapping[str, str]) -> None:
+        call.seen = {**(call.task_values or {}), **seen}
+        await self._scan_result(call, Body(completion, len(jsondata.encode(completion))))
 
     async def note_own_arguments(self, call: Call) -> None:
         """For a call that the gateway makes itself, which no rule judges."""
@@ -134,6 +146,7 @@ class Checkpoints:
             raise answers.unusable(tool, f"cannot be scanned: {error}") from None
         call.record.result = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
         call.record.in_result = masked.sightings
+        call.found.update(masked.values)
         return masked
 
     async def _deliver(self, call: Call, masked: Masked, recipient: Agent, size: int) -> bytes:

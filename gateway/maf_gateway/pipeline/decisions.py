@@ -135,7 +135,7 @@ class Decisions:
     ) -> dict[str, Any]:
         held = await self.approvals.arguments(approval)
         tool = policy.tools.get(approval.tool)
-        exact = operator.role is not Role.AUDITOR and _is_named(policy, operator, approval)
+        exact = operator.may(Role.APPROVER) and _is_named(policy, operator, approval)
         return {
             "id": approval.id,
             "status": await self.holds.status(policy, approval),
@@ -169,7 +169,7 @@ def _is_named(policy: Policy, operator: Operator, approval: Approval) -> bool:
 
 
 def _may_see(policy: Policy, operator: Operator, approval: Approval) -> bool:
-    return operator.role is not Role.APPROVER or _is_named(policy, operator, approval)
+    return operator.may(Role.AUDITOR) or _is_named(policy, operator, approval)
 
 
 def _person(name: str) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from maf_gateway.audit.record import Kind
+from maf_gateway.audit.spans import Tracer
 from maf_gateway.call import Call, Outcome
 from maf_gateway.controls.switches import Switches
 from maf_gateway.controls.tasks import Tasks
@@ -20,6 +21,7 @@ from maf_gateway.pipeline.alerts import Alerts
 from maf_gateway.policy.model import Agent, Policy
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Operator, Role, Tokens
+from maf_gateway.trace_context import TraceParent
 
 _HOLDS = (Code.ERR751, Code.ERR754)
 # These tell how the tool fared, after the gateway had allowed the call.
@@ -36,6 +38,7 @@ class Desk:
         alerts: Alerts,
         ledger: Ledger,
         metrics: Metrics,
+        tracer: Tracer | None,
         down: Mapping[str, str],
     ) -> None:
         """`down` is kept up to date with each store that fails its check, and the cause."""
@@ -46,6 +49,7 @@ class Desk:
         self._alerts = alerts
         self._ledger = ledger
         self._metrics = metrics
+        self._tracer = tracer
         self._in_flight = 0
         self.draining = False
         metrics.in_flight.set_function(lambda: self._in_flight)
@@ -78,6 +82,8 @@ class Desk:
         self, call: Call, kind: Kind, steps: Callable[[Call], Awaitable[bytes]]
     ) -> Outcome:
         """Run the steps. Whatever happens in them, no result leaves without a durable record."""
+        if self._tracer and not call.traceparent:
+            call.traceparent = TraceParent.new()
         call.open_record(kind)
         result: bytes | Refusal
         if self.draining or self._in_flight >= call.policy.limits.max_calls_in_flight:
@@ -92,6 +98,15 @@ class Desk:
                 self._in_flight -= 1
         self._report(call, result)
         return Outcome(call, result)
+
+    async def refuse(self, call: Call, refusal: Refusal) -> None:
+        """Record a request that a door could not make a call of."""
+
+        async def steps(_: Call) -> bytes:
+            self.identify_agent(call)
+            raise refusal
+
+        await self.handle(call, "call", steps)
 
     async def commit_action(self, call: Call, changes: Sequence[Change]) -> bool:
         """Write an operator's action and its record in one step, or neither."""
@@ -119,13 +134,13 @@ class Desk:
         record = call.record
         record.decision = "allow"
         if record.kind == "call":
-            record.tool = _tool_label(call)
+            record.tool = tool_label(call)
         if isinstance(result, Refusal):
             code = result.code
             record.decision = "hold" if code in _HOLDS else "allow" if code in _ALLOWED else "deny"
             record.code, record.alert = code.name, result.alert
             record.rule, record.reason = result.rule, result.reason
-            if code is not Code.ERR761:
+            if "tool_body" not in result.members:
                 record.delivered = None
             if result.alert:
                 call.changes += await self._alerts.announcing(call, code)
@@ -144,6 +159,12 @@ class Desk:
         if record.kind == "call":
             tool = call.name if call.name in call.policy.tools else "(unregistered)"
             metrics.count_call(tool, code, time.monotonic() - call.started)
+        elif record.kind == "model":
+            metrics.count_call(
+                record.tool or "(unregistered)", code, time.monotonic() - call.started
+            )
+        if self._tracer and call.traceparent:
+            self._tracer.report(record, call.traceparent, code, time.monotonic() - call.started)
         for rule in record.shadow or ():
             metrics.shadow_matches.labels(rule).inc()
         if record.alert:
@@ -162,7 +183,7 @@ class Desk:
             )
 
 
-def _tool_label(call: Call) -> str:
+def tool_label(call: Call) -> str:
     """A name that is not registered is the caller's own text, and may hold anything."""
     if call.name in call.policy.tools:
         return call.name

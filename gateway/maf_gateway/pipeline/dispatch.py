@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Task
+from maf_gateway.controls import limits
 from maf_gateway.controls.claims import Turn, outcome_unknown
 from maf_gateway.controls.switches import Switches
 from maf_gateway.controls.tasks import Tasks
-from maf_gateway.controls.workspaces import Workspace, Workspaces
+from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.errors import Unavailable
+from maf_gateway.pipeline.pins import Pins
 from maf_gateway.policy.endpoints import Endpoint
 from maf_gateway.policy.programs import Program
+from maf_gateway.policy.remotes import McpTool
 from maf_gateway.policy.watch import PolicyWatcher
 from maf_gateway.stores.fast import FastState, Kind, Quota
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.answer import Answer, Mishap
 from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.upstreams.request import Request, build_request
 from maf_gateway.upstreams.sandbox.command_line import build_command
 from maf_gateway.upstreams.sandbox.egress import Egress
@@ -55,6 +59,8 @@ def require_known_outcome(call: Call, turn: Turn | None, answer: Answer) -> Answ
 class Dispatch:
     http: HttpUpstream
     local: LocalUpstream
+    mcp: McpUpstream
+    pins: Pins
     workspaces: Workspaces
     switches: Switches
     tasks: Tasks
@@ -66,7 +72,9 @@ class Dispatch:
         """Refuses arguments that cannot be sent, before any approval or quota is spent on them."""
         runs = call.tool.runs
         if isinstance(runs, Endpoint):
-            return partial(self._request, call, build_request(runs, call.arguments))
+            return partial(self._request, call, build_request(runs, call.arguments, call.framing))
+        if isinstance(runs, McpTool):
+            return partial(self._ask_server, call, runs)
         assert isinstance(runs, Program)
         self.local.require_sandbox(call.policy)
         return partial(self._execute, call, runs, build_command(runs, call.arguments))
@@ -76,7 +84,18 @@ class Dispatch:
             request.headers["Idempotency-Key"] = turn.upstream_key
         if call.traceparent:
             request.headers["traceparent"] = call.traceparent.child(call.id)
+        request.reads_failures, request.on_event = call.framing is not None, call.on_event
         return self.http.send(call.policy, call.tool, request)
+
+    async def _ask_server(self, call: Call, pinned: McpTool, turn: Turn | None) -> Answer:
+        meta = {"idempotency-key": turn.upstream_key} if turn else {}
+        if call.traceparent:
+            meta["traceparent"] = call.traceparent.child(call.id)
+        answer = await self.mcp.send(call.policy, call.tool, pinned, call.arguments, meta)
+        if answer.mishap is Mishap.CHANGED:
+            with suppress(Unavailable):
+                await self.pins.disable(call.policy, call.tool.name, pinned)
+        return answer
 
     async def _execute(
         self, call: Call, program: Program, command: list[str], _: Turn | None
@@ -97,29 +116,34 @@ class Dispatch:
         finally:
             call.record.hosts = sorted(egress.reached) or None
 
-    async def _change_workspace(self, call: Call, task: Task, run: Run) -> Answer:
+    def workspace_turn(self, call: Call) -> AbstractAsyncContextManager[None]:
         """One change at a time. The lease makes others wait; the ledger keeps it safe."""
+        changes_it = isinstance(call.tool.runs, Program) and call.tool.effect != "read"
+        return self._leased(call, call.task) if changes_it and call.task else nullcontext()
+
+    @asynccontextmanager
+    async def _leased(self, call: Call, task: Task) -> AsyncIterator[None]:
         lease = [Quota(task.state("workspace"), Kind.LEASE, 1, call.tool.longest_s)]
         deadline = time.monotonic() + call.tool.timeout_s
         while (taken := await self.fast.take(lease)).refused is not None:
             if time.monotonic() >= deadline:
-                return Answer(mishap=Mishap.BUSY)
+                raise limits.over_concurrency()
             await asyncio.sleep(_TURN_POLL_S)
         try:
-            old = await self.workspaces.load(task)
-            run.archive = old.archive
-            answer = await self._run(call, run, max(deadline - time.monotonic(), _TURN_POLL_S))
-            if answer.status == 200 and run.new_archive not in (None, old.archive):
-                new = Workspace(call.id.encode(), run.new_archive or b"")
-                kept_s = max(call.policy.task.ttl_s, call.policy.task.rollback_s)
-                if not await self.ledger.commit(
-                    None, self.workspaces.saving(task, old, new, kept_s)
-                ):
-                    return Answer(mishap=Mishap.CUT_OFF if run.egress.reached else Mishap.ABORTED)
-            return answer
+            yield
         finally:
             with suppress(Unavailable):
                 await self.fast.give_back(taken.ticket, lease)
+
+    async def _change_workspace(self, call: Call, task: Task, run: Run) -> Answer:
+        old = await self.workspaces.load(task)
+        run.archive = old.archive
+        answer = await self._run(call, run, call.tool.timeout_s)
+        if answer.status == 200 and run.new_archive not in (None, old.archive):
+            saving = self.workspaces.saving(call, task, old, run.new_archive or b"")
+            if not await self.ledger.commit(None, saving):
+                return Answer(mishap=Mishap.CUT_OFF if run.egress.reached else Mishap.ABORTED)
+        return answer
 
     def _run(self, call: Call, run: Run, wait_s: float) -> Awaitable[Answer]:
         cut_off = partial(self._until_forbidden, call, run.program)

@@ -44,11 +44,11 @@ class Errands:
             call = change.inner("snapshot", planned.tool, planned.body({"args": change.arguments}))
         except EvaluationError:
             raise invalid_argument("", "one that the snapshot needs is missing") from None
-        call.agent, call.seen = change.agent, change.seen
+        call.agent = change.agent
         read = partial(self._read, change.task)
         if isinstance(result := (await self.desk.handle(call, "call", read)).result, Refusal):
             raise _no_snapshot(result)
-        change.record.before = call.record.result
+        change.record.before, change.seen = call.record.result, call.seen | call.found
         return result
 
     async def undo(
@@ -68,11 +68,12 @@ class Errands:
     async def _undo(self, order: Call, task: Task, step: Step, call: Call) -> bytes:
         record = call.record
         record.operator, record.agent = order.record.operator, step.intent.agent
-        record.undoes, call.seen = step.intent.call_id, order.seen
+        record.undoes = step.intent.call_id
         sender = await self._prepare(call, task)
         turn = self.claims.turn_to_undo(call, step.intent.call_id)
         call.commit = partial(self.claims.settle, turn)
-        answer = await self._once(call, sender, turn)
+        async with self.dispatch.workspace_turn(call):
+            answer = await self._once(call, sender, turn)
         # What an undo answers is of no use, so that it is too large or unreadable is no failure.
         if answer.status // 100 != 2 or not answer.mishap:
             await self._require_success(call, answer)

@@ -6,8 +6,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from maf_gateway.call import Call
 from maf_gateway.controls import levels
@@ -47,6 +49,9 @@ class Holds:
     tasks: Tasks
     tokens: Tokens
     metrics: Metrics
+    _weighings: WeakValueDictionary[object, asyncio.Lock] = field(
+        default_factory=WeakValueDictionary
+    )
 
     async def clear(self, call: Call, unclaimed: Sequence[Change]) -> Clearance:
         """`unclaimed` fails if a duplicate has claimed this call, and so spent its approval."""
@@ -60,7 +65,16 @@ class Holds:
         reason = levels.reason_to_hold(agent, tool, impact, so_far)
         if reason or call.held_by:
             return await self._by_approval(call, reason or "a rule holds it", so_far, unclaimed)
-        return Clearance([tally.plus(impact)], impact=impact) if tally and impact else FREE
+        spends = [tally.plus(impact)] if tally and impact else []
+        if tool.effect == "mutating" and not tool.is_skill:
+            spends += await self._earlier_hold(call)
+        return Clearance(spends, impact=impact if tally and impact else 0) if spends else FREE
+
+    def weighing(self, call: Call) -> AbstractAsyncContextManager[object]:
+        """Calls that add to one tally take turns, or all but one would start over each time."""
+        if not (call.tool.impact and levels.is_weighed(call.agent, call.tool)):
+            return nullcontext()
+        return self._weighings.setdefault((call.task or call.agent.name, call.name), asyncio.Lock())
 
     async def give_back(self, call: Call, clearance: Clearance, answer: Answer) -> None:
         """Return what a call spent, if it changed nothing or is safe to make again."""
@@ -88,6 +102,15 @@ class Holds:
         if is_open and approval.task and await self.tasks.was_closed(approval.task):
             return "expired"
         return status
+
+    async def _earlier_hold(self, call: Call) -> list[Change]:
+        """A call that now needs nobody still heeds a rejection, and leaves no approval open."""
+        if (found := await self.approvals.latest_for(self.approvals.binding(call))) is None:
+            return []
+        status = found.approval.status(call.policy)
+        if status == "rejected" and time.time() < found.approval.expires_at:
+            raise _rejected(found.approval)
+        return [self.approvals.spending(found)] if status in ("pending", "approved") else []
 
     async def _by_token(self, call: Call, token: str, unclaimed: Sequence[Change]) -> Clearance:
         approval_id, binding = self.tokens.approval(token)
@@ -129,8 +152,9 @@ class Holds:
         most = call.policy.approvals.max_pending
         if len(queue.ids) >= most:
             queued = await self.approvals.many(queue.ids)
-            ids = [a.id for a in queued if await self.status(call.policy, a) == "pending"]
-            if len(ids) >= most:
+            statuses = {a.id: await self.status(call.policy, a) for a in queued}
+            ids = [name for name, status in statuses.items() if status in ("pending", "approved")]
+            if list(statuses.values()).count("pending") >= most:
                 detail = (
                     "Too many of your calls wait for approval. Try again once some are decided."
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,8 +12,8 @@ from maf_gateway.controls.journal import Journal
 from maf_gateway.controls.switches import Switches
 from maf_gateway.controls.tasks import Tasks
 from maf_gateway.errors import Overtaken
-from maf_gateway.pipeline import dispatch
 from maf_gateway.pipeline.admission import Admission
+from maf_gateway.pipeline.dispatch import Dispatch, Sender, require_known_outcome, send
 from maf_gateway.pipeline.errands import Errands
 from maf_gateway.pipeline.holds import FREE, Clearance, Holds
 from maf_gateway.stores.fast import FastState
@@ -29,8 +30,9 @@ class Once:
     holds: Holds
     errands: Errands
     journal: Journal
+    dispatch: Dispatch
 
-    async def run(self, call: Call, sender: dispatch.Sender) -> Answer:
+    async def run(self, call: Call, sender: Sender) -> Answer:
         """Raises Overtaken if another call, or an operator, got in before the claim."""
         if (turn := self.claims.turn_for(call)) is None:
             return await self._first(call, sender, None)
@@ -44,22 +46,41 @@ class Once:
             if turn.claim is None:
                 self.claims.give_up(turn)
 
-    async def _first(self, call: Call, sender: dispatch.Sender, turn: Turn | None) -> Answer:
-        tool = call.tool
+    async def _first(self, call: Call, sender: Sender, turn: Turn | None) -> Answer:
         await self.tasks.require_prerequisites(call)
+        if call.tool.effect == "read":
+            answer = await self._clear_and_send(call, sender, turn, None)
+        else:
+            # Both are taken before the claim, so the audit has a task's changes in their order.
+            async with self.dispatch.workspace_turn(call), AsyncExitStack() as until_claimed:
+                await until_claimed.enter_async_context(self.holds.weighing(call))
+                answer = await self._clear_and_send(call, sender, turn, until_claimed)
+        return require_known_outcome(call, turn, answer)
+
+    async def _clear_and_send(
+        self, call: Call, sender: Sender, turn: Turn | None, until_claimed: AsyncExitStack | None
+    ) -> Answer:
+        tool = call.tool
         # A skill that resumes has spent its own approval, if it needed one.
         unclaimed = [Change.check(turn.key, turn.found)] if turn else []
         clearance = FREE if turn and turn.resumed else await self.holds.clear(call, unclaimed)
+        if turn and clearance.approval and not tool.is_skill:
+            # An approval that is given back and used again is one action to the tool, too.
+            turn.upstream_key = clearance.approval.id
         async with Admission(self.fast, call) as admission:
             # Taken before the claim, so that a crash during it leaves no outcome in doubt.
             snapshot = await self.errands.snapshot(call, tool.snapshot) if tool.snapshot else None
             await self._claim(call, turn, clearance, snapshot)
-            answer = admission.answer = await dispatch.send(call, sender, turn)
+            if until_claimed:
+                await until_claimed.aclose()
+            answer = admission.answer = await send(call, sender, turn)
         if clearance is not FREE:
             await self.holds.give_back(call, clearance, answer)
-        if tool.rollback and call.task and answer.status // 100 == 2 and not answer.mishap:
-            call.changes += (self.journal.noting(call, snapshot=snapshot, result=answer.body),)
-        return dispatch.require_known_outcome(call, turn, answer)
+        if turn and tool.rollback and call.task and answer.status // 100 == 2 and not answer.mishap:
+            # Noted when the call ends, once the scan has found the result's personal values.
+            noting = partial(self.journal.noting, call, snapshot=snapshot, result=answer.body)
+            call.commit = lambda record, also: self.claims.settle(turn, record, [*also, noting()])
+        return answer
 
     async def _claim(
         self, call: Call, turn: Turn | None, clearance: Clearance, snapshot: bytes | None

@@ -31,6 +31,8 @@ class Oversight:
 
     async def note(self, call: Call, code: Code | None) -> None:
         """A demotion is in force before the reply to the call that caused it."""
+        if code is Code.ERR734 and call.record.concerns:
+            return  # The call that it repeats has its mark.
         if mark := autonomy.mark_for(code, replayed=call.record.replay_of is not None):
             # A store that is down refuses the agent's next call, and must not cost this one.
             with suppress(Unavailable):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,7 +15,7 @@ from maf_gateway import jsondata
 from maf_gateway.audit import history
 from maf_gateway.audit.record import own_action
 from maf_gateway.call import Call, Outcome, Task
-from maf_gateway.controls.claims import OpenCalls
+from maf_gateway.controls.claims import OpenCalls, undone_key
 from maf_gateway.controls.journal import Journal
 from maf_gateway.controls.tasks import Tasks
 from maf_gateway.controls.workspaces import Workspaces
@@ -22,10 +23,11 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.pipeline.desk import Desk
 from maf_gateway.pipeline.errands import Errands
 from maf_gateway.policy.expressions import EvaluationError
-from maf_gateway.stores.ledger import Ledger
+from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Role
 
 _POLL_S = 0.1
+_UNDONE_KEPT_S = 30 * 86400
 
 Status = Literal["undone", "to_undo", "cannot_undo", "skipped", "failed", "not_reached"]
 _Verdict = tuple[Status, str | None]
@@ -34,6 +36,7 @@ _Verdict = tuple[Status, str | None]
 class _Order(msgspec.Struct, forbid_unknown_fields=True):
     to: str | None = None
     agent: str | None = None
+    shared: bool = False
     skip: list[str] = []
     dry_run: bool = False
 
@@ -66,6 +69,10 @@ class Rollback:
         return await self.desk.handle(call, "action", self._roll_back)
 
     async def compensate(self, call: Call, task: Task) -> Report:
+        events = await history.of_task(self.ledger.backend, task.label)
+        changed = {_owner(event) for event in events if event.kind == "intent"}
+        if changed and None not in changed:
+            raise Refusal(Code.ERR772, "This is an agent's own task. An admin can roll it back.")
         return await self._carry_out(call, task, _Order())
 
     async def _roll_back(self, call: Call) -> bytes:
@@ -81,15 +88,15 @@ class Rollback:
         events = await history.of_task(self.ledger.backend, self.tasks.named(task_id, None).label)
         owners = {_owner(event) for event in events if event.kind == "intent"}
         owners = owners or {_owner(event) for event in events[:1]}
-        if order.agent is not None:
-            owners &= {order.agent} if order.agent in owners else {None}
+        if order.agent is not None or order.shared:
+            owners &= {None if order.shared else order.agent}
         if not owners:
             raise Refusal(Code.ERR772, "The audit has no such task.")
         if len(owners) > 1:
-            names = ", ".join(
-                sorted(owner or "any other name for the shared one" for owner in owners)
+            names = ", ".join(sorted(owner or "(shared)" for owner in owners))
+            raise Refusal(
+                Code.ERR773, f"Several tasks have this id. Give 'agent' or 'shared': {names}."
             )
-            raise Refusal(Code.ERR773, f"Several tasks have this id. Give 'agent': {names}.")
         return self.tasks.named(task_id, owners.pop())
 
     async def _carry_out(self, call: Call, task: Task, order: _Order) -> Report:
@@ -148,8 +155,7 @@ class Rollback:
 
     async def _undo(self, call: Call, task: Task, step: history.Step, dry_run: bool) -> _Verdict:
         verdict = await self._undo_effect(call, task, step, dry_run)
-        kept_s = max(call.policy.task.ttl_s, call.policy.task.rollback_s)
-        restoring = await self.workspaces.restoring(task, step.intent.call_id, kept_s)
+        restoring = await self.workspaces.restoring(call, task, step.intent.call_id)
         if restoring and dry_run and verdict[0] == "undone":
             return "to_undo", None
         if restoring and not dry_run and verdict[0] != "failed":
@@ -164,6 +170,10 @@ class Rollback:
             record.task, record.task_shared = task.label, task.shared
             if not await self.ledger.commit(record.stored(), restoring):
                 return "failed", "a later change to the workspace still stands"
+        if verdict[0] == "undone" and not dry_run:
+            until = time.time() + _UNDONE_KEPT_S
+            undone = map(undone_key, (step.intent.call_id, *step.skills))
+            await self.ledger.commit(None, [Change.put(key, b"1", until) for key in undone])
         return verdict
 
     async def _undo_effect(
@@ -177,7 +187,9 @@ class Rollback:
         if step.effect == "unsure":
             if await self._state(call_id) == "unknown":
                 return "failed", "its outcome is unknown; resolve it, and run the rollback again"
-            return "cannot_undo", "the tool failed, so nobody knows whether it acted"
+            # Putting a snapshot back does no harm if the change never happened.
+            if not (tool.idempotent and tool.rollback.reads("snapshot")):
+                return "cannot_undo", "the tool failed, so nobody knows whether it acted"
         if (facts := await self.journal.facts(call_id)) is None:
             return "cannot_undo", "it is older than task.rollback_s, or than the tool's rollback"
         try:

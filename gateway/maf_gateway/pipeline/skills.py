@@ -12,7 +12,7 @@ from maf_gateway.call import Call, Outcome
 from maf_gateway.controls.claims import Turn
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.calls import Skill
+from maf_gateway.policy.calls import Skill, exactly
 from maf_gateway.policy.expressions import EvaluationError
 from maf_gateway.upstreams.answer import Answer
 
@@ -41,7 +41,7 @@ async def run_skill(
         value = results[name] = jsondata.decode(result)
     turn.paused = False
     try:
-        value = skill.result.evaluate(scope) if skill.result else value
+        value = exactly(skill.result, scope) if skill.result else value
     except EvaluationError:
         raise _unworkable("its result", results) from None
     return Answer(200, jsondata.encode(value))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,9 +11,10 @@ import msgspec
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Outcome, Task
+from maf_gateway.controls import grants
 from maf_gateway.controls.tasks import CLOSED_FOR_S, Tasks
 from maf_gateway.controls.vault import Vault
-from maf_gateway.errors import Code, Refusal
+from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.pipeline.desk import Desk
 from maf_gateway.pipeline.rollback import Rollback
 from maf_gateway.tokens import Role, Tokens
@@ -45,6 +47,14 @@ class TaskControl:
     async def close(self, task: Task) -> None:
         await self.tasks.close(task)
         await self.vault.empty(task)
+
+    async def stop_for_invented_tool(self, call: Call) -> Refusal:
+        if call.task:
+            # Were this to end as ERR765, the agent would be told to retry, not to stop.
+            with suppress(Unavailable):
+                await self.close(call.task)
+                return grants.unregistered(closed_task=True)
+        return grants.unregistered(closed_task=False)
 
     async def _open(self, call: Call) -> bytes:
         call.record.action = "open_task"

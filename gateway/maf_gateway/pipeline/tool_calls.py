@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from maf_gateway import media
 from maf_gateway.call import Call, Outcome
 from maf_gateway.controls import answers, grants
 from maf_gateway.controls.switches import Switches
 from maf_gateway.controls.tasks import Tasks
-from maf_gateway.errors import Code, Overtaken, Refusal, Unavailable
+from maf_gateway.errors import Code, Overtaken, Refusal
 from maf_gateway.pipeline.checkpoints import Checkpoints
 from maf_gateway.pipeline.desk import Desk
 from maf_gateway.pipeline.dispatch import Dispatch, Sender
@@ -18,16 +18,19 @@ from maf_gateway.pipeline.errands import require_input_schema
 from maf_gateway.pipeline.holds import Holds
 from maf_gateway.pipeline.once import Once
 from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.relay import Relay
 from maf_gateway.pipeline.skills import run_skill
 from maf_gateway.pipeline.task_control import TaskControl
 from maf_gateway.policy.calls import Skill
 from maf_gateway.policy.model import AUTONOMOUS
 from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.stores.ledger import Ledger
 
 
 @dataclass(frozen=True)
 class ToolCalls:
     desk: Desk
+    ledger: Ledger
     policies: PolicyWatcher
     tasks: Tasks
     task_control: TaskControl
@@ -52,15 +55,20 @@ class ToolCalls:
             await self.checkpoints.reveal(call)
             await require_input_schema(call)
             await self.checkpoints.check_arguments(call)
-            answer = await self.once.run(call, self._sender(call))
+            relay = Relay(self.checkpoints, self.ledger, call) if call.sink else None
+            call.on_event = relay.on_event if relay else None
+            answer = call.answer = await self.once.run(call, self._sender(call))
         except Refusal:
             await self.checkpoints.note_refused_arguments(call)
             # Admission checks the task in the same trip as the limits. A call that never got
             # there must still hear, before anything else, that its task is closed.
             await self.tasks.require_open(call)
             raise
-        answers.require_usable(call.tool, answer)
-        result = await self.checkpoints.check_result(call, answer)
+        answers.require_usable(call.tool, answer, shows_failures=call.framing is not None)
+        if answer.media_type == media.EVENTS:
+            result = await (relay or Relay(self.checkpoints, self.ledger, call)).finish(answer)
+        else:
+            result = await self.checkpoints.check_result(call, answer)
         await self.tasks.note_success(call)
         return result
 
@@ -89,26 +97,30 @@ class ToolCalls:
 
     def _sender(self, call: Call) -> Sender:
         if isinstance(call.tool.runs, Skill):
-            return partial(run_skill, self._run_step, call, call.tool.runs)
+            return partial(run_skill, partial(self._run_step, call), call, call.tool.runs)
         return self.dispatch.sender(call)
 
-    async def _run_step(self, step: Call) -> Outcome:
-        step.policy = self.policies.current
-        return await self.run(step)
+    async def _run_step(self, skill: Call, step: Call) -> Outcome:
+        policy = step.policy = self.policies.current
+        grants.require_grant(self.desk.agent_of(policy, skill.token)[0], skill.name)
+        self.switches.require_enabled(skill.name)
+        outcome = await self.run(step)
+        # A step's tool may know a value for personal where the skill's own scan could not.
+        if (seen := step.seen | step.found).keys() - skill.seen.keys():
+            skill.seen = skill.seen | seen
+            await self.checkpoints.note_own_arguments(skill)
+        return outcome
 
     async def _require_registered(self, call: Call) -> None:
         if call.name in call.policy.tools:
             return
         await self.tasks.require_open(call)
-        closed = False
-        if call.task:
-            # Were this to end as ERR765, the agent would be told to retry, not to stop.
-            with suppress(Unavailable):
-                await self.task_control.close(call.task)
-                closed = True
-        raise grants.unregistered(closed_task=closed)
+        raise await self.task_control.stop_for_invented_tool(call)
 
     async def _read_arguments(self, call: Call) -> None:
         call.arguments = (await call.body()).value
         if not isinstance(call.arguments, dict):
             raise Refusal(Code.ERR721, "The arguments must be a JSON object.")
+        # The tool might find fields in such a body that the rule never saw.
+        if call.framing and call.framing.whole_body and call.grant.reads_arguments:
+            raise Refusal(Code.ERR721, "Send this tool a JSON object or a form.")

@@ -7,15 +7,23 @@ from dataclasses import replace
 
 from maf_gateway.policy import spec
 from maf_gateway.policy.faults import Place, unknown
-from maf_gateway.policy.model import AUTONOMOUS, Agent, Grant, Rule, Tool
+from maf_gateway.policy.model import AUTONOMOUS, Agent, Grant, Model, Rule, Tool
 
 _FREE_OF_DOMAINS = 4
 
 
 def compile_agent(
-    written: spec.AgentSpec, place: Place, tools: Mapping[str, Tool], rules: Sequence[Rule]
+    written: spec.AgentSpec,
+    place: Place,
+    tools: Mapping[str, Tool],
+    rules: Sequence[Rule],
+    models: Mapping[str, Model],
 ) -> Agent:
-    agent = _at_level(written.level, written, place, tools, rules)
+    for index, name in enumerate(written.models):
+        if name not in models:
+            (place / "models" / index).fault(unknown("model", name, models))
+    granted = {name: Grant(models[name].tool, ()) for name in written.models if name in models}
+    agent = replace(_at_level(written.level, written, place, tools, rules), model_grants=granted)
     _check_skills(agent, place)
     if written.level < AUTONOMOUS:
         if "autonomy" in written.model_fields_set:
@@ -25,7 +33,7 @@ def compile_agent(
         (place / "autonomy").fault("min_calls is above window, so no rate would ever be judged")
     demoted = _at_level(AUTONOMOUS - 1, written, place, tools, rules)
     grants = {name: grant for name, grant in demoted.grants.items() if name in agent.grants}
-    return replace(agent, when_demoted=replace(demoted, grants=grants))
+    return replace(agent, when_demoted=replace(demoted, grants=grants, model_grants=granted))
 
 
 def _at_level(
@@ -66,6 +74,7 @@ def _at_level(
         level=level,
         spec=agent,
         grants=grants,
+        model_grants={},
         narrowed_by=narrowed_by,
         message_rules=tuple(rule for rule in checks if rule.spec.stage == "message"),
         facts={"name": agent.name, "level": level},

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
@@ -25,10 +26,36 @@ class PlannedCall:
         values = {}
         for name, expression in self.arguments.items():
             try:
-                values[name] = expression.evaluate(scope)
+                values[name] = exactly(expression, scope)
             except EvaluationError:
-                raise EvaluationError(name) from None
+                # An optional argument that the caller left out is left out here too.
+                if expression.path[:1] != ("args",):
+                    raise EvaluationError(name) from None
         return jsondata.encode(values)
+
+    def reads(self, variable: str) -> bool:
+        return any(variable in expression.variables for expression in self.arguments.values())
+
+
+def exactly(expression: Expression, scope: Mapping[str, Json]) -> Json:
+    """Refuses a value in which CEL has rounded one of the scope's numbers."""
+    value = expression.evaluate(scope)
+    if not expression.path and (floats := {n for n in _numbers(value) if isinstance(n, float)}):
+        given = _numbers([scope[name] for name in expression.variables])
+        long = (
+            n for n in given if isinstance(n, Decimal) or (isinstance(n, int) and abs(n) >= 2**63)
+        )
+        if any(float(Decimal(n)) in floats for n in long):
+            raise EvaluationError("rounded")
+    return value
+
+
+def _numbers(value: Json) -> Iterator[int | float | Decimal]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(item)
+    elif isinstance(value, int | float | Decimal):
+        yield value
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from maf_gateway.policy import spec
 from maf_gateway.policy.agents import compile_agent
+from maf_gateway.policy.endpoints import Endpoint
 from maf_gateway.policy.faults import Fault, PolicyError, unknown
 from maf_gateway.policy.functions import Library, read_library
-from maf_gateway.policy.model import Policy
+from maf_gateway.policy.issuers import compile_issuer
+from maf_gateway.policy.model import Model, Policy, Tool
+from maf_gateway.policy.remotes import tool_for_model, tool_for_server
+from maf_gateway.policy.routes import Routes
 from maf_gateway.policy.rules import RuleCompiler
 from maf_gateway.policy.sections import Placed, Sections
 from maf_gateway.policy.source import policy_files, read_documents
@@ -38,12 +43,12 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
             sections.add(document, place)
 
     digest.update(library.digest.encode())
-    policy = _compile(sections, library, digest.hexdigest()[:12], resolve)
+    policy = _compile(sections, library, digest.hexdigest(), resolve)
     if unreadable:
         # What seems undefined may well be in the file that did not parse.
         undefined = ("unknown tool ", "unknown agent ", "unknown domain ")
         faults = unreadable + [f for f in faults if not f.message.startswith(undefined)]
-    elif not faults and not policy.tools and not policy.agents:
+    elif not faults and not policy.upstreams and not policy.agents:
         faults = [Fault(path, 1, "no tools or agents here; add them in a .yaml or .yml file")]
     if faults:
         raise PolicyError(faults)
@@ -57,7 +62,29 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     pii_types = frozenset({*TYPES, *(pattern.type for pattern in pii.patterns)})
 
     written_tools = _by_name(sections.entries(spec.ToolSpec), "name")
-    tools = ToolCompiler(written_tools, library, limits, pii, pii_types, resolve).compile()
+    compiler = partial(
+        ToolCompiler, library=library, limits=limits, pii=pii, pii_types=pii_types, resolve=resolve
+    )
+
+    def alone(entry: Placed[spec.ToolSpec]) -> Tool:
+        return compiler({entry.spec.name: entry}).compile()[entry.spec.name]
+
+    servers = {
+        name: alone(tool_for_server(*entry))
+        for name, entry in _by_name(sections.entries(spec.McpServerSpec), "name").items()
+    }
+    models = {
+        name: Model(entry.spec, alone(tool_for_model(*entry)))
+        for name, entry in _by_name(sections.entries(spec.ModelSpec), "name").items()
+    }
+    tools = compiler(written_tools, servers=servers).compile()
+    routes = Routes()
+    for name, tool in tools.items():
+        if tool.spec.service and isinstance(tool.runs, Endpoint):
+            routes.add(
+                name, tool.spec.service, tool.spec.route, tool.runs, written_tools[name].place
+            )
+    issuers = _by_name(sections.entries(spec.IssuerSpec), "issuer")
     warnings += library.unused()
     webhooks = _by_name(sections.entries(spec.WebhookSpec), "name")
     agents = _by_name(sections.entries(spec.AgentSpec), "name")
@@ -67,10 +94,20 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         rule_compiler.compile(*entry)
         for entry in _by_name(sections.entries(spec.RuleSpec), "rule").values()
     )
+    definitions = [
+        tool.definition for tool in (*tools.values(), *servers.values()) if tool.spec.command
+    ]
     return Policy(
-        version=version,
+        version=hashlib.sha256(repr([version, *definitions]).encode()).hexdigest()[:12],
         tools=tools,
-        agents={name: compile_agent(*entry, tools, rules) for name, entry in agents.items()},
+        routes=routes,
+        models=models,
+        mcp_servers=servers,
+        mcp=sections.setting(spec.McpSpec),
+        issuers={name: compile_issuer(*entry, agents, resolve) for name, entry in issuers.items()},
+        agents={
+            name: compile_agent(*entry, tools, rules, models) for name, entry in agents.items()
+        },
         rules=rules,
         task=sections.setting(spec.TaskSpec),
         approvals=sections.setting(spec.ApprovalsSpec),

@@ -66,6 +66,23 @@ class FileCredential:
         return tuple(self._values)
 
 
+class IssuedCredential:
+    """The access tokens that a tool has been sent."""
+
+    def __init__(self) -> None:
+        self._values: deque[str] = deque(maxlen=_ROTATIONS_REMEMBERED)
+
+    def remember(self, value: str) -> None:
+        if value not in self._values:
+            self._values.append(value)
+
+    def read(self) -> str:
+        return self._values[-1]
+
+    def seen(self) -> tuple[str, ...]:
+        return tuple(self._values)
+
+
 def _one_line(text: str) -> str:
     value = text.strip()
     if not value or not value.isprintable():

@@ -14,6 +14,7 @@ from yarl import URL
 from maf_gateway.policy.credentials import (
     REFERENCE,
     Credential,
+    IssuedCredential,
     Template,
     compile_template,
     compile_templates,
@@ -21,7 +22,7 @@ from maf_gateway.policy.credentials import (
 )
 from maf_gateway.policy.faults import Place
 from maf_gateway.policy.schemas import Schema
-from maf_gateway.policy.spec import Location, Tls, ToolSpec
+from maf_gateway.policy.spec import Encoding, Location, OAuthSpec, Tls, ToolSpec
 
 _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _ORIGIN = re.compile(r"(https?://[^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE)
@@ -45,6 +46,15 @@ _SHORTEST_SECRET_IN_URL = 12
 
 
 @dataclass(frozen=True, slots=True, repr=False)
+class OAuthClient:
+    spec: OAuthSpec
+    token_url: Template
+    client_id: Template
+    client_secret: Template
+    issued: IssuedCredential
+
+
+@dataclass(frozen=True, slots=True, repr=False)
 class Endpoint:
     method: str
     origin: str
@@ -57,7 +67,12 @@ class Endpoint:
     headers: Mapping[str, Template]
     placements: Mapping[str, tuple[Location, str]]
     default_location: Location
-    form: bool
+    separators: Mapping[str, str]
+    encoding: Encoding | None
+    whole_body: str | None
+    """The argument that is the whole body."""
+    content_type: str | None
+    oauth: OAuthClient | None
     tls: ssl.SSLContext | None
     credentials: tuple[Credential, ...]
     key_files: tuple[Path, ...]
@@ -76,7 +91,7 @@ def compile_endpoint(
             (place / "headers" / name).fault("a header's value is one line of text")
 
     reserved_query = frozenset({*query, *URL(f"?{own_query}").query})
-    path_parts, query_parts = _with_arguments(path), _with_arguments(own_query)
+    path_parts, query_parts = with_arguments(path), with_arguments(own_query)
     in_url = {*path_parts[1::2], *query_parts[1::2]}
     for name in in_url:
         if schema and (reason := schema.misspelling([name])):
@@ -96,6 +111,16 @@ def compile_endpoint(
             here.fault(f"the policy already sets the query parameter '{wire_name}'")
         placements[name] = (placement.location, wire_name)
 
+    whole_body = tool.body_argument or ("body" if tool.body in ("text", "binary") else None)
+    _check_body(tool, place, schema, whole_body, placements)
+    if whole_body:
+        placements[whole_body] = ("body", whole_body)
+    oauth = _oauth(tool.oauth, place / "oauth", resolve) if tool.oauth else None
+    named = [
+        *headers.items(),
+        *query.items(),
+        *([("secret", oauth.client_secret)] if oauth else []),
+    ]
     key_files = (tool.tls.cert_file, tool.tls.key_file) if tool.tls else ()
     return Endpoint(
         method=tool.method.upper(),
@@ -106,12 +131,56 @@ def compile_endpoint(
         reserved_query=reserved_query,
         headers=headers,
         placements=placements,
-        default_location="query" if tool.method in ("get", "delete") else "body",
-        form=tool.body == "form",
-        tls=_tls(tool.tls, place / "tls") if tool.tls and resolve else None,
-        credentials=_credentials(address, own_query, [*headers.items(), *query.items()]),
+        default_location="query" if whole_body or tool.method in ("get", "delete") else "body",
+        separators={name: p.separator for name, p in tool.arguments.items() if p.separator},
+        encoding=tool.body,
+        whole_body=whole_body,
+        content_type=tool.content_type,
+        oauth=oauth,
+        tls=compile_tls(tool.tls, place / "tls") if tool.tls and resolve else None,
+        credentials=_credentials(address, own_query, named) + ((oauth.issued,) if oauth else ()),
         key_files=tuple(place.file.parent / name for name in key_files if name),
     )
+
+
+def _check_body(
+    tool: ToolSpec,
+    place: Place,
+    schema: Schema | None,
+    whole: str | None,
+    placements: Mapping[str, tuple[Location, str]],
+) -> None:
+    if tool.body == "binary" and tool.pii != "off":
+        (place / "body").fault("a binary body cannot be scanned, so it needs 'pii: off'")
+    if tool.content_type and not (tool.content_type.isascii() and tool.content_type.isprintable()):
+        (place / "content_type").fault("a header's value is one line of text")
+    if whole and schema and (reason := schema.misspelling([whole])):
+        (place / "body_argument").fault(f"for the whole body: {reason}")
+    for name, (location, _) in placements.items():
+        if whole and (location == "body") != (name == whole):
+            (place / "arguments" / name).fault(f"the whole body is '{whole}'; place '{name}' anew")
+
+
+def _oauth(written: OAuthSpec, place: Place, resolve: bool) -> OAuthClient:
+    keys = ("token_url", "client_id", "client_secret")
+    url, name, secret = (
+        compile_template(getattr(written, k), place / k, resolve=resolve) for k in keys
+    )
+    require_private(url.render(), place / "token_url")
+    return OAuthClient(written, url, name, secret, IssuedCredential())
+
+
+def is_private(url: str) -> bool:
+    """True if nobody between here and there can read or change what is sent."""
+    parsed = URL(url)
+    host = parsed.host or ""
+    return parsed.scheme == "https" or bool(re.fullmatch(r"localhost|127(\.[0-9]+){3}|::1", host))
+
+
+def require_private(address: str, place: Place) -> None:
+    origin, _, _ = split_address(address, place)
+    if origin and not is_private(origin):
+        place.fault("keys and secrets travel here, so use https, or http to this machine")
 
 
 def split_address(address: str, place: Place) -> tuple[str, str, str]:
@@ -141,7 +210,7 @@ def split_address(address: str, place: Place) -> tuple[str, str, str]:
     return "", "", ""
 
 
-def _with_arguments(text: str) -> tuple[str, ...]:
+def with_arguments(text: str) -> tuple[str, ...]:
     parts = _ARGUMENT.split(text)
     parts[::2] = [quote(part, safe=_URL_SAFE) for part in parts[::2]]
     return tuple(parts)
@@ -154,7 +223,7 @@ def _check_header(name: str, taken: set[str], place: Place) -> None:
         place.fault(f"the header {name} cannot be set here; remove it")
 
 
-def _tls(tls: Tls, place: Place) -> ssl.SSLContext | None:
+def compile_tls(tls: Tls, place: Place) -> ssl.SSLContext | None:
     folder = place.file.parent
     try:
         context = ssl.create_default_context(cafile=folder / tls.ca_file if tls.ca_file else None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.util import decode_source
@@ -53,10 +54,15 @@ class Library:
         # The folder may be another program's, so its faults count once a tool looks there.
         place.faults.extend(self.unreadable)
         found = [f for f in self.functions if name in (f.definition.name, f.reference)]
-        if len(found) == 1:
+        if (
+            len(found) == 1
+            and (top := found[0].module.partition(".")[0]) in sys.stdlib_module_names
+        ):
+            (place / "function").fault(f"Python has a module '{top}' of its own; rename yours")
+        elif len(found) == 1:
             self._used.add(found[0].reference)
             return found[0]
-        if found:
+        elif found:
             choices = " or ".join(function.reference for function in found)
             (place / "function").fault(f"several files define '{name}'; write function: {choices}")
         elif spelling := likely(name, (f.definition.name for f in self.functions)):

@@ -12,7 +12,10 @@ from maf_gateway.policy.credentials import Credential
 from maf_gateway.policy.endpoints import Endpoint
 from maf_gateway.policy.expressions import Expression
 from maf_gateway.policy.faults import Fault
+from maf_gateway.policy.issuers import Issuer
 from maf_gateway.policy.programs import Program
+from maf_gateway.policy.remotes import McpTool
+from maf_gateway.policy.routes import Routes
 from maf_gateway.policy.schemas import Schema
 from maf_gateway.policy.spec import (
     AgentSpec,
@@ -20,6 +23,8 @@ from maf_gateway.policy.spec import (
     AuditSpec,
     Effect,
     LimitsSpec,
+    McpSpec,
+    ModelSpec,
     PiiSpec,
     RuleSpec,
     Stage,
@@ -31,6 +36,8 @@ from maf_pii import Fields, Scanner
 
 CLEARED_FOR_PII = 3
 AUTONOMOUS = 5
+
+Runner = Endpoint | Program | Skill | McpTool
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -46,7 +53,8 @@ class Tool:
     longest_s: float
     """No gateway is still working on a call this long after it was admitted."""
     max_result_bytes: int
-    runs: Endpoint | Program | Skill
+    runs: Runner
+    credentials: tuple[Credential, ...]
     snapshot: PlannedCall | None
     rollback: PlannedCall | None
     input_schema: Schema | None
@@ -64,10 +72,6 @@ class Tool:
     @property
     def is_skill(self) -> bool:
         return isinstance(self.runs, Skill)
-
-    @property
-    def credentials(self) -> tuple[Credential, ...]:
-        return () if isinstance(self.runs, Skill) else self.runs.credentials
 
     def state(self, name: str) -> str:
         """The key of one part of the tool's fast state."""
@@ -119,6 +123,10 @@ class Grant:
     def result_rules(self) -> tuple[Rule, ...]:
         return self._rules("tool_result")
 
+    @property
+    def reads_arguments(self) -> bool:
+        return any(rule.when and "args" in rule.when.variables for rule in self.call_rules)
+
     def _rules(self, stage: Stage) -> tuple[Rule, ...]:
         return tuple(
             r for r in self.agent_rules if r.spec.stage == stage and r.covers_tool(self.tool)
@@ -131,6 +139,7 @@ class Agent:
     level: int
     spec: AgentSpec
     grants: Mapping[str, Grant]
+    model_grants: Mapping[str, Grant]
     narrowed_by: Mapping[str, str]
     """For each tool that a whitelist took from the agent's list, that rule's name."""
     message_rules: tuple[Rule, ...]
@@ -143,10 +152,21 @@ class Agent:
         return self.level < self.spec.level
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Model:
+    spec: ModelSpec
+    tool: Tool
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     version: str
     tools: Mapping[str, Tool]
+    routes: Routes
+    models: Mapping[str, Model]
+    mcp_servers: Mapping[str, Tool]
+    mcp: McpSpec
+    issuers: Mapping[str, Issuer]
     agents: Mapping[str, Agent]
     rules: tuple[Rule, ...]
     task: TaskSpec
@@ -159,3 +179,8 @@ class Policy:
     scanner: Scanner
     ner_models: Mapping[str, str]
     warnings: tuple[Fault, ...]
+
+    @property
+    def upstreams(self) -> list[Tool]:
+        models = (model.tool for model in self.models.values())
+        return [*self.tools.values(), *self.mcp_servers.values(), *models]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
+from typing import NamedTuple
 
 from maf_gateway.policy import spec
 from maf_gateway.policy.credentials import Credential, Template, compile_templates, secrets_among
@@ -13,18 +14,27 @@ from maf_gateway.policy.faults import Place
 from maf_gateway.policy.schemas import Schema
 
 FILES = PurePosixPath("/files")
+MAX_SCRIPT_BYTES = 2**19
 
 # `{{name}}` is the text `{name}`, as in an awk program. Other braces need no escape.
 _ARGUMENT = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 _HOST = re.compile(r"([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?")
 _INTERPRETER = re.compile(r"(?:ba|da|z|k|a)?sh|python[0-9.]*|perl|ruby|node|php")
-_SCRIPT_FOLLOWS = re.compile(r"-[A-Za-z]*[ceEr]|--eval")
+_SCRIPT_FOLLOWS = re.compile(r"-[A-Za-z]*[ceEr][A-Za-z]*|--eval")
+
+
+class Script(NamedTuple):
+    """A program from beside the policy, as it was when the policy loaded."""
+
+    path: Path
+    content: bytes
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Program:
     command: tuple[tuple[str, ...], ...]
     """Each item has text at even indexes, and the names of arguments at odd ones."""
+    script: Script | None
     function: str | None
     sources: Mapping[str, str]
     prints_json: bool
@@ -34,6 +44,10 @@ class Program:
     """What is mounted read-only at each path in the sandbox."""
     env: Mapping[str, Template]
     credentials: tuple[Credential, ...]
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.limits.workspace_mb * 2**20
 
 
 def compile_program(
@@ -46,9 +60,10 @@ def compile_program(
 ) -> Program:
     sandbox, items = tool.sandbox, list(tool.command or ())
     mounted = [(path, place / "sandbox" / "files" / at) for at, path in enumerate(sandbox.files)]
+    script = None
     if items and items[0].startswith(("./", "../")):
-        mounted.append((items[0], place / "command"))
-        items[0] = str(FILES / Path(items[0]).name)
+        script = _script(place.file.parent / items[0], place / "command", resolve)
+        items[0] = f"/tmp/tools/{Path(items[0]).name}"
     command = tuple(map(_parts, items))
     _check_command(command, place / "command", inputs)
 
@@ -59,6 +74,7 @@ def compile_program(
     stdout = tool.stdout or ("text" if tool.command and tool.output_schema is None else "json")
     return Program(
         command=command,
+        script=script,
         function=tool.function,
         sources=sources if tool.function else {},
         prints_json=stdout == "json",
@@ -68,6 +84,17 @@ def compile_program(
         env=env,
         credentials=tuple(secrets_among(env.items())),
     )
+
+
+def _script(path: Path, place: Place, resolve: bool) -> Script | None:
+    try:
+        if resolve and path.stat().st_size > MAX_SCRIPT_BYTES:
+            place.fault(f"it is over {MAX_SCRIPT_BYTES} bytes; mount it with sandbox.files")
+        elif resolve:
+            return Script(path, path.read_bytes())
+    except OSError as error:
+        place.fault(f"cannot read it (paths start at this file's folder): {error.strerror}")
+    return None
 
 
 def _parts(item: str) -> tuple[str, ...]:
@@ -84,12 +111,16 @@ def _parts(item: str) -> tuple[str, ...]:
 def _check_command(
     command: tuple[tuple[str, ...], ...], place: Place, inputs: Schema | None
 ) -> None:
-    interpreted = False
+    interpreted = script_follows = False
     for index, parts in enumerate(command):
         if parts[1:] and index == 0:
             place.fault("an argument cannot choose the program")
-        elif parts[1:] and interpreted and _SCRIPT_FOLLOWS.fullmatch(command[index - 1][0]):
+        elif parts[1:] and (script_follows or (interpreted and _SCRIPT_FOLLOWS.match(parts[0]))):
             place.fault("an argument would run as code here; pass it as an item after the script")
+        # Options, and the values of a shell's -o, may stand between -c and the script.
+        is_option = parts[0].startswith(("-", "+")) or command[index - 1][0] in ("-o", "+o", "-O")
+        asks = interpreted and bool(_SCRIPT_FOLLOWS.fullmatch(parts[0]))
+        script_follows = asks or (script_follows and is_option)
         interpreted |= bool(_INTERPRETER.fullmatch(PurePosixPath(parts[0]).name))
         for name in parts[1::2]:
             if inputs and (reason := inputs.misspelling([name])):

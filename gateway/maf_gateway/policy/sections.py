@@ -19,6 +19,7 @@ _S = TypeVar("_S", bound=spec.Spec)
 _SETTINGS: dict[str, type[spec.Spec]] = {
     "task": spec.TaskSpec,
     "approvals": spec.ApprovalsSpec,
+    "mcp": spec.McpSpec,
     "limits": spec.LimitsSpec,
     "audit": spec.AuditSpec,
     "pii": spec.PiiSpec,
@@ -27,6 +28,9 @@ _LISTS: dict[str, type[spec.Spec]] = {
     "tools": spec.ToolSpec,
     "agents": spec.AgentSpec,
     "policy": spec.RuleSpec,
+    "models": spec.ModelSpec,
+    "mcp_servers": spec.McpServerSpec,
+    "identity": spec.IssuerSpec,
     "webhooks": spec.WebhookSpec,
 }
 

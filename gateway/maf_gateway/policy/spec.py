@@ -67,17 +67,21 @@ Level = Annotated[int, BeforeValidator(_level)]
 Name = Annotated[str, AfterValidator(_name)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1, le=10**12)]
 Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, le=10**9)]
+Command = Annotated[list[str], BeforeValidator(_argument_list), Field(min_length=1)]
+Timeout = Annotated[Count, Field(le=3_600_000)]
 Share = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, le=1)]
 Cel = Annotated[str, BeforeValidator(_expression), Field(max_length=4096)]
 Effect = Literal["read", "stateful", "mutating"]
 Stage = Literal["tool_call", "tool_result", "message"]
 Action = Literal["allow", "deny", "require_approval"]
 Location = Literal["path", "query", "header", "body"]
+Encoding = Literal["json", "form", "text", "binary"]
 Event = Literal[
     "approval.requested",
     "approval.decided",
     "call.blocked",
     "tool.unregistered",
+    "tool.changed",
     "outcome.unknown",
     "agent.demoted",
 ]
@@ -120,6 +124,16 @@ class Tls(Spec):
 class Placement(Spec):
     location: Folded[Location] = Field(alias="in")
     name: str | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+
+
+class OAuthSpec(Spec):
+    token_url: str
+    client_id: str
+    client_secret: str
+    scope: Many[str] = []
+    audience: str | None = None
+    send_secret_in: Folded[Literal["header", "body"]] = "header"
 
 
 class CallSpec(Spec):
@@ -141,13 +155,18 @@ class SandboxSpec(Spec):
     env: dict[str, str] = {}
 
 
+class McpToolSpec(Spec):
+    server: Name
+    tool: str
+    pin: str
+
+
 class ToolSpec(Spec):
     name: Name
     description: str = ""
     endpoint: str | None = None
-    command: Annotated[list[str], BeforeValidator(_argument_list), Field(min_length=1)] | None = (
-        None
-    )
+    mcp: McpToolSpec | None = None
+    command: Command | None = None
     function: str | None = None
     steps: Annotated[list[StepSpec], Field(min_length=1)] | None = None
     method: Folded[Literal["get", "post", "put", "patch", "delete"]] = "post"
@@ -157,19 +176,23 @@ class ToolSpec(Spec):
     external: bool | None = None
     domain: Folded[Name] | None = None
     service: Name | None = None
+    route: str | None = None
 
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
     arguments: dict[str, Annotated[Placement, BeforeValidator(_placement)]] = {}
-    body: Folded[Literal["json", "form"]] = "json"
+    body: Folded[Encoding] | None = None
+    body_argument: str | None = None
+    content_type: str | None = None
     headers: dict[str, str] = {}
     query: dict[str, str] = {}
+    oauth: OAuthSpec | None = None
     tls: Tls | None = None
     stdout: Folded[Literal["text", "json"]] | None = None
     sandbox: SandboxSpec = SandboxSpec()
     result: Cel | None = None
 
-    timeout_ms: Annotated[Count, Field(le=3_600_000)] = 30_000
+    timeout_ms: Timeout = 30_000
     max_result_bytes: Count | None = None
     rate_limit: RateLimit = RateLimit()
     total_rate_limit: RateLimit = RateLimit()
@@ -193,6 +216,56 @@ class ToolSpec(Spec):
     reveal: dict[str, Some[Folded[str]]] = {}
 
 
+class _Remote(Spec):
+    name: Name
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    oauth: OAuthSpec | None = None
+    tls: Tls | None = None
+
+
+class McpServerSpec(_Remote):
+    url: str | None = None
+    command: Command | None = None
+    sandbox: SandboxSpec = SandboxSpec()
+
+
+class ModelSpec(_Remote):
+    name: Annotated[str, Field(pattern=r"^[\w.:/@+-]{1,128}$")]
+    base_url: str
+    api_key: str | None = None
+    provider_model: str | None = None
+    cleared_for_pii: bool = False
+    timeout_ms: Timeout = 300_000
+    max_wait_s: Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, le=120)] = 20
+    rate_limit: RateLimit = RateLimit()
+    total_rate_limit: RateLimit = RateLimit()
+    max_concurrency: Count | None = None
+    circuit: Circuit = Circuit()
+
+
+class ClaimMapping(Spec):
+    claims: Annotated[dict[str, Some[str | bool]], Field(min_length=1)]
+    agent: Name | None = None
+    role: Folded[Literal["approver", "auditor", "admin", "orchestrator"]] | None = None
+
+
+class IssuerSpec(Spec):
+    issuer: str
+    audience: Some[str]
+    map: Some[ClaimMapping]
+    name_claim: str = "sub"
+    jwks_url: str | None = None
+    jwks_file: str | None = None
+    headers: dict[str, str] = {}
+    tls: Tls | None = None
+
+
+class McpSpec(Spec):
+    allowed_origins: Many[Folded[str]] = []
+    public_url: Annotated[str, Field(pattern=r"^https?://[!#-\[\]-~]+$")] | None = None
+
+
 class AutonomySpec(Spec):
     bad_in_a_row: Annotated[Count, Field(le=1000)] = 8
     evaluations: Annotated[Count, Field(le=1000)] = 8
@@ -210,7 +283,10 @@ class AgentSpec(Spec):
     level: Level
     tools: Many[Name] = []
     domains: Many[Folded[Name]] = []
+    models: Many[str] = []
     max_calls_per_task: Count | None = None
+    max_tokens_per_task: Count | None = None
+    max_tokens_per_day: Count | None = None
     require_task_token: bool = False
     autonomy: AutonomySpec = AutonomySpec()
 
@@ -248,6 +324,7 @@ class RuleSpec(Spec):
 
 class TaskSpec(Spec):
     max_calls: Count | None = None
+    max_tokens: Count | None = None
     ttl_s: Positive = 86400
     rollback_s: Positive = 7 * 86400
 

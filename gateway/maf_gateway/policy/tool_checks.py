@@ -19,6 +19,10 @@ _OF_ANY_CALL = {
 _KEYS_OF_KIND = {
     "endpoint": {
         "arguments",
+        "body_argument",
+        "content_type",
+        "oauth",
+        "route",
         "body",
         "headers",
         "method",
@@ -27,6 +31,7 @@ _KEYS_OF_KIND = {
         "tls",
         *_OF_ANY_CALL,
     },
+    "mcp": _OF_ANY_CALL,
     "command": {"sandbox", "stdout", *_OF_ANY_CALL},
     "function": {"sandbox", *_OF_ANY_CALL},
     "steps": {"result"},
@@ -35,7 +40,7 @@ _KEYS_OF_SOME_KIND = set().union(*_KEYS_OF_KIND.values())
 
 
 def kind_of(tool: spec.ToolSpec, place: Place) -> str:
-    """With none of the four keys, a tool is the function of its own name."""
+    """With none of these keys, a tool is the function of its own name."""
     kinds = [kind for kind in _KEYS_OF_KIND if getattr(tool, kind) is not None]
     for extra in kinds[1:]:
         (place / extra).fault(f"a tool has '{kinds[0]}' or '{extra}'; keep one")
@@ -75,6 +80,8 @@ def check_tool(tool: Tool, place: Place, tools: Mapping[str, Tool]) -> None:
         given = written.model_fields_set & _KEYS_OF_SOME_KIND
         for key in given - _KEYS_OF_KIND[kind]:
             (place / key).fault(f"'{key}' has no meaning for a tool with '{kind}'; remove it")
+    if written.route is not None and written.service is None:
+        (place / "route").fault("a route is a path under /proxy/SERVICE; set 'service' too")
     if "approvers" in written.model_fields_set:
         people = {name.casefold() for name in written.approvers or ()}
         if len(people) < written.approvals_required:

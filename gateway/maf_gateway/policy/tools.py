@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 from maf_gateway.policy import spec, tool_checks
 from maf_gateway.policy.calls import PlannedCall, Skill, compile_call, compile_skill
+from maf_gateway.policy.credentials import Credential
 from maf_gateway.policy.endpoints import Endpoint, compile_endpoint
 from maf_gateway.policy.expressions import compile_expression
 from maf_gateway.policy.faults import Place, unknown
 from maf_gateway.policy.functions import Library
-from maf_gateway.policy.model import Tool
+from maf_gateway.policy.model import Runner, Tool
 from maf_gateway.policy.programs import Program, compile_program
+from maf_gateway.policy.remotes import McpTool
 from maf_gateway.policy.schemas import Schema, compile_schema
 from maf_gateway.policy.sections import Placed
 from maf_pii import Fields
@@ -32,6 +34,7 @@ class ToolCompiler:
     pii: spec.PiiSpec
     pii_types: frozenset[str]
     resolve: bool
+    servers: Mapping[str, Tool] = field(default_factory=dict)
     _tools: dict[str, Tool] = field(default_factory=dict)
     _schemas: dict[str, Schema | None] = field(default_factory=dict)
     _steps: dict[str, int] = field(default_factory=dict)
@@ -90,6 +93,7 @@ class ToolCompiler:
             longest_s=self._longest_s(tool),
             max_result_bytes=tool.max_result_bytes or self.limits.max_result_bytes,
             runs=runs,
+            credentials=self._credentials(runs),
             snapshot=self._call(tool.snapshot, place / "snapshot", {"args": inputs}),
             rollback=self._call(
                 tool.rollback,
@@ -113,17 +117,26 @@ class ToolCompiler:
             },
         )
 
-    def _runs(
-        self, tool: spec.ToolSpec, place: Place, inputs: Schema | None
-    ) -> Endpoint | Program | Skill:
+    def _runs(self, tool: spec.ToolSpec, place: Place, inputs: Schema | None) -> Runner:
         if tool.endpoint is not None:
             return compile_endpoint(tool, place, inputs, resolve=self.resolve)
+        if tool.mcp is not None:
+            if tool.mcp.server not in self.servers:
+                (place / "mcp" / "server").fault(
+                    unknown("MCP server", tool.mcp.server, self.servers)
+                )
+            return McpTool(tool.mcp.server, tool.mcp.tool, tool.mcp.pin)
         if tool.steps is None:
             return compile_program(tool, place, inputs, self.library.sources, resolve=self.resolve)
         self._steps[tool.name] = sum(1 + self._steps.get(step.tool, 0) for step in tool.steps)
         if self._steps[tool.name] > MAX_STEPS:
             (place / "steps").fault(f"with its inner skills, this has over {MAX_STEPS} steps")
         return compile_skill(tool, place, inputs, self._schemas)
+
+    def _credentials(self, runs: Runner) -> tuple[Credential, ...]:
+        if isinstance(runs, McpTool):
+            return server.credentials if (server := self.servers.get(runs.server)) else ()
+        return () if isinstance(runs, Skill) else runs.credentials
 
     def _call(
         self, written: spec.CallSpec | None, place: Place, scope: Mapping[str, Schema | None]
@@ -146,13 +159,17 @@ class ToolCompiler:
     def _longest_s(self, tool: spec.ToolSpec) -> float:
         if tool.steps:
             return sum(step.longest_s for step in self._step_tools(tool))
-        # A local tool may wait for its turn as long as it may run.
+        # Waiting for a sandbox, or checking a pin, may take as long as the call itself.
         return tool.timeout_ms / 1000 * (1 if tool.endpoint else 2) + _GRACE_S
 
-    def _definition(self, tool: spec.ToolSpec, runs: Endpoint | Program | Skill) -> str:
+    def _definition(self, tool: spec.ToolSpec, runs: Runner) -> str:
         parts: list[object] = [tool.model_dump(exclude={"enabled"}, exclude_defaults=True)]
         if isinstance(runs, Endpoint):
             parts += [runs.origin, runs.path]
+        elif isinstance(runs, McpTool) and (server := self.servers.get(runs.server)):
+            parts.append(server.definition)
+        elif isinstance(runs, Program) and runs.script:
+            parts.append(runs.script.content)
         elif tool.function:
             parts.append(self.library.digest)
         parts += [step.definition for step in self._step_tools(tool)]
@@ -201,7 +218,7 @@ def _schema(written: dict[str, object] | None, place: Place, *, is_input: bool) 
     return None if written is None else compile_schema(written, place, is_input=is_input)
 
 
-def _is_external(tool: spec.ToolSpec, runs: Endpoint | Program | Skill) -> bool:
+def _is_external(tool: spec.ToolSpec, runs: Runner) -> bool:
     if tool.external is not None:
         return tool.external
-    return isinstance(runs, Endpoint) or bool(tool.sandbox.hosts)
+    return isinstance(runs, Endpoint | McpTool) or bool(tool.sandbox.hosts)

@@ -11,6 +11,7 @@ from maf_gateway.errors import SetupError
 from maf_gateway.logs import log
 from maf_gateway.policy.compiler import load_policy
 from maf_gateway.policy.model import Policy
+from maf_gateway.policy.programs import Program
 from maf_gateway.policy.source import function_files, policy_files
 
 # Polling sees a ConfigMap's symlink swap and a network mount's changes, where inotify may not.
@@ -24,6 +25,7 @@ class PolicyWatcher:
         """`prepare` runs before a policy takes effect, and raises SetupError to reject it."""
         self._path = path
         self._prepare = prepare
+        self._scripts: list[Path] = []
         self._loaded = self._stamp()
         self.current = self._load()
         self.error: str | None = None
@@ -44,6 +46,8 @@ class PolicyWatcher:
     def _load(self) -> Policy:
         policy = load_policy(self._path)
         self._prepare(policy)
+        programs = (tool.runs for tool in policy.upstreams if isinstance(tool.runs, Program))
+        self._scripts = [program.script.path for program in programs if program.script]
         for warning in policy.warnings:
             log(logging.WARNING, "policy_warning", warning=str(warning))
         return policy
@@ -64,8 +68,10 @@ class PolicyWatcher:
 
     def _stamp(self) -> _Stamp:
         try:
-            files = policy_files(self._path) + function_files(self._path)
-            stats = [(file, file.stat()) for file in files]
+            files = policy_files(self._path) + function_files(self._path) + self._scripts
+            stats = [
+                (file, file.stat()) for file in files if file not in self._scripts or file.exists()
+            ]
         except OSError:
             return None
         return [(file, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]

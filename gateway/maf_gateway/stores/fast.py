@@ -25,6 +25,8 @@ class Quota(NamedTuple):
     kind: Kind
     limit: int
     seconds: float = 0
+    weight: int = 1
+    """How much a COUNT grows. The take that reaches its limit may pass it."""
 
 
 class Taken(NamedTuple):

@@ -103,13 +103,19 @@ class RedisFastState:
         keys: dict[str, int] = {}
         values: list[str | bytes] = []
         # Calls to one tool bring the same quotas, so each is worked out once a batch.
-        placed: dict[Quota, tuple[int, int, int, int]] = {}
+        placed: dict[Quota, tuple[int, ...]] = {}
 
         def place(key: str) -> int:
             return keys.setdefault(key, len(keys) + 1)
 
-        def place_quota(quota: Quota) -> tuple[int, int, int, int]:
-            placed[quota] = (place(quota.key), quota.kind, quota.limit, _ms(quota.seconds))
+        def place_quota(quota: Quota) -> tuple[int, ...]:
+            placed[quota] = (
+                place(quota.key),
+                quota.kind,
+                quota.limit,
+                _ms(quota.seconds),
+                quota.weight,
+            )
             return placed[quota]
 
         plan: list[tuple[Any, ...]] = []

@@ -28,7 +28,7 @@ function run.take(ticket, quotas)
         redis.call('ZADD', key, now + ms, ticket)
         if redis.call('PTTL', key) < ms then redis.call('PEXPIRE', key, ms) end
       elseif quota[2] == COUNT then
-        redis.call('INCR', key)
+        redis.call('INCRBY', key, quota[5])
         redis.call('PEXPIRE', key, ms)
       end
     end
@@ -41,8 +41,9 @@ function run.give_back(ticket, quotas)
     local key = KEYS[quota[1]]
     if quota[2] == LEASE then
       redis.call('ZREM', key, ticket)
-    elseif quota[2] == COUNT and tonumber(redis.call('GET', key) or 0) > 0 then
-      redis.call('DECR', key)
+    elseif quota[2] == COUNT then
+      local back = math.min(tonumber(redis.call('GET', key) or 0), quota[5])
+      if back > 0 then redis.call('DECRBY', key, back) end
     end
   end
   return 0

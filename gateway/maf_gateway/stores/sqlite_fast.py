@@ -68,7 +68,7 @@ class SqliteFastState:
         used: list[int] = []
         waits = []
         refused = None
-        for key, kind, limit, _ in quotas:
+        for key, kind, limit, _, _ in quotas:
             if kind is Kind.LEASE:
                 expiries = self._live_leases(key, tick)
                 count, wait = len(expiries), expiries[0] - tick if expiries else 0.0
@@ -80,18 +80,18 @@ class SqliteFastState:
             used.append(count)
             waits.append(wait)
         if refused is None:
-            for (key, kind, _, seconds), count in zip(quotas, used, strict=True):
+            for (key, kind, _, seconds, weight), count in zip(quotas, used, strict=True):
                 if kind is Kind.LEASE:
                     self._leases[key].append(tick + seconds)
                 elif kind is Kind.COUNT:
-                    self._set(key, count + 1, now + seconds)
+                    self._set(key, count + weight, now + seconds)
         return Taken(tick, refused, used, waits)
 
     async def give_back(self, ticket: Any, quotas: Sequence[Quota]) -> None:
-        for key, kind, _, seconds in quotas:
+        for key, kind, _, seconds, weight in quotas:
             if kind is Kind.COUNT:
                 count, expires_at = self._key(key)
-                self._set(key, max(count - 1, 0), expires_at)
+                self._set(key, max(count - weight, 0), expires_at)
             elif kind is Kind.LEASE:
                 expiries = self._leases[key]
                 for back, expiry in enumerate(reversed(expiries), 1):

@@ -7,12 +7,16 @@ from typing import Any
 
 import msgspec
 
+from maf_gateway.media import JSON
+
 
 class Mishap(StrEnum):
     UNREACHABLE = "unreachable"
     """Nothing was sent."""
     BUSY = "busy"
     """A local tool never got its turn."""
+    CHANGED = "changed"
+    """Nothing was sent, since the tool is no longer the one that policy pins."""
     ABORTED = "aborted"
     """A local tool was stopped, and nothing that it did was kept."""
     TIMEOUT = "timeout"
@@ -32,6 +36,9 @@ class Answer(msgspec.Struct, frozen=True):
     """The body, decoded, where that is already at hand. It is not stored."""
     resolved: bool = False
     """An operator said that the call happened. The tool's own answer was lost."""
+    media_type: str = JSON
+    """As the tool sent it. The body is JSON all the same: see `Decoder`."""
+    retry_after: int | None = None
 
     @property
     def failed(self) -> bool:
@@ -40,7 +47,7 @@ class Answer(msgspec.Struct, frozen=True):
 
     @property
     def was_sent(self) -> bool:
-        return self.mishap not in (Mishap.UNREACHABLE, Mishap.BUSY)
+        return self.mishap not in (Mishap.UNREACHABLE, Mishap.BUSY, Mishap.CHANGED)
 
     @property
     def left_no_trace(self) -> bool:

@@ -1,10 +1,18 @@
-"""Turns what a tool sent back into JSON that is free of the gateway's credentials."""
+"""Turns what a tool sent back into JSON that is free of the gateway's credentials.
+
+text           a string
+a form         an object, with a list for a name that repeats
+an event       {event, id, retry, data}, and a stream a list of them
+anything else  {content_type, base64}, and for no tool but one with `pii: off`
+"""
 
 from __future__ import annotations
 
+import base64
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from maf_gateway import jsondata
+from maf_gateway import forms, jsondata, media
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Mishap
@@ -16,25 +24,57 @@ class Decoder:
         self._echoes: WeakKeyDictionary[Policy, EchoFilter] = WeakKeyDictionary()
 
     def prepare(self, policy: Policy) -> None:
-        credentials = (c for tool in policy.tools.values() for c in tool.credentials)
+        credentials = (c for tool in policy.upstreams for c in tool.credentials)
         self._echoes[policy] = EchoFilter(credentials)
 
     def decode(
-        self, policy: Policy, tool: Tool, status: int, data: bytes, charset: str, *, is_json: bool
+        self, policy: Policy, tool: Tool, status: int, data: bytes, media_type: str, charset: str
     ) -> Answer:
         if not data:
-            return Answer(status)
+            return Answer(status, media_type="")
         try:
-            text = data.decode(charset).removeprefix("\ufeff")
-            if not is_json and "\0" in text:
-                return Answer(status, mishap=Mishap.UNREADABLE)
-            value = jsondata.parse(text.encode(), policy.limits.max_depth) if is_json else text
-            return self.clean(policy, tool, status, value)
+            value = self._value(policy, tool, data, media_type, charset)
+            return self.clean(policy, tool, status, value, media_type)
         except jsondata.TooDeep:
             return Answer(status, mishap=Mishap.TOO_DEEP)
         except (LookupError, ValueError):
             return Answer(status, mishap=Mishap.UNREADABLE)
 
-    def clean(self, policy: Policy, tool: Tool, status: int, value: Json) -> Answer:
+    def event(self, policy: Policy, tool: Tool, status: int, fields: dict[str, bytes]) -> Answer:
+        try:
+            event: Json = {name: value.decode() for name, value in fields.items()}
+            event["data"] = json_or_text(event["data"], policy.limits.max_depth - 1)
+        except (jsondata.TooDeep, UnicodeError):
+            return Answer(status, mishap=Mishap.UNREADABLE)
+        return self.clean(policy, tool, status, event)
+
+    def clean(
+        self, policy: Policy, tool: Tool, status: int, value: Json, media_type: str = media.JSON
+    ) -> Answer:
         value, body = self._echoes[policy].clean(value, tool.credentials)
-        return Answer(status, body, value=value)
+        return Answer(status, body, value=value, media_type=media_type)
+
+    def _value(
+        self, policy: Policy, tool: Tool, data: bytes, media_type: str, charset: str
+    ) -> Json:
+        kind = media.kind_of(media_type)
+        if kind == "binary":
+            if tool.pii != "off" or self._echoes[policy].is_in(data):
+                raise ValueError
+            return {"content_type": media_type, "base64": base64.b64encode(data).decode()}
+        text = data.decode(charset).removeprefix("\ufeff")
+        if kind == "json":
+            return jsondata.parse(text.encode(), policy.limits.max_depth)
+        if "\0" in text or kind == "events":
+            raise ValueError
+        if kind == "form":
+            return {k: v if v[1:] else v[0] for k, v in forms.decode(text.strip()).items()}
+        return text
+
+
+def json_or_text(text: str, max_depth: int) -> Json:
+    """For a place that has no type: an object or a list is read as one, to be scanned as data."""
+    if text.lstrip()[:1] in ("{", "["):
+        with suppress(jsondata.NotJson):
+            return jsondata.parse(text.encode(), max_depth)
+    return text

@@ -37,6 +37,9 @@ class EchoFilter:
         value = self._redact(value)
         return value, jsondata.encode(value)
 
+    def is_in(self, data: bytes) -> bool:
+        return bool(self._anywhere and self._anywhere.search(data))
+
     def _compile(self) -> None:
         values = {value for credential in self._credentials for value in credential.seen()}
         forms = sorted({form for value in values for form in _forms(value)}, key=len, reverse=True)

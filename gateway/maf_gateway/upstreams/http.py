@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
+import re
+from contextlib import aclosing
 
 import aiohttp
+from msgspec.structs import replace
 
-from maf_gateway import bodies
+from maf_gateway import bodies, media
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Mishap
 from maf_gateway.upstreams.decoding import Decoder
+from maf_gateway.upstreams.events import read_events
+from maf_gateway.upstreams.oauth import AccessTokens
 from maf_gateway.upstreams.request import Request
 
 CONNECTIONS_A_TOOL = 512
@@ -19,7 +25,8 @@ CONNECTIONS_A_TOOL = 512
 _IDLE_BEFORE_WRITE_S = 1
 _IDLE_S = 15
 
-_JSON = ("/json", "+json")
+_CONTENT_TYPE = aiohttp.hdrs.CONTENT_TYPE
+_TEXT = "text/plain"
 _HEADERS = {
     "Accept": "application/json, text/*;q=0.9, */*;q=0.1",
     "Accept-Encoding": "gzip, deflate",
@@ -51,9 +58,21 @@ async def _never_retry(
 class HttpUpstream:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
+        self._tokens = AccessTokens()
         self._sessions: dict[tuple[str, bool, float], aiohttp.ClientSession] = {}
 
     async def send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
+        if (client := request.endpoint.oauth) is None:
+            return await self._send(policy, tool, request)
+        if (token := await self._tokens.get(client, request.endpoint.tls)) is None:
+            return Answer(mishap=Mishap.UNREACHABLE)
+        request.headers["Authorization"] = f"Bearer {token}"
+        answer = await self._send(policy, tool, request)
+        if answer.status == 401:
+            self._tokens.forget(token)
+        return answer
+
+    async def _send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
         status = 0
         try:
             async with self._session(tool).request(
@@ -64,9 +83,12 @@ class HttpUpstream:
                 allow_redirects=False,
                 ssl=request.endpoint.tls or True,
             ) as response:
-                status = response.status
-                if status // 100 not in (2, 4):
+                status, request.reply_headers = response.status, response.headers
+                if status // 100 not in (2, 4) and not (request.reads_failures and status >= 500):
                     return Answer(status)
+                media_type = response.content_type if _CONTENT_TYPE in response.headers else _TEXT
+                if media_type == media.EVENTS and status < 300:
+                    return await self._stream(policy, tool, request, response)
                 data = await bodies.read_at_most(response.content, tool.max_result_bytes)
         except _NotSent:
             return Answer(mishap=Mishap.UNREACHABLE)
@@ -76,10 +98,37 @@ class HttpUpstream:
             return Answer(mishap=Mishap.TIMEOUT)
         except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Answer(mishap=Mishap.CUT_OFF)
-        charset, is_json = response.charset or "utf-8", response.content_type.endswith(_JSON)
-        return await bodies.work_on(
-            len(data), self._decoder.decode, policy, tool, status, data, charset, is_json=is_json
+        charset = response.charset or "utf-8"
+        answer = await bodies.work_on(
+            len(data), self._decoder.decode, policy, tool, status, data, media_type, charset
         )
+        if status >= 400 and re.fullmatch(
+            "[0-9]{1,6}", wait := response.headers.get("Retry-After", "")
+        ):
+            return replace(answer, retry_after=int(wait))
+        return answer
+
+    async def _stream(
+        self, policy: Policy, tool: Tool, request: Request, response: aiohttp.ClientResponse
+    ) -> Answer:
+        kept, status = [], response.status
+        # The client's own timeout would not run while a slow reader holds an event up.
+        async with (
+            asyncio.timeout(tool.timeout_s),
+            aclosing(read_events(response.content, tool.max_result_bytes)) as events,
+        ):
+            async for fields in events:
+                size = len(fields["data"])
+                event = await bodies.work_on(
+                    size, self._decoder.event, policy, tool, status, fields
+                )
+                if event.mishap:
+                    return event
+                if request.keeps_events:
+                    kept.append(event.body)
+                if request.on_event and not await request.on_event(event):
+                    break
+        return Answer(status, b"[%s]" % b",".join(kept), media_type=media.EVENTS)
 
     async def close(self) -> None:
         for session in self._sessions.values():

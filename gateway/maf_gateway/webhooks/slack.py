@@ -9,6 +9,7 @@ _HEADLINES = {
     "approval.decided": "An approval was decided",
     "call.blocked": "A rule blocked an agent",
     "tool.unregistered": "An agent called a tool that does not exist",
+    "tool.changed": "An MCP tool has changed, and is disabled",
     "outcome.unknown": "A call's outcome is unknown",
     "agent.demoted": "An agent lost its autonomy",
 }

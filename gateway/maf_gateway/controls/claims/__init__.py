@@ -8,8 +8,8 @@ paused     resumes the skill                        it ends
 released   runs: nothing happened, or twice is safe
 """
 
-from maf_gateway.controls.claims.claim import Turn, outcome_unknown
+from maf_gateway.controls.claims.claim import Turn, outcome_unknown, undone_key
 from maf_gateway.controls.claims.open_calls import OpenCall, OpenCalls
 from maf_gateway.controls.claims.turns import Claims
 
-__all__ = ["Claims", "OpenCall", "OpenCalls", "Turn", "outcome_unknown"]
+__all__ = ["Claims", "OpenCall", "OpenCalls", "Turn", "outcome_unknown", "undone_key"]

@@ -27,6 +27,7 @@ class Claim(msgspec.Struct, frozen=True):
     owner: str
     deadline: float
     idempotent: bool
+    definition: str
     answer: Answer | None = None
     latest: bytes | None = None
     """The agent's latest call to this tool, at the moment when this one ended."""
@@ -88,6 +89,11 @@ class Turn:
         if ended.state == "unknown":
             return None
         return time.time() + (self.kept_s if self.keyed or self.paused else self.window_s)
+
+
+def undone_key(call_id: str) -> str:
+    """Set once a rollback has undone the call, whose result must then not be replayed."""
+    return f"undone/{call_id}"
 
 
 def outcome_unknown(first_call: str, *, alert: bool = False) -> Refusal:

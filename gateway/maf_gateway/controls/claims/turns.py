@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call
-from maf_gateway.controls.claims.claim import KEY_KEPT_S, Claim, Turn, outcome_unknown
+from maf_gateway.controls.claims.claim import KEY_KEPT_S, Claim, Turn, outcome_unknown, undone_key
 from maf_gateway.controls.claims.open_calls import OPEN, OpenCall, announced
 from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.keys import Fingerprints, Keyring
@@ -114,6 +114,7 @@ class Claims:
             owner=self._ledger.replica,
             deadline=now + tool.longest_s,
             idempotent=tool.idempotent,
+            definition=tool.definition,
         )
         turn.sealed = self._claims.seal(turn.key, turn.claim)
         expiry = now + turn.kept_s if tool.idempotent else None
@@ -173,8 +174,13 @@ class Claims:
         )
         if not is_retry:
             return None
+        if claim.state == "done" and await self._ledger.get(undone_key(claim.call_id)):
+            if turn.keyed:
+                raise Refusal(Code.ERR732, "The call with this key has since been rolled back.")
+            return None
         turn.upstream_key = claim.upstream_key
-        turn.resumed = unfinished and call.tool.is_skill
+        as_approved = same_task and claim.definition == call.tool.definition
+        turn.resumed = unfinished and as_approved and call.tool.is_skill
         if claim.state == "done":
             call.record.replay_of = claim.call_id
             call.from_other_task = not same_task

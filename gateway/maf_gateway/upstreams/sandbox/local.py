@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from maf_gateway import bodies
+from maf_gateway import bodies, media
 from maf_gateway.errors import tool_disabled
 from maf_gateway.logs import log
 from maf_gateway.policy.credentials import FileCredential
@@ -33,7 +33,7 @@ class _Prepared(NamedTuple):
 
 
 def has_local_tools(policy: Policy) -> bool:
-    return any(isinstance(tool.runs, Program) for tool in policy.tools.values())
+    return any(isinstance(tool.runs, Program) for tool in policy.upstreams)
 
 
 class LocalUpstream:
@@ -50,9 +50,10 @@ class LocalUpstream:
             places = asyncio.Semaphore(policy.limits.max_sandboxes)
             self._prepared[policy] = _Prepared(jail, fault, places)
 
-    def require_sandbox(self, policy: Policy) -> None:
+    def require_sandbox(self, policy: Policy) -> Jail:
         if self._prepared[policy].fault:
             raise tool_disabled("there is no working sandbox; run: maf-gateway doctor")
+        return self._prepared[policy].jail
 
     async def send(
         self,
@@ -93,16 +94,13 @@ class LocalUpstream:
 
     def _answer(self, policy: Policy, tool: Tool, run: Run, status: int) -> Answer:
         if status == 0 and run.new_archive is not None:
-            is_json = run.program.prints_json
-            return self._decoder.decode(
-                policy, tool, 200, bytes(run.stdout), "utf-8", is_json=is_json
-            )
+            printed = media.JSON if run.program.prints_json else "text/plain"
+            return self._decoder.decode(policy, tool, 200, bytes(run.stdout), printed, "utf-8")
         if run.egress.reached and tool.effect != "read":
             return Answer(_FAILED)  # It may have acted before it failed.
         # Whole lines, since a value that is cut in two would not be recognised and masked.
-        stderr = run.stderr[-_STDERR_SHOWN:]
-        if len(run.stderr) > _STDERR_SHOWN:
-            stderr = stderr.partition(b"\n")[2]
+        start = run.stderr.rfind(b"\n", 0, max(len(run.stderr) - _STDERR_SHOWN, 0)) + 1
+        stderr = run.stderr[start:]
         failure = {"exit_code": status, "stderr": stderr.decode(errors="replace")}
         if status == 0:
             failure["error"] = "the workspace is past its limit, or holds a file that is unreadable"
@@ -112,10 +110,12 @@ class LocalUpstream:
 
 
 def _secret_files(policy: Policy) -> Iterator[Path]:
-    credentials = [c for tool in policy.tools.values() for c in tool.credentials]
+    credentials = [c for tool in policy.upstreams for c in tool.credentials]
     for webhook in policy.webhooks.values():
         credentials += (c for t in (webhook.url, webhook.secret) if t for c in t.credentials())
+    for issuer in policy.issuers.values():
+        credentials += (c for template in issuer.headers.values() for c in template.credentials())
     yield from (c.path for c in credentials if isinstance(c, FileCredential))
-    for tool in policy.tools.values():
+    for tool in policy.upstreams:
         if isinstance(tool.runs, Endpoint):
             yield from tool.runs.key_files

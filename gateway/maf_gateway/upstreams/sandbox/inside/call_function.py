@@ -16,7 +16,13 @@ def main() -> None:
         sys.path.insert(0, "/tmp/tools")
         module, _, name = sys.argv[1].rpartition(".")
         try:
-            result = getattr(importlib.import_module(module), name)(**json.load(sys.stdin))
+            function, arguments = (
+                getattr(importlib.import_module(module), name),
+                json.load(sys.stdin),
+            )
+            # To JSON Schema, 2.0 is an integer.
+            whole = [key for key in arguments if function.__annotations__.get(key) in (int, "int")]
+            result = function(**arguments | {key: int(arguments[key]) for key in whole})
             if isinstance(result, Coroutine):
                 import asyncio
 

@@ -11,6 +11,7 @@ The tool runs as the same user, so the gateway trusts nothing that comes after t
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import resource
@@ -31,20 +32,32 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     with control.makefile("rwb") as link:
         job = json.loads(link.readline())
-        if job["has_workspace"]:
-            _unpack(link)
+        try:
+            _furnish(job, link)
+            fits = True
+        except OSError:
+            print("the task's workspace does not fit in this tool's workspace_mb", file=sys.stderr)
+            fits = False
         link.read()
-        for name, source in job["sources"].items():
-            path = Path("/tmp/tools", name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(source, encoding="utf-8")
         for name, limits in job["limits"].items():
             resource.setrlimit(getattr(resource, name), limits)
         _report_ready(control, job)
-        status = _run(job)
+        status = _run(job) if fits else _CANNOT_RUN
         link.write(b"%d\n" % status)
         if status == 0 and job["keep"]:
             _pack(link)
+
+
+def _furnish(job: dict[str, Any], link: BufferedRWPair) -> None:
+    if job["has_workspace"]:
+        _unpack(link)
+    files = {Path("/tmp/tools", name): source.encode() for name, source in job["sources"].items()}
+    if job["script"] is not None:
+        files[Path(job["command"][0])] = base64.b64decode(job["script"])
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        path.chmod(0o755)
 
 
 def _report_ready(control: socket.socket, job: dict[str, Any]) -> None:

@@ -1,0 +1,149 @@
+"""A model's reply, whole or in chunks. Tool calls are held back, and placeholders undone."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from maf_gateway import jsondata
+from maf_gateway.jsondata import Json
+from maf_pii import PLACEHOLDER
+
+_CALLS = ("tool_calls", "function_call")
+_UNFINISHED = re.compile(r"<(?:[A-Z][A-Z0-9_]{0,64}[0-9a-f]{0,10})?$")
+_LONGEST_PLACEHOLDER = 80
+
+
+@dataclass
+class _Choice:
+    text: list[str] = field(default_factory=list)
+    unsent: str = ""
+    calls: dict[object, Json] = field(default_factory=dict)
+    """By index; None for the older `function_call`. Strings that come in pieces are lists."""
+    finish_reason: Json = None
+
+
+class Reply:
+    """Raises AttributeError, LookupError or TypeError on what is not a chat completion."""
+
+    def __init__(self, originals: Mapping[str, str]) -> None:
+        """`originals` is what the gateway masked in this prompt, so the agent has seen it."""
+        self._originals = originals
+        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        self._envelope: Json = {}
+        self._messages: list[Json] = []
+        self.usage: Json = None
+
+    @property
+    def tokens(self) -> int | None:
+        total = self.usage.get("total_tokens") if isinstance(self.usage, dict) else None
+        return total if type(total) is int and 0 <= total < 2**32 else None
+
+    def whole(self, completion: Json) -> Json:
+        self.usage = completion.get("usage")
+        for choice in completion["choices"]:
+            self._messages.append(self._restore_message(choice["message"]))
+        return completion
+
+    def chunk(self, chunk: Json) -> Json:
+        """What may be sent on now, if anything."""
+        self.usage = chunk.get("usage") or self.usage
+        self._envelope = {k: v for k, v in chunk.items() if k not in ("choices", "usage")}
+        passing = []
+        for choice in chunk["choices"]:
+            state, delta = self._choices[choice.get("index", 0)], choice.get("delta") or {}
+            state.finish_reason = choice.get("finish_reason") or state.finish_reason
+            self._hold_calls(state, delta)
+            if delta.get("content"):
+                delta["content"] = self._finished_text(state, delta["content"])
+            if any(value for key, value in delta.items() if key != "role"):
+                kept = {"index": choice.get("index", 0), "logprobs": choice.get("logprobs")}
+                passing.append(
+                    kept | {"delta": {"role": "assistant"} | delta, "finish_reason": None}
+                )
+        return self._envelope | {"choices": passing} if passing else None
+
+    def last_chunks(self, *, with_usage: bool) -> list[Json]:
+        """What was held back. Check `tools_called` before any of it is sent."""
+        chunks = []
+        for index, state in self._choices.items():
+            delta: Json = {"role": "assistant", "content": state.unsent or None}
+            calls = {key: _joined(call) for key, call in state.calls.items()}
+            if legacy := calls.pop(None, None):
+                delta["function_call"] = legacy["function"]
+            if calls:
+                listed = [call | {"index": at} for at, call in enumerate(calls.values())]
+                delta["tool_calls"] = listed
+            self._messages.append(self._restore_message(delta) | {"content": "".join(state.text)})
+            ending = {"index": index, "delta": delta, "finish_reason": state.finish_reason}
+            chunks.append(self._envelope | {"choices": [ending]})
+        if with_usage and self.usage:
+            chunks.append(self._envelope | {"choices": [], "usage": self.usage})
+        return chunks
+
+    @property
+    def messages(self) -> list[Json]:
+        return self._messages
+
+    @property
+    def characters(self) -> int:
+        return sum(len(piece) for state in self._choices.values() for piece in state.text)
+
+    def tools_called(self) -> Iterator[str]:
+        for message in self._messages:
+            for call in _calls_in(message):
+                yield str(call.get("name"))
+
+    def _hold_calls(self, state: _Choice, delta: Json) -> None:
+        pieces, legacy = (delta.pop(key, None) for key in _CALLS)
+        keyed = [(piece.get("index", piece.get("id", 0)), piece) for piece in pieces or ()]
+        for key, piece in [*keyed, *([(None, {"function": legacy})] if legacy else [])]:
+            call = state.calls.setdefault(key, {})
+            for name, value in piece.items():
+                if name in ("function", "custom") and value:
+                    for part, text in value.items():
+                        call.setdefault(name, {}).setdefault(part, []).append(text or "")
+                elif value is not None:
+                    call.setdefault(name, value)
+
+    def _finished_text(self, state: _Choice, piece: str) -> str:
+        """Keeps back an end that may be the start of a placeholder."""
+        state.text.append(piece)
+        text, state.unsent = state.unsent + piece, ""
+        if self._originals and (start := _UNFINISHED.search(text[-_LONGEST_PLACEHOLDER:])):
+            text, state.unsent = text[: -len(start[0])], start[0]
+        return self._restore(text)
+
+    def _restore_message(self, message: Json) -> Json:
+        if isinstance(message.get("content"), str):
+            message["content"] = self._restore(message["content"])
+        for call in _calls_in(message):
+            for key in ("arguments", "input"):
+                if isinstance(call.get(key), str):
+                    call[key] = self._restore(call[key], in_json=key == "arguments")
+        return message
+
+    def _restore(self, text: str, *, in_json: bool = False) -> str:
+        def original(match: re.Match[str]) -> str:
+            value = self._originals.get(match[0], match[0])
+            return jsondata.encode(value).decode()[1:-1] if in_json else value
+
+        return PLACEHOLDER.sub(original, text) if self._originals else text
+
+
+def _calls_in(message: Json) -> Iterator[Json]:
+    for call in message.get("tool_calls") or ():
+        yield from [call[kind] for kind in ("function", "custom") if call.get(kind)] or [{}]
+    if message.get("function_call"):
+        yield message["function_call"]
+
+
+def _joined(call: Json) -> Json:
+    for kind in ("function", "custom"):
+        if parts := call.get(kind):
+            # Some providers repeat the whole name in every chunk.
+            parts["name"] = dict.fromkeys(parts.get("name", ()))
+            call[kind] = {part: "".join(pieces) for part, pieces in parts.items()}
+    return call

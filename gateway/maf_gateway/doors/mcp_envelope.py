@@ -1,0 +1,69 @@
+"""Checks an MCP request's JSON-RPC envelope, and tells the two revisions apart."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from maf_gateway import mcp_protocol as mcp
+from maf_gateway.jsondata import Json
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Json = None) -> None:
+        super().__init__(code)
+        self._error = {"code": code, "message": message} | ({} if data is None else {"data": data})
+        self.status = 404 if code == mcp.METHOD_NOT_FOUND else 400
+
+    def reply_to(self, request: Json) -> dict[str, Any]:
+        number = request.get("id") if isinstance(request, dict) else None
+        return {"jsonrpc": "2.0", "id": number if _is_id(number) else None, "error": self._error}
+
+
+class Message(NamedTuple):
+    id: int | str
+    method: str
+    params: dict[str, Json]
+    meta: dict[str, Json]
+    stateless: bool
+
+
+def read_message(body: Json, headers: Mapping[str, str]) -> Message | None:
+    """None for a notification or a reply, which need no answer."""
+    if not isinstance(body, dict) or body.get("jsonrpc") != "2.0":
+        raise RpcError(mcp.INVALID_REQUEST, "Send one JSON-RPC 2.0 message.")
+    method, params = body.get("method"), body.get("params")
+    if (method is None and ("result" in body or "error" in body)) or (method and "id" not in body):
+        return None
+    params = {} if params is None else params
+    if not (isinstance(method, str) and _is_id(body.get("id")) and isinstance(params, dict)):
+        raise RpcError(mcp.INVALID_REQUEST, "A request has a method, an id, and named params.")
+    if not isinstance(meta := params.get("_meta") or {}, dict):
+        raise RpcError(mcp.INVALID_PARAMS, "params._meta must be an object.")
+    version = headers.get("MCP-Protocol-Version")
+    stateless = mcp.META_VERSION in meta or version not in (None, *mcp.HANDSHAKES)
+    if stateless:
+        _check_stateless(method, params, meta, version, headers)
+    return Message(body["id"], method, params, meta, stateless)
+
+
+def _check_stateless(
+    method: str, params: Json, meta: Json, version: str | None, headers: Mapping[str, str]
+) -> None:
+    if mcp.META_VERSION not in meta or mcp.META_CAPABILITIES not in meta:
+        raise RpcError(
+            mcp.INVALID_PARAMS, f"_meta needs {mcp.META_VERSION} and {mcp.META_CAPABILITIES}."
+        )
+    mirrored = {"MCP-Protocol-Version": meta[mcp.META_VERSION], "Mcp-Method": method}
+    if method == "tools/call" and params.get("name") is not None:
+        mirrored["Mcp-Name"] = params["name"]
+    for header, value in mirrored.items():
+        if value is None or mcp.from_header(headers.get(header)) != value:
+            raise RpcError(mcp.HEADER_MISMATCH, f"The {header} header does not match the body.")
+    if version != mcp.STATELESS:
+        versions = {"supported": [mcp.STATELESS, *mcp.HANDSHAKES], "requested": version}
+        raise RpcError(mcp.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
+
+
+def _is_id(value: Json) -> bool:
+    return type(value) in (int, str)

@@ -1,0 +1,1 @@
+"""Tokens from an OIDC issuer or from Kubernetes, mapped to agents and operators."""

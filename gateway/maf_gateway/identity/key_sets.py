@@ -1,0 +1,92 @@
+"""An issuer's public keys, kept fresh through its rotations."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import time
+from contextlib import suppress
+
+import jwt
+
+from maf_gateway import jsondata
+from maf_gateway.errors import Unavailable
+from maf_gateway.fetching import fetch_object
+from maf_gateway.jsondata import Json
+from maf_gateway.logs import log
+from maf_gateway.policy.endpoints import is_private
+from maf_gateway.policy.issuers import Issuer
+
+REFRESH_S = 300
+# Anyone can send a token with a new key id, and must not make the gateway hammer the issuer.
+MIN_PAUSE_S = 5
+TRUSTED_FOR_S = 3600
+
+_ALGORITHMS = {f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {
+    "EdDSA"
+}
+
+
+class KeySet:
+    def __init__(self) -> None:
+        self._keys: dict[str | None, jwt.PyJWK] = {}
+        self._fetched_at = self._tried_at = -math.inf
+        self._fetching = asyncio.Lock()
+
+    def key(self, key_id: str | None) -> jwt.PyJWK | None:
+        if time.monotonic() - self._fetched_at > TRUSTED_FOR_S:
+            raise Unavailable("the keys of the token's issuer cannot be fetched")
+        return self._keys.get(key_id)
+
+    def lacks(self, key_id: str | None) -> bool:
+        return key_id not in self._keys
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._fetched_at > REFRESH_S
+
+    async def refresh(self, issuer: Issuer) -> None:
+        async with self._fetching:
+            if time.monotonic() - self._tried_at < MIN_PAUSE_S:
+                return
+            try:
+                self._keys = await fetch_keys(issuer)
+                self._fetched_at = time.monotonic()
+            except Unavailable as error:
+                log(logging.ERROR, "jwks_failed", issuer=issuer.spec.issuer, cause=str(error))
+            self._tried_at = time.monotonic()
+
+
+async def fetch_keys(issuer: Issuer) -> dict[str | None, jwt.PyJWK]:
+    """Each key has one algorithm, and that is never a shared secret's."""
+    listed = (await _document(issuer)).get("keys")
+    if not isinstance(listed, list):
+        raise Unavailable("the document has no list of keys")
+    keys: dict[str | None, jwt.PyJWK] = {}
+    for entry in listed:
+        with suppress(AttributeError, TypeError, ValueError, jwt.PyJWTError):
+            key = jwt.PyJWK(entry)
+            if key.algorithm_name in _ALGORITHMS and key.public_key_use in (None, "sig"):
+                keys[key.key_id] = key
+    if len(keys) == 1:
+        (keys[None],) = keys.values()
+    return keys
+
+
+async def _document(issuer: Issuer) -> dict[str, Json]:
+    try:
+        if issuer.jwks_file:
+            text = await asyncio.to_thread(issuer.jwks_file.read_text, "utf-8-sig")
+            return dict(jsondata.decode(text))
+        headers = {name: value.render() for name, value in issuer.headers.items()}
+        name, url = issuer.spec.issuer, issuer.spec.jwks_url
+        if url is None:
+            discovery = f"{name.rstrip('/')}/.well-known/openid-configuration"
+            found = await fetch_object(discovery, headers, issuer.tls)
+            url = str(found.get("jwks_uri"))
+            if found.get("issuer") != name or not is_private(url):
+                raise Unavailable("its discovery document names another issuer, or no https keys")
+        return await fetch_object(url, headers, issuer.tls)
+    except (OSError, TypeError, ValueError) as error:
+        raise Unavailable(type(error).__name__) from None

@@ -1,0 +1,1 @@
+"""Writes policy from the descriptions that tools already have."""

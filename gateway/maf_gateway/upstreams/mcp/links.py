@@ -1,0 +1,174 @@
+"""Carries one JSON-RPC message to a server, once. An Answer's value is then the server's reply."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Protocol
+
+from maf_gateway import bodies, jsondata, media
+from maf_gateway.jsondata import Json
+from maf_gateway.mcp_protocol import METHOD_NOT_FOUND
+from maf_gateway.policy.endpoints import Endpoint
+from maf_gateway.policy.model import Policy, Tool
+from maf_gateway.policy.programs import Program
+from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.decoding import Decoder
+from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.request import build_request
+from maf_gateway.upstreams.sandbox.egress import Egress
+from maf_gateway.upstreams.sandbox.jail import Jail
+from maf_gateway.upstreams.sandbox.launch import launch
+
+_SESSION = "Mcp-Session-Id"
+
+
+class Link(Protocol):
+    is_open: bool
+
+    async def send(
+        self, policy: Policy, tool: Tool, message: Json, headers: Mapping[str, str]
+    ) -> Answer:
+        """`tool` gives the limits on time and size."""
+
+    async def close(self) -> None: ...
+
+
+def _is_reply(value: Json, to: Json) -> bool:
+    return isinstance(value, dict) and "method" not in value and value.get("id") == to.get("id")
+
+
+class HttpLink:
+    def __init__(self, http: HttpUpstream, server: str) -> None:
+        self._http = http
+        self._server = server
+        self._session: str | None = None
+        self.is_open = True
+
+    async def send(
+        self, policy: Policy, tool: Tool, message: Json, headers: Mapping[str, str]
+    ) -> Answer:
+        endpoint, replies = policy.mcp_servers[self._server].runs, []
+        assert isinstance(endpoint, Endpoint)
+
+        async def until_reply(event: Answer) -> bool:
+            if _is_reply(event.value["data"], message):
+                replies.append(event.value["data"])
+            return not replies
+
+        request = build_request(endpoint, message)
+        request.on_event, request.keeps_events = until_reply, False
+        request.headers.update({"Accept": f"{media.JSON}, {media.EVENTS}", **headers})
+        if self._session:
+            request.headers[_SESSION] = self._session
+        answer = await self._http.send(policy, tool, request)
+        if answer.status == 404 and self._session:
+            # The server has forgotten the session, and so did not run the call.
+            self.is_open = False
+            return Answer(mishap=Mishap.UNREACHABLE)
+        if message["method"] == "initialize" and request.reply_headers:
+            self._session = request.reply_headers.get(_SESSION)
+        if answer.media_type == media.EVENTS:
+            return Answer(200, value=replies[0]) if replies else Answer(mishap=Mishap.CUT_OFF)
+        return answer
+
+    async def close(self) -> None:
+        self.is_open = False
+
+
+class StdioLink:
+    """The server runs in the sandbox, for as long as the link is open."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+        self._stack = AsyncExitStack()
+        self._waiting: dict[int, asyncio.Future[tuple[Json, int] | None]] = {}
+        self._last_words = b""
+        self.is_open = False
+
+    @property
+    def last_words(self) -> str:
+        """The end of the server's standard error, which may hold anything: not for a log."""
+        return self._last_words.decode(errors="replace").strip()
+
+    async def open(self, policy: Policy, server: Tool, jail: Jail) -> None:
+        program = server.runs
+        assert isinstance(program, Program)
+        command = [parts[0] for parts in program.command]
+        limit = max(tool.max_result_bytes for tool in policy.upstreams)
+        launching = launch(jail, program, command, Egress(server.name, program.hosts), limit=limit)
+        self._sandbox = await self._stack.enter_async_context(launching)
+        readers = [asyncio.create_task(job) for job in (self._read(policy), self._drain())]
+        self._stack.push_async_callback(asyncio.wait, readers)
+        for reader in readers:
+            self._stack.callback(reader.cancel)
+        self.is_open = True
+
+    async def send(
+        self, policy: Policy, tool: Tool, message: Json, headers: Mapping[str, str]
+    ) -> Answer:
+        if not self.is_open:
+            return Answer(mishap=Mishap.UNREACHABLE)
+        if "id" not in message:
+            self._write(message)
+            return Answer(202)
+        reply = self._waiting[message["id"]] = asyncio.get_running_loop().create_future()
+        try:
+            async with asyncio.timeout(tool.timeout_s):
+                self._write(message)
+                await self._sandbox.stdin.drain()
+                found = await reply
+        except TimeoutError:
+            return Answer(mishap=Mishap.TIMEOUT)
+        except ConnectionError:
+            found = None
+        finally:
+            del self._waiting[message["id"]]
+        if found is None:
+            return Answer(mishap=Mishap.CUT_OFF)
+        if found[1] > tool.max_result_bytes:
+            return Answer(200, mishap=Mishap.TOO_LARGE)
+        return await bodies.work_on(found[1], self._decoder.clean, policy, tool, 200, found[0])
+
+    async def close(self) -> None:
+        self.is_open = False
+        await self._stack.aclose()
+
+    def _write(self, message: Json) -> None:
+        self._sandbox.stdin.write(jsondata.encode(message) + b"\n")
+
+    async def _read(self, policy: Policy) -> None:
+        depth = policy.limits.max_depth
+        try:
+            # A line past the limit raises ValueError, and nothing after it can be trusted.
+            with suppress(ConnectionError, ValueError):
+                while line := await self._sandbox.stdout.readline():
+                    with suppress(ValueError):
+                        self._take(
+                            await bodies.work_on(len(line), jsondata.parse, line, depth), len(line)
+                        )
+        finally:
+            self.is_open = False
+            for reply in self._waiting.values():
+                if not reply.done():
+                    reply.set_result(None)
+
+    def _take(self, message: Json, size: int) -> None:
+        if not (isinstance(message, dict) and isinstance(number := message.get("id"), int | str)):
+            return
+        if "method" not in message:
+            if (
+                isinstance(number, int)
+                and (reply := self._waiting.get(number))
+                and not reply.done()
+            ):
+                reply.set_result((message, size))
+        elif not self._sandbox.stdin.transport.get_write_buffer_size():
+            refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "Not supported"}}
+            answer = {"result": {}} if message["method"] == "ping" else refusal
+            self._write({"jsonrpc": "2.0", "id": number, **answer})
+
+    async def _drain(self) -> None:
+        while data := await self._sandbox.stderr.read(65536):
+            self._last_words = (self._last_words + data)[-1000:]

@@ -1,0 +1,112 @@
+"""A conversation with one MCP server, in whichever revision it speaks."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from maf_gateway import forms, jsondata
+from maf_gateway import mcp_protocol as mcp
+from maf_gateway.errors import Unavailable
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.model import Policy, Tool
+from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.mcp.links import Link
+
+MAX_PAGES = 100
+
+_DISCOVERY_S = 10
+_PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+def pin_of(definition: Json) -> str:
+    pinned = {key: definition[key] for key in _PINNED if definition.get(key) is not None}
+    return "sha256:" + hashlib.sha256(jsondata.encode_sorted(pinned)).hexdigest()
+
+
+class Session:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._version = mcp.STATELESS
+        self._numbers = itertools.count(1)
+
+    async def greet(self, policy: Policy, server: Tool) -> None:
+        # An older server refuses `server/discover`, or over stdio may just ignore it.
+        with suppress(TimeoutError, Unavailable):
+            async with asyncio.timeout(_DISCOVERY_S):
+                found = await self._result(policy, server, "server/discover", {})
+            if mcp.STATELESS in (found.get("supportedVersions") or ()):
+                return
+        self._version = mcp.HANDSHAKES[0]
+        hello = {
+            "protocolVersion": self._version,
+            "capabilities": {},
+            "clientInfo": mcp.IMPLEMENTATION,
+        }
+        version = (await self._result(policy, server, "initialize", hello)).get("protocolVersion")
+        if version not in (*mcp.HANDSHAKES, "2024-11-05"):
+            raise Unavailable("it speaks no revision of MCP that this gateway does")
+        self._version = version
+        ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+        await self.link.send(policy, server, ready, {"MCP-Protocol-Version": version})
+
+    async def definitions(self, policy: Policy, server: Tool) -> dict[str, Json]:
+        found: dict[str, Json] = {}
+        cursor: dict[str, Json] = {}
+        for _ in range(MAX_PAGES):
+            page = await self._result(policy, server, "tools/list", cursor)
+            for tool in page["tools"] if isinstance(page.get("tools"), list) else [None]:
+                if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
+                    raise Unavailable("its list of tools is malformed")
+                found[tool["name"]] = tool
+            if not page.get("nextCursor"):
+                return found
+            cursor = {"cursor": page["nextCursor"]}
+        raise Unavailable(f"its list of tools has over {MAX_PAGES} pages")
+
+    async def call(
+        self, policy: Policy, tool: Tool, definition: Json, arguments: Json, meta: Mapping[str, str]
+    ) -> Answer:
+        params = {"name": definition["name"], "arguments": arguments, "_meta": meta}
+        headers = {"Mcp-Name": mcp.to_header(definition["name"])}
+        headers |= _mirrored(definition.get("inputSchema"), arguments)
+        return await self._ask(policy, tool, "tools/call", params, headers)
+
+    async def _result(self, policy: Policy, server: Tool, method: str, params: Json) -> Json:
+        answer = await self._ask(policy, server, method, params, {})
+        if isinstance(answer.value, dict) and isinstance(answer.value.get("result"), dict):
+            return answer.value["result"]
+        raise Unavailable(f"{method} failed: {answer.mishap or f'status {answer.status}'}")
+
+    async def _ask(
+        self, policy: Policy, tool: Tool, method: str, params: Json, headers: dict[str, str]
+    ) -> Answer:
+        if self._version == mcp.STATELESS:
+            envelope = {
+                mcp.META_VERSION: self._version,
+                mcp.META_CAPABILITIES: {},
+                mcp.META_CLIENT: mcp.IMPLEMENTATION,
+            }
+            params = params | {"_meta": params.get("_meta", {}) | envelope}
+            headers = headers | {"Mcp-Method": method}
+        else:
+            headers = {}
+        if method != "initialize":
+            headers["MCP-Protocol-Version"] = self._version
+        message = {"jsonrpc": "2.0", "id": next(self._numbers), "method": method, "params": params}
+        return await self.link.send(policy, tool, message, headers)
+
+
+def _mirrored(schema: Json, value: Json) -> Iterator[tuple[str, str]]:
+    """The arguments that the server wants in headers too."""
+    if not isinstance(schema, dict) or value is None:
+        return
+    if isinstance(name := schema.get("x-mcp-header"), str) and not isinstance(value, dict | list):
+        if name.isascii() and name.replace("-", "").replace("_", "").isalnum():
+            yield f"Mcp-Param-{name}", mcp.to_header(forms.as_text(value))
+    elif isinstance(value, dict) and isinstance(properties := schema.get("properties"), dict):
+        for key, inner in properties.items():
+            yield from _mirrored(inner, value.get(key))
