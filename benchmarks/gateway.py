@@ -32,6 +32,16 @@ CALLS_A_TASK = 10
 CALLS_FOR_LATENCY = 300
 
 _ARGUMENTS = b'{"shop":"north","date_range":"2026-03-20"}'
+_MCP_HEADERS = {
+    "MCP-Protocol-Version": "2026-07-28",
+    "Mcp-Method": "tools/call",
+    "Mcp-Name": "query_orders",
+}
+_MCP_CALL = (
+    b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"query_orders","_meta":{'
+    b'"io.modelcontextprotocol/protocolVersion":"2026-07-28",'
+    b'"io.modelcontextprotocol/clientCapabilities":{}},"arguments":%s}}' % _ARGUMENTS
+)
 _SECRET = secrets.token_hex(32)
 _numbers = itertools.count()
 
@@ -45,12 +55,15 @@ class Setup:
     keyed: bool = False
     ner: bool = False
     shared: bool = False
+    door: str = "rest"
 
 
 BARE = Setup("bare", "bare aiohttp proxy")
 SETUPS = (
     Setup("read", "read, no task", in_task=False),
     Setup("task", "read in a task"),
+    Setup("mcp", "the same through /mcp", door="mcp"),
+    Setup("proxy", "the same through /proxy", door="proxy"),
     Setup("write", "keyed write in a task", tool="save_report", keyed=True),
     Setup("shared", "read in a task, Redis and PostgreSQL", shared=True),
     Setup(
@@ -86,15 +99,22 @@ class Subject:
 
     def _requests(self, calls: int) -> Iterator[bytes]:
         headers = {"Authorization": f"Bearer {Tokens(Keyring(_SECRET)).for_agent('analyst', 3600)}"}
+        path, body = f"/v1/tools/{self.setup.tool}", _ARGUMENTS
+        if self.setup.door == "mcp":
+            path, body, headers = "/mcp", _MCP_CALL, headers | _MCP_HEADERS
+        elif self.setup.door == "proxy":
+            path, body = "/proxy/shop/shops/north/orders", b'{"date_range":"2026-03-20"}'
         for number in itertools.islice(_numbers, calls):
             if self.setup.in_task:
                 headers["MAF-Task-Id"] = f"task-{number // CALLS_A_TASK}"
             if self.setup.keyed:
                 headers["Idempotency-Key"] = f"key-{number}"
-            yield load.post(f"/v1/tools/{self.setup.tool}", headers, _ARGUMENTS)
+            yield load.post(path, headers, body)
 
     def _is_right(self, body: bytes) -> bool:
-        return body.count(b'"<') == (0 if self.setup is BARE else VALUES_A_RESULT)
+        # MCP carries a result twice: as text, and as structured content.
+        copies = 0 if self.setup is BARE else 2 if self.setup.door == "mcp" else 1
+        return body.count(b'"<') == copies * VALUES_A_RESULT
 
 
 async def start_party(stack: AsyncExitStack, *arguments: str) -> tuple[str, psutil.Process]:

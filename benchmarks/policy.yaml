@@ -1,6 +1,7 @@
 tools:
   - name: query_orders
     endpoint: ${env:TOOL_URL}/shops/{shop}/orders
+    service: shop
     permission_level: 3
     input_schema: {shop: string, date_range: string, category: optional_string}
     output_schema: {order_count: integer, total_amount: float}

@@ -70,7 +70,8 @@ async def test_a_pod_is_an_agent_and_a_person_an_operator_and_never_the_reverse(
 ):
     gateway = await embedded_lab.start(POLICY)
     pod, ana = signed(POD | ANA | {"sub": POD["sub"]}), signed(ANA)
-    approve = f"{gateway.admin_url}/admin/approvals/{(await gateway.call('pay', token=pod)).json['approval_id']}/approve"
+    held = await gateway.call("pay", token=pod)
+    approve = f"{gateway.admin_url}/admin/approvals/{held.json['approval_id']}/approve"
     assert (await gateway.send("POST", approve, pod)).code == "ERR701"
     assert (
         await gateway.send("POST", approve, signed(ANA | {"email_verified": False}))
@@ -132,7 +133,8 @@ tools:
   - name: look
     endpoint: $TOOL/look
     permission_level: 1
-    oauth: &client {token_url: $TOOL/token, client_id: maf, client_secret: "planted: secret", scope: [a, b]}
+    oauth: &client
+      {token_url: $TOOL/token, client_id: maf, client_secret: "planted: secret", scope: [a, b]}
   - {name: note, endpoint: $TOOL/look, permission_level: 2, oauth: *client}
 agents: [{name: bot, level: 2, tools: [look, note]}]
 """

@@ -18,14 +18,18 @@ from tests.support.lab import eventually
 
 POLICY = """
 tools:
-  - {name: customer, description: Look up., endpoint: $TOOL/customer, permission_level: 3, input_schema: {id: integer}}
+  - {name: customer, endpoint: $TOOL/customer, permission_level: 3, input_schema: {id: integer}}
   - {name: pay, endpoint: $TOOL/pay, permission_level: 4, requires: customer}
   - {name: hidden, endpoint: $TOOL/hidden, permission_level: 1}
 agents:
   - {name: bot, level: 2, tools: [customer, pay]}
 mcp: {allowed_origins: https://Chat.example}
 """
-GRANT = "\nagents: [{name: bot, level: 2, tools: [crm_customer, picture, surroundings]}, {name: free, level: 5, tools: note}]"
+GRANT = """
+agents:
+  - {name: bot, level: 2, tools: [crm_customer, picture, surroundings]}
+  - {name: free, level: 5, tools: note}
+"""
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
 both_revisions = pytest.mark.parametrize("mode", ["auto", "legacy"])

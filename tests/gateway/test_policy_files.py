@@ -48,6 +48,7 @@ def load(tmp_path):
 
 
 LOOK = "    endpoint: http://bank.internal/look"
+ISSUER = "{issuer: 'http://idp', audience: a, map: {claims: {sub: x}, agent: bot}}"
 FAULTS = [
     ("      tool: pay", "      toolname: pay", 21, "did you mean 'tool'"),
     ("      tool: pay", "      tool: pai", 21, "did you mean 'pay'"),
@@ -98,6 +99,12 @@ FAULTS = [
     ("    domains: [money]", "    domains: money\n    autonomy: {window: 30}", 16, "L5"),
     ("policy:\n", "webhooks: [{name: a, url: 'http://a/'}]\npolicy:\n", 17, "'secret' is required"),
     ("policy:\n", "webhooks: [{name: a, url: 'http://a/', secret: abc}]\npolicy:\n", 17, "base64"),
+    ("    domain: money", "    service: s\n    route: /accounts", 9, "path {arguments}"),
+    (LOOK, LOOK + "\n    body: binary", 11, "pii: off"),
+    (LOOK, "    mcp: {server: crm, tool: look, pin: x}", 10, "unknown MCP server"),
+    ("    domains: [money]", "    domains: money\n    models: gpt", 16, "unknown model"),
+    ("policy:\n", "mcp_servers: [{name: a}]\npolicy:\n", 17, "'url' or a 'command'"),
+    ("policy:\n", f"identity: [{ISSUER}]\npolicy:\n", 17, "use https"),
     ("policy:\n", "polcy:\n", 17, "did you mean 'policy'"),
     ("policy:\n", "version: 2\npolicy:\n", 17, "version 1"),
     ("policy:\n", "pii: {patterns: [{type: badge, regex: '('}]}\npolicy:\n", 17, ""),

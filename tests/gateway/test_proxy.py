@@ -33,7 +33,8 @@ tools:
         tenant: {type: string}
   - {name: get, service: shop, endpoint: "$TOOL/items/{id}", method: GET, permission_level: 1}
   - {name: mine, service: shop, endpoint: $TOOL/items/mine, method: GET, permission_level: 1}
-  - {name: file, service: shop, endpoint: "$TOOL/items/{id}.{kind}", method: GET, permission_level: 1, pii: off}
+  - {name: file, service: shop, endpoint: "$TOOL/items/{id}.{kind}", method: GET,
+     permission_level: 1, pii: off}
   - name: save
     service: shop
     endpoint: $TOOL/v1/items/{id}
@@ -49,7 +50,8 @@ agents:
   - {name: free, level: 5, tools: [save, get]}
 policy:
   - {rule: small, action: deny, condition: {tool: judged, when: "has(args.n) && args.n > 5"}}
-  - {rule: cards, action: deny, stage: tool_result, condition: {tool: note, data_contains: credit_card}}
+  - {rule: cards, action: deny, stage: tool_result,
+     condition: {tool: note, data_contains: credit_card}}
 """
 EMAIL = "ines@example.com"
 FORM = "application/x-www-form-urlencoded"
@@ -227,7 +229,9 @@ async def test_other_replies_pass_only_without_scanning(gateway, tool):
 async def test_events_arrive_one_by_one_intact_masked_and_recorded(gateway, tool):
     first = f'event: hit\r\nid: 1\r\ndata: {{"note": "你好 {EMAIL}"}}\r\n\r\n'.encode()
     cut = first.index("你".encode()) + 1
-    rest = f": {EMAIL}\r\nx: {EMAIL}\r\ndata: {{broken {EMAIL}\r\ndata: more\r\n\r\ndata: {EMAIL}".encode()
+    rest = ": @\r\nx: @\r\ndata: {broken @\r\ndata: more\r\n\r\ndata: @".replace(
+        "@", EMAIL
+    ).encode()
     tool.answers["/items"] = tool.events(first[:cut], first[cut:], tool.hang, rest)
     headers = {"Authorization": f"Bearer {gateway.token('bot')}"}
     async with gateway.http.get(f"{gateway.url}/proxy/shop/items", headers=headers) as response:
