@@ -12,6 +12,7 @@ from aiohttp import web
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
+from maf_gateway import mcp_protocol
 from maf_gateway.upstreams.mcp import upstream
 from tests.support import mcp_server
 from tests.support.lab import eventually
@@ -101,6 +102,82 @@ async def test_the_envelope_is_checked(embedded_lab):
     challenge = (await gateway.post("/mcp", PING, token="x")).headers["WWW-Authenticate"]
     metadata = await gateway.send("GET", challenge.split('"')[1])
     assert metadata.json["resource"] == f"{gateway.url}/mcp"
+
+
+MIRRORED = """
+tools:
+  - name: find
+    endpoint: $TOOL/find
+    permission_level: 1
+    input_schema:
+      type: object
+      properties:
+        region: {type: string, x-mcp-header: Region}
+        page:
+          type: object
+          properties:
+            size: {type: integer, x-mcp-header: Size}
+            last: {type: boolean, x-mcp-header: Last}
+agents:
+  - {name: bot, level: 2, tools: [find]}
+  - {name: other, level: 2}
+"""
+
+
+@both_revisions
+async def test_the_sdk_calls_a_tool_that_mirrors_arguments(embedded_lab, tool, mode):
+    gateway = await embedded_lab.start(MIRRORED)
+    arguments = {"region": " 华东", "page": {"size": 2**53 + 1, "last": False}}
+    async with connected(gateway, mode) as client:
+        await client.list_tools()
+        assert not (await client.call_tool("find", arguments)).is_error
+    assert [seen.json for seen in tool.seen] == [arguments]
+
+
+async def test_a_mirrored_argument_must_agree_with_its_header(embedded_lab, tool):
+    gateway = await embedded_lab.start(MIRRORED)
+    meta = {mcp_protocol.META_VERSION: mcp_protocol.STATELESS, mcp_protocol.META_CAPABILITIES: {}}
+
+    async def call(arguments, mirrored, agent="bot"):
+        params = {"name": "find", "arguments": arguments, "_meta": meta}
+        headers = [
+            ("Authorization", f"Bearer {gateway.token(agent)}"),
+            ("MCP-Protocol-Version", mcp_protocol.STATELESS),
+            ("Mcp-Method", "tools/call"),
+            ("Mcp-Name", "find"),
+            *((f"mcp-param-{name}", text) for name, text in mirrored),
+        ]
+        body = PING | {"method": "tools/call", "params": params}
+        async with gateway.http.post(f"{gateway.url}/mcp", json=body, headers=headers) as reply:
+            return reply.status, await reply.json()
+
+    for arguments, mirrored in [
+        ({"region": "eu"}, []),
+        ({"region": "eu"}, [("region", "us")]),
+        ({"region": "eu"}, [("region", "eu"), ("region", "us")]),
+        ({"region": "eu"}, [("region", "=?base64?ZXU?=")]),
+        ({"region": "1"}, [("region", "1.0")]),
+        ({"region": None}, [("region", "null")]),
+        ({"region": ["eu"]}, [("region", '["eu"]')]),
+        (None, [("region", "eu")]),
+        ({}, [("size", "1")]),
+        ({"page": {"size": 2**53 + 1}}, [("size", str(2**53))]),
+        ({"page": {"last": True}}, [("last", "1")]),
+    ]:
+        status, reply = await call(arguments, mirrored)
+        assert (status, reply["error"]["code"]) == (400, -32020), (arguments, mirrored)
+    _, reply = await call({"region": "eu"}, [], agent="other")
+    assert reply["result"]["structuredContent"]["code"] == "ERR702"
+    assert not tool.seen
+
+    for arguments, mirrored in [
+        ({}, [("unknown", "x")]),
+        ({"region": ""}, [("region", "")]),
+        ({"region": "eu"}, [("region", "=?base64?ZXU=?=")]),
+        ({"page": {"size": 42, "last": True}}, [("size", "42.0"), ("last", "true")]),
+    ]:
+        assert (await call(arguments, mirrored))[0] == 200
+        assert tool.seen.pop().json == arguments
 
 
 class Served:

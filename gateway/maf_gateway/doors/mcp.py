@@ -12,9 +12,9 @@ from maf_gateway import mcp_protocol as mcp
 from maf_gateway.assembly import Gateway
 from maf_gateway.call import Body, Call, parse_body
 from maf_gateway.doors import mcp_tools, wire
-from maf_gateway.doors.mcp_envelope import Message, RpcError, read_message
+from maf_gateway.doors.mcp_envelope import Message, RpcError, check_mirrored, read_message
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.policy.model import Policy
+from maf_gateway.policy.model import Agent, Policy
 from maf_gateway.trace_context import TraceParent
 
 # Some clients give up after 5 s, and then send the call again.
@@ -51,7 +51,7 @@ class McpDoor:
             raise Refusal(Code.ERR703, "This origin is not in the policy's mcp.allowed_origins.")
         call = wire.call_from(request, "mcp", policy)
         try:
-            self._gateway.desk.agent_of(policy, call.token)
+            agent, _ = self._gateway.desk.agent_of(policy, call.token)
             data = await wire.read_bytes(request, policy.limits.max_request_bytes)
             body = await parse_body(data, policy.limits)
         except Refusal as refusal:
@@ -61,6 +61,8 @@ class McpDoor:
             message = read_message(body.value, request.headers)
             if message is None:
                 return web.Response(status=202)
+            if message.stateless and message.method == "tools/call":
+                _check_argument_headers(request, agent, message)
             result = await self._answer(call, message, body.size)
         except RpcError as error:
             # The older revisions' clients read an error's body only with status 200.
@@ -108,6 +110,14 @@ class McpDoor:
             case "ping", False:
                 return {}
         raise RpcError(mcp.METHOD_NOT_FOUND, "This server offers tools, and has no such method.")
+
+
+def _check_argument_headers(request: web.Request, agent: Agent, message: Message) -> None:
+    name = message.params.get("name")
+    # Of granted tools alone, or the answer would tell of another tool's schema.
+    grant = agent.grants.get(name) if isinstance(name, str) else None
+    if grant and (schema := grant.tool.input_schema):
+        check_mirrored(schema.document, message.params.get("arguments"), request.headers)
 
 
 def _fill(call: Call, message: Message, size: int) -> None:

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
+from multidict import MultiMapping
+
+from maf_gateway import forms
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.jsondata import Json
+
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class RpcError(Exception):
@@ -63,6 +70,26 @@ def _check_stateless(
     if version != mcp.STATELESS:
         versions = {"supported": [mcp.STATELESS, *mcp.HANDSHAKES], "requested": version}
         raise RpcError(mcp.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
+
+
+def check_mirrored(schema: Json, value: Json, headers: MultiMapping[str]) -> None:
+    """A proxy may act on an `x-mcp-header` argument's header, so it must say what the body says."""
+    if not isinstance(schema, dict):
+        return
+    if isinstance(name := schema.get("x-mcp-header"), str):
+        sent = headers.getall(header := f"Mcp-Param-{name}", [])
+        expected = 0 if value is None or isinstance(value, dict | list) else 1
+        if len(sent) != expected or (sent and not _says(mcp.from_header(sent[0]), value)):
+            raise RpcError(mcp.HEADER_MISMATCH, f"The {header} header does not match the body.")
+    if isinstance(properties := schema.get("properties"), dict):
+        for key, inner in properties.items():
+            check_mirrored(inner, value.get(key) if isinstance(value, dict) else None, headers)
+
+
+def _says(text: str | None, value: Json) -> bool:
+    if type(value) in (int, float) and text and _DECIMAL.fullmatch(text):
+        return Decimal(text) == Decimal(str(value))
+    return text == forms.as_text(value)
 
 
 def _is_id(value: Json) -> bool:
