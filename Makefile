@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SERVERS := .tools/servers
 
-.PHONY: setup demo test lint bench chaos constraints
+.PHONY: setup demo test lint bench chaos compat constraints
 
 setup: .venv/.ready
 
@@ -14,6 +14,10 @@ setup: .venv/.ready
 
 $(SERVERS)/.ready:
 	scripts/install-servers $(SERVERS)
+	touch $@
+
+.tools/compat/.ready: scripts/install-compat compat/requirements.txt compat/constraints.txt
+	scripts/install-compat $(PYTHON) .tools
 	touch $@
 
 demo: setup
@@ -33,6 +37,9 @@ bench: setup $(SERVERS)/.ready
 
 chaos: setup $(SERVERS)/.ready
 	$(BIN)/python -m testbed.chaos --writes 10000
+
+compat: setup .tools/compat/.ready
+	$(BIN)/pytest compat --quiet
 
 constraints:
 	$(BIN)/pip freeze --exclude-editable | grep -v -i -E '^(en|zh).core.web|^py-spy' > constraints.txt

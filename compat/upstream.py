@@ -1,0 +1,88 @@
+"""An MCP server on the real SDK, with the tools that the conformance scenarios call."""
+
+import asyncio
+import base64
+import io
+import socket
+import wave
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from mcp.server.mcpserver import Audio, Context, Image, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import EmbeddedResource, TextResourceContents, ToolAnnotations
+
+from tests.support.lab import eventually
+
+_PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
+)
+
+server = MCPServer("conformance", log_level="CRITICAL")
+_tool = server.tool(annotations=ToolAnnotations(read_only_hint=True), structured_output=False)
+
+
+@_tool
+def test_simple_text() -> str:
+    """Give a line of text."""
+    return "This is a simple text response for testing."
+
+
+@_tool
+def test_error_handling() -> str:
+    """Fail."""
+    raise ToolError("This tool intentionally returns an error for testing")
+
+
+@_tool
+def test_image_content() -> Image:
+    """Give one pixel."""
+    return Image(data=_PIXEL, format="png")
+
+
+@_tool
+def test_audio_content() -> Audio:
+    """Give a moment of silence."""
+    data = io.BytesIO()
+    with wave.open(data, "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(16))
+    return Audio(data=data.getvalue(), format="wav")
+
+
+@_tool
+def test_embedded_resource() -> EmbeddedResource:
+    """Give a resource."""
+    contents = TextResourceContents(uri="test://resource", mime_type="text/plain", text="A note.")
+    return EmbeddedResource(type="resource", resource=contents)
+
+
+@_tool
+def test_multiple_content_types() -> list[str | Image | EmbeddedResource]:
+    """Give text, an image and a resource."""
+    return ["Multiple content types test:", test_image_content(), test_embedded_resource()]
+
+
+@_tool
+async def test_tool_with_progress(context: Context) -> str:
+    """Report progress three times."""
+    for progress in (0, 50, 100):
+        await context.report_progress(progress, 100)
+    return "Done."
+
+
+@asynccontextmanager
+async def serving() -> AsyncIterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        app = server.streamable_http_app()
+        http = uvicorn.Server(
+            uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1)
+        )
+        task = asyncio.create_task(http.serve([listener]))
+        await eventually(lambda: http.started)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        finally:
+            http.should_exit = True
+            await task
