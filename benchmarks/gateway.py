@@ -58,7 +58,7 @@ class Setup:
     door: str = "rest"
 
 
-BARE = Setup("bare", "bare aiohttp proxy")
+BARE = (Setup("bare", "bare aiohttp proxy"), Setup("bare-uvloop", "the same on uvloop"))
 SETUPS = (
     Setup("read", "read, no task", in_task=False),
     Setup("task", "read in a task"),
@@ -113,7 +113,7 @@ class Subject:
 
     def _is_right(self, body: bytes) -> bool:
         # MCP carries a result twice: as text, and as structured content.
-        copies = 0 if self.setup is BARE else 2 if self.setup.door == "mcp" else 1
+        copies = 0 if self.setup in BARE else 2 if self.setup.door == "mcp" else 1
         return body.count(b'"<') == copies * VALUES_A_RESULT
 
 
@@ -173,16 +173,18 @@ def report(bare: Subject, subjects: list[Subject]) -> None:
 async def compare(setups: list[Setup], rounds: int, calls: int) -> int:
     async with AsyncExitStack() as stack:
         tool_url, _ = await start_party(stack, "tool")
-        started = time.perf_counter()
-        bare = Subject(BARE, *await start_party(stack, "bare", tool_url), 0)
-        bare.ready_s = time.perf_counter() - started
-        subjects = [bare] + [await start_gateway(stack, setup, tool_url) for setup in setups]
+        subjects = []
+        for setup in BARE:
+            started = time.perf_counter()
+            url, process = await start_party(stack, setup.name, tool_url)
+            subjects.append(Subject(setup, url, process, time.perf_counter() - started))
+        subjects += [await start_gateway(stack, setup, tool_url) for setup in setups]
         for subject in subjects:
             await subject.run(1000, CONNECTIONS)
         for _ in range(rounds):
             for subject in subjects:
                 await subject.measure(calls)
-        report(bare, subjects)
+        report(subjects[0], subjects)
         return sum(subject.errors for subject in subjects)
 
 

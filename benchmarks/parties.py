@@ -1,6 +1,6 @@
 """The other processes in a benchmark: the tool, and a bare proxy to compare with.
 
-python -m benchmarks.parties tool | python -m benchmarks.parties bare TOOL_URL
+python -m benchmarks.parties tool | python -m benchmarks.parties bare|bare-uvloop TOOL_URL
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import json
 import sys
 
 import aiohttp
+import uvloop
 from aiohttp import web
 from stdnum import luhn
 from stdnum.iso7064 import mod_11_2
@@ -86,4 +87,5 @@ async def bare_proxy(tool_url: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(tool() if sys.argv[1] == "tool" else bare_proxy(sys.argv[2]))
+    run = uvloop.run if sys.argv[1] == "bare-uvloop" else asyncio.run
+    run(tool() if sys.argv[1] == "tool" else bare_proxy(sys.argv[2]))

@@ -1,3 +1,8 @@
-from tests.conftest import _no_settings_of_the_user, embedded_lab, tool
+from tests.conftest import (
+    _no_settings_of_the_user,
+    embedded_lab,
+    pytest_asyncio_loop_factories,
+    tool,
+)
 
-__all__ = ["_no_settings_of_the_user", "embedded_lab", "tool"]
+__all__ = ["_no_settings_of_the_user", "embedded_lab", "pytest_asyncio_loop_factories", "tool"]

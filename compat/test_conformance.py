@@ -55,8 +55,6 @@ async def test_each_scenario_ends_as_the_docs_say(embedded_lab, gateway, revisio
         faults = having(checks, "FAILURE", "WARNING")
         assert faults.keys() == excused, (name, faults)
         assert having(checks, "SUCCESS").keys() - {WIRE_CHECK}, name
-    for name in manual.scenarios("Scenarios that fail", revision):
-        assert having(results.pop(name), "FAILURE").keys() == {name}
     patterns = manual.scenarios("Scenarios that do not apply", revision)
     assert {name for pattern in patterns for name in results if fnmatch(name, pattern)} == {
         *results

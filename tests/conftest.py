@@ -4,6 +4,7 @@ from pathlib import Path
 
 import aiohttp
 import pytest
+import uvloop
 from hypothesis import settings
 
 from maf_gateway.stores.opening import Locations
@@ -22,6 +23,11 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"Nothing may be skipped in CI. {report.longrepr}"
     return report
+
+
+def pytest_asyncio_loop_factories():
+    """The loop that `serve` runs on."""
+    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture(autouse=True)

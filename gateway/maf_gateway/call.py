@@ -18,7 +18,7 @@ from maf_gateway.policy.model import Agent, Grant, Policy, Tool
 from maf_gateway.policy.spec import LimitsSpec
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
-from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.answer import Answer, Progress
 from maf_gateway.upstreams.request import Framing as Framing
 
 _T = TypeVar("_T")
@@ -53,6 +53,10 @@ async def parse_body(data: bytes, limits: LimitsSpec) -> Body:
     return Body(value, len(data))
 
 
+async def _gone() -> Body:
+    raise Refusal(Code.ERR721, "The call has ended.")
+
+
 class Allowance(NamedTuple):
     """A rate limit as the caller is told of it."""
 
@@ -82,6 +86,7 @@ class Call:
     """Set by the proxy, which keeps a request's form and shows a tool's failures as they are."""
     sink: Callable[[bytes], Awaitable[bool]] | None = None
     """Sends an event on at once, and returns False if the caller has left."""
+    on_progress: Progress | None = None
     malformed: str | None = None
     """What the door found wrong. The pipeline refuses and records it, once it knows the caller."""
 
@@ -135,6 +140,11 @@ class Call:
         self.task_checked = False
         self.held_by = self.allowance = self.awaits = self.commit = self.task_values = None
         self.revealed = {}
+
+    def end(self) -> None:
+        """These refer back to the call, and would keep all its data until the next collection."""
+        self.commit = self.sink = self.on_event = self.on_progress = None
+        self.read_body = _gone
 
     def inner(self, door: str, tool: str, arguments: bytes) -> Call:
         """A call that the gateway makes in the course of this one."""

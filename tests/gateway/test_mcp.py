@@ -219,6 +219,14 @@ async def imported(lab, *arguments):
 
 
 async def exercise(gateway):
+    progress = []
+
+    async def note_progress(*report):
+        progress.append(report)
+
+    async with connected(gateway) as client:
+        await client.call_tool("crm_customer", {"number": 1}, progress_callback=note_progress)
+    assert progress == [(1, None, None)]
     found = await gateway.call("crm_customer", {"number": 7})
     assert re.fullmatch(r'{"id":7,"email":"<EMAIL_\w+>"}', found.text)
     assert (await gateway.call("crm_customer", {"number": "x"})).code == "ERR722"

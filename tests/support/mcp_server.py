@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mcp.server.mcpserver import Image, MCPServer
+from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel
@@ -20,8 +20,9 @@ def new_server(notes):
     server = MCPServer("crm")
 
     @server.tool(name="crm.customer", annotations=READS)
-    def customer(number: int) -> Customer:
+    async def customer(number: int, context: Context) -> Customer:
         """Look a customer up."""
+        await context.report_progress(1, 13800138000, "found ines@example.com")
         return Customer(id=number, email="ines@example.com")
 
     @server.tool(structured_output=False)

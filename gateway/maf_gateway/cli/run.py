@@ -58,6 +58,8 @@ def serve(
     ] = LogLevel.INFO,
 ) -> None:
     """Run the gateway."""
+    import uvloop
+
     from maf_gateway import server
     from maf_gateway.stores.opening import Locations
 
@@ -74,7 +76,7 @@ def serve(
         drain_timeout,
         otlp,
     )
-    asyncio.run(server.serve(settings))
+    uvloop.run(server.serve(settings))
 
 
 def token(

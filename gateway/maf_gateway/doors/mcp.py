@@ -1,18 +1,20 @@
-"""MCP over streamable HTTP, with plain JSON replies and no session."""
+"""MCP over streamable HTTP, with no session. A reply is plain JSON, unless it reports progress."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 from yarl import URL
 
-from maf_gateway import jsondata
+from maf_gateway import jsondata, media
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.assembly import Gateway
 from maf_gateway.call import Body, Call, parse_body
 from maf_gateway.doors import mcp_tools, wire
 from maf_gateway.doors.mcp_envelope import Message, RpcError, check_mirrored, read_message
+from maf_gateway.doors.streaming import EventWriter
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.model import Agent, Policy
 from maf_gateway.trace_context import TraceParent
@@ -45,7 +47,7 @@ class McpDoor:
         issuers = {"authorization_servers": list(policy.issuers)} if policy.issuers else {}
         return wire.json_reply(document | issuers)
 
-    async def _post(self, request: web.Request) -> web.Response:
+    async def _post(self, request: web.Request) -> web.StreamResponse:
         policy = self._gateway.policies.current
         if (origin := request.headers.get("Origin")) is not None and not _allows(policy, origin):
             raise Refusal(Code.ERR703, "This origin is not in the policy's mcp.allowed_origins.")
@@ -56,22 +58,30 @@ class McpDoor:
             body = await parse_body(data, policy.limits)
         except Refusal as refusal:
             return await self._turn_away(request, call, refusal)
-        message = None
+        message, events = None, EventWriter(request, call)
         try:
             message = read_message(body.value, request.headers)
             if message is None:
                 return web.Response(status=202)
             if message.stateless and message.method == "tools/call":
                 _check_argument_headers(request, agent, message)
+            if "progressToken" in message.meta and media.EVENTS in request.headers.get(
+                "Accept", ""
+            ):
+                call.on_progress = partial(_report, events, message.meta["progressToken"])
             result = await self._answer(call, message, body.size)
         except RpcError as error:
             # The older revisions' clients read an error's body only with status 200.
             status = 200 if message and not message.stateless else error.status
-            response = wire.json_reply(error.reply_to(body.value), status)
+            reply = error.reply_to(body.value)
         else:
             if message.stateless:
                 result |= {"resultType": "complete", "_meta": {mcp.META_SERVER: mcp.IMPLEMENTATION}}
-            response = wire.json_reply({"jsonrpc": "2.0", "id": message.id, "result": result})
+            reply, status = {"jsonrpc": "2.0", "id": message.id, "result": result}, 200
+        if events.response:
+            await events.write({"data": reply})
+            return events.response
+        response = wire.json_reply(reply, status)
         if message and message.method == "tools/call" and call.name:
             wire.describe(call, response)
         return response
@@ -110,6 +120,15 @@ class McpDoor:
             case "ping", False:
                 return {}
         raise RpcError(mcp.METHOD_NOT_FOUND, "This server offers tools, and has no such method.")
+
+
+async def _report(events: EventWriter, token: object, numbers: dict[str, float]) -> None:
+    """A client that does not read must not hold up a server that others share."""
+    if not events.is_backed_up:
+        params = {"progressToken": token, **numbers}
+        await events.write(
+            {"data": {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}}
+        )
 
 
 def _check_argument_headers(request: web.Request, agent: Agent, message: Message) -> None:

@@ -16,6 +16,11 @@ class EventWriter:
         self._call = call
         self.response: web.StreamResponse | None = None
 
+    @property
+    def is_backed_up(self) -> bool:
+        transport = self._request.transport
+        return transport is None or transport.get_write_buffer_size() > 0
+
     async def write(self, event: Json, status: int = 200) -> bool:
         """False if the caller has left."""
         fields = [(name, event[name]) for name in ("event", "id", "retry") if name in event]

@@ -97,6 +97,7 @@ class Desk:
             finally:
                 self._in_flight -= 1
         self._report(call, result)
+        call.end()
         return Outcome(call, result)
 
     async def refuse(self, call: Call, refusal: Refusal) -> None:

@@ -91,7 +91,9 @@ class Dispatch:
         meta = {"idempotency-key": turn.upstream_key} if turn else {}
         if call.traceparent:
             meta["traceparent"] = call.traceparent.child(call.id)
-        answer = await self.mcp.send(call.policy, call.tool, pinned, call.arguments, meta)
+        answer = await self.mcp.send(
+            call.policy, call.tool, pinned, call.arguments, meta, call.on_progress
+        )
         if answer.mishap is Mishap.CHANGED:
             with suppress(Unavailable):
                 await self.pins.disable(call.policy, call.tool.name, pinned)

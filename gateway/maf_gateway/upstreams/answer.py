@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import Any
 
 import msgspec
 
 from maf_gateway.media import JSON
+
+Progress = Callable[[dict[str, float]], Awaitable[object]]
+"""Takes how far a running tool has got, as `progress` and perhaps `total`."""
 
 
 class Mishap(StrEnum):

@@ -13,7 +13,7 @@ from maf_gateway.mcp_protocol import METHOD_NOT_FOUND
 from maf_gateway.policy.endpoints import Endpoint
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.policy.programs import Program
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, Mishap, Progress
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.request import build_request
@@ -21,11 +21,14 @@ from maf_gateway.upstreams.sandbox.egress import Egress
 from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.launch import launch
 
+_MOST = 10**6
 _SESSION = "Mcp-Session-Id"
 
 
 class Link(Protocol):
     is_open: bool
+    followers: dict[str, Progress]
+    """By progress token."""
 
     async def send(
         self, policy: Policy, tool: Tool, message: Json, headers: Mapping[str, str]
@@ -33,6 +36,18 @@ class Link(Protocol):
         """`tool` gives the limits on time and size."""
 
     async def close(self) -> None: ...
+
+
+async def _tell_progress(link: Link, value: Json) -> None:
+    """Small numbers alone pass: a message, or a number as long as a phone's, would need a scan."""
+    match value:
+        case {"method": "notifications/progress", "params": {"progressToken": str(token), **rest}}:
+            numbers = {key: rest.get(key) for key in ("progress", "total")}
+            small = {
+                k: n for k, n in numbers.items() if isinstance(n, int | float) and abs(n) < _MOST
+            }
+            if "progress" in small and (follower := link.followers.get(token)):
+                await follower({key: round(number, 4) for key, number in small.items()})
 
 
 def _is_reply(value: Json, to: Json) -> bool:
@@ -45,6 +60,7 @@ class HttpLink:
         self._server = server
         self._session: str | None = None
         self.is_open = True
+        self.followers: dict[str, Progress] = {}
 
     async def send(
         self, policy: Policy, tool: Tool, message: Json, headers: Mapping[str, str]
@@ -55,6 +71,7 @@ class HttpLink:
         async def until_reply(event: Answer) -> bool:
             if _is_reply(event.value["data"], message):
                 replies.append(event.value["data"])
+            await _tell_progress(self, event.value["data"])
             return not replies
 
         request = build_request(endpoint, message)
@@ -85,6 +102,7 @@ class StdioLink:
         self._stack = AsyncExitStack()
         self._waiting: dict[int, asyncio.Future[tuple[Json, int] | None]] = {}
         self._last_words = b""
+        self.followers: dict[str, Progress] = {}
         self.is_open = False
 
     @property
@@ -145,9 +163,9 @@ class StdioLink:
             with suppress(ConnectionError, ValueError):
                 while line := await self._sandbox.stdout.readline():
                     with suppress(ValueError):
-                        self._take(
-                            await bodies.work_on(len(line), jsondata.parse, line, depth), len(line)
-                        )
+                        message = await bodies.work_on(len(line), jsondata.parse, line, depth)
+                        self._take(message, len(line))
+                        await _tell_progress(self, message)
         finally:
             self.is_open = False
             for reply in self._waiting.values():

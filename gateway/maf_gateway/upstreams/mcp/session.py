@@ -13,7 +13,7 @@ from maf_gateway import mcp_protocol as mcp
 from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy, Tool
-from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.answer import Answer, Progress
 from maf_gateway.upstreams.mcp.links import Link
 
 MAX_PAGES = 100
@@ -68,12 +68,24 @@ class Session:
         raise Unavailable(f"its list of tools has over {MAX_PAGES} pages")
 
     async def call(
-        self, policy: Policy, tool: Tool, definition: Json, arguments: Json, meta: Mapping[str, str]
+        self,
+        policy: Policy,
+        tool: Tool,
+        definition: Json,
+        arguments: Json,
+        meta: Mapping[str, str],
+        on_progress: Progress | None,
     ) -> Answer:
-        params = {"name": definition["name"], "arguments": arguments, "_meta": meta}
+        token = {"progressToken": f"progress-{next(self._numbers)}"} if on_progress else {}
+        params = {"name": definition["name"], "arguments": arguments, "_meta": {**meta, **token}}
         headers = {"Mcp-Name": mcp.to_header(definition["name"])}
         headers |= _mirrored(definition.get("inputSchema"), arguments)
-        return await self._ask(policy, tool, "tools/call", params, headers)
+        if on_progress:
+            self.link.followers[token["progressToken"]] = on_progress
+        try:
+            return await self._ask(policy, tool, "tools/call", params, headers)
+        finally:
+            self.link.followers.pop(token.get("progressToken", ""), None)
 
     async def _result(self, policy: Policy, server: Tool, method: str, params: Json) -> Json:
         answer = await self._ask(policy, server, method, params, {})

@@ -18,7 +18,7 @@ from maf_gateway.logs import log
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.policy.programs import Program
 from maf_gateway.policy.remotes import McpTool
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, Mishap, Progress
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.links import HttpLink, Link, StdioLink
@@ -51,7 +51,13 @@ class McpUpstream:
         """What a stdio server that failed last said: for whoever imports it, not for a log."""
 
     async def send(
-        self, policy: Policy, tool: Tool, pinned: McpTool, arguments: Json, meta: Mapping[str, str]
+        self,
+        policy: Policy,
+        tool: Tool,
+        pinned: McpTool,
+        arguments: Json,
+        meta: Mapping[str, str],
+        on_progress: Progress | None,
     ) -> Answer:
         try:
             async with asyncio.timeout(tool.timeout_s):
@@ -62,7 +68,7 @@ class McpUpstream:
         if not (matches and server.session):
             return Answer(mishap=Mishap.CHANGED if matches is False else Mishap.UNREACHABLE)
         definition = server.definitions[pinned.name]
-        reply = await server.session.call(policy, tool, definition, arguments, meta)
+        reply = await server.session.call(policy, tool, definition, arguments, meta, on_progress)
         size = len(reply.body)
         return await bodies.work_on(size, answer_of, tool, reply, policy.limits.max_depth)
 
