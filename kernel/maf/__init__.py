@@ -1,1 +1,49 @@
-"""The import name of the MAF kernel. It exports nothing in this version."""
+"""A thin kernel that runs agents through the MAF gateway."""
+
+from maf.agent import Agent
+from maf.agents_file import load_agents
+from maf.contracts import (
+    AgentEvent,
+    Failure,
+    MemoryItem,
+    MemoryQuery,
+    MemoryStore,
+    Model,
+    ModelReply,
+    ModelRequest,
+    Result,
+    Status,
+    ToolCall,
+    ToolRequest,
+    ToolResult,
+    ToolSpec,
+    Usage,
+)
+from maf.errors import ConfigError, MafError, ModelError, SessionError
+from maf.memory import Memory, Turn
+
+__all__ = [
+    "Agent",
+    "AgentEvent",
+    "ConfigError",
+    "Failure",
+    "MafError",
+    "Memory",
+    "MemoryItem",
+    "MemoryQuery",
+    "MemoryStore",
+    "Model",
+    "ModelError",
+    "ModelReply",
+    "ModelRequest",
+    "Result",
+    "SessionError",
+    "Status",
+    "ToolCall",
+    "ToolRequest",
+    "ToolResult",
+    "ToolSpec",
+    "Turn",
+    "Usage",
+    "load_agents",
+]

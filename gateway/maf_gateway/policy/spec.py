@@ -301,6 +301,13 @@ class AgentSpec(Spec):
     max_iterations: Any = None
     state_store: Any = None
     task_type: Any = None
+    timeout_s: Any = None
+    output: Any = None
+    delegates: Any = None
+    memory: Any = None
+    budget: Any = None
+    on_failure: Any = None
+    trace_store: Any = None
 
 
 class Condition(Spec):

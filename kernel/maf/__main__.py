@@ -1,0 +1,3 @@
+from maf.cli import main
+
+main()

@@ -1,0 +1,214 @@
+"""An agent, as users make and run one."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from maf.context import tokens_in
+from maf.contracts import Json, MemoryStore, Model, Result, Status, ToolSpec
+from maf.errors import ConfigError, SessionError
+from maf.gateway import claims_of
+from maf.live import LiveRun, begin, memory_of, result_of
+from maf.masking import Masker
+from maf.memory import Memory, Tier
+from maf.profile import Output, Profile, model_from
+from maf.runtime import Resources, Runtime
+from maf.scope import Scope, new_id
+from maf.session import Run, Session
+from maf.settings import (
+    Budget,
+    Count,
+    ModelSettings,
+    OnFailure,
+    PromptParts,
+    Seconds,
+    Settings,
+    checked,
+)
+from maf.stores.state import Slot
+from maf.traces.recorder import Listener
+
+_Given = Mapping[str, Any]
+
+
+class _Limits(Settings):
+    max_iterations: Count
+    timeout_s: Seconds
+
+
+class Agent:
+    def __init__(
+        self,
+        name: str,
+        model: str | _Given | Model,
+        system_prompt: str | _Given = "",
+        tools: Sequence[str | ToolSpec] | None = None,
+        *,
+        description: str = "",
+        max_iterations: int = 12,
+        timeout_s: float = 120,
+        output: type[BaseModel] | _Given | None = None,
+        delegates: Sequence[Agent] = (),
+        memory: bool | _Given | Memory = False,
+        budget: _Given | None = None,
+        on_failure: str | _Given | None = None,
+        state_store: str | None = None,
+        trace_store: str | None = None,
+        gateway_url: str | None = None,
+        token: str | None = None,
+        on_event: Listener | None = None,
+    ) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,127}", name)):
+            raise ConfigError("name: it has 1 to 128 letters, digits or any of _ . -")
+        limits = checked(_Limits, {"max_iterations": max_iterations, "timeout_s": timeout_s}, "")
+        patience = _on_failure(on_failure)
+        fallback = (
+            [model_from(patience.fallback, "on_failure.fallback")] if patience.fallback else []
+        )
+        if not isinstance(system_prompt, str):
+            system_prompt = checked(PromptParts, system_prompt, "system_prompt").text()
+        specs = [
+            ToolSpec(t) if isinstance(t, str) else t
+            for t in ([tools] if isinstance(tools, str) else tools or ())
+        ]
+        self.name = name
+        self._profile = Profile(
+            name=name,
+            description=description,
+            prompt=system_prompt,
+            models=[model_from(model, "model"), *fallback],
+            tools=None if tools is None else {spec.name: spec for spec in specs},
+            output=None if output is None else Output(output),
+            memory=_memory(memory),
+            budget=checked(Budget, budget or {}, "budget"),
+            on_failure=patience,
+            max_iterations=limits.max_iterations,
+            timeout_s=limits.timeout_s,
+            token=token,
+        )
+        if (size := tokens_in(self._profile.system_prompt())) > self._profile.budget.system:
+            raise ConfigError(
+                f"system_prompt: it has about {size} tokens; shorten it, or raise budget.system"
+            )
+        self._runtime = Runtime(gateway_url, token, state_store, trace_store)
+        self._listener = on_event
+        for other in delegates:
+            self.delegate_to(other)
+
+    def delegate_to(self, other: Agent) -> None:
+        """Offer the model a tool that asks `other`."""
+        self._profile.delegates[re.sub(r"[^A-Za-z0-9_-]", "_", f"ask_{other.name}")[:64]] = (
+            other._profile
+        )
+
+    async def __aenter__(self) -> Self:
+        """Keeps connections and stores open between runs."""
+        await self._runtime.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runtime.__aexit__()
+
+    async def run(
+        self,
+        message: str,
+        *,
+        session_id: str | None = None,
+        user: str | None = None,
+        task_id: str | None = None,
+        wait_s: float = 0,
+    ) -> Result:
+        """`wait_s` is how long to wait for a person, before the result is WAITING_USER."""
+        if not isinstance(message, str):
+            raise ConfigError("An agent's message is text.")
+        session_id, trace_id = session_id or new_id(), new_id()
+        async with self._runtime as resources:
+            slot, bound_to = (
+                self._slot(resources, session_id),
+                claims_of(resources.gateway().token).get("task"),
+            )
+            if (session := await slot.load()) is None:
+                session = Session(session_id, user, new_id(), Run(new_id(), trace_id, message))
+            elif session.user != user:
+                raise SessionError("This session is another user's.")
+            else:
+                # A task that the gateway has ended takes no more calls.
+                if session.run.failure and session.run.failure.code in (
+                    "ERR711",
+                    "ERR712",
+                    "ERR742",
+                ):
+                    session.task_id = new_id()
+                begin(session, message, trace_id)
+            session.task_id = task_id or bound_to or session.task_id
+            return await self._go_on(resources, slot, session, wait_s)
+
+    async def resume(self, session_id: str, *, wait_s: float = 0) -> Result:
+        """Go on after a hold, a crash, or a failure that is `resumable`."""
+        async with self._runtime as resources:
+            slot = self._slot(resources, session_id)
+            return await self._go_on(resources, slot, await _require(slot), wait_s)
+
+    async def status(self, session_id: str) -> Status:
+        async with self._runtime as resources:
+            return result_of(
+                self._profile, await _require(self._slot(resources, session_id))
+            ).status
+
+    @asynccontextmanager
+    async def memory(
+        self, tier: Tier = "long_term", *, user: str | None = None, session_id: str = ""
+    ) -> AsyncIterator[MemoryStore]:
+        async with self._runtime as resources:
+            yield memory_of(
+                self._profile, resources, tier, Masker(resources.keys), user, session_id
+            )
+
+    def _slot(self, resources: Resources, session_id: str) -> Slot[Session]:
+        return resources.slot(Session, "session", self.name, session_id)
+
+    async def _go_on(
+        self, resources: Resources, slot: Slot[Session], session: Session, wait_s: float
+    ) -> Result:
+        scope = Scope(
+            resources,
+            session.task_id,
+            session.run.trace_id,
+            self._listener,
+            time.monotonic() + wait_s,
+        )
+        return await LiveRun(self._profile, scope, slot, session, (self.name,)).go_on()
+
+
+async def _require(slot: Slot[Session]) -> Session:
+    if session := await slot.load():
+        return session
+    raise SessionError(
+        "There is no such session. It needs the same agent, store and secret as before."
+    )
+
+
+def _on_failure(given: Json) -> OnFailure:
+    if isinstance(given, str) and given.lower() in ("fail", "retry"):
+        given = {"retries": 0} if given.lower() == "fail" else {}
+    return checked(OnFailure, given or {}, "on_failure")
+
+
+def _memory(given: bool | _Given | Memory) -> Memory | None:
+    if given is False or given is None:
+        return None
+    memory = checked(Memory, {} if given is True else given, "memory")
+    if memory.embeddings is None or callable(memory.embeddings):
+        return memory
+    model = checked(ModelSettings, memory.embeddings, "memory.embeddings")
+    if not model.base_url:
+        raise ConfigError(
+            "memory.embeddings: give a base_url; the gateway has no route for embeddings"
+        )
+    return memory.model_copy(update={"embeddings": model})

@@ -1,0 +1,29 @@
+"""The `maf` command."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from maf.cli import running, tracing
+from maf.errors import MafError
+
+# A pretty traceback can show local variables, and with them tokens.
+app = typer.Typer(
+    help="Run agents through the MAF gateway.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(running.run)
+app.command("eval")(running.eval_cases)
+app.command()(tracing.trace)
+app.command()(tracing.replay)
+
+
+def main() -> None:
+    try:
+        app(prog_name="maf")
+    except MafError as error:
+        sys.exit(str(error))

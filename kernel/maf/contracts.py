@@ -1,0 +1,145 @@
+"""The types that the kernel's parts, and its users' plug-ins, have in common."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, Protocol, TypeAlias
+
+Json: TypeAlias = Any
+Message: TypeAlias = dict[str, Any]
+"""A chat message, as the OpenAI API writes it."""
+
+
+class Status(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    WAITING_AGENT = "WAITING_AGENT"
+    WAITING_TOOL = "WAITING_TOOL"
+    WAITING_USER = "WAITING_USER"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+    """The gateway's, such as ERR711, or the kernel's, such as MAX_ITERATIONS."""
+    message: str
+    resumable: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+@dataclass
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cost + other.cost,
+        )
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    summary: str
+    """The answer; or, when there is none, why."""
+    output: Any = None
+    """The answer, as an instance of the agent's `output` if it has one."""
+    error: Failure | None = None
+    waiting_for: Sequence[Mapping[str, Json]] = ()
+    session_id: str = ""
+    task_id: str = ""
+    trace_id: str = ""
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True)
+class AgentEvent:
+    event_type: str
+    agent_id: str
+    payload: dict[str, Json] = field(default_factory=dict)
+    timestamp: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool to offer the model. Its level here is a note to the reader: policy decides."""
+
+    name: str
+    permission_level: int | str | None = None
+    description: str | None = None
+
+
+@dataclass(frozen=True)
+class ToolRequest:
+    tool_name: str
+    arguments: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    status: Literal["ok", "error", "held"]
+    data: Json = None
+    error: dict[str, Json] | None = None
+    """The gateway's problem details."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which may not be JSON."""
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    messages: Sequence[Message]
+    tools: Sequence[Json] = ()
+
+
+@dataclass(frozen=True)
+class ModelReply:
+    text: str | None = None
+    calls: Sequence[ToolCall] = ()
+    usage: Usage = field(default_factory=Usage)
+    cut_short: bool = False
+    raw: Json = None
+
+
+class Model(Protocol):
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        """Raises ModelError."""
+
+
+@dataclass(frozen=True)
+class MemoryItem:
+    key: str
+    content: str
+    metadata: dict[str, Json] = field(default_factory=dict)
+    hits: int = 0
+
+
+@dataclass(frozen=True)
+class MemoryQuery:
+    query: str
+    top_k: int = 5
+
+
+class MemoryStore(Protocol):
+    async def write(self, item: MemoryItem) -> None: ...
+
+    async def read(self, query: MemoryQuery) -> list[MemoryItem]:
+        """The best matches first. An empty query matches everything."""
+
+    async def delete(self, key: str) -> None: ...

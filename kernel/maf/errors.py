@@ -1,0 +1,46 @@
+"""What the kernel raises. A run that fails returns a Result instead."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from maf.contracts import Failure, Json
+
+
+class MafError(Exception):
+    pass
+
+
+class ConfigError(MafError, ValueError):
+    """The message says how to mend it."""
+
+
+class SessionError(MafError):
+    """A session or task does not exist, is in use, or cannot take this now."""
+
+
+class StoreError(MafError):
+    pass
+
+
+class ModelError(MafError):
+    def __init__(self, message: str, *, retryable: bool = False, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class Halt(Exception):
+    """Ends a run in code: the model gets no further turn."""
+
+    def __init__(self, code: str, message: str, *, resumable: bool = False) -> None:
+        super().__init__(code)
+        self.failure = Failure(code, message, resumable)
+
+
+class Suspended(Exception):
+    """A person must act before the run can go on."""
+
+    def __init__(self, waiting_for: Sequence[dict[str, Json]]) -> None:
+        super().__init__()
+        self.waiting_for = list(waiting_for)

@@ -1,0 +1,60 @@
+"""An agent's memory settings, and the mask in front of every store."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from maf.contracts import MemoryItem, MemoryQuery, MemoryStore
+from maf.errors import ConfigError
+from maf.masking import Masker
+from maf.settings import Count, Seconds, Settings
+
+Tier = Literal["profile", "long_term", "working"]
+TIERS: tuple[Tier, ...] = ("profile", "long_term", "working")
+
+MAX_ITEM_CHARACTERS = 20_000
+
+
+@dataclass(frozen=True)
+class Turn:
+    id: str
+    message: str
+    answer: str
+
+
+def keep_the_exchange(turn: Turn) -> list[MemoryItem]:
+    return [MemoryItem(turn.id, f"Asked: {turn.message[:2000]}\nAnswered: {turn.answer[:2000]}")]
+
+
+class Memory(Settings):
+    top_k: Count = 5
+    half_life_days: Seconds = 30
+    max_items: Count = 1000
+    embeddings: Any = None
+    """A model's settings, with a `base_url`; or an async function from texts to vectors."""
+    consolidate: Callable[[Turn], Iterable[MemoryItem] | Awaitable[Sequence[MemoryItem]]] | None = (
+        keep_the_exchange
+    )
+    """The facts to keep after a turn. `metadata["tier"]` places each; the default is long_term."""
+    stores: Callable[[str, Tier], MemoryStore] | None = None
+    """Your own store for a scope and tier, in place of SQLite."""
+
+
+@dataclass(frozen=True)
+class MaskedStore:
+    store: MemoryStore
+    masker: Masker
+
+    async def write(self, item: MemoryItem) -> None:
+        if len(item.content) > MAX_ITEM_CHARACTERS:
+            raise ConfigError(f"A memory item has at most {MAX_ITEM_CHARACTERS} characters.")
+        metadata, content, key = map(self.masker.value, (item.metadata, item.content, item.key))
+        await self.store.write(MemoryItem(key, content, metadata, item.hits))
+
+    async def read(self, query: MemoryQuery) -> list[MemoryItem]:
+        return await self.store.read(MemoryQuery(self.masker.value(query.query), query.top_k))
+
+    async def delete(self, key: str) -> None:
+        await self.store.delete(self.masker.value(key))

@@ -1,0 +1,1 @@
+"""Models: any provider with OpenAI's API, and a scripted one for tests."""

@@ -1,0 +1,1 @@
+"""Where sessions and tasks are kept."""

@@ -1,0 +1,69 @@
+"""The state store on one Redis server."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable
+from typing import Any
+
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from maf.errors import ConfigError, StoreError
+
+PREFIX = "maf-kernel:1:"
+
+_CONNECTIONS = 32
+_TIMEOUT_S = 10
+_PUT = """
+if tonumber(redis.call('HGET', KEYS[1], 'revision') or 0) ~= tonumber(ARGV[1]) then return 0 end
+redis.call('HSET', KEYS[1], 'revision', ARGV[1] + 1, 'value', ARGV[2])
+return redis.call('EXPIRE', KEYS[1], ARGV[3])
+"""
+
+
+async def ask(command: Awaitable[Any] | Any) -> Any:
+    try:
+        return await command
+    except (OSError, RedisError) as error:
+        # The library's own message can quote the URL, and so its password.
+        raise StoreError(f"Redis failed: {type(error).__name__}.") from None
+
+
+class RedisState:
+    def __init__(self, url: str) -> None:
+        try:
+            pool = BlockingConnectionPool.from_url(
+                url,
+                max_connections=_CONNECTIONS,
+                timeout=None,
+                protocol=2,
+                socket_timeout=_TIMEOUT_S,
+                socket_connect_timeout=_TIMEOUT_S,
+                retry=Retry(NoBackoff(), 1),
+            )
+        except ValueError:
+            raise ConfigError("The Redis URL is not valid.") from None
+        self.client = Redis.from_pool(pool)
+        self._put = self.client.register_script(_PUT)
+
+    async def get(self, key: str) -> tuple[int, bytes] | None:
+        revision, value = await ask(self.client.hmget(PREFIX + key, ["revision", "value"]))
+        return None if value is None else (int(revision), value)
+
+    async def put(self, key: str, revision: int, value: bytes, seconds: float) -> bool:
+        return bool(await ask(self._put([PREFIX + key], [revision, value, math.ceil(seconds)])))
+
+    async def delete(self, key: str) -> None:
+        await ask(self.client.unlink(PREFIX + key))
+
+    async def keys(self, prefix: str) -> list[str]:
+        async def scan() -> set[bytes]:
+            return {key async for key in self.client.scan_iter(f"{PREFIX}{prefix}*", 1000)}
+
+        return [key.decode().removeprefix(PREFIX) for key in await ask(scan())]
+
+    async def close(self) -> None:
+        await self.client.aclose()

@@ -1,0 +1,77 @@
+"""A SQLite file, worked on a thread of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from maf.errors import StoreError
+
+_T = TypeVar("_T")
+_BUSY_S = 30
+
+
+class Database:
+    def __init__(self, path: Path, migrations: Sequence[Sequence[str]], *, durable: bool) -> None:
+        """`user_version` counts the migrations that the file has had."""
+        self._path = path
+        self._migrations = migrations
+        self._durable = durable
+        self._thread = ThreadPoolExecutor(1, "maf-sqlite")
+        self._db: sqlite3.Connection | None = None
+
+    async def run(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        """In one transaction."""
+        try:
+            return await asyncio.wrap_future(self._thread.submit(self._transact, work))
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"Cannot use {self._path}: {error}.") from None
+
+    async def rows(self, sql: str, *values: object) -> list[Any]:
+        return await self.run(lambda db: db.execute(sql, values).fetchall())
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(
+            self._thread.submit(lambda: self._db.close() if self._db else None)
+        )
+        self._thread.shutdown()
+
+    def _transact(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+        db = self._db = self._db or self._open()
+        db.execute("BEGIN IMMEDIATE")
+        with db:
+            return work(db)
+
+    def _open(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        db = sqlite3.connect(self._path, timeout=_BUSY_S, isolation_level=None)
+        _use_wal(db)
+        db.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        db.execute("BEGIN IMMEDIATE")
+        with db:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > len(self._migrations):
+                raise StoreError(f"A newer version of MAF wrote {self._path}. Upgrade to read it.")
+            for number, statements in enumerate(self._migrations[version:], version + 1):
+                for statement in (*statements, f"PRAGMA user_version = {number}"):
+                    db.execute(statement)
+        return db
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    """This change does not wait for a lock, so processes that start together must try again."""
+    deadline = time.monotonic() + _BUSY_S
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return

@@ -1,0 +1,92 @@
+"""Reads the YAML that users write, and says where a fault is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from maf.contracts import Json
+from maf.errors import ConfigError
+
+MAX_BYTES = 16 * 2**20
+MAX_VALUES = 1_000_000
+
+
+class Entry(NamedTuple):
+    section: str
+    value: Json
+    place: str
+
+
+class _AsJson(SafeConstructor):
+    """A date stays text."""
+
+
+_AsJson.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def entries_in(path: Path) -> Iterator[Entry]:
+    """Each top-level section of a file or a folder; a list gives an entry for each item."""
+    listed = sorted(path.rglob("*")) if path.is_dir() else []
+    files = [
+        f
+        for f in listed
+        if f.suffix.lower() in (".yaml", ".yml")
+        and not any(p.startswith(".") for p in f.relative_to(path).parts)
+    ]
+    for file in files if path.is_dir() else [path]:
+        try:
+            yield from _entries(file)
+        except OSError as error:
+            raise ConfigError(f"{file}: cannot read it: {error.strerror}") from None
+        except MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = (
+                str(error.problem).partition(" with value")[0].replace("character '\\t'", "a tab")
+            )
+            raise ConfigError(f"{file}:{line}: not valid YAML: {problem}") from None
+        except (RecursionError, TypeError, YAMLError):
+            raise ConfigError(f"{file}: it is not YAML in UTF-8, or it nests too deep") from None
+
+
+def _entries(file: Path) -> Iterator[Entry]:
+    if file.stat().st_size > MAX_BYTES:
+        raise ConfigError(f"{file}: it is over {MAX_BYTES} bytes")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _AsJson
+    for root in list(yaml.compose_all(file.read_bytes())):
+        _require_small(root, file)
+        if (document := yaml.constructor.construct_document(root)) is None:
+            continue
+        if not isinstance(root, MappingNode):
+            raise ConfigError(
+                f"{file}:{root.start_mark.line + 1}: the file must be a mapping of sections"
+            )
+        for key, node in root.value:
+            value = document.get(key.value)
+            pairs = (
+                zip(value, node.value, strict=True) if isinstance(value, list) else [(value, key)]
+            )
+            for item, at in pairs if value is not None else ():
+                yield Entry(key.value, item, f"{file}:{at.start_mark.line + 1}")
+
+
+def _require_small(root: Node, file: Path) -> None:
+    """A few lines of aliases can stand for billions of values."""
+    waiting = [root]
+    for _ in range(MAX_VALUES):
+        if not waiting:
+            return
+        if isinstance(node := waiting.pop(), SequenceNode):
+            waiting += node.value
+        elif isinstance(node, MappingNode):
+            waiting += (value for _, value in node.value)
+        if len(waiting) > MAX_VALUES:
+            break
+    raise ConfigError(f"{file}: it expands to more than {MAX_VALUES:,} values")

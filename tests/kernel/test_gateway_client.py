@@ -1,0 +1,53 @@
+"""Replies that a real gateway gives only in bad times."""
+
+from unittest.mock import Mock
+
+import aiohttp
+import aioresponses.core
+import pytest
+
+from maf import ToolRequest
+from maf.errors import Halt
+from maf.gateway import GatewayClient
+from maf.settings import OnFailure
+
+URL = "http://gateway.test/v1/tools/pay"
+
+
+@pytest.fixture
+def replies(monkeypatch):
+    class Response(aiohttp.ClientResponse):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **{"stream_writer": Mock(output_size=0)} | options)
+
+    monkeypatch.setattr(aioresponses.core, "ClientResponse", Response)
+    with aioresponses.core.aioresponses() as mocked:
+        yield mocked
+
+
+async def pay():
+    async with aiohttp.ClientSession() as http:
+        client = GatewayClient(
+            http, "http://gateway.test", "token", patience=OnFailure(backoff_s=0)
+        )
+        return await client.call(ToolRequest("pay"), "the-key")
+
+
+async def test_every_retry_carries_the_same_key(replies):
+    replies.post(URL, exception=aiohttp.ServerDisconnectedError())
+    replies.post(URL, status=502, body="<html>Bad gateway</html>")
+    replies.post(URL, status=409, payload={"code": "ERR733", "disposition": "retry"})
+    replies.post(URL, payload={"paid": True})
+    assert (await pay()).data == {"paid": True}
+    (sent,) = replies.requests.values()
+    assert [request.kwargs["headers"]["Idempotency-Key"] for request in sent] == ["the-key"] * 4
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [{"code": "ERR765", "disposition": "retry"}, {"code": "ERR799", "disposition": "new"}],
+)
+async def test_what_may_hide_a_write_or_is_not_understood_stops_the_run(replies, problem):
+    replies.post(URL, status=503, payload=problem, repeat=True)
+    with pytest.raises(Halt, match=problem["code"]):
+        await pay()
