@@ -22,6 +22,8 @@ $(SERVERS)/.ready:
 
 demo: setup
 	$(BIN)/maf-gateway demo
+	@echo
+	$(BIN)/maf demo
 
 lint: setup
 	$(BIN)/ruff check .

@@ -21,6 +21,9 @@ from maf.contracts import (
 )
 from maf.errors import ConfigError, MafError, ModelError, SessionError
 from maf.memory import Memory, Turn
+from maf.shapes import Pipeline, Router, TokenRing
+from maf.tasks.record import Ruling, Task
+from maf.workflows_file import load_workflows
 
 __all__ = [
     "Agent",
@@ -36,9 +39,14 @@ __all__ = [
     "ModelError",
     "ModelReply",
     "ModelRequest",
+    "Pipeline",
     "Result",
+    "Router",
+    "Ruling",
     "SessionError",
     "Status",
+    "Task",
+    "TokenRing",
     "ToolCall",
     "ToolRequest",
     "ToolResult",
@@ -46,4 +54,5 @@ __all__ = [
     "Turn",
     "Usage",
     "load_agents",
+    "load_workflows",
 ]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -29,9 +30,14 @@ from maf.settings import (
     PromptParts,
     Seconds,
     Settings,
+    Teamwork,
     checked,
 )
 from maf.stores.state import Slot
+from maf.tasks.agent_step import take_turn
+from maf.tasks.job import Job
+from maf.tasks.record import Task, Work
+from maf.tasks.step import Diagram, Ends, Step
 from maf.traces.recorder import Listener
 
 _Given = Mapping[str, Any]
@@ -42,7 +48,7 @@ class _Limits(Settings):
     timeout_s: Seconds
 
 
-class Agent:
+class Agent(Step):
     def __init__(
         self,
         name: str,
@@ -58,14 +64,17 @@ class Agent:
         memory: bool | _Given | Memory = False,
         budget: _Given | None = None,
         on_failure: str | _Given | None = None,
+        task_type: str | Sequence[str] = (),
+        needs: str | Sequence[str] = (),
+        shares: _Given | None = None,
+        min_confidence: float | None = None,
         state_store: str | None = None,
         trace_store: str | None = None,
         gateway_url: str | None = None,
         token: str | None = None,
         on_event: Listener | None = None,
     ) -> None:
-        if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,127}", name)):
-            raise ConfigError("name: it has 1 to 128 letters, digits or any of _ . -")
+        super().__init__(name)
         limits = checked(_Limits, {"max_iterations": max_iterations, "timeout_s": timeout_s}, "")
         patience = _on_failure(on_failure)
         fallback = (
@@ -77,7 +86,8 @@ class Agent:
             ToolSpec(t) if isinstance(t, str) else t
             for t in ([tools] if isinstance(tools, str) else tools or ())
         ]
-        self.name = name
+        teamwork = {"task_type": task_type, "needs": needs, "shares": shares or {}}
+        team = checked(Teamwork, teamwork | {"min_confidence": min_confidence}, "")
         self._profile = Profile(
             name=name,
             description=description,
@@ -91,6 +101,10 @@ class Agent:
             max_iterations=limits.max_iterations,
             timeout_s=limits.timeout_s,
             token=token,
+            task_types=team.task_type,
+            needs=team.needs,
+            shares=team.shares,
+            min_confidence=team.min_confidence,
         )
         if (size := tokens_in(self._profile.system_prompt())) > self._profile.budget.system:
             raise ConfigError(
@@ -107,17 +121,9 @@ class Agent:
             other._profile
         )
 
-    async def __aenter__(self) -> Self:
-        """Keeps connections and stores open between runs."""
-        await self._runtime.__aenter__()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._runtime.__aexit__()
-
     async def run(
         self,
-        message: str,
+        message: Task | str,
         *,
         session_id: str | None = None,
         user: str | None = None,
@@ -125,8 +131,10 @@ class Agent:
         wait_s: float = 0,
     ) -> Result:
         """`wait_s` is how long to wait for a person, before the result is WAITING_USER."""
+        if isinstance(message, Task):
+            return await super().run(message, wait_s=wait_s)
         if not isinstance(message, str):
-            raise ConfigError("An agent's message is text.")
+            raise ConfigError("An agent takes text, or a Task.")
         session_id, trace_id = session_id or new_id(), new_id()
         async with self._runtime as resources:
             slot, bound_to = (
@@ -149,17 +157,19 @@ class Agent:
             session.task_id = task_id or bound_to or session.task_id
             return await self._go_on(resources, slot, session, wait_s)
 
-    async def resume(self, session_id: str, *, wait_s: float = 0) -> Result:
+    async def resume(self, session_id: str, /, *, wait_s: float = 0) -> Result:
         """Go on after a hold, a crash, or a failure that is `resumable`."""
         async with self._runtime as resources:
             slot = self._slot(resources, session_id)
-            return await self._go_on(resources, slot, await _require(slot), wait_s)
+            if session := await slot.load():
+                return await self._go_on(resources, slot, session, wait_s)
+            return await super().resume(session_id, wait_s=wait_s)
 
-    async def status(self, session_id: str) -> Status:
+    async def status(self, session_id: str, /) -> Status:
         async with self._runtime as resources:
-            return result_of(
-                self._profile, await _require(self._slot(resources, session_id))
-            ).status
+            if session := await self._slot(resources, session_id).load():
+                return result_of(self._profile, session).status
+            return await super().status(session_id)
 
     @asynccontextmanager
     async def memory(
@@ -169,6 +179,21 @@ class Agent:
             yield memory_of(
                 self._profile, resources, tier, Masker(resources.keys), user, session_id
             )
+
+    async def _walk(self, job: Job, place: str, work: Work) -> Work:
+        return await job.once(place, partial(take_turn, self._profile, job, place, work))
+
+    def _agents(self) -> Iterator[Profile]:
+        yield self._profile
+
+    def _task_types(self) -> list[str]:
+        return list(self._profile.task_types)
+
+    def _draw(self, diagram: Diagram) -> Ends:
+        node = diagram.node(self.name)
+        for other in self._profile.delegates.values():
+            diagram.link([node], [diagram.node(other.name)], "may ask")
+        return Ends([node], [node])
 
     def _slot(self, resources: Resources, session_id: str) -> Slot[Session]:
         return resources.slot(Session, "session", self.name, session_id)
@@ -184,14 +209,6 @@ class Agent:
             time.monotonic() + wait_s,
         )
         return await LiveRun(self._profile, scope, slot, session, (self.name,)).go_on()
-
-
-async def _require(slot: Slot[Session]) -> Session:
-    if session := await slot.load():
-        return session
-    raise SessionError(
-        "There is no such session. It needs the same agent, store and secret as before."
-    )
 
 
 def _on_failure(given: Json) -> OnFailure:

@@ -13,12 +13,14 @@ from typing import Any
 from maf.agent import Agent
 from maf.contracts import Json
 from maf.errors import ConfigError
+from maf.settings import TaskLimits, checked
 from maf.yaml_files import Entry, entries_in
 
 _OF_THE_GATEWAY = {
     "autonomy", "domains", "level", "max_calls_per_task", "max_tokens_per_day",
     "max_tokens_per_task", "models", "require_task_token",
 }  # fmt: skip
+_OF_THE_GATEWAYS_TASK = {"max_calls", "max_tokens", "rollback_s", "ttl_s"}
 _OF_THE_KERNEL = inspect.signature(Agent).parameters.keys() - {"on_event", "gateway_url", "token"}
 _REFERENCE = re.compile(r"\$\{env:(\w+)\}")
 
@@ -54,6 +56,16 @@ def load_agents(path: str | Path | None = None, **shared: Any) -> dict[str, Agen
     if not agents:
         raise ConfigError(f"{path}: there is no entry under agents: that has a model")
     return agents
+
+
+def load_limits(path: str | Path | None) -> dict[str, Json]:
+    """The kernel's keys in the `task:` section."""
+    for section, written, place in entries_in(agents_path(path)):
+        if section == "task" and isinstance(written, dict):
+            limits = {key: written[key] for key in written.keys() - _OF_THE_GATEWAYS_TASK}
+            checked(TaskLimits, limits, f"{place}: task")
+            return limits
+    return {}
 
 
 def named(known: Mapping[str, Any], name: str, place: str = "") -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from maf import backoff, context, loop
@@ -43,10 +43,7 @@ def result_of(profile: Profile, session: Session) -> Result:
     if run.failure:
         status, summary = Status.FAILED, str(run.failure)
     elif run.waiting_for:
-        status, summary = (
-            Status.WAITING_USER,
-            f"It waits for a person: {describe(run.waiting_for)}.",
-        )
+        status, summary = Status.WAITING_USER, describe(run.waiting_for)
     elif session.state is State.WAITING_INPUT and run.answer is not None:
         status, summary = Status.COMPLETED, run.answer
         output = profile.output.parse(run.answer) if profile.output else run.answer
@@ -60,7 +57,7 @@ def describe(waiting_for: Sequence[Json]) -> str:
             return f"approval {wait['approval_id']} of {wait['tool']}"
         return wait.get("question") or f"the unknown outcome of call {wait.get('first_call_id')}"
 
-    return "; ".join(map(one, waiting_for))
+    return "It waits for a person: " + "; ".join(map(one, waiting_for))
 
 
 def begin(session: Session, message: str, trace_id: str) -> None:
@@ -71,14 +68,28 @@ def begin(session: Session, message: str, trace_id: str) -> None:
 
 
 async def work_once(
-    profile: Profile, scope: Scope, session_id: str, message: str, path: Path
+    profile: Profile,
+    scope: Scope,
+    session_id: str,
+    briefing: Callable[[], Awaitable[str]],
+    path: Path,
 ) -> Result:
-    """Answer one message in a session of its own. Asked again, it goes on from where it was."""
+    """Answer one message in a session of its own, or raise Halt or Suspended.
+
+    Asked again, it goes on from where it was.
+    """
     slot = scope.resources.slot(Session, "session", profile.name, session_id)
-    session = await slot.load() or Session(
-        session_id, None, scope.task_id, Run(new_id(), scope.trace_id, message)
-    )
-    return await LiveRun(profile, scope, slot, session, path).go_on()
+    if (session := await slot.load()) is None:
+        run = Run(new_id(), scope.trace_id, await briefing())
+        session = Session(session_id, None, scope.task_id, run)
+    if (profile.name, session_id) not in scope.sessions:
+        scope.sessions.append((profile.name, session_id))
+    result = await LiveRun(profile, scope, slot, session, path).go_on()
+    if error := result.error:
+        raise Halt(error.code, error.message, resumable=error.resumable)
+    if result.waiting_for:
+        raise Suspended(list(map(dict, result.waiting_for)))
+    return result
 
 
 @dataclass(repr=False)
@@ -194,20 +205,18 @@ class LiveRun:
                 "error", error={"code": "ERR722", "detail": "'message' must be text."}
             )
         scope, path = self.scope, (*self.path, other.name)
-        try:
-            await scope.take_hop(key, path)
-            asked = await scope.hand_off(self.profile, other, message)
+
+        async def briefing() -> str:
+            asked = await scope.hand_off(self.profile, other, message_id=key, payload=message)
             fenced = context.fence(f"agent:{self.profile.name}", asked, other.budget.working // 2)
-            result = await work_once(
-                other, scope, key, f"Another agent asks for your help.\n{fenced}", path
+            return f"Another agent asks for your help.\n{fenced}"
+
+        try:
+            await scope.take_hop(key, path, message)
+            result = await work_once(other, scope, key, briefing, path)
+            answer = await scope.hand_off(
+                other, self.profile, message_id=key, payload=result.output
             )
-            if result.error:
-                raise Halt(
-                    result.error.code, result.error.message, resumable=result.error.resumable
-                )
-            if result.waiting_for:
-                raise Suspended(list(map(dict, result.waiting_for)))
-            answer = await scope.hand_off(other, self.profile, result.output)
         except Suspended as suspended:
             return ToolResult("held", suspended.waiting_for)
         except Halt as halt:

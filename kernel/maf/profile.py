@@ -15,9 +15,13 @@ from maf.contracts import Json, Model, ToolSpec
 from maf.errors import ConfigError
 from maf.memory import Memory
 from maf.models.scripted import ScriptedModel
-from maf.settings import Budget, ModelSettings, OnFailure, checked
+from maf.settings import Budget, ModelSettings, OnFailure, Share, checked
 
 _CODE_FENCE = re.compile(r"\A```[a-z]*\n(.*)```\Z", re.DOTALL)
+
+
+def unfenced(answer: str) -> str:
+    return _CODE_FENCE.sub(r"\1", answer.strip())
 
 
 def model_from(written: object, where: str) -> Model | ModelSettings:
@@ -47,7 +51,7 @@ class Output:
 
     def parse(self, answer: str) -> Any:
         """Raises ValueError, with what the model must mend."""
-        text = _CODE_FENCE.sub(r"\1", answer.strip())
+        text = unfenced(answer)
         if isinstance(self._shape, Mapping):
             value = jsontext.loads(text)
             faults = [
@@ -82,6 +86,10 @@ class Profile:
     max_iterations: int
     timeout_s: float
     token: str | None
+    task_types: Sequence[str]
+    needs: Sequence[str]
+    shares: Mapping[str, Share]
+    min_confidence: float | None
     delegates: dict[str, Profile] = field(default_factory=dict)
     """By the name of the tool that asks each."""
 

@@ -34,8 +34,9 @@ class Scope:
     wait_until: float = 0
     max_hops: int = MAX_HOPS
     max_iterations: int | None = None
-    on_hand_off: Callable[[str, Path], Awaitable[None]] | None = None
+    on_hand_off: Callable[[str, Path, str | None], Awaitable[None]] | None = None
     pace: Callable[[], Awaitable[None]] | None = None
+    sessions: list[tuple[str, str]] = field(default_factory=list)
     _clients: dict[str, GatewayClient] = field(default_factory=dict)
     _joining: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -66,15 +67,13 @@ class Scope:
                 self._clients[agent.name] = client
         return self._clients[agent.name]
 
-    async def take_hop(self, place: str, path: Path) -> None:
+    async def take_hop(self, place: str, path: Path, message: str | None) -> None:
         if len(path) - 1 > self.max_hops:
             raise Halt("MAX_HOPS", f"The work would pass {self.max_hops} hops: {' → '.join(path)}.")
         if self.on_hand_off:
-            await self.on_hand_off(place, path)
+            await self.on_hand_off(place, path, message)
 
-    async def hand_off(
-        self, source: Profile, target: Profile, payload: Json, **envelope: Json
-    ) -> Json:
-        """The payload, as the gateway lets the target see it."""
-        message = {"target": target.name, "payload": payload, **envelope}
-        return (await (await self.client_of(source)).hand_off(message))["payload"]
+    async def hand_off(self, sender: Profile, reader: Profile, /, **envelope: Json) -> Json:
+        """The payload, as the gateway lets the reader see it."""
+        message = envelope | {"target": reader.name}
+        return (await (await self.client_of(sender)).hand_off(message))["payload"]

@@ -70,6 +70,29 @@ class Budget(Settings):
     summarise: bool = False
 
 
+class Share(Settings):
+    readers: Many[str]
+    reference: bool = False
+
+
+def _share(written: object) -> object:
+    return written if isinstance(written, dict) else {"readers": written}
+
+
+class Teamwork(Settings):
+    task_type: Many[str]
+    needs: Many[str]
+    shares: dict[str, Annotated[Share, BeforeValidator(_share)]]
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None
+
+
+class TaskLimits(Settings):
+    max_hops: Count | None = None
+    max_iterations: Count | None = None
+    global_timeout_s: Seconds | None = None
+    step_retries: Annotated[int, Field(ge=0)] | None = None
+
+
 class OnFailure(Settings):
     retries: Annotated[int, Field(ge=0)] = 3
     backoff_s: Annotated[float, Field(ge=0)] = 0.5

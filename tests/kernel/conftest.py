@@ -15,11 +15,16 @@ tools:
   - {name: note, endpoint: $TOOL/note, permission_level: 2, timeout_ms: 20000}
   - {name: pay, endpoint: $TOOL/pay, permission_level: 4}
   - {name: rated, endpoint: $TOOL/rated, permission_level: 1, rate_limit: {calls_per_second: 1}}
+  - {name: book, endpoint: $TOOL/book, permission_level: 4, rollback: {tool: pay}}
 models:
   - {name: gpt-4o, base_url: $TOOL/v1}
 agents:
   - {name: bot, level: 2, tools: [query_orders, note, pay, rated], models: gpt-4o}
   - {name: boss, level: 4, tools: [query_orders], models: gpt-4o}
+  - {name: free, level: 5, tools: [book]}
+  - {name: a, level: 2}
+  - {name: b, level: 2}
+  - {name: c, level: 2}
 """
 
 
@@ -30,6 +35,12 @@ async def gateway(embedded_lab, tool, monkeypatch):
     monkeypatch.setenv("MAF_GATEWAY_URL", started.url)
     monkeypatch.setenv("MAF_TOKEN", started.token("bot"))
     return started
+
+
+@pytest.fixture
+def team(gateway, monkeypatch):
+    monkeypatch.setenv("MAF_TOKEN", gateway.operator("orchestrator"))
+    return gateway
 
 
 @pytest.fixture(autouse=True)

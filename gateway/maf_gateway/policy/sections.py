@@ -68,10 +68,14 @@ class Sections:
             if key == "version":
                 if str(value) != str(FORMAT_VERSION):
                     (place / key).fault(f"this gateway reads policy version {FORMAT_VERSION}")
+            elif key == "workflows":
+                continue  # The kernel's.
             elif key in _LISTS:
                 self._add_list(key, value, place / key)
             elif key not in _SETTINGS:
-                (place / key).fault(unknown("section", key, ["version", *_LISTS, *_SETTINGS]))
+                (place / key).fault(
+                    unknown("section", key, ["version", "workflows", *_LISTS, *_SETTINGS])
+                )
             elif earlier := self.entries(_SETTINGS[key]):
                 (place / key).fault(f"'{key}' is also set at {earlier[0].place}; keep one")
             elif value is not None:

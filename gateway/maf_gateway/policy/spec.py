@@ -308,6 +308,8 @@ class AgentSpec(Spec):
     budget: Any = None
     on_failure: Any = None
     trace_store: Any = None
+    shares: Any = None
+    min_confidence: Any = None
 
 
 class Condition(Spec):
@@ -339,7 +341,8 @@ class TaskSpec(Spec):
     ttl_s: Positive = 86400
     rollback_s: Positive = 7 * 86400
 
-    # The kernel enforces these three.
+    # The kernel enforces these.
+    step_retries: Annotated[int, Field(ge=0)] = 1
     max_hops: Count = 6
     max_iterations: Count = 12
     global_timeout_s: Positive = 120

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from maf.cli import running, tracing
+from maf.cli import running, serving, tasks, tracing
 from maf.errors import MafError
 
 # A pretty traceback can show local variables, and with them tokens.
@@ -16,7 +16,11 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(running.demo)
 app.command()(running.run)
+app.command()(serving.serve)
+app.command()(serving.worker)
+app.add_typer(tasks.app, name="tasks")
 app.command("eval")(running.eval_cases)
 app.command()(tracing.trace)
 app.command()(tracing.replay)

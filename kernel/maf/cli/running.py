@@ -1,9 +1,10 @@
-"""`maf run` and `maf eval`."""
+"""`maf demo`, `maf run` and `maf eval`."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -16,12 +17,24 @@ from maf.agent import Agent
 from maf.agents_file import load_agents, named
 from maf.cli.options import AgentName, AgentsFile, AsJson, Gateway, Token, say
 from maf.contracts import Result, Status, Usage
+from maf.demo.tour import run_demo
 from maf.errors import ConfigError
 from maf.evaluation import Score, evaluate, load_cases
 from maf.scope import new_id
 
 _EXIT = {Status.COMPLETED: 0, Status.WAITING_USER: 3}
 _CHAT_WAITS_S = 3600
+
+
+def demo(
+    model: Annotated[
+        str | None, Option(envvar="MAF_DEMO_MODEL", help="Default: a scripted one.")
+    ] = None,
+    base_url: Annotated[str, Option(envvar="OPENAI_BASE_URL")] = "https://api.openai.com/v1",
+) -> None:
+    """Three agents make a daily report, through a real gateway. A key comes from OPENAI_API_KEY."""
+    key = {"api_key": "${env:OPENAI_API_KEY}"} if os.environ.get("OPENAI_API_KEY") else {}
+    asyncio.run(run_demo({"name": model, "base_url": base_url, **key} if model else None, say))
 
 
 def run(

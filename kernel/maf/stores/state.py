@@ -10,6 +10,7 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
+from maf import jsontext
 from maf.errors import ConfigError, SessionError
 from maf.keys import Keys
 from maf.stores.sqlite import Database
@@ -110,12 +111,12 @@ class Slot(Generic[_T]):
         self._revision, sealed = await self._backend.get(self._key) or (0, None)
         if sealed is None:
             return None
-        return msgspec.json.decode(self._keys.unseal(sealed, self._key), type=self._shape)
+        return msgspec.convert(jsontext.loads(self._keys.unseal(sealed, self._key)), self._shape)
 
     async def save(self, value: _T, seconds: float = KEPT_S) -> None:
         # A save that is cancelled may still land, and the next one must know its revision.
         await asyncio.shield(
-            self._save(self._keys.seal(msgspec.json.encode(value), self._key), seconds)
+            self._save(self._keys.seal(jsontext.encode(value), self._key), seconds)
         )
 
     async def _save(self, sealed: bytes, seconds: float) -> None:

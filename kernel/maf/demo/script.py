@@ -1,0 +1,39 @@
+"""The demo's scripted models. Each works from what its prompt holds, as a real one would."""
+
+from __future__ import annotations
+
+import json
+
+from maf.contracts import Json, ModelRequest, ToolRequest
+from maf.models.scripted import ScriptedModel
+
+
+def _fenced(request: ModelRequest) -> str:
+    return str(request.messages[-1]["content"]).split("\n")[-2]
+
+
+def _query(request: ModelRequest) -> ToolRequest:
+    asked = request.messages[-1]["content"].rpartition("Request: ")[2]
+    return ToolRequest("query_sales", json.loads(asked))
+
+
+def _summarise(request: ModelRequest) -> str:
+    sales = json.loads(_fenced(request))
+    summary = {"summary_orders": sales["orders"], "summary_revenue": sales["revenue"]}
+    return json.dumps(summary | {"raw_top_customer": sales["top_customer"]})
+
+
+def _analyse(request: ModelRequest) -> str:
+    orders, revenue = json.loads(_fenced(request)).values()
+    return f"{orders} orders brought in {revenue:.2f}, or {revenue / orders:.2f} each."
+
+
+def _post(request: ModelRequest) -> ToolRequest:
+    return ToolRequest("send_to_channel", {"text": _fenced(request)})
+
+
+MODELS: dict[str, Json] = {
+    "data_fetcher": ScriptedModel(_query, _summarise),
+    "analyst": ScriptedModel(_analyse),
+    "reporter": ScriptedModel(_post, "The report is posted."),
+}

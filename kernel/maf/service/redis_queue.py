@@ -1,0 +1,93 @@
+"""The queue on Redis Streams: one stream for each priority, and one consumer group."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from maf.runtime import Resources
+from maf.scope import new_id
+from maf.service.queues import Delivery
+from maf.stores.redis_state import PREFIX, RedisState, ask
+from maf.tasks.job import LEASE_S
+from maf.tasks.record import PRIORITIES, Priority
+
+MOST_BURIED = 10_000
+
+_GROUP = "workers"
+_NOW = "local clock = redis.call('TIME'); local now = clock[1] * 1000 + math.floor(clock[2] / 1000)"
+_PUT = _NOW + "\nreturn redis.call('ZADD', KEYS[1], 'LT', now + ARGV[1], ARGV[2])"
+
+# KEYS: the schedule, then the streams by priority. ARGV: consumer, most, idle ms.
+_TAKE = (
+    _NOW
+    + f"""
+for _, due in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now, 'LIMIT', 0, 1000)) do
+  redis.call('XADD', KEYS[due:sub(1, 1) + 2], '*', 'task', due:sub(2))
+  redis.call('ZREM', KEYS[1], due)
+end
+local taken = {{}}
+local function add(rank, entries)
+  for _, entry in ipairs(entries) do
+    if entry then table.insert(taken, {{rank, entry[1], entry[2][2]}}) end
+  end
+end
+for rank = 0, #KEYS - 2 do
+  local stream = KEYS[rank + 2]
+  redis.pcall('XGROUP', 'CREATE', stream, '{_GROUP}', '0', 'MKSTREAM')
+  local room = ARGV[2] - #taken
+  if room > 0 then
+    local stale = redis.call('XPENDING', stream, '{_GROUP}', 'IDLE', ARGV[3], '-', '+', room)
+    for _, entry in ipairs(stale) do
+      add(rank, redis.call('XCLAIM', stream, '{_GROUP}', ARGV[1], 0, entry[1]))
+    end
+  end
+  room = ARGV[2] - #taken
+  local new = room > 0 and redis.call(
+    'XREADGROUP', 'GROUP', '{_GROUP}', ARGV[1], 'COUNT', room, 'STREAMS', stream, '>')
+  if new then add(rank, new[1][2]) end
+end
+return taken
+"""
+)
+_DONE = (
+    f"redis.call('XACK', KEYS[1], '{_GROUP}', ARGV[1]); return redis.call('XDEL', KEYS[1], ARGV[1])"
+)
+
+
+class RedisQueue:
+    def __init__(self, resources: Resources) -> None:
+        assert isinstance(resources.state, RedisState)
+        self._redis = resources.state.client
+        self._prefix = PREFIX + resources.prefix("queue")
+        self._consumer = new_id()
+        self._put, self._take, self._done = map(self._redis.register_script, (_PUT, _TAKE, _DONE))
+
+    async def put(self, task_id: str, priority: Priority, delay_s: float = 0) -> None:
+        member = f"{PRIORITIES.index(priority)}{task_id}"
+        await ask(self._put([self._prefix + "schedule"], [int(delay_s * 1000), member]))
+
+    async def take(self, most: int) -> list[Delivery]:
+        keys = [self._prefix + name for name in ("schedule", *PRIORITIES)]
+        taken = await ask(self._take(keys, [self._consumer, most, LEASE_S * 1000]))
+        return [
+            Delivery(task.decode(), PRIORITIES[rank], entry.decode()) for rank, entry, task in taken
+        ]
+
+    async def keep(self, deliveries: Sequence[Delivery]) -> None:
+        for priority in {delivery.priority for delivery in deliveries}:
+            ids: list[Any] = [d.receipt for d in deliveries if d.priority == priority]
+            stream = self._prefix + priority
+            await ask(self._redis.xclaim(stream, _GROUP, self._consumer, 0, ids, justid=True))
+
+    async def done(self, delivery: Delivery) -> None:
+        await ask(self._done([self._prefix + delivery.priority], [delivery.receipt]))
+
+    async def bury(self, delivery: Delivery, cause: str) -> None:
+        await ask(
+            self._redis.xadd(
+                self._prefix + "dead",
+                {"task": delivery.task_id, "cause": cause},
+                maxlen=MOST_BURIED,
+            )
+        )

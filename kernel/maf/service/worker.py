@@ -1,0 +1,122 @@
+"""Takes tasks from the queue, and drives each as far as it goes."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from maf.contracts import Failure, Status
+from maf.errors import MafError, NotFound, SessionError, StoreError
+from maf.runtime import Resources
+from maf.service.queues import Delivery, Queue
+from maf.tasks.driver import MOST_MISHAPS
+from maf.tasks.job import LEASE_S
+from maf.tasks.registry import Registry
+from maf.tasks.step import Step
+
+DRAIN_S = 25
+
+_IDLE_S = 0.05
+_AGAIN_S = 1
+
+_log = logging.getLogger("maf")
+
+
+class Worker:
+    def __init__(
+        self,
+        resources: Resources,
+        queue: Queue,
+        workflows: Mapping[str, Step],
+        concurrency: int,
+        model_calls_per_s: float | None,
+    ) -> None:
+        pace = self._pace if model_calls_per_s else None
+        self._drivers = {name: step._driver(resources, pace) for name, step in workflows.items()}
+        self._registry = Registry(resources)
+        self._queue = queue
+        self._concurrency = concurrency
+        self._gap_s = 1 / (model_calls_per_s or 1)
+        self._next_call_at = 0.0
+        self._running: dict[asyncio.Task[None], Delivery] = {}
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """After `stop` it takes no more. What does not end in time is left for another worker."""
+        kept_at, deadline = time.monotonic(), None
+        try:
+            while not stop.is_set() or self._running:
+                if stop.is_set() and time.monotonic() > (
+                    deadline := deadline or time.monotonic() + DRAIN_S
+                ):
+                    return
+                try:
+                    if time.monotonic() - kept_at > LEASE_S / 4:
+                        await self._queue.keep(list(self._running.values()))
+                        kept_at = time.monotonic()
+                    if not stop.is_set():
+                        await self._take()
+                except StoreError as error:
+                    _log.warning("%s", error)
+                    await asyncio.sleep(_AGAIN_S)
+                await asyncio.sleep(_IDLE_S)
+        finally:
+            for task in list(self._running):
+                task.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)
+
+    async def _take(self) -> None:
+        room = self._concurrency - len(self._running)
+        for delivery in await self._queue.take(room) if room > 0 else ():
+            self._running[task := asyncio.create_task(self._handle(delivery))] = delivery
+            task.add_done_callback(self._running.pop)
+
+    async def _handle(self, delivery: Delivery) -> None:
+        # If the store fails here, the delivery is never marked done, and so comes again.
+        with suppress(StoreError):
+            if (again_s := await self._work(delivery)) is not None:
+                await self._queue.put(delivery.task_id, delivery.priority, again_s)
+            await self._queue.done(delivery)
+
+    async def _work(self, delivery: Delivery) -> float | None:
+        """When to look at the task again, if ever."""
+        try:
+            workflow = (await self._registry.require(delivery.task_id)).workflow
+            if workflow not in self._drivers:
+                return await self._pass_on(delivery)
+            record = await self._drivers[workflow].drive(delivery.task_id)
+        except NotFound:
+            await self._queue.bury(delivery, "it is not in the store")
+            return None
+        except SessionError:
+            return _AGAIN_S
+        except Exception as error:
+            # Only the kernel's own messages are known to hold no data.
+            cause = error if isinstance(error, MafError) else type(error).__name__
+            _log.error("Task %s broke off: %s", delivery.task_id, cause)
+            return _AGAIN_S
+        if record.failure and record.failure.code == "DEAD_LETTER":
+            await self._queue.bury(delivery, record.failure.message)
+        return None if record.has_ended else record.next_look_s
+
+    async def _pass_on(self, delivery: Delivery) -> float | None:
+        """During a rollout another worker may know the workflow, so it gets a few chances."""
+        slot = self._registry.slot(delivery.task_id)
+        if (record := await slot.load()) is None or record.has_ended:
+            return None
+        if record.held_until <= time.time():
+            record.mishaps += 1
+            if record.mishaps > MOST_MISHAPS:
+                record.failure = Failure("DEAD_LETTER", f"No worker knows '{record.workflow}'.")
+                record.move(Status.FAILED)
+                await self._queue.bury(delivery, record.failure.message)
+            await slot.save(record)
+        return None if record.has_ended else LEASE_S
+
+    async def _pace(self) -> None:
+        now = time.monotonic()
+        turn = max(self._next_call_at, now)
+        self._next_call_at = turn + self._gap_s
+        await asyncio.sleep(turn - now)
