@@ -1,6 +1,6 @@
 """CPU per step for the kernel, openai-agents and LangGraph, in interleaved rounds of one run.
 
-python -m benchmarks.kernel [--rounds N] [--runs N] [--peers PYTHON]
+python -m benchmarks.kernel [--rounds N] [--runs N] [--level L2|L3] [--peers PYTHON]
 
 A run is three tool calls and an answer, so four steps. It exits 1 if any answer is wrong.
 """
@@ -28,6 +28,7 @@ from maf_gateway.tokens import Tokens
 
 WARM_UP_RUNS = 20
 MODELS = ("http", "in-process")
+LEVELS = {"L2": "the gateway masks results", "L3": "results hold personal values in clear"}
 KERNEL = "maf"
 TITLES = {KERNEL: "kernel", "openai_agents": "openai-agents", "langgraph": "LangGraph"}
 
@@ -67,11 +68,14 @@ class Contender:
         await self.process.communicate()
 
 
-async def start_gateway(stack: AsyncExitStack, folder: Path) -> dict[str, str]:
+async def start_gateway(stack: AsyncExitStack, folder: Path, level: str) -> dict[str, str]:
     """Returns the settings that a contender needs to reach it."""
     secret = secrets.token_hex(32)
+    policy = folder / "policy.yaml"
+    text = Path(__file__).with_name("policy.yaml").read_text()
+    policy.write_text(text.replace("level: L2", f"level: {level}"))
     env = {
-        "MAF_POLICY": str(Path(__file__).with_name("policy.yaml")),
+        "MAF_POLICY": str(policy),
         "MAF_STATE": str(folder / "gateway"),
         "MAF_SECRET": secret,
         "TOOL_URL": (await start_party(stack, "tool"))[0],
@@ -106,11 +110,11 @@ def report(contenders: list[Contender], versions: Mapping[str, Mapping[str, str]
         print(f"{TITLES[name]}: {', '.join(map(' '.join, packages.items()))}")
 
 
-async def compare(peers: str, rounds: int, runs: int) -> None:
+async def compare(peers: str, level: str, rounds: int, runs: int) -> None:
     async with AsyncExitStack() as stack:
         # Beside the project, since a temporary folder may be in memory, where a sync costs nothing.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".bench-", dir=".")))
-        access = await start_gateway(stack, folder)
+        access = await start_gateway(stack, folder, level)
         contenders, versions = [], {}
         for kind in MODELS:
             env = access | {"MAF_STATE": str(folder / kind)}
@@ -130,14 +134,17 @@ async def compare(peers: str, rounds: int, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--runs", type=int, default=50, help="for each contender, in each round")
+    parser.add_argument("--runs", type=int, default=40, help="for each contender, in each round")
     parser.add_argument("--peers", default=".tools/compat/bin/python", help="the peers' Python")
+    parser.add_argument("--level", choices=LEVELS, help="the agent's; both unless given")
     options = parser.parse_args()
     if min(options.rounds, options.runs) < 1:
         parser.error("--rounds and --runs are at least 1")
     if not Path(options.peers).exists():
         parser.error(f"there is no {options.peers}; `make compat` installs the peers")
-    asyncio.run(compare(options.peers, options.rounds, options.runs))
+    for level in [options.level] if options.level else LEVELS:
+        print(f"\nAn {level} agent: {LEVELS[level]}.\n", flush=True)
+        asyncio.run(compare(options.peers, level, options.rounds, options.runs))
 
 
 if __name__ == "__main__":

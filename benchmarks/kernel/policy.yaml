@@ -12,4 +12,4 @@ models:
     rate_limit: {calls_per_minute: 10000000}
 
 agents:
-  - {name: analyst, level: L3, tools: [query_orders], models: [instant]}
+  - {name: analyst, level: L2, tools: [query_orders], models: [instant]}
