@@ -136,9 +136,8 @@ async def run(tasks: int, workers: int, waves: int) -> bool:
                 tool.effects.total() - before,
                 twice,
             )
-            print(
-                f"| {' | '.join(map(str, row))} | {time.monotonic() - started:.0f} | {largest / 1e6:.0f} |"
-            )
+            cost = (round(time.monotonic() - started), largest // 10**6)
+            print(f"| {' | '.join(map(str, row + cost))} |")
         return await count("completed") == tasks * waves == tool.effects.total() / 2 and not twice
 
 

@@ -208,6 +208,7 @@ class Agent(Step):
             self._listener,
             time.monotonic() + wait_s,
         )
+        scope.is_shared = bool(self._profile.delegates)
         return await LiveRun(self._profile, scope, slot, session, (self.name,)).go_on()
 
 

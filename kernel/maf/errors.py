@@ -19,6 +19,10 @@ class SessionError(MafError):
     """A session or task does not exist, is in use, or cannot take this now."""
 
 
+class Taken(SessionError):
+    """Another process is working on it."""
+
+
 class NotFound(SessionError):
     pass
 

@@ -32,6 +32,7 @@ class Scope:
     trace_id: str
     listener: Listener | None = None
     wait_until: float = 0
+    is_shared: bool = False
     max_hops: int = MAX_HOPS
     max_iterations: int | None = None
     on_hand_off: Callable[[str, Path, str | None], Awaitable[None]] | None = None
@@ -57,7 +58,7 @@ class Scope:
                 elif (
                     claims.get("aud") == "maf:agent"
                     and claims.get("sub") != agent.name
-                    and self._clients
+                    and self.is_shared
                 ):
                     # One token for two agents would mask a hand-off for one, and show it to both.
                     raise ConfigError(

@@ -17,7 +17,7 @@ def run(*command, cwd, check=True):
     return done.stdout + done.stderr
 
 
-def test_it_installs_from_a_wheel_and_a_git_url_and_the_demo_runs(tmp_path):
+def test_it_installs_from_a_wheel_and_a_git_url_and_both_demos_run(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("the git repository is missing")
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT, cwd=tmp_path)
@@ -27,6 +27,7 @@ def test_it_installs_from_a_wheel_and_a_git_url_and_the_demo_runs(tmp_path):
         run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", source, cwd=tmp_path)
         shown = run("venv/bin/maf-gateway", "demo", cwd=tmp_path)
         assert all(word in shown for word in ("<EMAIL_", "replayed", "ERR711", "OK. Records"))
+        assert "COMPLETED" in run("venv/bin/maf", "demo", cwd=tmp_path)
         said = run("venv/bin/maf-gateway", "doctor", "--redis", "x", cwd=tmp_path, check=False)
         assert 'pip install ".[cluster]"' in said
         run(*pip, "uninstall", "--yes", "maf-core", cwd=tmp_path)

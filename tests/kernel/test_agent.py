@@ -151,7 +151,7 @@ async def test_a_held_call_suspends_and_another_agent_object_resumes_it(gateway,
     outcomes = await asyncio.gather(
         *(scripted(*script).resume("s") for _ in range(3)), return_exceptions=True
     )
-    assert {getattr(o, "summary", type(o)) for o in outcomes} - {SessionError} == {"Paid."}
+    assert {o.summary for o in outcomes if not isinstance(o, SessionError)} == {"Paid."}
     assert ([seen.path for seen in tool.seen], await agent.status("s")) == (
         ["/note", "/pay"],
         "COMPLETED",

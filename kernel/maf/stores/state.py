@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from maf import jsontext
-from maf.errors import ConfigError, SessionError
+from maf.errors import ConfigError, Taken
 from maf.keys import Keys
 from maf.stores.sqlite import Database
 
@@ -122,7 +122,7 @@ class Slot(Generic[_T]):
     async def _save(self, sealed: bytes, seconds: float) -> None:
         async with self._saving:
             if not await self._backend.put(self._key, self._revision, sealed, seconds):
-                raise SessionError("Another process is working on this, so this one has stopped.")
+                raise Taken("Another process is working on this, so this one has stopped.")
             self._revision += 1
 
     async def delete(self) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from maf.contracts import Failure, Json, Status
-from maf.errors import ConfigError, Halt, NotFound, SessionError, Suspended
+from maf.errors import ConfigError, Halt, NotFound, Suspended, Taken
 from maf.profile import Profile
 from maf.runtime import Resources
 from maf.scope import Scope
@@ -22,10 +22,6 @@ MOST_MISHAPS = 3
 
 _TICK_S = 1
 _CANCELLED = Failure("CANCELLED", "A person cancelled it.")
-
-
-class Taken(SessionError):
-    """Another process holds the task's lease."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,7 @@ class Driver:
             raise Taken("Another process is working on this task.")
         orders = await registry.orders(task_id)
         scope = Scope(self.resources, task_id, record.trace_id, self.listener, pace=self.pace)
+        scope.is_shared = len(self.agents) > 1
         if record.status is Status.WAITING_USER and await self._still_waits(record, orders, scope):
             return record
 

@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple, Self
 
 from maf.contracts import Result, Status
-from maf.errors import ConfigError
+from maf.errors import ConfigError, Taken
 from maf.profile import Profile
 from maf.runtime import Resources, Runtime
-from maf.tasks.driver import Driver, Taken
+from maf.tasks.driver import Driver
 from maf.tasks.job import Job
 from maf.tasks.record import Limits, Ruling, Task, Work
 from maf.tasks.registry import Registry
