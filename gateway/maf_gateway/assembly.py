@@ -15,6 +15,7 @@ from maf_gateway.controls.journal import Journal
 from maf_gateway.controls.switches import Switches
 from maf_gateway.controls.tallies import Tallies
 from maf_gateway.controls.tasks import Tasks
+from maf_gateway.controls.trust import Vouchers
 from maf_gateway.controls.vault import Vault
 from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.identity.issuers import Issuers
@@ -33,6 +34,7 @@ from maf_gateway.pipeline.model_calls import ModelCalls
 from maf_gateway.pipeline.once import Once
 from maf_gateway.pipeline.oversight import Oversight
 from maf_gateway.pipeline.pins import Pins
+from maf_gateway.pipeline.provenance import Provenance
 from maf_gateway.pipeline.rollback import Rollback
 from maf_gateway.pipeline.task_control import TaskControl
 from maf_gateway.pipeline.tool_calls import ToolCalls
@@ -84,7 +86,8 @@ class Gateway:
         )
         checkpoints = Checkpoints(finder, vault, fingerprints)
         oversight = self._oversight = Oversight(ledger, fast, switches, metrics)
-        holds = Holds(desk, ledger, approvals, tallies, tasks, tokens, metrics)
+        provenance = Provenance(Vouchers(fast, fingerprints), ledger)
+        holds = Holds(desk, ledger, approvals, tallies, tasks, provenance, tokens, metrics)
         pins = Pins(ledger, switches, mcp, metrics)
         dispatch = Dispatch(
             http, local, mcp, pins, workspaces, switches, tasks, policies, fast, ledger
@@ -94,7 +97,9 @@ class Gateway:
 
         self.desk = desk
         self.rollback = Rollback(desk, ledger, tasks, open_calls, journal, workspaces, errands)
-        control = self.task_control = TaskControl(desk, tokens, tasks, vault, self.rollback)
+        control = self.task_control = TaskControl(
+            desk, tokens, tasks, vault, checkpoints, provenance, self.rollback
+        )
         self.tool_calls = ToolCalls(
             desk,
             ledger,
@@ -103,6 +108,7 @@ class Gateway:
             control,
             switches,
             checkpoints,
+            provenance,
             holds,
             dispatch,
             once,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -16,6 +16,7 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
 from maf_gateway.policy.spec import LimitsSpec
+from maf_gateway.policy.trust import Whole
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress
@@ -102,6 +103,8 @@ class Call:
     task: Task | None = None
     task_checked: bool = False
     held_by: str | None = None
+    untrusted: Mapping[str, Whole] = field(default_factory=dict)
+    """The values that no trusted source gave, by where they stand in the arguments."""
     allowance: Allowance | None = None
     from_other_task: bool = False
     awaits: str | None = None
@@ -139,7 +142,7 @@ class Call:
         self.open_record(self.record.kind)
         self.task_checked = False
         self.held_by = self.allowance = self.awaits = self.commit = self.task_values = None
-        self.revealed = {}
+        self.revealed, self.untrusted = {}, {}
 
     def end(self) -> None:
         """These refer back to the call, and would keep all its data until the next collection."""

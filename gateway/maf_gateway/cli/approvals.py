@@ -79,6 +79,10 @@ def _show(approval: Json) -> None:
         ),
         ("impact", impact),
         ("held since", approval["reason"] + rule),
+        *(
+            ("untrusted", "{argument}, first seen in {first_seen}".format_map(origin))
+            for origin in approval["origins"]
+        ),
         (
             "approvals",
             f"{len(approved_by)} of {approval['approvals_required']} {', '.join(approved_by)}",

@@ -19,6 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from maf_gateway import jsondata
+from maf_gateway.audit.origins import Origin
 from maf_gateway.call import Call, Task
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.keys import Fingerprints, Keyring
@@ -55,6 +56,7 @@ class Approval(msgspec.Struct, frozen=True):
     rejected_by: str | None = None
     rejection: str | None = None
     """The reason, masked for the agent."""
+    origins: tuple[Origin, ...] = ()
 
     def status(self, policy: Policy) -> Status:
         if self.state in ("rejected", "spent", "expired"):
@@ -142,7 +144,9 @@ class Approvals:
                 await self._ledger.commit(None, [self.changing(found, voided)])
         self._voided_for = policy.version
 
-    def new(self, call: Call, binding: str, reason: str, so_far: float) -> Approval:
+    def new(
+        self, call: Call, binding: str, reason: str, so_far: float, origins: Sequence[Origin]
+    ) -> Approval:
         now, settings = time.time(), call.policy.approvals
         return Approval(
             # Ids sort by age.
@@ -161,6 +165,7 @@ class Approvals:
             created_at=now,
             expires_at=now + settings.ttl_s,
             kept_until=now + settings.ttl_s + settings.token_ttl_s + _KEPT_AFTER_S,
+            origins=tuple(origins),
         )
 
     def creating(self, approval: Approval, call: Call, queue: Queue) -> list[Change]:

@@ -14,6 +14,7 @@ class Verdict(NamedTuple):
     denial: Refusal | None
     held_by: str | None
     allowed_by: str | None
+    matched: list[str]
     shadow: dict[str, str]
     """What each shadow rule that matched would have done."""
 
@@ -23,6 +24,7 @@ def decide(
 ) -> Verdict:
     """`types` are the kinds of personal data present; `subject` names what is judged."""
     denial = held_by = allowed_by = None
+    matched = []
     shadow: dict[str, str] = {}
     for rule in rules:
         written = rule.spec
@@ -37,6 +39,7 @@ def decide(
                 continue
             action, reason = "deny", f"the condition failed: {error}"
 
+        matched.append(rule.name)
         if written.mode == "shadow":
             shadow[rule.name] = action
         elif action == "deny":
@@ -49,7 +52,7 @@ def decide(
             held_by = held_by or rule.name
         else:
             allowed_by = allowed_by or rule.name
-    return Verdict(denial, held_by, allowed_by, shadow)
+    return Verdict(denial, held_by, allowed_by, matched, shadow)
 
 
 def _matches(rule: Rule, scope: Mapping[str, Any], types: Collection[str]) -> bool:

@@ -131,6 +131,9 @@ class Checkpoints:
             value = await bodies.work_on(len(answer.body), jsondata.decode, answer.body)
             await self._scan_result(call, Body(value, len(answer.body)))
 
+    async def note_opening(self, call: Call, opening: Json) -> None:
+        await self._scan_request(call, Body(opening, (await call.body()).size), None, {}, True)
+
     async def mask_note(self, call: Call, text: str, seen: Mapping[str, str], level: int) -> str:
         """Record what an operator wrote, and return it as an agent of `level` may read it."""
         masked = await self._scan_request(call, Body({"reason": text}, len(text)), None, seen, True)
@@ -194,6 +197,9 @@ def _judge(
     if not checks:
         return None
     verdict = rules.decide(checks, scope, types, subject)
+    if verdict.matched:
+        # Each event of a stream is judged, and may match the same rules.
+        call.record.matched = list(dict.fromkeys((call.record.matched or []) + verdict.matched))
     if verdict.shadow:
         call.record.shadow = (call.record.shadow or {}) | verdict.shadow
     if verdict.denial:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Outcome
@@ -150,6 +150,7 @@ class Decisions:
             "threshold": tool.spec.approval_threshold if tool else None,
             "reason": approval.reason,
             "rule": approval.rule,
+            "origins": list(map(asdict, approval.origins)),
             "call_id": approval.call_id,
             "approvals_required": tool.spec.approvals_required if tool else None,
             "approved_by": approval.approved_by,

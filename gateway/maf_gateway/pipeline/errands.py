@@ -62,7 +62,8 @@ class Errands:
         sender = await self._prepare(call, task)
         answer = await send(call, sender, None)
         await self._require_success(call, answer)
-        answers.require_output_schema(call.tool, jsondata.decode(answer.body))
+        if not answer.resolved:
+            answers.require_output_schema(call.tool, jsondata.decode(answer.body))
         return answer.body
 
     async def _undo(self, order: Call, task: Task, step: Step, call: Call) -> bytes:

@@ -20,6 +20,7 @@ from maf_gateway.errors import Code, Overtaken, Refusal, Unavailable
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
 from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.provenance import Provenance, reason_for
 from maf_gateway.policy.model import Policy
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Tokens
@@ -47,6 +48,7 @@ class Holds:
     approvals: Approvals
     tallies: Tallies
     tasks: Tasks
+    provenance: Provenance
     tokens: Tokens
     metrics: Metrics
     _weighings: WeakValueDictionary[object, asyncio.Lock] = field(
@@ -63,6 +65,8 @@ class Holds:
         tally = await self.tallies.of(call) if impact and levels.is_weighed(agent, tool) else None
         so_far = tally.total if tally else 0
         reason = levels.reason_to_hold(agent, tool, impact, so_far)
+        if call.record.untrusted:
+            reason = reason_for(call.record.untrusted)
         if reason or call.held_by:
             return await self._by_approval(call, reason or "a rule holds it", so_far, unclaimed)
         spends = [tally.plus(impact)] if tally and impact else []
@@ -160,7 +164,8 @@ class Holds:
                 )
                 raise Refusal(Code.ERR741, detail, reason="approvals", retry_after=_FULL_RETRY_S)
             queue = queue._replace(ids=ids)
-        approval = self.approvals.new(call, binding, reason, so_far)
+        origins = await self.provenance.origins(call)
+        approval = self.approvals.new(call, binding, reason, so_far, origins)
         creating = self.approvals.creating(approval, call, queue)
         await self._commit([*unclaimed, *creating, *_announcing(call.policy, approval)])
         self.metrics.approvals.labels("pending").inc()

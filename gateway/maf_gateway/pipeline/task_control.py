@@ -15,7 +15,10 @@ from maf_gateway.controls import grants
 from maf_gateway.controls.tasks import CLOSED_FOR_S, Tasks
 from maf_gateway.controls.vault import Vault
 from maf_gateway.errors import Code, Refusal, Unavailable
+from maf_gateway.jsondata import Json
+from maf_gateway.pipeline.checkpoints import Checkpoints
 from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.provenance import MAX_REQUEST_BYTES, Provenance
 from maf_gateway.pipeline.rollback import Rollback
 from maf_gateway.tokens import Role, Tokens
 
@@ -24,6 +27,7 @@ class _Opening(msgspec.Struct, forbid_unknown_fields=True):
     agents: Annotated[list[str], msgspec.Meta(min_length=1, max_length=256)]
     task_id: str | None = None
     ttl_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    request: Json = None
 
 
 class _Closing(msgspec.Struct, forbid_unknown_fields=True):
@@ -36,6 +40,8 @@ class TaskControl:
     tokens: Tokens
     tasks: Tasks
     vault: Vault
+    checkpoints: Checkpoints
+    provenance: Provenance
     rollback: Rollback
 
     async def open_task(self, call: Call) -> Outcome:
@@ -47,6 +53,7 @@ class TaskControl:
     async def close(self, task: Task) -> None:
         await self.tasks.close(task)
         await self.vault.empty(task)
+        await self.provenance.vouchers.empty(task)
 
     async def stop_for_invented_tool(self, call: Call) -> Refusal:
         if call.task:
@@ -69,7 +76,12 @@ class TaskControl:
         await self.tasks.require_never_closed(task)
         # No token may outlive the record that its task was closed.
         seconds = min(opening.ttl_s or CLOSED_FOR_S, call.policy.task.ttl_s, CLOSED_FOR_S)
-        call.record.arguments = {"agents": opening.agents, "ttl_s": seconds}
+        terms = call.record.arguments = {"agents": opening.agents, "ttl_s": seconds}
+        if (request := opening.request) is not None:
+            if len(jsondata.encode(request)) > MAX_REQUEST_BYTES:
+                raise Refusal(Code.ERR723, f"'request' is over {MAX_REQUEST_BYTES} bytes.")
+            await self.checkpoints.note_opening(call, terms | {"request": request})
+            await self.provenance.note_request(call, task, request)
         tokens = {name: self.tokens.for_agent(name, seconds, task_id) for name in opening.agents}
         return jsondata.encode({"task_id": task_id, "tokens": tokens, "ttl_s": seconds})
 

@@ -18,6 +18,7 @@ from maf_gateway.pipeline.errands import require_input_schema
 from maf_gateway.pipeline.holds import Holds
 from maf_gateway.pipeline.once import Once
 from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.provenance import Provenance
 from maf_gateway.pipeline.relay import Relay
 from maf_gateway.pipeline.skills import run_skill
 from maf_gateway.pipeline.task_control import TaskControl
@@ -36,6 +37,7 @@ class ToolCalls:
     task_control: TaskControl
     switches: Switches
     checkpoints: Checkpoints
+    provenance: Provenance
     holds: Holds
     dispatch: Dispatch
     once: Once
@@ -55,6 +57,8 @@ class ToolCalls:
             await self.checkpoints.reveal(call)
             await require_input_schema(call)
             await self.checkpoints.check_arguments(call)
+            if call.tool.trusted_arguments:
+                await self.provenance.check(call)
             relay = Relay(self.checkpoints, self.ledger, call) if call.sink else None
             call.on_event = relay.on_event if relay else None
             answer = call.answer = await self.once.run(call, self._sender(call))
@@ -69,6 +73,8 @@ class ToolCalls:
             result = await (relay or Relay(self.checkpoints, self.ledger, call)).finish(answer)
         else:
             result = await self.checkpoints.check_result(call, answer)
+        if call.tool.trusted_fields:
+            await self.provenance.note_result(call, answer)
         await self.tasks.note_success(call)
         return result
 

@@ -39,7 +39,9 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
         raise PolicyError([Fault(path, 1, f"cannot list it: {error.strerror}")]) from None
     for file in files:
         for document, place in read_documents(file, faults, unreadable):
-            digest.update(repr(document).encode())
+            # A new test changes no decision, and so makes no new version.
+            if decisive := _without_tests(document):
+                digest.update(repr(decisive).encode())
             sections.add(document, place)
 
     digest.update(library.digest.encode())
@@ -53,6 +55,12 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
     if faults:
         raise PolicyError(faults)
     return policy
+
+
+def _without_tests(document: object) -> object:
+    if isinstance(document, dict):
+        return {key: value for key, value in document.items() if key != "tests"}
+    return document
 
 
 def _compile(sections: Sections, library: Library, version: str, resolve: bool) -> Policy:

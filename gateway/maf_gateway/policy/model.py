@@ -31,6 +31,7 @@ from maf_gateway.policy.spec import (
     TaskSpec,
     ToolSpec,
 )
+from maf_gateway.policy.trust import REQUEST, FieldPath, TrustedArgument
 from maf_gateway.policy.webhooks import Webhook
 from maf_pii import Fields, Scanner
 
@@ -66,6 +67,8 @@ class Tool:
     result_fields: Fields | None
     reveal: Mapping[tuple[str, ...], frozenset[str]]
     """The types of placeholder that may be revealed at each argument's path."""
+    trusted_fields: tuple[FieldPath, ...]
+    trusted_arguments: tuple[TrustedArgument, ...]
     facts: Mapping[str, Any]
     """What a condition sees as `tool`."""
 
@@ -125,7 +128,8 @@ class Grant:
 
     @property
     def reads_arguments(self) -> bool:
-        return any(rule.when and "args" in rule.when.variables for rule in self.call_rules)
+        by_rule = any(rule.when and "args" in rule.when.variables for rule in self.call_rules)
+        return by_rule or bool(self.tool.trusted_arguments)
 
     def _rules(self, stage: Stage) -> tuple[Rule, ...]:
         return tuple(
@@ -179,6 +183,11 @@ class Policy:
     scanner: Scanner
     ner_models: Mapping[str, str]
     warnings: tuple[Fault, ...]
+
+    @cached_property
+    def trusts_requests(self) -> bool:
+        arguments = (arg for tool in self.tools.values() for arg in tool.trusted_arguments)
+        return any(REQUEST in argument.sources for argument in arguments)
 
     @property
     def upstreams(self) -> list[Tool]:

@@ -33,6 +33,8 @@ _LISTS: dict[str, type[spec.Spec]] = {
     "identity": spec.IssuerSpec,
     "webhooks": spec.WebhookSpec,
 }
+# The kernel reads `workflows`, and `maf-gateway test` reads `tests`.
+_OF_OTHERS = ("workflows", "tests")
 
 # These take the place of a faulty required key, so that the rest of its entry is still checked.
 # Each is the value least likely to cause a second fault. A policy with a fault never runs.
@@ -68,13 +70,13 @@ class Sections:
             if key == "version":
                 if str(value) != str(FORMAT_VERSION):
                     (place / key).fault(f"this gateway reads policy version {FORMAT_VERSION}")
-            elif key == "workflows":
-                continue  # The kernel's.
+            elif key in _OF_OTHERS:
+                continue
             elif key in _LISTS:
                 self._add_list(key, value, place / key)
             elif key not in _SETTINGS:
                 (place / key).fault(
-                    unknown("section", key, ["version", "workflows", *_LISTS, *_SETTINGS])
+                    unknown("section", key, ["version", *_OF_OTHERS, *_LISTS, *_SETTINGS])
                 )
             elif earlier := self.entries(_SETTINGS[key]):
                 (place / key).fault(f"'{key}' is also set at {earlier[0].place}; keep one")

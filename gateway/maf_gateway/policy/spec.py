@@ -2,75 +2,28 @@
 
 from __future__ import annotations
 
-import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-_T = TypeVar("_T")
+from maf_gateway.policy import spellings
+from maf_gateway.policy.spellings import (
+    Cel,
+    Command,
+    Count,
+    Folded,
+    Identifier,
+    Level,
+    Many,
+    Name,
+    NotNegative,
+    Positive,
+    Share,
+    Some,
+    Timeout,
+    Verbatim,
+)
 
-
-def _fold(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _level(value: Any) -> int:
-    if match := re.fullmatch(r"[Ll]?([1-5])(\.0)?", str(value).strip()):
-        return int(match[1])
-    raise ValueError("write a level from 1 to 5, or from L1 to L5")
-
-
-def _name(value: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,127}", value):
-        raise ValueError("a name has 1 to 128 letters, digits or any of _ . -")
-    return value
-
-
-def _identifier(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", value):
-        raise ValueError("an id has up to 64 ASCII letters, digits or _, and starts with no digit")
-    return value
-
-
-def _argument_list(value: Any) -> Any:
-    if isinstance(value, str):
-        raise ValueError('no shell splits a command; write a list, such as [wc, -w, "{path}"]')
-    return value
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("write a number")
-    return value
-
-
-def _expression(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool | int | float) else value
-
-
-def _placement(value: Any) -> Any:
-    return {"in": value} if isinstance(value, str) else value
-
-
-def _off(value: Any) -> Any:
-    return "off" if value is False else _fold(value)
-
-
-Folded = Annotated[_T, BeforeValidator(_fold)]
-Many = Annotated[list[_T], BeforeValidator(_listed)]
-Some = Annotated[list[_T], BeforeValidator(_listed), Field(min_length=1)]
-Level = Annotated[int, BeforeValidator(_level)]
-Name = Annotated[str, AfterValidator(_name)]
-Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1, le=10**12)]
-Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0, le=10**9)]
-Command = Annotated[list[str], BeforeValidator(_argument_list), Field(min_length=1)]
-Timeout = Annotated[Count, Field(le=3_600_000)]
-Share = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, le=1)]
-Cel = Annotated[str, BeforeValidator(_expression), Field(max_length=4096)]
 Effect = Literal["read", "stateful", "mutating"]
 Stage = Literal["tool_call", "tool_result", "message"]
 Action = Literal["allow", "deny", "require_approval"]
@@ -146,7 +99,7 @@ class CallSpec(Spec):
 
 
 class StepSpec(CallSpec):
-    id: Annotated[str, AfterValidator(_identifier)] | None = None
+    id: Identifier | None = None
 
 
 class SandboxSpec(Spec):
@@ -163,6 +116,13 @@ class McpToolSpec(Spec):
     server: Name
     tool: str
     pin: str
+
+
+class TrustSpec(Spec):
+    request: bool = True
+    results_of: Many[Name] | None = None
+    values: Many[Verbatim] = []
+    otherwise: Folded[Literal["require_approval", "deny"]] = "require_approval"
 
 
 class ToolSpec(Spec):
@@ -184,7 +144,7 @@ class ToolSpec(Spec):
 
     input_schema: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
-    arguments: dict[str, Annotated[Placement, BeforeValidator(_placement)]] = {}
+    arguments: dict[str, Annotated[Placement, BeforeValidator(spellings.placement)]] = {}
     body: Folded[Encoding] | None = None
     body_argument: str | None = None
     content_type: str | None = None
@@ -209,15 +169,21 @@ class ToolSpec(Spec):
 
     approval: Folded[Literal["by_level", "always"]] = "by_level"
     impact: Cel | None = None
-    approval_threshold: Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)] | None = None
+    approval_threshold: NotNegative | None = None
     approvers: Some[str] | None = None
     approvals_required: Annotated[Count, Field(le=10)] = 1
     snapshot: CallSpec | None = None
     rollback: CallSpec | None = None
 
-    pii: Annotated[Literal["off", "rules", "ner"], BeforeValidator(_off)] | None = None
+    pii: Annotated[Literal["off", "rules", "ner"], BeforeValidator(spellings.off)] | None = None
     pii_fields: dict[str, Folded[str]] = {}
     reveal: dict[str, Some[Folded[str]]] = {}
+
+    trusted_fields: Many[str] = []
+    trusted_arguments: Annotated[
+        dict[str, Annotated[TrustSpec, BeforeValidator(spellings.defaults)]],
+        BeforeValidator(spellings.keyed),
+    ] = {}
 
 
 class _Remote(Spec):
@@ -241,7 +207,7 @@ class ModelSpec(_Remote):
     provider_model: str | None = None
     cleared_for_pii: bool = False
     timeout_ms: Timeout = 300_000
-    max_wait_s: Annotated[float, BeforeValidator(_not_boolean), Field(ge=0, le=120)] = 20
+    max_wait_s: Annotated[NotNegative, Field(le=120)] = 20
     rate_limit: RateLimit = RateLimit()
     total_rate_limit: RateLimit = RateLimit()
     max_concurrency: Count | None = None

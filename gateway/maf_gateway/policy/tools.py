@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from maf_gateway.policy import spec, tool_checks
+from maf_gateway.policy import spec, tool_checks, trust
 from maf_gateway.policy.calls import PlannedCall, Skill, compile_call, compile_skill
 from maf_gateway.policy.credentials import Credential
 from maf_gateway.policy.endpoints import Endpoint, compile_endpoint
@@ -108,6 +108,10 @@ class ToolCompiler:
             argument_fields=self._fields(tool, place / "pii_fields", "args"),
             result_fields=self._fields(tool, place / "pii_fields", "result"),
             reveal=self._reveal(tool, place / "reveal", inputs),
+            trusted_fields=tuple(trust.compile_fields(tool, place / "trusted_fields", outputs)),
+            trusted_arguments=tuple(
+                trust.compile_arguments(tool, place / "trusted_arguments", inputs, self.written)
+            ),
             facts={
                 "name": tool.name,
                 "level": tool.permission_level,

@@ -1,0 +1,92 @@
+"""The kinds of value in a policy, each with the ways that people write it."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+_T = TypeVar("_T")
+
+
+def fold(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def level(value: Any) -> int:
+    if match := re.fullmatch(r"[Ll]?([1-5])(\.0)?", str(value).strip()):
+        return int(match[1])
+    raise ValueError("write a level from 1 to 5, or from L1 to L5")
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,127}", value):
+        raise ValueError("a name has 1 to 128 letters, digits or any of _ . -")
+    return value
+
+
+def _identifier(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", value):
+        raise ValueError("an id has up to 64 ASCII letters, digits or _, and starts with no digit")
+    return value
+
+
+def _argument_list(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError('no shell splits a command; write a list, such as [wc, -w, "{path}"]')
+    return value
+
+
+def not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("write a number")
+    return value
+
+
+def expression(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+def placement(value: Any) -> Any:
+    return {"in": value} if isinstance(value, str) else value
+
+
+def defaults(value: Any) -> Any:
+    return {} if value is None else value
+
+
+def keyed(value: Any) -> Any:
+    """A name, or a list of names, stands for each with its defaults."""
+    names = listed(value)
+    return dict.fromkeys(names) if all(isinstance(name, str) for name in names) else value
+
+
+def _verbatim(value: Any) -> Any:
+    if not isinstance(value, str):
+        raise ValueError("put it in quotes, since YAML drops a number's + and its leading zeros")
+    return value
+
+
+def off(value: Any) -> Any:
+    return "off" if value is False else fold(value)
+
+
+Folded = Annotated[_T, BeforeValidator(fold)]
+Many = Annotated[list[_T], BeforeValidator(listed)]
+Some = Annotated[list[_T], BeforeValidator(listed), Field(min_length=1)]
+Level = Annotated[int, BeforeValidator(level)]
+Name = Annotated[str, AfterValidator(_name)]
+Count = Annotated[int, BeforeValidator(not_boolean), Field(ge=1, le=10**12)]
+Positive = Annotated[float, BeforeValidator(not_boolean), Field(gt=0, le=10**9)]
+Command = Annotated[list[str], BeforeValidator(_argument_list), Field(min_length=1)]
+Timeout = Annotated[Count, Field(le=3_600_000)]
+Share = Annotated[float, BeforeValidator(not_boolean), Field(ge=0, le=1)]
+Cel = Annotated[str, BeforeValidator(expression), Field(max_length=4096)]
+Identifier = Annotated[str, AfterValidator(_identifier)]
+NotNegative = Annotated[float, BeforeValidator(not_boolean), Field(ge=0)]
+Verbatim = Annotated[str, BeforeValidator(_verbatim)]
