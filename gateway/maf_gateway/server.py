@@ -9,7 +9,7 @@ import signal
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
@@ -40,6 +40,7 @@ class Settings:
     tls_key: Path | None = None
     drain_s: float = 35
     otlp: str | None = None
+    metrics_token: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
         stack.push_async_callback(_cancel, asyncio.create_task(gateway.upkeep.run()))
 
         admin_app, agent_app = new_app(gateway), new_app(gateway)
-        admin_app.add_routes(AdminDoor(gateway).routes() + OperatorDoor(gateway).routes())
+        admin_app.add_routes(AdminDoor(gateway, settings.metrics_token).routes())
+        admin_app.add_routes(OperatorDoor(gateway).routes())
         for door in (RestDoor, ProxyDoor, McpDoor, ModelDoor):
             agent_app.add_routes(door(gateway).routes())
         admin_host = settings.admin_host or settings.host

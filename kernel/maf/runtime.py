@@ -6,10 +6,10 @@ import os
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import aiohttp
-from yarl import URL
 
 from maf.contracts import MemoryStore
 from maf.errors import ConfigError
@@ -18,7 +18,7 @@ from maf.keys import Keys, state_folder
 from maf.masking import Masker
 from maf.memory.sqlite_memory import SqliteMemory, open_memory
 from maf.memory.tiers import MaskedStore, Memory, Tier
-from maf.settings import ModelSettings
+from maf.settings import ModelSettings, http_url
 from maf.stores.sqlite import Database
 from maf.stores.state import Backend, Slot, open_state
 from maf.traces.store import TraceStore, open_traces
@@ -57,6 +57,16 @@ class Runtime:
             await resources.closing.aclose()
 
 
+def _filed_token() -> str:
+    """Read for each run, since Kubernetes replaces a pod's token before it expires."""
+    if not (file := os.environ.get("MAF_TOKEN_FILE")):
+        return ""
+    try:
+        return Path(file).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ConfigError(f"Cannot read MAF_TOKEN_FILE, {file}: {error.strerror}.") from None
+
+
 class Resources:
     def __init__(self, given: Runtime) -> None:
         self.given = given
@@ -64,20 +74,16 @@ class Resources:
         self.closing = AsyncExitStack()
 
     def gateway(self, token: str | None = None) -> GatewayClient:
-        url = (
-            self.given.gateway_url or os.environ.get("MAF_GATEWAY_URL") or DEFAULT_GATEWAY
-        ).strip()
-        token = (token or self.given.token or os.environ.get("MAF_TOKEN") or "").strip()
+        url = self.given.gateway_url or os.environ.get("MAF_GATEWAY_URL") or DEFAULT_GATEWAY
+        token = (token or self.given.token or os.environ.get("MAF_TOKEN") or _filed_token()).strip()
         if not (token and token.isascii() and token.isprintable()):
             raise ConfigError(
                 "Pass token=, or set MAF_TOKEN. Make one with: maf-gateway token --agent NAME"
             )
         try:
-            if URL(url).scheme not in ("http", "https"):
-                raise ValueError
-        except ValueError:
-            raise ConfigError("The gateway's URL starts with http:// or https://.") from None
-        return GatewayClient(self._http, url.rstrip("/").removesuffix("/v1"), token)
+            return GatewayClient(self._http, http_url(url).removesuffix("/v1"), token)
+        except ConfigError as error:
+            raise ConfigError(f"gateway_url, or MAF_GATEWAY_URL: {error}") from None
 
     def slot(self, shape: type[_T], kind: str, *names: str) -> Slot[_T]:
         return Slot(self.state, self.keys, shape, f"{self.prefix(kind)}{self.keys.name(*names)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -64,6 +65,8 @@ def serve(
     from maf_gateway.stores.opening import Locations
 
     logs.configure(log_level)
+    # Not an option, which would take an empty variable for none, and open the metrics.
+    metrics_token = os.environ.get("MAF_METRICS_TOKEN")
     settings = server.Settings(
         policy,
         Locations(state, redis, postgres),
@@ -75,6 +78,7 @@ def serve(
         tls_key,
         drain_timeout,
         otlp,
+        None if metrics_token is None else metrics_token.strip(),
     )
     uvloop.run(server.serve(settings))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hmac
+
 import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -20,8 +22,9 @@ class _LineageQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class AdminDoor:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, metrics_token: str | None) -> None:
         self._gateway = gateway
+        self._metrics_token = metrics_token
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -31,7 +34,10 @@ class AdminDoor:
             web.post("/admin/lineage", self._lineage),
         ]
 
-    async def _metrics(self, _: web.Request) -> web.Response:
+    async def _metrics(self, request: web.Request) -> web.Response:
+        wanted, given = self._metrics_token, wire.bearer(request) or ""
+        if wanted is not None and not (given and hmac.compare_digest(ascii(given), ascii(wanted))):
+            raise Refusal(Code.ERR701, "Send the metrics token as 'Authorization: Bearer TOKEN'.")
         body = generate_latest(self._gateway.metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 

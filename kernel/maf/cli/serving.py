@@ -16,7 +16,7 @@ from typer import Option
 from maf.cli.options import AgentsFile, Gateway, Token, say
 from maf.errors import ConfigError
 from maf.runtime import Runtime
-from maf.service.api import Api, read_callers
+from maf.service.api import Api, health_app, read_callers
 from maf.service.queues import open_queue
 from maf.service.worker import Worker
 from maf.stores.state import is_redis
@@ -27,6 +27,7 @@ _Store = Annotated[
     str | None,
     Option(envvar="MAF_STATE_STORE", help="A redis:// URL, to share tasks with workers."),
 ]
+_Host = Annotated[str, Option(envvar="MAF_SERVICE_HOST")]
 _Concurrency = Annotated[int, Option(min=0, envvar="MAF_CONCURRENCY", help="Tasks at once, here.")]
 _Pace = Annotated[float | None, Option(min=0.001, help="From this process.")]
 
@@ -36,7 +37,7 @@ def serve(
     gateway: Gateway = None,
     token: Token = None,
     state_store: _Store = None,
-    host: Annotated[str, Option(envvar="MAF_SERVICE_HOST")] = "127.0.0.1",
+    host: _Host = "127.0.0.1",
     port: Annotated[int, Option(envvar="MAF_SERVICE_PORT", min=0, max=65535)] = 8090,
     concurrency: _Concurrency = 50,
     model_calls_per_second: _Pace = None,
@@ -54,17 +55,19 @@ def worker(
     gateway: Gateway = None,
     token: Token = None,
     state_store: _Store = None,
+    host: _Host = "127.0.0.1",
+    health_port: Annotated[
+        int | None, Option(envvar="MAF_HEALTH_PORT", min=0, max=65535, help="Serve /healthz here.")
+    ] = None,
     concurrency: _Concurrency = 50,
     model_calls_per_second: _Pace = None,
 ) -> None:
     """Work on the tasks that `maf serve` has put on Redis."""
     if not is_redis(state_store):
         raise ConfigError("A worker needs --state-store redis://…. `maf serve` alone needs none.")
-    asyncio.run(
-        _work(
-            Runtime(gateway, token, state_store), agents, concurrency, model_calls_per_second, None
-        )
-    )
+    runtime = Runtime(gateway, token, state_store)
+    listening = None if health_port is None else (host, health_port, None)
+    asyncio.run(_work(runtime, agents, concurrency, model_calls_per_second, listening))
 
 
 async def _work(
@@ -72,7 +75,7 @@ async def _work(
     agents: Path | None,
     concurrency: int,
     pace: float | None,
-    listening: tuple[str, int, dict[str, str]] | None,
+    listening: tuple[str, int, dict[str, str] | None] | None,
 ) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     workflows, stop = load_workflows(agents), asyncio.Event()
@@ -81,11 +84,11 @@ async def _work(
     async with runtime as resources, AsyncExitStack() as stack:
         if concurrency:
             resources.gateway()
-        await resources.state.get(resources.prefix("task"))
         queue, where = await open_queue(resources), "as a worker"
         if listening:
             host, port, callers = listening
-            app = Api(Registry(resources), queue, workflows, callers).app()
+            registry = Registry(resources)
+            app = Api(registry, queue, workflows, callers).app() if callers else health_app()
             await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=1)).setup()
             stack.push_async_callback(runner.cleanup)
             try:

@@ -77,7 +77,7 @@ class Api:
         app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
         app.add_routes(
             [
-                web.get("/healthz", self._health),
+                web.get("/healthz", _health),
                 web.get("/v1/workflows", self._list_workflows),
                 web.post("/v1/tasks", self._submit),
                 web.get("/v1/tasks", self._list),
@@ -97,9 +97,6 @@ class Api:
             ):
                 request[_CALLER] = name
         return _CALLER in request
-
-    async def _health(self, _: web.Request) -> web.Response:
-        return _reply({"status": "ok"})
 
     async def _list_workflows(self, _: web.Request) -> web.Response:
         return _reply(
@@ -163,6 +160,17 @@ class Api:
         if not record.has_ended:
             await self._queue.put(record.task.id, record.task.priority)
         return _reply(_brief(record), 202)
+
+
+def health_app() -> web.Application:
+    """All that a worker serves."""
+    app = web.Application()
+    app.add_routes([web.get("/healthz", _health)])
+    return app
+
+
+async def _health(_: web.Request) -> web.Response:
+    return _reply({"status": "ok"})
 
 
 async def _body(request: web.Request) -> dict[str, Json]:
