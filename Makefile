@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SERVERS := .tools/servers
+HELM := .tools/helm
+CLUSTER := .tools/cluster
 
-.PHONY: setup demo test lint bench chaos compat constraints
+.PHONY: setup demo test lint bench chaos compat deploy-check constraints
 
 setup: .venv/.ready
 
@@ -14,6 +16,14 @@ setup: .venv/.ready
 
 $(SERVERS)/.ready:
 	scripts/install-servers $(SERVERS)
+	touch $@
+
+$(HELM)/.ready:
+	scripts/install-helm $(HELM)
+	touch $@
+
+$(CLUSTER)/.ready:
+	scripts/install-cluster $(CLUSTER)
 	touch $@
 
 .tools/compat/.ready: scripts/install-compat compat/requirements.txt compat/constraints.txt
@@ -31,7 +41,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint $(SERVERS)/.ready
+test: lint $(SERVERS)/.ready $(HELM)/.ready
 	$(BIN)/pytest --numprocesses 3 --quiet
 
 bench: setup $(SERVERS)/.ready
@@ -42,6 +52,9 @@ chaos: setup $(SERVERS)/.ready
 
 compat: setup .tools/compat/.ready
 	$(BIN)/pytest compat --quiet
+
+deploy-check: setup $(SERVERS)/.ready $(HELM)/.ready $(CLUSTER)/.ready
+	$(BIN)/pytest deploy/checks --quiet
 
 constraints:
 	$(BIN)/pip freeze --exclude-editable | grep -v -i -E '^(en|zh).core.web|^py-spy' > constraints.txt

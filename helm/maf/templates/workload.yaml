@@ -1,0 +1,3 @@
+{{- with .Values.workload }}
+{{- include "maf.workload" (list $ .) }}
+{{- end }}
