@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -64,6 +64,7 @@ class Gateway:
         finder: Finder,
         upstreams: tuple[HttpUpstream, LocalUpstream, McpUpstream],
         tracer: Tracer | None,
+        dispatcher: Callable[..., Dispatch] = Dispatch,
     ) -> None:
         self.policies, self.stores = policies, stores
         ledger, fast = stores.ledger, stores.fast
@@ -89,7 +90,7 @@ class Gateway:
         provenance = Provenance(Vouchers(fast, fingerprints), ledger)
         holds = Holds(desk, ledger, approvals, tallies, tasks, provenance, tokens, metrics)
         pins = Pins(ledger, switches, mcp, metrics)
-        dispatch = Dispatch(
+        dispatch = dispatcher(
             http, local, mcp, pins, workspaces, switches, tasks, policies, fast, ledger
         )
         errands = Errands(desk, checkpoints, claims, switches, dispatch)
@@ -119,7 +120,7 @@ class Gateway:
         )
         self.messages = Messages(desk, tasks, checkpoints)
         self.decisions = Decisions(desk, approvals, holds, checkpoints, tokens, metrics)
-        self.interventions = Interventions(desk, switches, oversight, checkpoints)
+        self.interventions = Interventions(desk, switches, oversight, checkpoints, fast)
         self.unknown_outcomes = UnknownOutcomes(desk, ledger, open_calls, checkpoints, metrics)
 
         metrics.ready.set_function(lambda: self.ready)

@@ -17,6 +17,7 @@ from yarl import URL
 
 from maf_gateway.assembly import Gateway, assemble
 from maf_gateway.doors.admin import AdminDoor
+from maf_gateway.doors.console.door import ConsoleDoor
 from maf_gateway.doors.mcp import McpDoor
 from maf_gateway.doors.models import ModelDoor
 from maf_gateway.doors.operators import OperatorDoor
@@ -66,7 +67,7 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
 
         admin_app, agent_app = new_app(gateway), new_app(gateway)
         admin_app.add_routes(AdminDoor(gateway, settings.metrics_token).routes())
-        admin_app.add_routes(OperatorDoor(gateway).routes())
+        admin_app.add_routes(OperatorDoor(gateway).routes() + ConsoleDoor(gateway).routes())
         for door in (RestDoor, ProxyDoor, McpDoor, ModelDoor):
             agent_app.add_routes(door(gateway).routes())
         admin_host = settings.admin_host or settings.host

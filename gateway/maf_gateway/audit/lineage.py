@@ -40,11 +40,16 @@ class Lineage(msgspec.Struct):
 async def trace_value(
     backend: Backend, fingerprints: Fingerprints, value: str, types: Iterable[str]
 ) -> Lineage:
+    """A value has a fingerprint for each type that it may have been taken for."""
+    spellings = [value_fingerprint(fingerprints, t, canonical(t, value)) for t in sorted(types)]
+    return await trace_fingerprints(backend, spellings)
+
+
+async def trace_fingerprints(backend: Backend, sought: Iterable[str]) -> Lineage:
     """Oldest step first. Past MAX_RECORDS records, the oldest are left out."""
     steps: list[Step] = []
     records = 0
-    for pii_type in sorted(types):
-        fingerprint = value_fingerprint(fingerprints, pii_type, canonical(pii_type, value))
+    for fingerprint in sought:
         ended = set()
         async for link in links_with(backend, [value_term(fingerprint)]):
             if (records := records + 1) > MAX_RECORDS:

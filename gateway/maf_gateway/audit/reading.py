@@ -25,6 +25,8 @@ async def links_with(backend: Backend, terms: Sequence[str]) -> AsyncIterator[Li
     while page := await backend.search(terms, before, PAGE):
         for _, link in page:
             yield link
+        if len(page) < PAGE:
+            return
         before = page[-1][0]
 
 
@@ -33,6 +35,10 @@ def shown(link: Link) -> dict[str, Any]:
     try:
         return {**jsondata.decode(link.body), "chain": link.chain, "seq": link.seq}
     except (TypeError, ValueError):
-        raise Unavailable(
-            f"record {link.seq} of chain {link.chain} is damaged; run: maf-gateway audit verify"
-        ) from None
+        raise damaged(link) from None
+
+
+def damaged(link: Link) -> Unavailable:
+    return Unavailable(
+        f"record {link.seq} of chain {link.chain} is damaged; run: maf-gateway audit verify"
+    )

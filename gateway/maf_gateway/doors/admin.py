@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from maf_gateway import jsondata
 from maf_gateway.assembly import Gateway
 from maf_gateway.audit import lineage, reading, record
-from maf_gateway.call import Call
+from maf_gateway.call import Call, Outcome
 from maf_gateway.doors import wire
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.tokens import Role
@@ -68,14 +68,19 @@ class AdminDoor:
 
     async def _lineage(self, request: web.Request) -> web.Response:
         call = wire.call_from(request, "admin", self._gateway.policies.current)
-        return wire.reply(await self._gateway.desk.handle(call, "action", self._trace))
+        return wire.reply(await trace(self._gateway, call))
 
-    async def _trace(self, call: Call) -> bytes:
+
+async def trace(gateway: Gateway, call: Call, fingerprint: str | None = None) -> Outcome:
+    """The lineage of the value in the call's body, or of a fingerprint from a record."""
+    backend, fingerprints = gateway.stores.ledger.backend, gateway.stores.fingerprints
+
+    async def steps(call: Call) -> bytes:
         call.record.action = "lineage"
-        self._gateway.desk.identify_operator(call, Role.AUDITOR)
-        value = str((await call.body_as(_LineageQuery)).value)
-        stores = self._gateway.stores
-        found = await lineage.trace_value(
-            stores.ledger.backend, stores.fingerprints, value, call.policy.pii_types
-        )
-        return jsondata.encode(found)
+        gateway.desk.identify_operator(call, Role.AUDITOR)
+        if fingerprint:
+            return jsondata.encode(await lineage.trace_fingerprints(backend, [fingerprint]))
+        value, types = str((await call.body_as(_LineageQuery)).value), call.policy.pii_types
+        return jsondata.encode(await lineage.trace_value(backend, fingerprints, value, types))
+
+    return await gateway.desk.handle(call, "action", steps)

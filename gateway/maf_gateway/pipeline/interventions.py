@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Outcome
+from maf_gateway.controls import circuit
 from maf_gateway.controls.switches import Switches, clearing, setting
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.pipeline.checkpoints import Checkpoints
@@ -15,6 +16,7 @@ from maf_gateway.pipeline.decisions import Note
 from maf_gateway.pipeline.desk import Desk
 from maf_gateway.pipeline.oversight import Oversight
 from maf_gateway.policy.model import Agent, Policy, Tool
+from maf_gateway.stores.fast import FastState
 from maf_gateway.tokens import Role
 
 Verb = Literal["stop", "restore", "disable", "enable"]
@@ -26,6 +28,7 @@ class Interventions:
     switches: Switches
     oversight: Oversight
     checkpoints: Checkpoints
+    fast: FastState
 
     def tools_of(self, agent: Agent) -> list[Tool]:
         """Those that it is granted, and that are switched on."""
@@ -36,7 +39,7 @@ class Interventions:
         return [await self.oversight.state_of(agent) for agent in policy.agents.values()]
 
     def tools(self, policy: Policy) -> list[dict[str, Any]]:
-        return [self._state_of(tool) for tool in policy.tools.values()]
+        return [self.state_of(tool) for tool in policy.tools.values()]
 
     async def run(self, call: Call, verb: Verb, name: str) -> Outcome:
         return await self.desk.handle(call, "action", partial(self._switch, verb, name))
@@ -64,11 +67,18 @@ class Interventions:
         await self.switches.refresh()
         if of_agent:
             return jsondata.encode(self.oversight.standing_of(policy.agents[name]))
-        return jsondata.encode(self._state_of(policy.tools[name]))
+        return jsondata.encode(self.state_of(policy.tools[name]))
 
     def _is_on(self, tool: Tool) -> bool:
         return tool.spec.enabled and not self.switches.is_disabled(tool.name)
 
-    def _state_of(self, tool: Tool) -> dict[str, Any]:
+    def state_of(self, tool: Tool) -> dict[str, Any]:
         disabled = self.switches.get("disabled", tool.name)
         return {"name": tool.name, "enabled": self._is_on(tool), "disabled": disabled}
+
+    async def circuit_of(self, tool: Tool) -> dict[str, Any]:
+        """A look, which takes no place in the circuit."""
+        seen = await self.fast.take([circuit.gate(tool), circuit.failures(tool)])
+        is_open, failures = seen.used
+        state = "open" if is_open else "half-open" if circuit.probe(tool, failures) else "closed"
+        return {"state": state, "failures": failures, "wait_s": seen.waits[0]}

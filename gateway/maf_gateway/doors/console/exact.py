@@ -1,0 +1,49 @@
+"""Text as a person must see it to judge it: nothing in it is markup, and nothing is invisible."""
+
+from __future__ import annotations
+
+import msgspec
+import regex
+from markupsafe import Markup, escape
+
+from maf_gateway import jsondata
+from maf_gateway.jsondata import Json
+
+# What draws nothing, passes for a space, or reorders its neighbours. U+2800 is blank braille.
+_UNSEEN = regex.compile(r"(?V1)[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \n]]+")
+_STRING = regex.compile(r'("(?:[^"\\]++|\\.)*+")(:?)')
+# Indentation multiplies the size of deeply nested data.
+_LARGEST_INDENTED = 64 * 1024
+
+
+def visible(text: str) -> str:
+    return _UNSEEN.sub(lambda run: f"⟨{_code_points(run[0])}⟩", text)
+
+
+def has_unseen(value: Json) -> bool:
+    return _UNSEEN.search(jsondata.encode(value).decode()) is not None
+
+
+def json_size(value: Json) -> int:
+    return len(jsondata.encode(value))
+
+
+def json_markup(value: Json) -> Markup:
+    """Numbers keep their digits. Each string is isolated, so its script reorders no other."""
+    data = jsondata.encode(value)
+    if len(data) > _LARGEST_INDENTED:
+        return Markup(_marked(data.decode()))
+    parts = _STRING.split(msgspec.json.format(data, indent=2).decode())
+    html = [parts[0]]
+    for string, colon, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        role = "key" if colon else "string"
+        html.append(f'<bdi dir="ltr" class="{role}">{_marked(string)}</bdi>{colon}{escape(rest)}')
+    return Markup("".join(html))
+
+
+def _marked(text: str) -> str:
+    return _UNSEEN.sub(lambda run: f"<mark>{_code_points(run[0])}</mark>", str(escape(text)))
+
+
+def _code_points(run: str) -> str:
+    return " ".join(f"U+{ord(character):04X}" for character in run)
