@@ -13,7 +13,15 @@ from dataclasses import asdict
 from typing import Protocol
 
 from maf import context, jsontext
-from maf.contracts import Json, MemoryItem, ModelReply, ModelRequest, ToolRequest, ToolResult
+from maf.contracts import (
+    Json,
+    MemoryItem,
+    Message,
+    ModelReply,
+    ModelRequest,
+    ToolRequest,
+    ToolResult,
+)
 from maf.errors import Halt, Suspended
 from maf.profile import Profile
 from maf.session import Pending, Session, State
@@ -50,6 +58,8 @@ class Harness:
         self._trace = trace
         self._offered: list[Json] | None = None
         self._traced_system = ""
+        self._traced_results: dict[tuple[str, int], str] = {}
+        """A result's message, masked: by its text, and the number of values seen by then."""
 
     async def recall(self, session: Session) -> None:
         if self._profile.memory:
@@ -74,13 +84,16 @@ class Harness:
             if preface:
                 messages[at] = messages[at] | {"content": f"{preface}\n\n{messages[at]['content']}"}
         # A prompt is the messages of all earlier events, and these.
-        prompt: dict[str, Json] = {"messages": new}
-        facts = {}
+        prompt = self._as_traced(new)
         if system != self._traced_system:
-            prompt["system"] = self._traced_system = system
-            facts["tools"] = [tool["function"]["name"] for tool in tools]
+            self._traced_system = system
+            prompt |= self._trace.masked({"system": system})
+            prompt["tools"] = [tool["function"]["name"] for tool in tools]
         request = ModelRequest([{"role": "system", "content": system}, *messages], tools)
-        reply = await self._complete(session, "llm.call", request, prompt, **facts)
+        reply = await self._complete(session, "llm.call", request, prompt)
+        # Asking again would meet the same limit, and a call that was cut may still parse.
+        if reply.cut_short:
+            raise Halt("MAX_TOKENS", "The model's reply was cut short. Raise its max_tokens.")
         if len(reply.calls) > MAX_CALLS_A_ROUND:
             raise Halt(
                 "TOO_MANY_CALLS", f"The model asked for over {MAX_CALLS_A_ROUND} calls at once."
@@ -123,20 +136,35 @@ class Harness:
             self._offered = self._profile.offer(await self._outside.tools())
         return self._offered
 
+    def _as_traced(self, messages: Sequence[Message]) -> dict[str, Json]:
+        """A result was masked as data, which is surer and cheaper than masking it again as text."""
+        results, self._traced_results = self._traced_results, {}
+        seen = self._trace.masker.values_seen
+        ready = {
+            at: results[key]
+            for at, message in enumerate(messages)
+            if (key := (message["content"], seen)) in results
+        }
+        rest = [m | {"content": None} if at in ready else m for at, m in enumerate(messages)]
+        traced = self._trace.masked({"messages": rest})
+        for at, content in ready.items() if "messages" in traced else ():
+            traced["messages"][at]["content"] = content
+        return traced
+
     async def _complete(
-        self, session: Session, event: str, request: ModelRequest, prompt: Json, **facts: Json
+        self, session: Session, event: str, request: ModelRequest, traced_prompt: Json
     ) -> ModelReply:
         started = time.monotonic()
         try:
             reply = await self._outside.complete(request)
         except Halt as halt:
-            self._trace.emit(event, prompt | {"failure": asdict(halt.failure)}, **facts)
+            self._trace.emit(event, {"failure": asdict(halt.failure)}, **traced_prompt)
             raise
         session.run.usage += reply.usage
         calls = [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in reply.calls]
         said = {"text": reply.text, "calls": calls, "cut_short": reply.cut_short}
-        data = prompt | {"reply": said, "raw": reply.raw}
-        self._trace.emit(event, data, latency_ms=_ms_since(started), **vars(reply.usage), **facts)
+        facts = traced_prompt | vars(reply.usage) | {"latency_ms": _ms_since(started)}
+        self._trace.emit(event, {"reply": said, "raw": reply.raw}, **facts)
         return reply
 
     async def _call(self, pending: Pending, room: int, *, offered: bool) -> None:
@@ -159,18 +187,29 @@ class Harness:
                     "tool.call", asked | {"failure": asdict(halt.failure)}, key=pending.key
                 )
                 raise
-        data = asked | {"result": vars(result)}
-        self._trace.emit("tool.call", data, key=pending.key, latency_ms=_ms_since(started))
+        took_ms = _ms_since(started)
+        traced = self._trace.masked(asked | {"data": result.data, "error": result.error})
+        masked = None
+        if "data" in traced:
+            masked = ToolResult(result.status, traced.pop("data"), traced.pop("error"))
+            traced["result"] = vars(masked)
+        self._trace.emit("tool.call", key=pending.key, latency_ms=took_ms, **traced)
         problem = result.error or {}
         if result.status == "held":
             about: Json = {
                 k: problem[k] for k in ("code", "approval_id", "first_call_id") if k in problem
             }
             raise Suspended(result.data or [{"agent": self._profile.name, "tool": name, **about}])
+        pending.content = self._message(name, result, room)
+        if masked:
+            key = (pending.content, self._trace.masker.values_seen)
+            self._traced_results[key] = self._message(traced["tool"], masked, room)
+
+    def _message(self, name: str, result: ToolResult, room: int) -> str:
+        other, problem = self._profile.delegates.get(name), result.error or {}
         shown = {"error": {key: problem[key] for key in _SHOWN_OF_A_PROBLEM if key in problem}}
-        other = self._profile.delegates.get(name)
         source = f"agent:{other.name}" if other else f"tool:{name}"
-        pending.content = context.fence(source, shown if problem else result.data, room)
+        return context.fence(source, shown if problem else result.data, room)
 
     async def _fit(self, session: Session) -> None:
         run, budget = session.run, self._profile.budget

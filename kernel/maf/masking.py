@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from decimal import Decimal
 from functools import cache
 
 from maf import jsontext
 from maf.contracts import Json
 from maf.keys import Keys
-from maf_pii import Finding, Known, ScanError, Scanner
+from maf_pii import PLACEHOLDER, Finding, Known, Scan, ScanError, Scanner
+
+WITHHELD = "(withheld: it cannot be scanned)"
 
 _scanner = cache(Scanner)
 
@@ -17,22 +21,61 @@ class Masker:
 
     def __init__(self, keys: Keys, found: list[tuple[str, str]] | None = None) -> None:
         self._keys = keys
-        self.found = [] if found is None else found
-        self._known = Known(self.found) if self.found else None
+        self._found = [] if found is None else found
+        self._seen = set(self._found)
+        self._known = Known(self._found)
 
-    def json(self, value: Json) -> bytes:
-        try:
-            scan = _scanner().scan(value, known=self._known)
-        except ScanError:
-            return b'"(withheld: it cannot be scanned)"'
-        if new := {(f.type, f.text) for f in scan.findings}.difference(self.found):
-            self.found += new
-            self._known = Known(self.found)
-            scan = _scanner().scan(value, known=self._known)
-        return scan.mask(self._placeholder)
+    @property
+    def values_seen(self) -> int:
+        return len(self._found)
 
     def value(self, value: Json) -> Json:
-        return jsontext.loads(self.json(value))
+        try:
+            masked = self._masked(scan := _scanner().scan(value))
+            if not (self._known or scan.findings):
+                return masked
+            # A scan for known values costs many times more, so it is for where one may be left.
+            left = _not_wholly_masked([value], [masked], [])
+            if self._known and self._known.may_be_in(left):
+                masked = self._masked(scan := _scanner().scan(value, known=self._known))
+            if self._learns_from(scan) and self._known.may_be_in(left):
+                masked = self._masked(_scanner().scan(value, known=self._known))
+        except ScanError:
+            return WITHHELD
+        return masked
+
+    def _learns_from(self, scan: Scan) -> bool:
+        new = {(finding.type, finding.text) for finding in scan.findings} - self._seen
+        self._seen |= new
+        self._found += new
+        self._known.add(new)
+        return bool(new)
+
+    def _masked(self, scan: Scan) -> Json:
+        return jsontext.loads(scan.mask(self._placeholder))
 
     def _placeholder(self, finding: Finding) -> str:
         return f"<{finding.type.upper()}_{self._keys.name(finding.type, finding.canonical)[:10]}>"
+
+
+def _not_wholly_masked(
+    values: Iterable[Json], masks: Iterable[Json], texts: list[str]
+) -> list[str]:
+    """Each key, string and number as it was, so that a value masked only in part is seen whole."""
+    for value, masked in zip(values, masks, strict=True):
+        kind = type(masked)
+        if kind is str:
+            if not (masked[:1] == "<" and PLACEHOLDER.fullmatch(masked)):
+                texts += [value] if isinstance(value, str) else _digits(value)
+        elif kind is dict:
+            texts += value
+            _not_wholly_masked(value.values(), masked.values(), texts)
+        elif kind is list:
+            _not_wholly_masked(value, masked, texts)
+        elif masked is not None and kind is not bool:
+            texts += _digits(value)
+    return texts
+
+
+def _digits(number: float | Decimal) -> list[str]:
+    return [repr(number), f"{number:.0f}"] if isinstance(number, float) else [str(Decimal(number))]

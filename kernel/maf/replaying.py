@@ -63,6 +63,8 @@ async def replay(agent: Agent, trace: str | Sequence[Row]) -> Divergence | None:
         }
     ):
         raise SessionError(f"There is no such trace with a run of {agent.name}.")
+    if any("withheld" in event.payload for events in runs.values() for event in events):
+        raise SessionError("A part of this trace could not be masked, and so was not kept.")
     try:
         for run_id, events in runs.items():
             await _Recording(agent._profile, keys, events).play(run_id)

@@ -19,6 +19,9 @@ _SHORTEST = 2
 _PREFIX = 6
 # Values built to share a prefix could make the search quadratic. Past this, it is refused.
 _EFFORT_PER_CHARACTER = 64
+# Past this, looking for each value in turn costs more than one search for them all.
+_MOST_AT_A_GLANCE = 1000
+_NOT_IN_A_TOKEN = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
 def _bare(token: str) -> str:
@@ -26,6 +29,12 @@ def _bare(token: str) -> str:
         return token.lower()
     letters = unicodedata.normalize("NFKD", token.casefold())
     return "".join([letter for letter in letters if not unicodedata.combining(letter)])
+
+
+def _bare_text(text: str) -> str:
+    if text.isascii():
+        return text.encode().translate(None, _NOT_IN_A_TOKEN).lower().decode()
+    return "".join(map(_bare, _TOKEN.findall(text)))
 
 
 def _spellings(kind: str, text: str) -> Iterator[str]:
@@ -44,19 +53,31 @@ class Known:
 
     def __init__(self, values: Iterable[tuple[str, str]]) -> None:
         self._types: dict[str, str] = {}
-        for kind, text in values:
-            for spelling in _spellings(kind, text):
-                bare = "".join(map(_bare, _TOKEN.findall(spelling)))
-                if len(bare) >= _SHORTEST and self._types.get(bare) != "secret":
-                    self._types[bare] = kind
-        lengths: dict[str, set[int]] = {}
-        for bare in self._types:
-            prefix = bare[: _PREFIX if len(bare) >= _PREFIX else _SHORTEST]
-            lengths.setdefault(prefix, set()).add(len(bare))
-        self._lengths = {prefix: sorted(sizes)[::-1] for prefix, sizes in lengths.items()}
+        self._lengths: dict[str, list[int]] = {}
+        self.add(values)
 
     def __bool__(self) -> bool:
         return bool(self._types)
+
+    def add(self, values: Iterable[tuple[str, str]]) -> None:
+        """Not while another thread scans with this."""
+        lengths: dict[str, set[int]] = {}
+        for kind, text in values:
+            for bare in map(_bare_text, _spellings(kind, text)):
+                if len(bare) >= _SHORTEST and self._types.get(bare) != "secret":
+                    self._types[bare] = kind
+                    prefix = bare[: _PREFIX if len(bare) >= _PREFIX else _SHORTEST]
+                    lengths.setdefault(prefix, set()).add(len(bare))
+        for prefix, sizes in lengths.items():
+            self._lengths[prefix] = sorted(sizes.union(self._lengths.get(prefix, ())))[::-1]
+
+    def may_be_in(self, texts: Iterable[str]) -> bool:
+        """A quick look: if it says no, a scan would find no known value in any of the texts."""
+        text = " ".join(texts)
+        # JSON inside a string can escape a value any number of times.
+        if "\\" in text or len(self._types) > _MOST_AT_A_GLANCE:
+            return True
+        return any(map(_bare_text(fold(text).text).__contains__, self._types))
 
     def find(self, text: str) -> Iterator[Hit]:
         """Yield the longest value that starts at each token of a folded text."""

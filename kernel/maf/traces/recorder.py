@@ -32,10 +32,15 @@ class Recorder:
     def __post_init__(self) -> None:
         self.task_id = self.masker.value(self.task_id)
 
+    def masked(self, data: dict[str, Json]) -> dict[str, Json]:
+        """Its own keys are the kernel's, and stay even if someone is called Data."""
+        if not isinstance(masked := self.masker.value(data), dict):
+            return {"withheld": True}
+        return dict(zip(data, masked.values(), strict=True))
+
     def emit(self, event_type: str, data: dict[str, Json] | None = None, **facts: Json) -> None:
-        """`data` is masked. `facts` are the kernel's own words and numbers, and are not."""
-        masked = self.masker.value(data) if data else {}
-        payload = facts | (masked if isinstance(masked, dict) else {"withheld": True})
+        """`data` is masked here. `facts` are the kernel's own words, or are masked already."""
+        payload = facts | self.masked(data) if data else facts
         tokens = facts.get("input_tokens", 0) + facts.get("output_tokens", 0)
         names = (self.trace_id, self.task_id, self.run_id, self.agent, event_type)
         self.rows.append(row := Row(*names, time.time(), tokens, jsontext.dumps(payload)))
