@@ -42,6 +42,11 @@ from maf.traces.recorder import Listener
 
 _Given = Mapping[str, Any]
 
+# After these the gateway takes no more calls in the task.
+_ENDS_A_TASK = ("ERR711", "ERR712", "ERR742")
+_TASK_ID = re.compile(r"[A-Za-z0-9_.:@/+=-]{1,128}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 class _Limits(Settings):
     max_iterations: Count
@@ -132,28 +137,28 @@ class Agent(Step):
     ) -> Result:
         """`wait_s` is how long to wait for a person, before the result is WAITING_USER."""
         if isinstance(message, Task):
+            if (session_id, user, task_id) != (None, None, None):
+                raise ConfigError("session_id, user and task_id go with text. A Task has its id.")
             return await super().run(message, wait_s=wait_s)
         if not isinstance(message, str):
             raise ConfigError("An agent takes text, or a Task.")
-        session_id, trace_id = session_id or new_id(), new_id()
+        if _SURROGATE.search(f"{message}{session_id}{user}"):
+            raise ConfigError("The text holds bytes that are not UTF-8.")
+        if task_id is not None and not _TASK_ID.fullmatch(task_id):
+            raise ConfigError("task_id has 1 to 128 letters, digits or any of _ . : @ / + = -")
+        is_new, session_id = not session_id, session_id or new_id()
+        run = Run(new_id(), new_id(), message, from_user=True)
         async with self._runtime as resources:
-            slot, bound_to = (
-                self._slot(resources, session_id),
-                claims_of(resources.gateway().token).get("task"),
-            )
-            if (session := await slot.load()) is None:
-                session = Session(session_id, user, new_id(), Run(new_id(), trace_id, message))
+            slot = self._slot(resources, session_id)
+            if is_new or (session := await slot.load()) is None:
+                session = Session(session_id, user, new_id(), run)
             elif session.user != user:
                 raise SessionError("This session is another user's.")
             else:
-                # A task that the gateway has ended takes no more calls.
-                if session.run.failure and session.run.failure.code in (
-                    "ERR711",
-                    "ERR712",
-                    "ERR742",
-                ):
+                if session.run.failure and session.run.failure.code in _ENDS_A_TASK:
                     session.task_id = new_id()
-                begin(session, message, trace_id)
+                begin(session, run)
+            bound_to = claims_of(resources.gateway().token).get("task")
             session.task_id = task_id or bound_to or session.task_id
             return await self._go_on(resources, slot, session, wait_s)
 
@@ -207,8 +212,9 @@ class Agent(Step):
             session.run.trace_id,
             self._listener,
             time.monotonic() + wait_s,
+            is_shared=bool(self._profile.delegates),
+            request=session.run.message if session.run.from_user else None,
         )
-        scope.is_shared = bool(self._profile.delegates)
         return await LiveRun(self._profile, scope, slot, session, (self.name,)).go_on()
 
 

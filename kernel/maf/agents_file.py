@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,9 @@ def load_agents(path: str | Path | None = None, **shared: Any) -> dict[str, Agen
     agents: dict[str, Agent] = {}
     delegating: list[tuple[Entry, Agent, list[str]]] = []
     path = agents_path(path)
-    for entry in entries_in(path):
+    entries = list(entries_in(path))
+    limits = _task_limits(entries)
+    for entry in entries:
         if entry.section != "agents":
             continue
         try:
@@ -47,6 +49,7 @@ def load_agents(path: str | Path | None = None, **shared: Any) -> dict[str, Agen
             agent = Agent(**keys)
         except ConfigError as error:
             raise ConfigError(f"{entry.place}: {error}") from None
+        agent._profile.task_limits = limits
         if agents.setdefault(agent.name, agent) is not agent:
             raise ConfigError(f"{entry.place}: '{agent.name}' is defined twice; rename one")
         delegating.append((entry, agent, delegates))
@@ -58,9 +61,9 @@ def load_agents(path: str | Path | None = None, **shared: Any) -> dict[str, Agen
     return agents
 
 
-def load_limits(path: str | Path | None) -> dict[str, Json]:
+def _task_limits(entries: Sequence[Entry]) -> dict[str, Json]:
     """The kernel's keys in the `task:` section."""
-    for section, written, place in entries_in(agents_path(path)):
+    for section, written, place in entries:
         if section == "task" and isinstance(written, dict):
             limits = {key: written[key] for key in written.keys() - _OF_THE_GATEWAYS_TASK}
             checked(TaskLimits, limits, f"{place}: task")

@@ -21,6 +21,7 @@ from maf.settings import OnFailure
 
 UNREACHABLE = "GATEWAY_UNREACHABLE"
 LONGEST_WAIT_S = 60
+MAX_REQUEST_BYTES = 16 * 1024
 
 _POLL_S = 0.5
 _RECHECK_S = 3
@@ -102,9 +103,15 @@ class GatewayClient:
         _, problem = await self._send("GET", "tools", None, {})
         return problem is None or problem["code"] != "ERR701"
 
-    async def as_agent(self, name: str) -> GatewayClient:
-        """With an orchestrator's token: a client for one agent in this task."""
-        opened = await self._require("POST", "tasks", {"agents": [name], "task_id": self.task_id})
+    async def as_agent(self, name: str, request: Json) -> GatewayClient:
+        """With an orchestrator's token: a client for one agent in this task.
+
+        The gateway trusts the values in `request`. Cutting a long one could make a new value.
+        """
+        opening: dict[str, Json] = {"agents": [name], "task_id": self.task_id}
+        if request is not None and len(jsontext.encode(request)) <= MAX_REQUEST_BYTES:
+            opening["request"] = request
+        opened = await self._require("POST", "tasks", opening)
         return replace(self, token=opened["tokens"][name])
 
     async def close_task(self, *, compensate: bool = False) -> Json:

@@ -16,7 +16,8 @@ from maf.errors import ConfigError, StoreError
 
 SHORTEST_SECRET = 16
 
-# A sealed value is: format (1 byte), nonce (12), AES-256-GCM ciphertext and tag.
+# A sealed value is: format (1 byte), nonce (12), AES-256-GCM ciphertext and tag. The format also
+# stands for the shape of what is inside: sessions, tasks, orders and precedents.
 _FORMAT = b"\x01"
 
 

@@ -34,7 +34,7 @@ from maf.stores.state import Slot
 from maf.traces.recorder import Recorder
 
 _PROFILE_ITEMS = 50
-_OWN_FAULTS = ("MAX_ITERATIONS", "OVER_BUDGET", "TOO_MANY_CALLS")
+_OWN_FAULTS = ("MAX_ITERATIONS", "MAX_TOKENS", "OVER_BUDGET", "TOO_MANY_CALLS")
 
 
 def result_of(profile: Profile, session: Session) -> Result:
@@ -60,11 +60,11 @@ def describe(waiting_for: Sequence[Json]) -> str:
     return "It waits for a person: " + "; ".join(map(one, waiting_for))
 
 
-def begin(session: Session, message: str, trace_id: str) -> None:
+def begin(session: Session, run: Run) -> None:
     if session.state is not State.WAITING_INPUT and not session.run.failure:
         raise SessionError("This session's last message is not answered yet. Resume it first.")
     loop.close_calls(session)
-    session.state, session.run = State.WAITING_INPUT, Run(new_id(), trace_id, message)
+    session.state, session.run = State.WAITING_INPUT, run
 
 
 async def work_once(

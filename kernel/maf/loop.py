@@ -38,12 +38,13 @@ async def _take_input(session: Session, world: World) -> str:
 async def _plan(session: Session, world: World) -> str:
     run = session.run
     if run.iterations >= world.max_iterations:
-        raise Halt("MAX_ITERATIONS", f"There was no answer after {run.iterations} rounds.")
+        cause = f" {run.rejected}" if run.rejected else ""
+        raise Halt("MAX_ITERATIONS", f"There was no answer after {run.iterations} rounds.{cause}")
     reply = await world.think(session)
-    run.iterations += 1
+    run.iterations, run.rejected = run.iterations + 1, ""
     if not reply.calls:
         _add(session, role="assistant", content=reply.text or "")
-        run.answer = None if reply.cut_short else reply.text
+        run.answer = reply.text
         return "answer"
     run.pending = [Pending(c, f"{run.id}-{run.iterations}-{n}") for n, c in enumerate(reply.calls)]
     calls = [
@@ -66,7 +67,8 @@ async def _observe(session: Session, _: World) -> str:
 
 async def _finalize(session: Session, world: World) -> str:
     run = session.run
-    if fault := world.fault_in(run.answer) if run.answer else "It is empty, or was cut short.":
+    if fault := world.fault_in(run.answer) if run.answer else "It is empty.":
+        run.rejected = f"The last reply {'did not fit `output`' if run.answer else 'was empty'}."
         run.answer = None
         _add(session, role="user", content=f"Your answer cannot be used. {fault} Answer again.")
         return "rejected"

@@ -15,7 +15,7 @@ from maf.contracts import Json, Model, ToolSpec
 from maf.errors import ConfigError
 from maf.memory import Memory
 from maf.models.scripted import ScriptedModel
-from maf.settings import Budget, ModelSettings, OnFailure, Share, checked
+from maf.settings import Budget, ModelSettings, OnFailure, Script, Share, checked
 
 _CODE_FENCE = re.compile(r"\A```[a-z]*\n(.*)```\Z", re.DOTALL)
 
@@ -26,9 +26,7 @@ def unfenced(answer: str) -> str:
 
 def model_from(written: object, where: str) -> Model | ModelSettings:
     if isinstance(written, Mapping) and str(written.get("provider")).lower() == "scripted":
-        if not (isinstance(replies := written.get("replies"), list) and replies):
-            raise ConfigError(f"{where}: a scripted model needs a list of 'replies'")
-        return ScriptedModel(*replies)
+        return ScriptedModel(*checked(Script, written, where).replies)
     if hasattr(written, "complete"):
         model: Model = written
         return model
@@ -90,6 +88,8 @@ class Profile:
     needs: Sequence[str]
     shares: Mapping[str, Share]
     min_confidence: float | None
+    task_limits: Mapping[str, Json] = field(default_factory=dict)
+    """The `task:` section of the file that it came from."""
     delegates: dict[str, Profile] = field(default_factory=dict)
     """By the name of the tool that asks each."""
 

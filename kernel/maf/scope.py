@@ -13,9 +13,8 @@ from maf.errors import ConfigError, Halt
 from maf.gateway import GatewayClient, claims_of
 from maf.profile import Profile
 from maf.runtime import Resources
+from maf.settings import MAX_HOPS
 from maf.traces.recorder import Listener
-
-MAX_HOPS = 6
 
 Path = tuple[str, ...]
 """The agents that work has passed through, in order."""
@@ -33,6 +32,8 @@ class Scope:
     listener: Listener | None = None
     wait_until: float = 0
     is_shared: bool = False
+    request: Json = None
+    """The user's own words, until the gateway has them. Never anything that a model wrote."""
     max_hops: int = MAX_HOPS
     max_iterations: int | None = None
     on_hand_off: Callable[[str, Path, str | None], Awaitable[None]] | None = None
@@ -54,7 +55,8 @@ class Scope:
                 client = replace(self.own_client(agent.token), patience=agent.on_failure)
                 claims = claims_of(client.token)
                 if not await client.is_agent():
-                    client = await client.as_agent(agent.name)
+                    client = await client.as_agent(agent.name, self.request)
+                    self.request = None
                 elif (
                     claims.get("aud") == "maf:agent"
                     and claims.get("sub") != agent.name

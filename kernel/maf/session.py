@@ -30,6 +30,8 @@ class Run(msgspec.Struct):
     id: str
     trace_id: str
     message: str
+    from_user: bool = False
+    """False for a briefing, which holds what models wrote."""
     question: int = 0
     """Where the message stands in the conversation."""
     recalled: str = ""
@@ -39,6 +41,8 @@ class Run(msgspec.Struct):
     pending: list[Pending] = []
     untraced: int = 0
     answer: str | None = None
+    rejected: str = ""
+    """Why the last reply was no answer. It quotes nothing, since other agents may be told."""
     failure: Failure | None = None
     waiting_for: list[dict[str, Json]] = []
 

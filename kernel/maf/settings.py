@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, TypeVar
+from contextlib import suppress
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+from yarl import URL
 
 from maf.errors import ConfigError
+
+MAX_HOPS = 6
 
 _T = TypeVar("_T")
 _S = TypeVar("_S", bound=BaseModel)
@@ -36,16 +50,56 @@ class Price(Settings):
     output: float = 0
 
 
-class ModelSettings(Settings):
-    """Any other key, such as `temperature`, goes to the provider."""
+def http_url(written: str) -> str:
+    with suppress(ValueError):
+        if (url := URL(written.strip())).scheme in ("http", "https") and url.host:
+            return written.strip().rstrip("/")
+    raise ConfigError("the URL starts with http:// or https://, and names a host")
 
-    model_config = ConfigDict(extra="allow")
+
+def _key(key: str) -> str:
+    if not ((key := key.strip()) and key.isascii() and key.isprintable()):
+        raise ValueError("it is empty, or holds a character that a header cannot")
+    return key
+
+
+class ModelSettings(Settings):
+    """Every key is listed, or a misspelt `base_url` would go to the provider as an option."""
 
     name: str
     provider: Folded[Literal["openai"]] = "openai"
-    base_url: str | None = None
-    api_key: str | None = Field(None, repr=False)
+    base_url: Annotated[str, AfterValidator(http_url)] | None = None
+    api_key: Annotated[str, AfterValidator(_key)] | None = Field(None, repr=False)
     price: Price = Price()
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    reasoning_effort: Folded[str] | None = None
+    seed: int | None = None
+    extra_body: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _hangs_together(self) -> Self:
+        if self.api_key and not self.base_url:
+            raise ValueError(
+                "api_key needs a base_url; through the gateway, the key goes under its models:"
+            )
+        if taken := self.extra_body.keys() & {"model", "messages", "tools", "stream"}:
+            raise ValueError(f"extra_body cannot hold '{min(taken)}', which the kernel decides")
+        return self
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """What goes to the provider with each request."""
+        own = {"name", "provider", "base_url", "api_key", "price", "extra_body"}
+        return self.model_dump(exclude=own, exclude_none=True) | self.extra_body
+
+
+class Script(Settings):
+    provider: str
+    replies: Annotated[list[Any], Field(min_length=1)]
 
 
 class PromptParts(Settings):
@@ -87,10 +141,10 @@ class Teamwork(Settings):
 
 
 class TaskLimits(Settings):
-    max_hops: Count | None = None
-    max_iterations: Count | None = None
-    global_timeout_s: Seconds | None = None
-    step_retries: Annotated[int, Field(ge=0)] | None = None
+    max_hops: Count = MAX_HOPS
+    max_iterations: Count = 12
+    global_timeout_s: Seconds = 120
+    step_retries: Annotated[int, Field(ge=0)] = 1
 
 
 class OnFailure(Settings):

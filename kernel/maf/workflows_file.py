@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from maf.agents_file import agents_path, load_agents, load_limits
+from maf.agents_file import agents_path, load_agents
 from maf.contracts import Json
 from maf.errors import ConfigError
 from maf.settings import Count, Many, Seconds, Settings, checked
@@ -59,7 +59,6 @@ def load_workflows(path: str | Path | None = None, **shared: Any) -> dict[str, S
                 f"{entry.place}: a workflow needs a name that no other, and no agent, has"
             )
         written[str(name)] = entry
-    limits = load_limits(path)
 
     def build(name: str, within: tuple[str, ...]) -> Step:
         if name in steps:
@@ -75,7 +74,6 @@ def load_workflows(path: str | Path | None = None, **shared: Any) -> dict[str, S
         members = [build(member, (*within, name)) for member in keys.pop(kind)]
         for role in keys.keys() & {"supervisor", "aggregator"}:
             keys[role] = build(keys[role], (*within, name))
-        keys["limits"] = limits | keys.get("limits", {})
         try:
             steps[name] = _KINDS[kind][1](keys.pop("name"), members, **keys)
         except ConfigError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +10,17 @@ from typing import NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from maf.contracts import Json
 from maf.errors import ConfigError
 
 MAX_BYTES = 16 * 2**20
 MAX_VALUES = 1_000_000
+
+# Where YAML wants a space and gets one of these, it often reads on, and makes other keys of it.
+_ODD = "[\u00a0\u2000-\u200b\u202f\u3000]"
+_ODD_SPACE = re.compile(rf"(?:\A *+-? *+|: *+|[,\[{{] *+){_ODD}|{_ODD}(?:#|\Z)")
 
 
 class Entry(NamedTuple):
@@ -47,6 +52,10 @@ def entries_in(path: Path) -> Iterator[Entry]:
             raise ConfigError(f"{file}: cannot read it: {error.strerror}") from None
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
+            # The parser stumbles on a line with such a space, or on the next.
+            near = file.read_text("utf-8", "replace").split("\n")[max(line - 2, 0) : line]
+            for number, text in enumerate(near, max(line - 1, 1)):
+                _require_plain_spaces(text, file, number)
             problem = (
                 str(error.problem).partition(" with value")[0].replace("character '\\t'", "a tab")
             )
@@ -61,7 +70,7 @@ def _entries(file: Path) -> Iterator[Entry]:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _AsJson
     for root in list(yaml.compose_all(file.read_bytes())):
-        _require_small(root, file)
+        _check_nodes(root, file)
         if (document := yaml.constructor.construct_document(root)) is None:
             continue
         if not isinstance(root, MappingNode):
@@ -77,7 +86,7 @@ def _entries(file: Path) -> Iterator[Entry]:
                 yield Entry(key.value, item, f"{file}:{at.start_mark.line + 1}")
 
 
-def _require_small(root: Node, file: Path) -> None:
+def _check_nodes(root: Node, file: Path) -> None:
     """A few lines of aliases can stand for billions of values."""
     waiting = [root]
     for _ in range(MAX_VALUES):
@@ -86,7 +95,17 @@ def _require_small(root: Node, file: Path) -> None:
         if isinstance(node := waiting.pop(), SequenceNode):
             waiting += node.value
         elif isinstance(node, MappingNode):
-            waiting += (value for _, value in node.value)
+            waiting += (part for pair in node.value for part in pair)
+        elif isinstance(node, ScalarNode) and not node.style:
+            _require_plain_spaces(node.value, file, node.start_mark.line + 1)
         if len(waiting) > MAX_VALUES:
             break
     raise ConfigError(f"{file}: it expands to more than {MAX_VALUES:,} values")
+
+
+def _require_plain_spaces(text: str, file: Path, line: int) -> None:
+    if _ODD_SPACE.search(text):
+        raise ConfigError(
+            f"{file}:{line}: a no-break or wide space is no space in YAML; "
+            "type a plain one, or put the text in quotes"
+        )

@@ -7,7 +7,7 @@ import sys
 import pytest
 from pydantic import BaseModel
 
-from maf import Agent, ConfigError, ModelError, SessionError, Status, ToolRequest, ToolSpec
+from maf import Agent, ConfigError, ModelError, SessionError, Status, Task, ToolRequest, ToolSpec
 from maf.testing import ScriptedModel
 from tests.support.lab import eventually
 from tests.support.mock_model import completion
@@ -301,8 +301,24 @@ async def test_a_long_conversation_stays_in_budget(gateway, tool, summarise):
         ({"system_prompt": "word " * 9000}, "budget.system"),
         ({"model": {"provider": "other", "name": "x"}}, "model.provider"),
         ({"memory": {"embeddings": {"name": "e"}}}, "base_url"),
+        ({"gateway_url": "localhost:8080"}, "http://"),
     ],
 )
-def test_a_wrong_setting_says_how_to_mend_it(options, words):
+async def test_a_wrong_setting_says_how_to_mend_it(options, words):
     with pytest.raises(ConfigError, match=words):
-        Agent(**{"name": "bot", "model": "gpt-4o"} | options)
+        await Agent(**{"name": "bot", "model": "gpt-4o", "token": "t"} | options).run("Go")
+
+
+@pytest.mark.parametrize(
+    ("message", "options", "words"),
+    [
+        ("caf\udce9", {}, "not UTF-8"),
+        ("Go", {"user": "\udce9"}, "not UTF-8"),
+        ("Go", {"task_id": "a\nb"}, "task_id"),
+        (Task(), {"user": "ana"}, "go with text"),
+        ({"ask": "Go"}, {}, "text, or a Task"),
+    ],
+)
+async def test_a_wrong_argument_of_a_run_is_named(message, options, words):
+    with pytest.raises(ConfigError, match=words):
+        await scripted("Hi", token="t").run(message, **options)

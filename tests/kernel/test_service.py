@@ -130,7 +130,7 @@ async def test_a_task_that_keeps_breaking_off_is_dead_lettered(
     task = await service.submit("trip")
     assert (await service.reaches(task, "FAILED"))["error"]["code"] == "DEAD_LETTER"
     async with Runtime() as resources:
-        dead = f"maf-kernel:1:{resources.prefix('queue')}dead"
+        dead = f"maf-kernel:{resources.prefix('queue')}dead"
     await eventually(lambda: task in redis.cli("xrange", dead, "-", "+"))
 
 

@@ -1,12 +1,11 @@
-"""Traces, replay, evaluation and the agents file, mostly through the command."""
+"""Traces, replay and evaluation, mostly through the command."""
 
 import json
 import re
-import sqlite3
 
 import pytest
 
-from maf import Agent, ConfigError, MafError, ModelError, ToolRequest, load_agents
+from maf import Agent, ModelError, ToolRequest, load_agents
 from maf.testing import ScriptedModel, read_trace, replay
 
 AGENTS = """\
@@ -94,16 +93,6 @@ async def test_replay_follows_holds_failures_memory_and_parallel_calls(gateway, 
     assert (await replay(agent(memory=False), held.trace_id)).recorded == "memory.read"
 
 
-async def test_a_name_that_a_field_gave_away_is_masked_in_later_prose(gateway, tool):
-    tool.answers["/orders"] = {"customer_name": "Zorblat Quux"}
-    events = []
-    model = ScriptedModel(ToolRequest("query_orders"), "it was zorblat quux")
-    result = await Agent("boss", model, token=gateway.token("boss"), on_event=events.append).run(
-        "Who?"
-    )
-    assert (result.summary, "zorblat" in str(events).lower()) == ("it was zorblat quux", False)
-
-
 async def test_eval_scores_answers_and_tool_paths(gateway, maf, agents, tmp_path):
     (tmp_path / "cases.yaml").write_text(CASES)
     status, output = await maf.run("eval", tmp_path / "cases.yaml")
@@ -124,35 +113,3 @@ async def test_chat_keeps_its_conversation(gateway, maf, agents, provider):
     provider("One\x1b[2J", "Two")
     _, output = await maf.run("run", stdin=b"Hi\r\n\nAgain\n")
     assert [line for line in output.splitlines() if line[0] != "["] == ["One\\x1b[2J", "Two"]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "words"),
-    [
-        (
-            "system_prompt",
-            "system_promt",
-            "agents.yaml:2: unknown key 'system_promt'; did you mean",
-        ),
-        ("    level: L2", "\tlevel: L2", "agents.yaml:3: not valid YAML.*tab"),
-        (
-            "    level: L2",
-            "    delegates: nobody",
-            "agents.yaml:2: no agent with a model is called",
-        ),
-        ("name: gpt-4o,", "name: x, api_key: '${env:NOT_SET}',", "variable NOT_SET"),
-    ],
-)
-def test_a_fault_in_the_agents_file_names_its_place(agents, old, new, words):
-    agents.write_text(AGENTS.replace(old, new))
-    with pytest.raises(ConfigError, match=words):
-        load_agents()
-
-
-async def test_a_store_from_a_newer_version_is_refused(gateway, tmp_path):
-    agent = Agent("bot", ScriptedModel("Hi"), state_store=f"sqlite:///{tmp_path}/state.db")
-    await agent.run("Hi")
-    with sqlite3.connect(tmp_path / "state.db") as db:
-        db.execute("PRAGMA user_version = 99")
-    with pytest.raises(MafError, match="newer version"):
-        await agent.run("Hi")

@@ -30,9 +30,12 @@ def demo(
     model: Annotated[
         str | None, Option(envvar="MAF_DEMO_MODEL", help="Default: a scripted one.")
     ] = None,
-    base_url: Annotated[str, Option(envvar="OPENAI_BASE_URL")] = "https://api.openai.com/v1",
 ) -> None:
-    """Three agents make a daily report, through a real gateway. A key comes from OPENAI_API_KEY."""
+    """Three agents make a daily report, through a real gateway.
+
+    A real model is reached by OPENAI_BASE_URL and OPENAI_API_KEY.
+    """
+    base_url = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
     key = {"api_key": "${env:OPENAI_API_KEY}"} if os.environ.get("OPENAI_API_KEY") else {}
     asyncio.run(run_demo({"name": model, "base_url": base_url, **key} if model else None, say))
 

@@ -138,14 +138,8 @@ def _ask(url: str, token: str, path: str, body: Json = None) -> Json:
             if response.content_type == "text/event-stream":
                 async for line in response.content:
                     if line.startswith(b"data: "):
-                        say(
-                            " ".join(
-                                map(
-                                    str,
-                                    [v for k, v in jsontext.loads(line[6:]).items() if k != "time"],
-                                )
-                            )
-                        )
+                        event = jsontext.loads(line[6:])
+                        say(" ".join(str(event[key]) for key in event if key != "time"))
                 return None
             reply = jsontext.loads(await response.read())
         if response.status >= 400:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import ssl
 from collections.abc import Sequence
 from functools import cache
@@ -53,14 +52,22 @@ class _Completion(msgspec.Struct):
     usage: _Usage | None = None
 
 
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """The library's come in part from OPENAI_* variables, which are not meant for any URL."""
+        kind = "application/json"
+        return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
+
+
 class Providers:
     def __init__(self) -> None:
-        self._clients: dict[str, openai.AsyncOpenAI] = {}
+        self._clients: dict[tuple[str, bool], _Client] = {}
 
     async def complete(
         self, model: ModelSettings, gateway: GatewayClient, request: ModelRequest
     ) -> ModelReply:
-        body = {**(model.model_extra or {}), "model": model.name, "messages": request.messages}
+        body = {**model.options, "model": model.name, "messages": request.messages}
         if request.tools:
             body["tools"] = request.tools
         raw = await self._post(model, gateway, "/chat/completions", body)
@@ -85,7 +92,8 @@ class Providers:
         return ModelReply(text, calls, usage, choice.finish_reason == "length", raw)
 
     async def embed(self, model: ModelSettings, texts: Sequence[str]) -> list[list[float]]:
-        raw = await self._post(model, None, "/embeddings", {"model": model.name, "input": texts})
+        body = {**model.options, "model": model.name, "input": texts}
+        raw = await self._post(model, None, "/embeddings", body)
         try:
             return [list(map(float, item["embedding"])) for item in raw["data"]]
         except (KeyError, TypeError, ValueError):
@@ -98,16 +106,18 @@ class Providers:
     async def _post(
         self, model: ModelSettings, gateway: GatewayClient | None, path: str, body: Json
     ) -> Json:
+        headers: dict[str, str | openai.Omit]
         # The gateway's token goes to the gateway alone, and a provider's key never does.
         if model.base_url or gateway is None:
-            key = model.api_key or os.environ.get("OPENAI_API_KEY") or "none"
-            url, headers = str(model.base_url), {"Authorization": f"Bearer {key}"}
+            client = self._client(str(model.base_url), proxied=True)
+            headers = {"Authorization": f"Bearer {model.api_key}" if model.api_key else openai.omit}
         else:
-            url, headers = f"{gateway.url}/v1", gateway.headers()
-        try:
-            return await self._client(url).post(
-                path, body=body, cast_to=object, options={"headers": headers}
+            client, headers = (
+                self._client(f"{gateway.url}/v1", proxied=False),
+                {**gateway.headers()},
             )
+        try:
+            return await client.post(path, body=body, cast_to=object, options={"headers": headers})
         except openai.APIStatusError as error:
             problem, asked = error.body, error.response.headers.get("Retry-After")
             retryable = error.status_code in (408, 409, 429) or error.status_code >= 500
@@ -131,10 +141,13 @@ class Providers:
                 f"The model did not answer ({type(error).__name__}).", retryable=True
             ) from None
 
-    def _client(self, url: str) -> openai.AsyncOpenAI:
-        if url not in self._clients:
-            http = openai.DefaultAsyncHttpxClient(verify=_tls(), follow_redirects=False)
-            self._clients[url] = openai.AsyncOpenAI(
+    def _client(self, url: str, *, proxied: bool) -> _Client:
+        """HTTP_PROXY is for providers. The gateway is reached directly, as it is for tools."""
+        if (url, proxied) not in self._clients:
+            http = openai.DefaultAsyncHttpxClient(
+                verify=_tls(), follow_redirects=False, trust_env=proxied
+            )
+            self._clients[url, proxied] = _Client(
                 base_url=url, api_key="unused", max_retries=0, timeout=_TIMEOUT_S, http_client=http
             )
-        return self._clients[url]
+        return self._clients[url, proxied]

@@ -61,6 +61,8 @@ class LocalQueue:
 
 
 async def open_queue(resources: Resources) -> Queue:
+    # A store that is out of reach, or in a newer format, fails here and not with the first task.
+    await resources.state.get(resources.prefix("task"))
     if not isinstance(resources.state, SqliteState):
         from maf.service.redis_queue import RedisQueue
 

@@ -8,13 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
-from maf.agents_file import load_agents, load_limits, named
+from maf.agents_file import load_agents, named
 from maf.contracts import Json
 from maf.errors import ConfigError
 from maf.profile import Profile
 from maf.runtime import Runtime
 from maf.settings import TaskLimits, checked
-from maf.tasks.record import Limits
 from maf.tasks.step import Step
 from maf.traces.recorder import Listener
 
@@ -66,18 +65,9 @@ class Shape(Step):
             yield from member._agents()
 
     def _task_types(self) -> list[str]:
-        own = self._options.get("task_type")
-        return (
-            self._members[0]._task_types()
-            if not own
-            else [own]
-            if isinstance(own, str)
-            else list(own)
-        )
+        if not (own := self._options.get("task_type")):
+            return self._members[0]._task_types()
+        return [own] if isinstance(own, str) else list(own)
 
-    def _limits(self) -> Limits:
-        agents, in_file = self._options.get("agents"), {}
-        if not isinstance(agents, Mapping) and any(isinstance(m, str) for m in self._given):
-            in_file = load_limits(agents)
-        limits = checked(TaskLimits, in_file | dict(self._options.get("limits", {})), "limits")
-        return Limits(**limits.model_dump(exclude_none=True))
+    def _own_limits(self) -> Mapping[str, float]:
+        return self._options.get("limits", {})

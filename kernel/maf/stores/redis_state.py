@@ -13,7 +13,9 @@ from redis.exceptions import RedisError
 
 from maf.errors import ConfigError, StoreError
 
-PREFIX = "maf-kernel:1:"
+PREFIX = "maf-kernel:"
+FORMAT_VERSION = 1
+"""Of the layout of all keys under the prefix, the queue's too."""
 
 _CONNECTIONS = 32
 _TIMEOUT_S = 10
@@ -48,21 +50,33 @@ class RedisState:
             raise ConfigError("The Redis URL is not valid.") from None
         self.client = Redis.from_pool(pool)
         self._put = self.client.register_script(_PUT)
+        self._format_is_known = False
+
+    async def require_format(self) -> None:
+        if not self._format_is_known:
+            await ask(self.client.setnx(PREFIX + "format", FORMAT_VERSION))
+            if await ask(self.client.get(PREFIX + "format")) != b"%d" % FORMAT_VERSION:
+                raise StoreError("A newer version of MAF uses this Redis. Upgrade to read it.")
+            self._format_is_known = True
 
     async def get(self, key: str) -> tuple[int, bytes] | None:
+        await self.require_format()
         revision, value = await ask(self.client.hmget(PREFIX + key, ["revision", "value"]))
         return None if value is None else (int(revision), value)
 
     async def put(self, key: str, revision: int, value: bytes, seconds: float) -> bool:
+        await self.require_format()
         return bool(await ask(self._put([PREFIX + key], [revision, value, math.ceil(seconds)])))
 
     async def delete(self, key: str) -> None:
+        await self.require_format()
         await ask(self.client.unlink(PREFIX + key))
 
     async def keys(self, prefix: str) -> list[str]:
         async def scan() -> set[bytes]:
             return {key async for key in self.client.scan_iter(f"{PREFIX}{prefix}*", 1000)}
 
+        await self.require_format()
         return [key.decode().removeprefix(PREFIX) for key in await ask(scan())]
 
     async def close(self) -> None:

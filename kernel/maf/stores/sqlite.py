@@ -50,6 +50,14 @@ class Database:
     def _open(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         db = sqlite3.connect(self._path, timeout=_BUSY_S, isolation_level=None)
+        try:
+            self._prepare(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
         _use_wal(db)
         db.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
         db.execute("BEGIN IMMEDIATE")
@@ -60,7 +68,6 @@ class Database:
             for number, statements in enumerate(self._migrations[version:], version + 1):
                 for statement in (*statements, f"PRAGMA user_version = {number}"):
                     db.execute(statement)
-        return db
 
 
 def _use_wal(db: sqlite3.Connection) -> None:

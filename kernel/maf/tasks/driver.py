@@ -13,8 +13,9 @@ from maf.errors import ConfigError, Halt, NotFound, Suspended, Taken
 from maf.profile import Profile
 from maf.runtime import Resources
 from maf.scope import Scope
+from maf.settings import TaskLimits
 from maf.tasks.job import Job
-from maf.tasks.record import Limits, Orders, Piece, Record, Work
+from maf.tasks.record import Orders, Piece, Record, Work
 from maf.tasks.registry import Registry
 from maf.traces.recorder import Listener
 
@@ -30,7 +31,7 @@ class Driver:
     workflow: str
     walk: Callable[[Job, str, Work], Awaitable[Work]]
     agents: Mapping[str, Profile]
-    limits: Limits
+    limits: TaskLimits
     listener: Listener | None = None
     pace: Callable[[], Awaitable[None]] | None = None
 
@@ -46,10 +47,9 @@ class Driver:
         if record.held_until > time.time():
             raise Taken("Another process is working on this task.")
         orders = await registry.orders(task_id)
-        scope = Scope(self.resources, task_id, record.trace_id, self.listener, pace=self.pace)
-        scope.is_shared = len(self.agents) > 1
-        if record.status is Status.WAITING_USER and await self._still_waits(record, orders, scope):
+        if record.status is Status.WAITING_USER and await self._still_waits(record, orders):
             return record
+        scope = self._scope(record, request=record.task.payload)
 
         # A lease that was never given back is a process that died, perhaps of this very task.
         record.mishaps += record.held_until > 0
@@ -99,9 +99,14 @@ class Driver:
             walking.cancel()
             await asyncio.wait([walking])
 
-    async def _still_waits(self, record: Record, orders: Orders, scope: Scope) -> bool:
+    def _scope(self, record: Record, request: Json) -> Scope:
+        given = (self.resources, record.task.id, record.trace_id, self.listener)
+        return Scope(*given, is_shared=len(self.agents) > 1, request=request, pace=self.pace)
+
+    async def _still_waits(self, record: Record, orders: Orders) -> bool:
         if orders.cancel != "no":
             return False
+        scope = self._scope(record, request=None)
         for wait in record.waiting_for:
             if "question_id" in wait:
                 if wait["question_id"] in orders.rulings:

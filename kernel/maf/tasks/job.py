@@ -11,10 +11,11 @@ from maf.contracts import AgentEvent, Json, Status
 from maf.errors import Halt, Suspended
 from maf.profile import Profile
 from maf.scope import Path, Scope
+from maf.settings import TaskLimits
 from maf.stores.state import Slot
 from maf.tasks import precedents
 from maf.tasks.join import Envelope, Metadata
-from maf.tasks.record import Limits, Orders, Record, Ruling, Work
+from maf.tasks.record import Orders, Record, Ruling, Work
 
 MOST_HAND_OFFS = 2
 LEASE_S = 8
@@ -27,7 +28,7 @@ class Job:
         slot: Slot[Record],
         orders: Orders,
         scope: Scope,
-        limits: Limits,
+        limits: TaskLimits,
         agents: Mapping[str, Profile],
     ) -> None:
         self.record = record

@@ -13,7 +13,7 @@ from maf.contracts import Failure, Json, Result, Status, Usage
 from maf.errors import ConfigError
 from maf.jsontext import as_text
 from maf.live import describe
-from maf.scope import MAX_HOPS, Path, new_id
+from maf.scope import Path, new_id
 
 MAX_EVENTS = 500
 
@@ -48,14 +48,6 @@ class Task:
             raise ConfigError(f"A task's priority is one of {', '.join(PRIORITIES)}.")
         if len(self.task_type) > 100 or len(self.data_use or "") > 500:
             raise ConfigError("task_type has at most 100 characters, and data_use 500.")
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_hops: int = MAX_HOPS
-    max_iterations: int = 12
-    global_timeout_s: float = 120
-    step_retries: int = 1
 
 
 @dataclass(frozen=True)

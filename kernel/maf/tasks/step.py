@@ -7,16 +7,17 @@ import itertools
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 from maf.contracts import Result, Status
 from maf.errors import ConfigError, Taken
 from maf.profile import Profile
 from maf.runtime import Resources, Runtime
+from maf.settings import TaskLimits, checked
 from maf.tasks.driver import Driver
 from maf.tasks.job import Job
-from maf.tasks.record import Limits, Ruling, Task, Work
+from maf.tasks.record import Ruling, Task, Work
 from maf.tasks.registry import Registry
 from maf.traces.recorder import Listener
 
@@ -78,8 +79,8 @@ class Step(ABC):
     @abstractmethod
     def _draw(self, diagram: Diagram) -> Ends: ...
 
-    def _limits(self) -> Limits:
-        return Limits()
+    def _own_limits(self) -> Mapping[str, float]:
+        return {}
 
     async def __aenter__(self) -> Self:
         """Keeps connections and stores open between runs."""
@@ -130,9 +131,9 @@ class Step(ABC):
                 waiting += agent.delegates.values()
             if agents.setdefault(agent.name, agent) is not agent:
                 raise ConfigError(f"Two different agents in {self.name} are called '{agent.name}'.")
-        return Driver(
-            resources, self.name, self._walk, agents, self._limits(), self._listener, pace
-        )
+        written = {**next(self._agents()).task_limits, **self._own_limits()}
+        limits = checked(TaskLimits, written, "limits")
+        return Driver(resources, self.name, self._walk, agents, limits, self._listener, pace)
 
     async def _see_through(self, resources: Resources, task_id: str, wait_s: float) -> Result:
         driver, deadline = self._driver(resources), time.monotonic() + wait_s
