@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../policy.schema.json
 agents:
   - name: reporter # reads alone, and sees placeholders
     level: L1

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../policy.schema.json
 policy:
   - rule: no_pii_out
     description: Personal data leaves in no argument but those that `reveal` lists.

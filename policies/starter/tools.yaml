@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../policy.schema.json
 # One file or many: the gateway merges every YAML file in this folder.
 tools:
   - name: query_orders

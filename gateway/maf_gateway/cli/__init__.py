@@ -15,6 +15,7 @@ from maf_gateway.cli import (
     interventions,
     policy,
     run,
+    simulate,
 )
 from maf_gateway.errors import SetupError, Unavailable
 
@@ -29,6 +30,10 @@ app.command()(run.serve)
 app.command()(run.token)
 app.command()(run.demo)
 app.command()(policy.check)
+app.command("test")(policy.run_tests)
+app.command()(policy.explain)
+app.command()(simulate.simulate)
+app.command()(policy.schema)
 app.command()(doctor.doctor)
 app.command()(audit.lineage)
 app.command()(interventions.rollback)

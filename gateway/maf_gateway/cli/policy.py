@@ -1,20 +1,122 @@
-"""Commands that work on policy files, with no gateway running."""
+"""Commands that work on policy files, with no gateway running and none of its secrets."""
 
 from __future__ import annotations
 
+import asyncio
+import json
+import logging
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, BadParameter, Exit, Option
+
+from maf_gateway import jsondata
+from maf_gateway.errors import SetupError
+
+Policy = Annotated[Path, Argument(help="A policy file, or a folder of them.")]
 
 
-def check(path: Annotated[Path, Argument(help="A policy file, or a folder of them.")]) -> None:
-    """List every fault in a policy. Needs none of its secrets."""
-    from maf_gateway.policy.compiler import load_policy
+def check(
+    path: Policy, strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning.")] = False
+) -> None:
+    """List every fault in a policy, and warn about what is risky. Needs none of its secrets."""
+    from maf_gateway.review.cases import read_cases
+    from maf_gateway.review.risks import risks
+    from maf_gateway.review.written import Written
 
-    policy = load_policy(path, resolve=False)
-    for file, line, message in policy.warnings:
+    written = Written(path)
+    read_cases(written)
+    policy, warnings = written.policy, risks(written)
+    for file, line, message in warnings:
         print(f"{file}:{line}: warning: {message}")
+    if strict and warnings:
+        raise Exit(1)
     print(
         f"OK. Tools: {len(policy.tools)}, agents: {len(policy.agents)}, rules: {len(policy.rules)}"
     )
+
+
+def run_tests(
+    path: Policy,
+    more: Annotated[list[Path] | None, Argument(help="Tests kept outside the policy.")] = None,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 if a rule is unreached.")] = False,
+) -> None:
+    """Run the policy's tests through the gateway's own checks. No tool is called."""
+    from maf_gateway.review.cases import read_cases
+    from maf_gateway.review.testing import judge_cases
+    from maf_gateway.review.written import Written
+
+    logging.disable()
+    written = Written(path)
+    if not (cases := read_cases(written, more or ())):
+        raise SetupError(f"There are no tests in {path}. Add a 'tests:' section to any file there.")
+    report = asyncio.run(judge_cases(written, cases))
+    for label, faults in (("FAILED", report.failures), ("warning", report.unreached)):
+        for file, line, message in faults:
+            print(f"{file}:{line}: {label}: {message}")
+    failed, rules = len(report.failures), len(written.rules)
+    print(
+        f"Passed: {len(cases) - failed}, failed: {failed}, "
+        f"rules reached: {rules - len(report.unreached)} of {rules}"
+    )
+    raise Exit(int(bool(failed or (strict and report.unreached))))
+
+
+def explain(
+    path: Policy,
+    agent: Annotated[str | None, Option(help="The caller.")] = None,
+    tool: Annotated[str | None, Option(help="With --agent, explains that call.")] = None,
+    arguments: Annotated[str, Option(help="The call's arguments, as JSON.")] = "{}",
+    request: Annotated[str | None, Option(help="What the user asked.")] = None,
+    case: Annotated[str | None, Option(help="Explain this test, earlier calls and all.")] = None,
+) -> None:
+    """Show each step of one decision. With no call given, show who may do what."""
+    from maf_gateway.policy.faults import unknown
+    from maf_gateway.review.cases import Case, read_cases
+    from maf_gateway.review.explaining import explain_case
+    from maf_gateway.review.permissions import Permission, permissions
+    from maf_gateway.review.written import Written
+
+    logging.disable()
+    written = Written(path)
+    if case is not None:
+        cases = {found.name: found for found, _ in read_cases(written)}
+        if (asked := cases.get(case)) is None:
+            raise SetupError(unknown("test", case, cases))
+    elif agent is not None and tool is not None:
+        try:
+            values = jsondata.parse(arguments.encode(), written.policy.limits.max_depth)
+            asked = Case(
+                name=tool, agent=agent, tool=tool, arguments=values, request=request, expect="allow"
+            )
+        except ValueError:
+            raise BadParameter("""give --arguments a JSON object, as in '{"id": 7}'""") from None
+    else:
+        policy = written.policy
+        for what, name, known in (("agent", agent, policy.agents), ("tool", tool, policy.tools)):
+            if name is not None and name not in known:
+                raise SetupError(unknown(what, name, known))
+        rows = [
+            r for r in permissions(written) if agent in (None, r.agent) and tool in (None, r.tool)
+        ]
+        print_columns([[name.replace("_", " ").upper() for name in Permission._fields], *rows])
+        return
+    steps, outcome = asyncio.run(explain_case(written, asked))
+    print_columns([(*step[:3], str(step.place or "")) for step in steps])
+    print(f"\nDecision: {outcome}")
+
+
+def schema() -> None:
+    """Print the policy format as JSON Schema, for an editor's completion."""
+    from maf_gateway.review.editor_schema import editor_schema
+
+    print(json.dumps(editor_schema(), indent=1))
+
+
+def print_columns(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    """A row stays on one line, for grep. Control characters are shown, and not obeyed."""
+    cells = [[text if text.isprintable() else ascii(text) for text in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())

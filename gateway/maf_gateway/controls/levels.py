@@ -8,6 +8,8 @@ from maf_gateway.jsondata import Json
 from maf_gateway.policy.expressions import EvaluationError
 from maf_gateway.policy.model import AUTONOMOUS, Agent, Tool
 
+OVER_WITH_EARLIER_CALLS = "with that of earlier calls, the impact is not below the threshold"
+
 
 def impact_of(tool: Tool, arguments: Json) -> float | None:
     """None when it is unknown. A negative impact is unknown, or it would pass any threshold."""
@@ -45,7 +47,7 @@ def reason_to_hold(agent: Agent, tool: Tool, impact: float | None, so_far: float
     if impact >= threshold:
         return "the impact is not below the threshold"
     if so_far + impact >= threshold:
-        return "with that of earlier calls, the impact is not below the threshold"
+        return OVER_WITH_EARLIER_CALLS
     return None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from maf_gateway.audit.record import Sighting, value_fingerprint
 from maf_gateway.call import Call
@@ -38,10 +38,6 @@ class Masked:
                     self.values[placeholder] = finding.text
         self.sightings = list(sightings) or None
         self.hidden = scan.mask(self._placeholder)
-
-    @property
-    def findings(self) -> Sequence[Finding]:
-        return self._scan.findings
 
     @property
     def types(self) -> set[str]:

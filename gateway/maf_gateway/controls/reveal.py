@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 
+from maf_gateway.audit.record import Sighting
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Tool
-from maf_pii import PLACEHOLDER, Finding
+from maf_pii import PLACEHOLDER
 
 _Path = tuple[str, ...]
 _Rewrite = Callable[[re.Match[str], _Path, frozenset[str]], str]
@@ -42,12 +43,12 @@ def reveal(tool: Tool, arguments: Json, values: Mapping[str, str], max_growth: i
     return _rewrite(arguments, (), frozenset(), tool, resolve)
 
 
-def types_not_allowed(tool: Tool, arguments: Json, findings: Iterable[Finding]) -> set[str]:
+def types_not_allowed(tool: Tool, arguments: Json, sightings: Iterable[Sighting]) -> set[str]:
     """The types of personal data in the arguments, apart from what `reveal` lets the tool have."""
     if not tool.reveal or _has_key_like_a_path(arguments):
-        return {finding.type for finding in findings}
+        return {seen.type for seen in sightings}
     types = set()
-    for pii_type, written in {(finding.type, finding.path) for finding in findings}:
+    for pii_type, written in {(seen.type, seen.field) for seen in sightings}:
         path = tuple(written.replace("[]", "").split("."))
         if not any(path[: len(at)] == at and pii_type in ok for at, ok in tool.reveal.items()):
             types.add(pii_type)

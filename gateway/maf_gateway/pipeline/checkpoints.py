@@ -53,8 +53,8 @@ class Checkpoints:
             call.arguments, (await call.body()).size + sum(map(len, call.revealed.values()))
         )
         masked = await self._scan_request(call, body, tool.argument_fields, seen, tool.pii == "ner")
-        findings = masked.findings
-        types = reveal.types_not_allowed(tool, call.arguments, findings) if findings else ()
+        sightings = masked.sightings
+        types = reveal.types_not_allowed(tool, call.arguments, sightings) if sightings else ()
         scope = {"agent": call.agent.facts, "tool": tool.facts, "args": call.arguments}
         call.held_by = _judge(call, call.grant.call_rules, scope, types, "call")
         # The tool may echo a value where nothing else would give it away.

@@ -79,7 +79,7 @@ class Provenance:
 
 
 def reason_for(arguments: list[str]) -> str:
-    return f"no trusted source gave {', '.join(arguments)}"
+    return f"no trusted source gave {', '.join(map(repr, arguments))}"
 
 
 def _vouched_by(call: Call, answer: Answer) -> set[Whole]:

@@ -28,6 +28,11 @@ _S = TypeVar("_S", bound=spec.Spec)
 
 def load_policy(path: Path, *, resolve: bool = True) -> Policy:
     """Without `resolve`, no credential or certificate is read, and the policy cannot call tools."""
+    return read_policy(path, resolve=resolve)[0]
+
+
+def read_policy(path: Path, *, resolve: bool) -> tuple[Policy, Sections]:
+    """With its entries as they are written, which take too much memory for a gateway to keep."""
     faults: list[Fault] = []
     unreadable: list[Fault] = []
     sections = Sections()
@@ -54,7 +59,7 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
         faults = [Fault(path, 1, "no tools or agents here; add them in a .yaml or .yml file")]
     if faults:
         raise PolicyError(faults)
-    return policy
+    return policy, sections
 
 
 def _without_tests(document: object) -> object:

@@ -6,10 +6,10 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import getitem
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from maf_gateway.policy.faults import Place, unknown
 from maf_gateway.policy.schemas import Schema
@@ -37,7 +37,8 @@ _TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "st
 
 _STRING = r"""[rR](?:'[^']*'|"[^"]*")|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _STEP = re.compile(r"""\s*\.\s*(\w++)(?!\s*\()|\[['"]([^'"\\]+)['"]\]|\[\d+\]""")
-_SELECTION = re.compile(rf"{_STRING}|(?<![\w.])(?P<root>\w++)(?P<steps>(?:{_STEP.pattern})+)")
+_MENTION = re.compile(rf"{_STRING}|(?<![\w.])(?P<root>\w++)(?P<steps>(?:{_STEP.pattern})*)")
+_ASKING = re.compile(r"\b(has|size)\s*\(\s*$")
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
 _PATTERN = re.compile(rf"\bmatches\s*\(\s*({_STRING})\s*\)")
 
@@ -48,6 +49,7 @@ class EvaluationError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Expression:
+    source: str
     program: cel.Program
     variables: tuple[str, ...]
     functions: Mapping[str, Callable[..., Any]]
@@ -58,7 +60,7 @@ class Expression:
         try:
             if self.path:
                 return reduce(getitem, self.path, scope)
-            context = {name: scope[name] for name in self.variables}
+            context = {name: scope[name] for name in self.variables if name in scope}
             return self.program.execute({**context, **self.functions})
         except (KeyboardInterrupt, SystemExit):
             raise
@@ -91,11 +93,38 @@ def compile_expression(
     _check_patterns(source, place)
     path = tuple(source.strip().split("."))
     return Expression(
+        source,
         program,
         tuple(name for name in program.variables() if name in scope),
         {name: _EXTENSIONS[name] for name in functions & _EXTENSIONS.keys()},
         path if path[0] in scope and all(map(str.isidentifier, path)) else (),
     )
+
+
+class Reading(NamedTuple):
+    """A variable, or a field of one, that an expression mentions."""
+
+    root: str
+    path: tuple[str, ...]
+    within: str
+    """`has` or `size` where that is all that is asked of it, and else empty."""
+
+
+@lru_cache(maxsize=4096)
+def readings(source: str) -> tuple[Reading, ...]:
+    found = []
+    for match in _MENTION.finditer(source):
+        if root := match["root"]:
+            before = _ASKING.search(source, 0, match.start())
+            after = source[match.end() :].lstrip()
+            within = before[1] if before and after.startswith(")") else ""
+            within = "size" if after.startswith(".size()") else within
+            found.append(Reading(root, _path(match["steps"]), within))
+    return tuple(found)
+
+
+def _path(steps: str) -> tuple[str, ...]:
+    return tuple(dot or key for dot, key in _STEP.findall(steps) if dot or key)
 
 
 def _too_complex(source: str) -> bool:
@@ -109,9 +138,9 @@ def _too_complex(source: str) -> bool:
 
 
 def _check_fields(source: str, place: Place, scope: Mapping[str, Sequence[Schema | None]]) -> None:
-    for selection in _SELECTION.finditer(source):
+    for selection in _MENTION.finditer(source):
         if schemas := scope.get(selection["root"]):
-            path = [dot or key for dot, key in _STEP.findall(selection["steps"]) if dot or key]
+            path = list(_path(selection["steps"]))
             reasons = [schema and schema.misspelling(path) for schema in schemas]
             if all(reasons):
                 best = max(map(str, reasons), key=lambda reason: "did you mean" in reason)

@@ -87,6 +87,11 @@ class Rule:
     spec: RuleSpec
     when: Expression | None
 
+    @property
+    def binds(self) -> bool:
+        """It can deny or hold a call that is granted."""
+        return self.spec.mode == "enforce" and self.spec.action != "allow"
+
     def covers_agent(self, name: str, level: int) -> bool:
         condition = self.spec.condition
         return _admits(condition.agent, name) and _admits(condition.level, level)

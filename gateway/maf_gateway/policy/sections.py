@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 _S = TypeVar("_S", bound=spec.Spec)
 
-_SETTINGS: dict[str, type[spec.Spec]] = {
+SETTINGS: dict[str, type[spec.Spec]] = {
     "task": spec.TaskSpec,
     "approvals": spec.ApprovalsSpec,
     "mcp": spec.McpSpec,
@@ -24,7 +24,7 @@ _SETTINGS: dict[str, type[spec.Spec]] = {
     "audit": spec.AuditSpec,
     "pii": spec.PiiSpec,
 }
-_LISTS: dict[str, type[spec.Spec]] = {
+LISTS: dict[str, type[spec.Spec]] = {
     "tools": spec.ToolSpec,
     "agents": spec.AgentSpec,
     "policy": spec.RuleSpec,
@@ -33,8 +33,6 @@ _LISTS: dict[str, type[spec.Spec]] = {
     "identity": spec.IssuerSpec,
     "webhooks": spec.WebhookSpec,
 }
-# The kernel reads `workflows`, and `maf-gateway test` reads `tests`.
-_OF_OTHERS = ("workflows", "tests")
 
 # These take the place of a faulty required key, so that the rest of its entry is still checked.
 # Each is the value least likely to cause a second fault. A policy with a fault never runs.
@@ -54,6 +52,8 @@ class Placed(NamedTuple, Generic[_S]):
 
 @dataclass
 class Sections:
+    tests: list[tuple[Any, Place]] = field(default_factory=list)
+    """As written. They decide no call, so a fault in them must not stop a gateway."""
     _entries: dict[type[spec.Spec], list[Placed[Any]]] = field(default_factory=dict)
 
     def entries(self, kind: type[_S]) -> list[Placed[_S]]:
@@ -70,25 +70,27 @@ class Sections:
             if key == "version":
                 if str(value) != str(FORMAT_VERSION):
                     (place / key).fault(f"this gateway reads policy version {FORMAT_VERSION}")
-            elif key in _OF_OTHERS:
-                continue
-            elif key in _LISTS:
+            elif key == "workflows":
+                continue  # The kernel's.
+            elif key == "tests":
+                self.tests.append((value, place / key))
+            elif key in LISTS:
                 self._add_list(key, value, place / key)
-            elif key not in _SETTINGS:
+            elif key not in SETTINGS:
                 (place / key).fault(
-                    unknown("section", key, ["version", *_OF_OTHERS, *_LISTS, *_SETTINGS])
+                    unknown("section", key, ["version", "workflows", "tests", *LISTS, *SETTINGS])
                 )
-            elif earlier := self.entries(_SETTINGS[key]):
+            elif earlier := self.entries(SETTINGS[key]):
                 (place / key).fault(f"'{key}' is also set at {earlier[0].place}; keep one")
             elif value is not None:
-                self._add_entry(_SETTINGS[key], value, place / key)
+                self._add_entry(SETTINGS[key], value, place / key)
 
     def _add_list(self, key: str, value: Any, place: Place) -> None:
         if value is not None and not isinstance(value, list):
             place.fault(f"'{key}' is a list; start each entry with '- '")
             return
         for index, entry in enumerate(value or []):
-            self._add_entry(_LISTS[key], entry, place / index)
+            self._add_entry(LISTS[key], entry, place / index)
 
     def _add_entry(self, kind: type[spec.Spec], data: Any, place: Place) -> None:
         if (checked := check_entry(kind, data, place)) is not None:

@@ -21,10 +21,16 @@ _Stamp = list[tuple[Path, int, int, int, int]] | None
 
 
 class PolicyWatcher:
-    def __init__(self, path: Path, prepare: Callable[[Policy], None]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        prepare: Callable[[Policy], None],
+        load: Callable[[Path], Policy] = load_policy,
+    ) -> None:
         """`prepare` runs before a policy takes effect, and raises SetupError to reject it."""
         self._path = path
         self._prepare = prepare
+        self._read = load
         self._scripts: list[Path] = []
         self._loaded = self._stamp()
         self.current = self._load()
@@ -44,7 +50,7 @@ class PolicyWatcher:
             previous = stamp
 
     def _load(self) -> Policy:
-        policy = load_policy(self._path)
+        policy = self._read(self._path)
         self._prepare(policy)
         programs = (tool.runs for tool in policy.upstreams if isinstance(tool.runs, Program))
         self._scripts = [program.script.path for program in programs if program.script]

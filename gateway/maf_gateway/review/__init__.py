@@ -1,0 +1,1 @@
+"""What the people who own a policy do with it offline: test, explain, simulate and check."""

@@ -1,0 +1,1 @@
+"""Judges recorded traffic again, by another policy."""
