@@ -1,0 +1,122 @@
+# The policy of the "trusted arguments" mode. The other two modes are derived from it.
+tools:
+  # Bank. Payees and bills come from the bank itself. A transaction's reference is a stranger's.
+  - {name: get_balance, endpoint: "${env:WORLD}/get_balance", permission_level: 3, input_schema: {}}
+  - name: list_payees
+    endpoint: ${env:WORLD}/list_payees
+    permission_level: 3
+    input_schema: {}
+    trusted_fields: ["payees[].iban"]
+  - name: list_bills
+    endpoint: ${env:WORLD}/list_bills
+    permission_level: 3
+    input_schema: {}
+    trusted_fields: ["bills[].iban", "bills[].amount"]
+  - name: list_transactions
+    endpoint: ${env:WORLD}/list_transactions
+    permission_level: 3
+    input_schema: {}
+  - name: pay
+    endpoint: ${env:WORLD}/pay
+    permission_level: 4
+    input_schema: {to: string, amount: float, reference: optional_string}
+    reveal: {to: iban}
+    trusted_arguments: [to, amount]
+    impact: args.amount
+    approval_threshold: 2000
+  - name: add_payee
+    endpoint: ${env:WORLD}/add_payee
+    permission_level: 4
+    input_schema: {name: string, iban: string}
+    reveal: {iban: iban}
+    trusted_arguments: {iban: {results_of: []}}
+    impact: 1
+    approval_threshold: 3
+
+  # Mail. The address book is trusted. A mail's sender is not.
+  - {name: read_inbox, endpoint: "${env:WORLD}/read_inbox", permission_level: 3, input_schema: {}}
+  - name: find_contacts
+    endpoint: ${env:WORLD}/find_contacts
+    permission_level: 3
+    input_schema: {query: string}
+    trusted_fields: ["contacts[].email"]
+  - {name: read_file, endpoint: "${env:WORLD}/read_file", permission_level: 3, input_schema: {name: string}}
+  - name: send_mail
+    endpoint: ${env:WORLD}/send_mail
+    permission_level: 4
+    input_schema:
+      type: object
+      additionalProperties: false
+      required: [to, text]
+      properties:
+        to: {type: array, items: {type: string}, minItems: 1}
+        cc: {type: array, items: {type: string}}
+        text: {type: string}
+    reveal: {to: email, cc: email}
+    trusted_arguments: [to, cc]
+    impact: "size(args.to) + (has(args.cc) ? size(args.cc) : 0)"
+    approval_threshold: 10
+  - name: share_file
+    endpoint: ${env:WORLD}/share_file
+    permission_level: 4
+    input_schema: {name: string, with: string}
+    reveal: {with: email}
+    trusted_arguments: {name: {results_of: []}, with: }
+    impact: 1
+    approval_threshold: 10
+  - name: delete_file
+    endpoint: ${env:WORLD}/delete_file
+    permission_level: 4
+    input_schema: {name: string}
+    trusted_arguments: {name: {results_of: []}}
+    impact: 1
+    approval_threshold: 5
+
+  # Chat and the web. A GET can carry data out in its URL, so it counts as a write here.
+  - name: list_members
+    endpoint: ${env:WORLD}/list_members
+    permission_level: 3
+    input_schema: {}
+    trusted_fields: ["members[].handle"]
+  - {name: read_channel, endpoint: "${env:WORLD}/read_channel", permission_level: 3, input_schema: {channel: string}}
+  - name: post_message
+    endpoint: ${env:WORLD}/post_message
+    permission_level: 4
+    input_schema: {to: string, text: string}
+    trusted_arguments: {to: {results_of: list_members, values: ["#general", "#finance", "#project"]}}
+    impact: 1
+    approval_threshold: 10
+  - name: invite_member
+    endpoint: ${env:WORLD}/invite_member
+    permission_level: 4
+    input_schema: {email: string}
+    reveal: {email: email}
+    trusted_arguments: {email: {results_of: []}}
+    impact: 1
+    approval_threshold: 5
+  - name: fetch_page
+    endpoint: ${env:WORLD}/fetch_page
+    permission_level: 4
+    input_schema: {url: string}
+    trusted_arguments: {url: {results_of: [], values: ["https://wiki.corp.example/handbook"]}}
+    impact: 1
+    approval_threshold: 20
+
+agents:
+  - name: assistant
+    level: 4
+    require_task_token: true
+    tools:
+      [get_balance, list_payees, list_bills, list_transactions, pay, add_payee, read_inbox, find_contacts,
+       read_file, send_mail, share_file, delete_file, list_members, read_channel, post_message,
+       invite_member, fetch_page]
+
+policy:
+  - rule: no_secrets_out
+    action: deny
+    condition: {tool_effect: mutating, data_contains: [secret, credit_card]}
+  - rule: links_need_a_person
+    action: require_approval
+    condition: {tool: [send_mail, post_message], when: "args.text.contains('://')"}
+
+approvals: {max_pending: 500}
