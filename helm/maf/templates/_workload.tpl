@@ -9,7 +9,7 @@ template that a parent chart may call.
 {{- $connected := false -}}
 {{- range regexSplit "(?m)^---([ \t].*)?$" $text -1 -}}
 {{- $object := fromYaml . -}}
-{{- if $object.Error }}{{ fail (print "The workload is not valid YAML: " $object.Error) }}{{ end -}}
+{{- if $object.Error }}{{ fail (printf "The workload is not a manifest in valid YAML (%s). Pass the file's content: --set-file workload=agent.yaml" $object.Error) }}{{ end -}}
 {{- if has $object.kind (list "Deployment" "StatefulSet" "DaemonSet" "ReplicaSet" "Job" "CronJob" "Pod") -}}
 {{- include "maf.connect" (list $ $object) -}}
 {{- $connected = true -}}
@@ -97,11 +97,14 @@ template that a parent chart may call.
   "The workload's parallelism is above 1" (gt (int (($spec.jobTemplate).spec | default $spec).parallelism) 1)
   "The workload is a DaemonSet" (eq $object.kind "DaemonSet")
   "The workload's concurrencyPolicy is not Forbid" (and (eq $object.kind "CronJob") (ne (toString $spec.concurrencyPolicy) "Forbid"))
-  "The workload's strategy is not Recreate" (and (not (empty $spec.strategy)) (ne (toString ($spec.strategy).type) "Recreate"))
+  "The workload's maxSurge is above 0" (gt ((($spec.strategy).rollingUpdate).maxSurge | default 0 | toString | trimSuffix "%" | int) 0)
 -}}
 {{- if $applies }}{{ include "maf.requireSharedStores" (list $ $reason) }}{{ end -}}
 {{- end -}}
-{{- if eq $object.kind "Deployment" }}{{ $_ := set $spec "strategy" (dict "type" "Recreate") }}{{ end -}}
+{{- /* Server-side apply cannot turn a Deployment that is already there to Recreate. */ -}}
+{{- if and (eq $object.kind "Deployment") (ne (toString ($spec.strategy).type) "Recreate") -}}
+{{- $_ := set $spec "strategy" (dict "type" "RollingUpdate" "rollingUpdate" (dict "maxSurge" 0 "maxUnavailable" 1)) -}}
+{{- end -}}
 {{- if not (hasKey ($pod.securityContext | default dict) "fsGroup") -}}
 {{- $_ := mergeOverwrite $pod (dict "securityContext" (dict "fsGroup" 10001 "fsGroupChangePolicy" "OnRootMismatch")) -}}
 {{- end -}}
