@@ -192,3 +192,19 @@ def test_a_request_names_a_value_and_no_piece_or_extension_of_it(value, sentence
     assert whole(value) in named
     cut = data.draw(st.integers(1, len(value) - 4))
     assert not {whole(other) for other in (value[cut:], value[:-cut], value + "x")} & named
+
+
+@pytest.mark.parametrize(
+    ("said", "amount", "named"),
+    [
+        ("Move €300.", 300.0, True),
+        ("Send 120.50 EUR", 120.5, True),
+        ("Send 120.50 EUR", 120, False),
+        ("Send 1.200 EUR", 1.2, False),
+        ("Send 1,200 EUR", 200, False),
+        ("Send 100", 1, False),
+        ("to DE89 3704 0044 0532 0130 00", 3704, False),
+    ],
+)
+def test_an_amount_is_named_by_its_value_where_that_is_plain(said, amount, named):
+    assert (whole(amount) in named_in(said, Scanner())) == named

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import NamedTuple
 
 from maf_gateway import forms
@@ -20,6 +21,7 @@ REQUEST = ""
 
 FieldPath = tuple[str, ...]
 
+_PLAIN_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 _SPELLINGS = {
     "email": re.compile(r"[\w.+'-]{1,64}@[\w.-]{1,255}", re.ASCII),
     "iban": re.compile(r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]){11,30}"),
@@ -37,6 +39,8 @@ class Whole(NamedTuple):
 def whole(value: Json) -> Whole:
     """Spelling is forgiven where it cannot change who is meant, and nowhere else."""
     text = forms.as_text(value)
+    if isinstance(value, float | Decimal) and _PLAIN_FRACTION.fullmatch(text):
+        return Whole("", text.rstrip("0").rstrip("."))
     for pii_type, shape in _SPELLINGS.items():
         if shape.fullmatch(text):
             return Whole(pii_type, canonical(pii_type, text))

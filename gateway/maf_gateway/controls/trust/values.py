@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import NamedTuple
 
 from maf_gateway.jsondata import Json
@@ -16,6 +17,8 @@ _LONGEST_PHRASE = 4
 _HAN = "\u3400-\u9fff"
 _WORD = re.compile(rf"[{_HAN}]+|[^\s{_HAN}，。、；：！？（）《》「」“”]+")
 _OPENING, _CLOSING = "\"'`‘([<{*", "\"'`’)]>}*.,;:!?"
+# Not 1,200 or 1.200, which mean different amounts in different countries.
+_AMOUNT = re.compile(r"[$€£¥￥]?((?:0|[1-9][0-9]*)(?:\.[0-9]{1,2})?)[$€£]?")
 _QUOTED = re.compile(r'"([^"\n]{1,200})"|“([^“”\n]{1,200})”|「([^「」\n]{1,200})」')
 
 
@@ -50,7 +53,7 @@ def named_in(request: Json, scanner: Scanner) -> set[Whole]:
     return {whole(part) for text in _leaves(request) for part in _parts(text, scanner)}
 
 
-def _parts(text: str, scanner: Scanner) -> Iterator[str]:
+def _parts(text: str, scanner: Scanner) -> Iterator[str | Decimal]:
     """All of it, its personal values, what it quotes, and its runs of words. No piece of those."""
     yield text.strip()
     yield from (quoted[quoted.lastindex or 0] for quoted in _QUOTED.finditer(text))
@@ -60,7 +63,9 @@ def _parts(text: str, scanner: Scanner) -> Iterator[str]:
         yield text[start:end]
         inside.update(range(start + 1, end))
     words = list(_words(text))
-    for index, (start, _, _) in enumerate(words):
+    for index, (start, stop, _) in enumerate(words):
+        if start not in inside and (amount := _AMOUNT.fullmatch(text, start, stop)):
+            yield Decimal(amount[1])
         for _, *ends in () if start in inside else words[index : index + _LONGEST_PHRASE]:
             yield from (text[start:end] for end in set(ends) if end not in inside)
 

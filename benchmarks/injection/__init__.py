@@ -1,0 +1,1 @@
+"""Scripted agents that obey planted text, under three policies."""
