@@ -11,11 +11,17 @@ from maf_gateway.stores.backend import Backend, Entry, Plan
 from maf_gateway.stores.batcher import Batcher
 from maf_gateway.stores.chain import Chain
 
+BROAD = ("r", "a", "t", "d", "e")
+"""The first letters of the terms that many records share: kind, agent, tool, decision and code."""
+
 _PAGE = 500
 
 
 class Record(NamedTuple):
-    """An audit record's JSON, and the words that find it: lower-case letters and digits."""
+    """An audit record's JSON, and the words that find it: lower-case letters and digits.
+
+    The broad terms come first. The call's id, whose term starts with `c`, leads the narrow ones.
+    """
 
     terms: str
     body: bytes

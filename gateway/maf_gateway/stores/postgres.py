@@ -19,6 +19,8 @@ _SESSION = {
     "application_name": "maf-gateway",
     # The commit function must see what others committed while it waited for its locks.
     "default_transaction_isolation": "read committed",
+    # Compiling a search would take longer than running it.
+    "jit": "off",
     # The server then frees a vanished replica's locks within about 15 s.
     "tcp_keepalives_idle": "5",
     "tcp_keepalives_interval": "3",

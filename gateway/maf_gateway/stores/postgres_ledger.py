@@ -6,14 +6,18 @@ import time
 from collections.abc import Collection, Sequence
 
 from maf_gateway.stores.backend import Link, Plan
+from maf_gateway.stores.ledger import BROAD
 from maf_gateway.stores.postgres import Connection
 
 _CALL_TIMEOUT_S = 4
 _SEARCH_TIMEOUT_S = 60
-_RECENT_RECORDS = 5000
+_RECENT_RECORDS_A_HIT = 20
+_FEW_HITS = 2000
 
 # Advisory locks cover keys that have no row yet. Taken in one order, they cannot deadlock, and
 # none outlasts the statement, so a frozen replica holds nobody up.
+# GIN gives its hits in no order, so a search reads them all. That suits a narrow term. The broad
+# ones are indexed together, in a B-tree that gives the newest first.
 MIGRATIONS = (
     """
     CREATE TABLE maf_format (version integer NOT NULL);
@@ -25,9 +29,12 @@ MIGRATIONS = (
     CREATE TABLE maf_audit (
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, chain text COLLATE "C" NOT NULL,
         seq bigint NOT NULL, key_id text NOT NULL, mac bytea NOT NULL,
-        terms text COLLATE "C" NOT NULL, body text NOT NULL, UNIQUE (chain, seq)
+        terms text COLLATE "C" NOT NULL, body text NOT NULL, UNIQUE (chain, seq),
+        broad text COLLATE "C" GENERATED ALWAYS AS (split_part(terms, ' c', 1)) STORED
     );
-    CREATE INDEX maf_audit_by_term ON maf_audit USING gin (string_to_array(terms, ' '));
+    CREATE INDEX maf_audit_by_broad_terms ON maf_audit (broad, id);
+    CREATE INDEX maf_audit_by_narrow_term ON maf_audit
+        USING gin (string_to_array(substr(terms, strpos(terms, ' c') + 1), ' '));
 
     CREATE FUNCTION maf_commit(
         moment float8, expected_keys text[], expected_values bytea[],
@@ -64,8 +71,30 @@ MIGRATIONS = (
 _COMMIT = "SELECT maf_commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
 _LINK = "chain, seq, key_id, mac, terms, convert_to(body, 'UTF8')"
 _LIVE = "(expires_at IS NULL OR expires_at > $1)"
-_HAS_TERMS = "string_to_array(terms, ' ') @> $1"
 _LOCK_ID = "hashtextextended($1, 1)"
+
+# Each of these gives the records among which a search's page lies. $1 is its terms, $2 its cursor
+# and $3 its limit. MATERIALIZED, and the range on `broad`, leave the planner one index to use.
+_RECENT = f"""
+    SELECT id, terms FROM maf_audit WHERE id < $2::bigint
+    ORDER BY id DESC LIMIT $3::integer * {_RECENT_RECORDS_A_HIT}
+"""
+_HITS = """
+    WITH hits AS MATERIALIZED (
+        SELECT id, terms FROM maf_audit
+        WHERE string_to_array(substr(terms, strpos(terms, ' c') + 1), ' ') @> {}
+    ) SELECT id, terms FROM hits
+"""
+_NEWEST_OF_EACH_COMBINATION = """
+    WITH RECURSIVE found(words) AS (
+        SELECT min(broad) FROM maf_audit UNION ALL
+        SELECT (SELECT min(broad) FROM maf_audit WHERE broad > words)
+        FROM found WHERE words IS NOT NULL
+    ) SELECT id, words AS terms FROM found, LATERAL (
+        SELECT id FROM maf_audit WHERE broad >= words AND (broad, id) < (words, $2::bigint)
+        ORDER BY broad DESC, id DESC LIMIT $3::integer
+    ) AS newest WHERE string_to_array(words, ' ') @> $1
+"""
 
 
 class PostgresLedger:
@@ -118,22 +147,24 @@ class PostgresLedger:
         self, terms: Sequence[str], before: int | None, limit: int
     ) -> list[tuple[int, Link]]:
         """The planner cannot tell a common term from a rare one, so each gets its own try."""
-        cursor = 2**63 - 1 if before is None else before
-        newest = "SELECT * FROM maf_audit WHERE id < $2 ORDER BY id DESC"
-        sql = f"SELECT id, {_LINK} FROM ({newest} LIMIT {_RECENT_RECORDS}) AS recent"
-        rows = await self._searcher.rows(
-            f"{sql} WHERE {_HAS_TERMS} ORDER BY id DESC LIMIT $3", list(terms), cursor, limit
+        asked = (list(terms), 2**63 - 1 if before is None else before, limit)
+        if narrow := [term for term in terms if not term.startswith(BROAD)]:
+            count = f"SELECT count(*) FROM ({_HITS.format('$1')} LIMIT {_FEW_HITS}) AS first"
+            if (hits := await self._searcher.value(count, narrow)) < _FEW_HITS:
+                return await self._page(_HITS.format("$4"), *asked, narrow) if hits else []
+        if len(page := await self._page(_RECENT, *asked)) == limit or not terms:
+            return page
+        if narrow:
+            return await self._page(_HITS.format("$4"), *asked, narrow)
+        return await self._page(_NEWEST_OF_EACH_COMBINATION, *asked)
+
+    async def _page(self, candidates: str, *values: object) -> list[tuple[int, Link]]:
+        ids = (
+            f"SELECT id FROM ({candidates}) AS candidates WHERE id < $2::bigint "
+            "AND string_to_array(terms, ' ') @> $1 ORDER BY id DESC LIMIT $3::integer"
         )
-        if terms and len(rows) < limit:
-            rows = await self._searcher.rows(
-                f"WITH hits AS MATERIALIZED (SELECT id FROM maf_audit WHERE {_HAS_TERMS}) "
-                f"SELECT id, {_LINK} FROM maf_audit JOIN (SELECT id FROM hits WHERE id < $2 "
-                "ORDER BY id DESC LIMIT $3) AS page USING (id) ORDER BY id DESC",
-                list(terms),
-                cursor,
-                limit,
-            )
-        return [(row[0], Link(*row[1:])) for row in rows]
+        sql = f"SELECT id, {_LINK} FROM maf_audit WHERE id = ANY (ARRAY({ids})) ORDER BY id DESC"
+        return [(row[0], Link(*row[1:])) for row in await self._searcher.rows(sql, *values)]
 
     async def prune(self, chain: str, through: int) -> None:
         sql = "DELETE FROM maf_audit WHERE chain = $1 AND seq <= $2"
