@@ -42,6 +42,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint $(SERVERS)/.ready $(HELM)/.ready
+	scripts/install-browser
 	$(BIN)/pytest --numprocesses 3 --quiet
 
 bench: setup $(SERVERS)/.ready

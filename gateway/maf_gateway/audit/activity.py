@@ -25,6 +25,7 @@ class Brief(Event):
     approval_id: str | None = None
     prerequisites: dict[str, str] = {}  # noqa: RUF012
     duration_ms: float | None = None
+    result: msgspec.Raw = msgspec.Raw()
 
     @property
     def ending(self) -> Ending:
@@ -38,6 +39,9 @@ class Brief(Event):
     def title(self) -> str:
         if self.kind == "message":
             return f"message to {self.target or 'an agent'}"
+        if self.action == "rollback" and not self.code:
+            is_plan = msgspec.json.decode(self.result)["status"] == "planned"
+            return "rollback preview" if is_plan else "rollback"
         return self.action.replace("_", " ") if self.action else self.tool or self.kind
 
 

@@ -43,17 +43,17 @@ async def one(visit: Visit) -> Page:
     return Page("call", {"call": activity.brief(found[0][1]), "records": records})
 
 
-async def unknown(visit: Visit) -> Page:
+async def unknown(visit: Visit, resolved: str | None = None) -> Page:
     if (after := visit.asked("after")).strip("0123456789abcdef"):
         raise Refusal(Code.ERR721, "'after' takes a call's id.")
     found = await visit.gateway.unknown_outcomes.page(after, PAGE + 1)
-    return Page("unknown", {"calls": found[:PAGE], "more": len(found) > PAGE})
+    return Page("unknown", {"calls": found[:PAGE], "more": len(found) > PAGE, "resolved": resolved})
 
 
-async def resolve(visit: Visit) -> URL:
+async def resolve(visit: Visit) -> Page:
     call = visit.call(outcome=visit.typed("outcome"), reason=visit.reason)
-    resolving = visit.gateway.unknown_outcomes.resolve(call, visit.request.match_info["id"])
-    return URL(f"{ROOT}/unknown").with_query(done=(await result_of(resolving))["outcome"])
+    resolved = await result_of(visit.gateway.unknown_outcomes.resolve(call, visit.typed("call_id")))
+    return await unknown(visit, resolved["outcome"])
 
 
 def task_label(visit: Visit, id_or_label: str) -> str:

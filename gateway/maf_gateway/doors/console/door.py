@@ -64,7 +64,7 @@ _PAGES: dict[str, tuple[_View, tuple[Role, ...]]] = {
 _FORMS: dict[str, _View] = {
     "approvals/{id}/{verb:approve|reject}": approvals.decide,
     "calls": calls.search,
-    "calls/{id}/resolve": calls.resolve,
+    "unknown": calls.resolve,
     "task": tasks.roll_back,
     "lineage": lineage.follow,
     "{things:agents}/{name}/{verb:stop|restore}": fleet.switch,

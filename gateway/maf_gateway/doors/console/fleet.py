@@ -53,7 +53,7 @@ async def switch(visit: Visit) -> URL:
     named = visit.request.match_info
     verb, call = cast(Verb, named["verb"]), visit.call(reason=visit.reason)
     await result_of(visit.gateway.interventions.run(call, verb, named["name"]))
-    return (URL(ROOT) / named["things"] / named["name"]).with_query(done=verb)
+    return URL(ROOT) / named["things"] / named["name"]
 
 
 async def _agent(visit: Visit, agent: Agent, calls: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 MAX_NODES = 200
 
-_COLUMN, _ROW, _MARGIN = 256, 72, 8
+_COLUMN, _ROW, _MARGIN = 256, 72, 12
 _BETWEEN_ARROWS = 17
 
 
@@ -77,7 +77,7 @@ class Graph:
             self.height = max(self.height, node.y + self.NODE_HEIGHT + _MARGIN)
         for edges in arriving.values():
             edges.sort(key=lambda edge: self.nodes[edge.source].y)
-            gap = min(_BETWEEN_ARROWS, (self.NODE_HEIGHT - _MARGIN) // max(len(edges) - 1, 1))
+            gap = min(_BETWEEN_ARROWS, (self.NODE_HEIGHT - 8) // max(len(edges) - 1, 1))
             for place, edge in enumerate(edges):
                 self._route(edge, gap * (2 * place - len(edges) + 1) // 2, gap == _BETWEEN_ARROWS)
         if in_order:
@@ -90,6 +90,16 @@ class Graph:
         source, target = self.nodes[edge.source], self.nodes[edge.target]
         x, y = source.x + self.NODE_WIDTH, source.y + self.NODE_HEIGHT // 2
         end_x, end_y = target.x, target.y + self.NODE_HEIGHT // 2 + offset
-        edge.path = f"M{x} {y}C{x + 18} {y} {x + 6} {end_y} {x + 24} {end_y}H{end_x - 7}"
+        edge.path = f"M{x} {y}"
+        if target.column > source.column + 1:
+            # It passes the boxes in between through the gap above their row.
+            gap_y = target.y - (_ROW - self.NODE_HEIGHT) // 2
+            edge.path += _bend(x, y, gap_y, end_x - _COLUMN + self.NODE_WIDTH)
+            x, y = end_x - _COLUMN + self.NODE_WIDTH, gap_y
+        edge.path += _bend(x, y, end_y, end_x - 7)
         if has_room:
             edge.label_x, edge.label_y = end_x - 11, end_y - 4
+
+
+def _bend(x: int, y: int, to_y: int, to_x: int) -> str:
+    return f"C{x + 18} {y} {x + 6} {to_y} {x + 24} {to_y}H{to_x}"

@@ -34,9 +34,9 @@ async def follow(visit: Visit) -> Page:
 
 
 def _graph(steps: Sequence[Step]) -> Graph:
-    """An arrow spans one column. A party that the value comes back to is drawn again."""
+    """A party is drawn once for each number of hands that the value took to reach it."""
     graph = Graph()
-    holders: dict[str | None, int] = {}
+    holders: dict[tuple[str | None, str | None], int] = {}
     moves: Counter[tuple[str, str, str]] = Counter()
 
     def party(role: str, name: str | None, column: int) -> str:
@@ -44,16 +44,13 @@ def _graph(steps: Sequence[Step]) -> Graph:
         return key
 
     for step in steps:
-        if step.kind == "result":
-            column = max(holders.get(step.target, 1) - 1, 0)
-            source = party("tool", step.source, column)
-        else:
-            column = holders.setdefault(step.source, 1)
-            source = party("agent", step.source, column)
+        is_result = step.kind == "result"
+        column = 0 if is_result else holders.get((step.task, step.source), 1)
+        source = party("tool" if is_result else "agent", step.source, column)
         role = "tool" if step.kind == "argument" else "agent"
         moves[source, party(role, step.target, column + 1), step.how] += 1
         if role == "agent" and step.how != "blocked":
-            holders.setdefault(step.target, column + 1)
+            holders.setdefault((step.task, step.target), column + 1)
     for (source, target, how), count in moves.items():
         times = f" ×{count}" if count > 1 else ""
         graph.join(source, target, how.replace("_", " ") + times, how)

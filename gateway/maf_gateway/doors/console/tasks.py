@@ -58,6 +58,7 @@ def _owner(call: Brief) -> str | None:
 def _graph(calls: Sequence[Brief]) -> Graph:
     graph = Graph()
     decided: dict[str, str] = {}
+    earlier: dict[str, set[str]] = {}
     for number, call in enumerate(calls, 1):
         is_decision = call.action in _DECISIONS and not call.code
         if call.kind == "action" and not is_decision:
@@ -68,8 +69,12 @@ def _graph(calls: Sequence[Brief]) -> Graph:
         note = who if call.ending == "ok" else f"{call.ending} · {who}"
         title, link = f"{number}. {call.title}", f"{ROOT}/calls/{call.call_id}"
         graph.add(call.call_id, column, title, note, call.ending, link)
+        # A cause that other arrows already lead from gets none of its own.
+        implied = set().union(*(earlier[name] for name in causes))
+        earlier[call.call_id] = implied | causes.keys()
         for name, why in causes.items():
-            graph.join(name, call.call_id, why, "plain")
+            if name not in implied:
+                graph.join(name, call.call_id, why, "plain")
         if is_decision and call.approval_id:
             decided[call.approval_id] = call.call_id
     return graph.laid_out(in_order=True)
