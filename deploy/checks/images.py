@@ -81,6 +81,7 @@ class Container:
 
     def __init__(self, image, folder, env, mounts, masked_proc=False):
         self._files, self._settings = image
+        Path(self._files, "etc/hosts").write_text("127.0.0.1 localhost\n")
         self._masked_proc, self.log = masked_proc, folder / "log"
         self._env = dict(pair.split("=", 1) for pair in self._settings["Env"]) | env
         self._user, self._group = self._settings["User"].split(":")
@@ -96,7 +97,7 @@ class Container:
         return [
             *(servers.program("bwrap"), "--unshare-pid", "--as-pid-1", "--cap-add", "ALL"),
             *("--ro-bind", self._files, "/", "--dev", "/dev", "--proc", "/proc"),
-            *("--ro-bind", "/etc/hosts", "/etc/hosts", "--perms", "1777", "--tmpfs", "/tmp"),
+            *("--perms", "1777", "--tmpfs", "/tmp"),
             *(*self._mounts, "--chdir", self._settings["WorkingDir"]),
             *("sh", "-c", f'{unmask}exec "$@"', "sh", "setpriv", "--clear-groups"),
             *(f"--reuid={self._user}", f"--regid={self._group}", "--no-new-privs"),

@@ -40,7 +40,8 @@ def test_it_is_admitted_as_restricted_and_its_secrets_outlive_each_change(cluste
     pods, secrets = admitted_pods(cluster, namespace), secrets_in(cluster, namespace)
     assert "MAF_SECRET" in secrets["maf"]
 
-    deploy(cluster, namespace, *MODES[mode], {"policy": {"text": POLICY + "# edited"}})
+    edited = [{"policy": {"text": POLICY + "# edited"}}]
+    cluster.helm("upgrade", "maf", CHART, "-n", namespace, "--reuse-values", values=edited)
     assert "# edited" in cluster.kubectl(
         "get", "configmap/maf-policy", "-n", namespace, "-o", "yaml"
     )

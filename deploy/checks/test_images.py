@@ -53,6 +53,8 @@ def gateway(images, tmp_path, tool):
     def made(masked_proc=False, **env):
         env |= ports | {"MAF_HOST": "127.0.0.1", "TOOL": tool.url}
         mounts = {"/etc/maf": tmp_path / "policy"}
+        if "MAF_POSTGRES" in env:  # As in compose.yaml, it then has no state folder to write in.
+            mounts["/var/lib/maf"] = tmp_path / "gateway" / "state"
         container = Container(images["gateway"], tmp_path / "gateway", env, mounts, masked_proc)
         container.url = f"http{'s' * ('MAF_TLS_CERT' in env)}://127.0.0.1:{ports['MAF_PORT']}"
         return container

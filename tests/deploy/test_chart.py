@@ -118,7 +118,9 @@ REFUSALS = {
         {"workload": AGENT.replace("{name: analyst}", "{namespace: other}")}
     ],
     "in valid YAML": [{"workload": "a: [\n"}],
-    "--set-file workload": [{"workload": "agent.yaml"}, {"workload": "kind: Service"}],
+    "content, not its name": [{"workload": "agent.yaml"}, {"policy": {"text": "a/policy.yaml"}}],
+    "Save it as UTF-8": [{"workload": AGENT.encode("utf-16-le").decode()}],
+    "holds no Deployment": [{"workload": "kind: Service"}],
     "cannot connect a Rollout": [workload("Rollout")],
     "has no containers": [{"workload": "kind: Job"}],
     "replica['\" ]": [{"gateway": {"replica": 2}}],
@@ -211,6 +213,34 @@ def test_a_parent_chart_adds_the_sidecar_as_the_manual_says(tmp_path):
 def test_with_existing_secrets_every_render_is_the_same():
     values = CLUSTER, {"gateway": {"existingSecret": "a"}, "kernel": {"existingSecret": "b"}}
     assert render(*values) == render(*values)
+
+
+def test_each_address_leads_to_a_port_of_the_gateway():
+    for values, services in (MODES["cluster"], ["gateway", "admin"]), ([SIDECAR], ["admin"]):
+        found = render(*values)
+        behind = found.get(("Deployment", "maf"), found["Deployment", "analyst"])
+        ports = containers_of(pod_of(behind))["maf-gateway"]["ports"]
+        listening = {port["name"]: port["containerPort"] for port in ports}
+        for name in services:
+            spec = found["Service", f"maf-{name}"]["spec"]
+            assert (
+                spec["selector"].items() <= behind["spec"]["template"]["metadata"]["labels"].items()
+            )
+            (port,) = spec["ports"]
+            assert port.get("targetPort", port["port"]) == listening[f"maf-{port['name']}"]
+        assert ("Service", "maf") not in found
+
+    found = render(CLUSTER)
+    monitor = found["ServiceMonitor", "maf"]["spec"]
+    assert [
+        name
+        for (kind, name), each in found.items()
+        if kind == "Service"
+        and monitor["selector"]["matchLabels"].items() <= each["metadata"]["labels"].items()
+    ] == ["maf-admin"]
+    credentials = monitor["endpoints"][0]["authorization"]["credentials"]
+    assert credentials["key"] in found["Secret", credentials["name"]]["data"]
+    assert "replicas" not in found["Deployment", "maf"]["spec"]
 
 
 def test_a_long_release_name_still_gives_names_that_fit():

@@ -93,6 +93,9 @@ async def test_a_sidecar_reloads_drains_and_keeps_a_write_once_in_the_next_pod(i
     ]:
         for token in (None, token_of(agent)):
             assert (await send(admin + path, token, body)).code == "ERR701", path
+    async with aiohttp.ClientSession() as http:
+        signing_in = await http.post(f"{admin}/console/sign-in", data={"token": token_of(agent)})
+        assert (signing_in.status, signing_in.cookies) == (401, {})
     assert "maf_calls_total" in (await send(f"{admin}/metrics", scraping)).text
     assert (await send(f"{admin}/admin/audit", scraping)).code == "ERR701"
 
@@ -131,7 +134,7 @@ async def test_replicas_a_service_and_a_worker_carry_a_task_over_tls(install, to
     node.add("Secret", "kernel-stores", redis=f"{shared_stores.redis}/1")
     pods = await asyncio.gather(node.run("maf"), node.run("maf"))
     first, second = (pod["maf-gateway"] for pod in pods)
-    node.addresses["https://maf.shop.svc:8080"] = first.url(8080, "https")
+    node.addresses["https://maf-gateway.shop.svc:8080"] = first.url(8080, "https")
     service, _ = await asyncio.gather(node.run("maf-kernel"), node.run("maf-worker"))
 
     token = node.read("Secret", "maf-kernel")["MAF_SERVICE_TOKENS"].removeprefix("admin=")

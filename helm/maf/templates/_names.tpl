@@ -31,7 +31,7 @@ labels:
 {{- define "maf.adminPort" }}{{ ternary 8081 18081 (eq .Values.mode "shared") }}{{ end }}
 
 {{- define "maf.url" -}}
-{{- $host := ternary (print (include "maf.name" .) "." .Release.Namespace ".svc") "127.0.0.1" (eq .Values.mode "shared") -}}
+{{- $host := ternary (print (include "maf.name" .) "-gateway." .Release.Namespace ".svc") "127.0.0.1" (eq .Values.mode "shared") -}}
 http{{ if .Values.gateway.tlsSecret }}s{{ end }}://{{ $host }}:{{ include "maf.port" . }}
 {{- end }}
 

@@ -15,7 +15,6 @@ seccompProfile: {type: RuntimeDefault}
 {{- $ := first . -}}
 {{- $selector := include "maf.selector" . | fromYaml -}}
 automountServiceAccountToken: false
-{{- /* A Service named maf would set MAF_PORT to a URL. */}}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true

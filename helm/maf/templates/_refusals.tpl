@@ -7,6 +7,16 @@
 {{- end -}}
 {{- end }}
 
+{{/* (key, what should be a file's content) */}}
+{{- define "maf.checkText" -}}
+{{- $key := first . -}}
+{{- if contains "\x00" (last .) -}}
+{{- fail (printf "The file given as %s is not UTF-8. Save it as UTF-8." $key) -}}
+{{- else if regexMatch "^[^\\s{]+$" (last .) -}}
+{{- fail (printf "%s takes a file's content, not its name: --set-file %s=%s" $key $key (last .)) -}}
+{{- end -}}
+{{- end }}
+
 {{- define "maf.checkValues" -}}
 {{- $gateway := .Values.gateway -}}
 {{- if not $gateway.image -}}
@@ -14,6 +24,9 @@
 {{- end -}}
 {{- if eq (empty .Values.policy.text) (empty .Values.policy.configMap) -}}
 {{- fail "Give the policy one way: --set-file policy.text=policy.yaml, or policy.configMap." -}}
+{{- end -}}
+{{- range $key, $text := dict "policy.text" .Values.policy.text "kernel.agents" .Values.kernel.agents -}}
+{{- include "maf.checkText" (list $key $text) -}}
 {{- end -}}
 {{- if ne (empty .Values.stores.redis) (empty .Values.stores.postgres) -}}
 {{- fail "Set both stores.redis and stores.postgres, or neither: replicas need both." -}}

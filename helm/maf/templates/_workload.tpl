@@ -6,10 +6,11 @@ template that a parent chart may call.
 {{- define "maf.workload" -}}
 {{- $ := first . -}}
 {{- $text := last . | trimPrefix "\ufeff" | replace "\r\n" "\n" -}}
+{{- include "maf.checkText" (list "workload" $text) -}}
 {{- $connected := false -}}
 {{- range regexSplit "(?m)^---([ \t].*)?$" $text -1 -}}
 {{- $object := fromYaml . -}}
-{{- if $object.Error }}{{ fail (printf "The workload is not a manifest in valid YAML (%s). Pass the file's content: --set-file workload=agent.yaml" $object.Error) }}{{ end -}}
+{{- if $object.Error }}{{ fail (print "The workload is not a manifest in valid YAML: " $object.Error) }}{{ end -}}
 {{- if has $object.kind (list "Deployment" "StatefulSet" "DaemonSet" "ReplicaSet" "Job" "CronJob" "Pod") -}}
 {{- include "maf.connect" (list $ $object) -}}
 {{- $connected = true -}}
@@ -22,7 +23,7 @@ template that a parent chart may call.
 {{ end -}}
 {{- end -}}
 {{- if not $connected -}}
-{{- fail "The workload holds no Deployment, StatefulSet, DaemonSet, Job, CronJob or Pod. Pass the file's content: --set-file workload=agent.yaml" -}}
+{{- fail "The workload holds no Deployment, StatefulSet, DaemonSet, Job, CronJob or Pod." -}}
 {{- end -}}
 {{- end }}
 

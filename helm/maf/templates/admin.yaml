@@ -33,7 +33,7 @@ spec:
       {{- with .Values.gateway.tlsSecret }}
       scheme: https
       tlsConfig:
-        serverName: {{ include "maf.name" $ }}.{{ $.Release.Namespace }}.svc
+        serverName: {{ include "maf.name" $ }}-gateway.{{ $.Release.Namespace }}.svc
         ca: {secret: {name: {{ quote . }}, key: ca.crt}}
       {{- end }}
 {{- end }}

@@ -39,7 +39,8 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  {{- $metadata | nindent 2 }}
+  {{- /* A Service named maf would set MAF_PORT and MAF_SERVICE_HOST in every pod near it. */}}
+  {{- include "maf.metadata" (list . "gateway" "-gateway") | nindent 2 }}
 spec:
   selector: {{ toJson $selector }}
   ports:
