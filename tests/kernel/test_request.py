@@ -1,6 +1,7 @@
 """The gateway trusts values from the user's request, so the kernel gives it nothing else."""
 
 import json
+import re
 
 import pytest
 
@@ -15,7 +16,9 @@ tools:
     permission_level: 2
     input_schema: {to: string}
     trusted_arguments: {to: {request: true}}
+    reveal: {to: email}
 agents:
+  - {name: masked, level: 2, tools: [send]}
   - {name: sender, level: 3, tools: [send]}
   - {name: planner, level: 3}
 """
@@ -60,6 +63,21 @@ async def test_what_the_user_named_is_sent_and_what_a_model_named_is_held(tool, 
     again = await step.resume(held.session_id)
     assert (held.status, again.status) == ("WAITING_USER", "WAITING_USER")
     assert [seen.json["to"] for seen in tool.seen] == [USERS]
+
+
+async def test_an_agent_that_sees_only_a_placeholder_can_use_the_users_value(tool):
+    def send(request):
+        return ToolRequest(
+            "send", {"to": re.search("<EMAIL_.*?>", request.messages[1]["content"])[0]}
+        )
+
+    result = await Agent("masked", ScriptedModel(send, "Sent.")).run(
+        Task(payload="Tell ines@example.com")
+    )
+    assert (result.summary, [seen.json for seen in tool.seen]) == (
+        "Sent.",
+        [{"to": "ines@example.com"}],
+    )
 
 
 async def test_a_steps_own_session_gives_no_request_when_it_is_resumed(gateway):

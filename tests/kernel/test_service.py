@@ -94,6 +94,7 @@ async def test_rulings_cancellation_and_bad_requests(service, tool, maf, state_s
     for status, arguments in [
         (401, ("GET", "", None, "wrong")),
         (404, ("GET", "/nothing")),
+        (400, ("GET", "?status=done")),
         (202, ("POST", "", {"workflow": "review", "task_type": "t", "id": "r1"})),
         (409, ("POST", "", {"workflow": "trip", "id": "r1"})),
         (409, ("POST", f"/{trip}/cancel")),
@@ -151,6 +152,13 @@ async def test_the_queue_goes_by_priority_and_keeps_the_earlier_time(state_store
             ["l"],
             [],
         ]
+
+
+async def test_json_that_a_shell_broke_is_not_sent_as_text(service, maf):
+    await service.start()
+    status, output = await maf.run("tasks", "submit", "trip", "{to: Oslo}")
+    assert (status, "must be JSON" in output) == (1, True)
+    assert (await service.send("GET", "")).json["count"] == 0
 
 
 async def test_the_service_does_not_start_open_to_all(maf):

@@ -123,6 +123,8 @@ def _path(*parts: str) -> str:
 def _value(text: str) -> Json:
     with suppress(ValueError):
         return jsontext.loads(text)
+    if text.lstrip().startswith("{"):
+        raise ConfigError("A value that starts with { must be JSON. Check its quotes.")
     return text
 
 

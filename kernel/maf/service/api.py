@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from maf import jsontext
-from maf.contracts import Json
+from maf.contracts import Json, Status
 from maf.errors import ConfigError, MafError, NotFound, SessionError
 from maf.service.queues import Queue
 from maf.tasks.record import Record, Ruling, Task
@@ -114,6 +114,8 @@ class Api:
 
     async def _list(self, request: web.Request) -> web.Response:
         wanted = request.query.get("status", "").upper()
+        if wanted not in ("", *Status):
+            raise ConfigError(f"'status' is one of: {', '.join(Status)}.")
         records = [r for r in await self._registry.everything() if wanted in ("", r.status)]
         return _reply(
             {"tasks": [_brief(record) for record in records[:MAX_LISTED]], "count": len(records)}
