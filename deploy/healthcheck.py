@@ -1,6 +1,6 @@
 """The images' health check: `healthcheck.py PORT_VARIABLE DEFAULT_PORT PATH`.
 
-It imports nothing of the project, so that it starts in milliseconds.
+It imports nothing of the project, so that it starts quickly.
 """
 
 import os
