@@ -17,6 +17,7 @@ Ending = Literal["ok", "held", "denied", "failed", "started"]
 
 
 class Brief(Event):
+    door: str = ""
     operator: str | None = None
     task: str | None = None
     target: str | None = None
@@ -34,6 +35,10 @@ class Brief(Event):
         if self.decision in ("hold", "deny"):
             return "held" if self.decision == "hold" else "denied"
         return "failed" if self.code else "ok"
+
+    @property
+    def actor(self) -> str:
+        return self.operator or ("gateway" if self.door == "gateway" else self.agent or "")
 
     @property
     def title(self) -> str:

@@ -5,7 +5,9 @@ import sys
 import time
 from types import SimpleNamespace
 
+import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from maf_gateway.tokens import Role
 
@@ -164,3 +166,27 @@ async def test_no_form_is_taken_without_its_key_or_from_another_site(embedded, v
 def test_a_gateway_starts_without_loading_the_templates():
     script = "import sys, maf_gateway.cli, maf_gateway.server; sys.exit('jinja2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+async def test_a_long_token_of_another_issuer_signs_in_while_policy_maps_it(
+    embedded_lab, visitor, tool
+):
+    key = ec.generate_private_key(ec.SECP256R1())
+    public = jwt.get_algorithm_by_name("ES256").to_jwk(key.public_key(), as_dict=True)
+    tool.answers["/keys"] = {"keys": [public | {"kid": "k"}]}
+    policy = """
+    agents: [{name: bot, level: 1}]
+    identity:
+      - issuer: $TOOL
+        jwks_url: $TOOL/keys
+        audience: maf
+        map: [{claims: {groups: risk}, role: auditor}]
+    """
+    gateway = await embedded_lab.start(policy)
+    claims = {"iss": tool.url, "aud": "maf", "sub": "ana", "exp": time.time() + 600}
+    groups = {"groups": ["risk", *(f"group-{n}" for n in range(1000))]}
+    ana = await visitor(gateway, None)
+    await ana.sign_in(jwt.encode(claims | groups, key, "ES256", {"kid": "k"}))
+    assert (await ana.get("calls")).status == 200
+    await embedded_lab.reload(gateway, policy.replace("risk", "audit"))
+    assert (await ana.get("calls")).status == 401

@@ -141,6 +141,10 @@ async def test_a_personal_task_id_stays_out_of_urls_and_is_asked_for(embedded, v
     assert "it is personal" in page.words
     order = {"label": label, "owner": "*", "confirmed": "yes"}
     assert (await ana.post("task", task_id="other", **order)).status == 400
+    approver = await visitor(embedded, "approver")
+    for guess in ("other", MIA):
+        assert (await approver.post("task", task_id=guess, **order)).status == 403
+        assert (await approver.post("calls", task=guess)).status == 403
     assert "complete" in (await ana.post("task", task_id=MIA, **order)).words
     assert [seen.json for seen in tool.at("/take_back")] == [{"id": 1}]
 

@@ -10,6 +10,7 @@ from yarl import URL
 from maf_gateway.audit import activity, reading, record
 from maf_gateway.doors.console.visit import ROOT, Page, Visit, result_of
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.tokens import Role
 
 PAGE = 50
 
@@ -21,6 +22,7 @@ _RECORDS_OF_A_CALL = 20
 
 async def search(visit: Visit) -> URL:
     """The form is posted, since a task's id may be personal. The URL gets its label instead."""
+    visit.session.operator.require(Role.AUDITOR)
     wanted = {name: visit.typed(name) for name in (*record.FACETS, "until")}
     return URL(f"{ROOT}/calls").with_query(_filters(visit, wanted))
 

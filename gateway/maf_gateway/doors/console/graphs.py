@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 MAX_NODES = 200
 
-_COLUMN, _ROW, _MARGIN = 256, 72, 12
+_COLUMN, _ROW, _MARGIN = 276, 72, 12
 _BETWEEN_ARROWS = 17
 
 
@@ -102,4 +102,4 @@ class Graph:
 
 
 def _bend(x: int, y: int, to_y: int, to_x: int) -> str:
-    return f"C{x + 18} {y} {x + 6} {to_y} {x + 24} {to_y}H{to_x}"
+    return f"C{x + 24} {y} {x + 20} {to_y} {x + 44} {to_y}H{to_x}"

@@ -9,6 +9,7 @@ from maf_gateway.doors.console.calls import is_fingerprinted, task_label
 from maf_gateway.doors.console.graphs import Graph
 from maf_gateway.doors.console.visit import ROOT, Page, Visit, result_of
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.tokens import Role
 
 PAGE = 200
 SHARED = "*"
@@ -35,7 +36,9 @@ async def timeline(visit: Visit) -> Page:
 async def roll_back(visit: Visit) -> Page:
     """Only the button on a plan's page runs it; any other form gets the plan."""
     order = {name: visit.typed(name) for name in ("label", "owner", "task_id", "to")}
-    if task_label(visit, order["task_id"]) != order["label"]:
+    # Anyone but an admin goes on to the pipeline's refusal, and learns nothing of the id.
+    is_admin = visit.session.operator.may(Role.ADMIN)
+    if is_admin and task_label(visit, order["task_id"]) != order["label"]:
         raise Refusal(Code.ERR721, "That is not this task's id.")
     shared = order["owner"] == SHARED
     call = visit.call(
@@ -65,10 +68,12 @@ def _graph(calls: Sequence[Brief]) -> Graph:
             continue
         causes = {name: why for name, why in _causes(call, decided) if name in graph.nodes}
         column = max((graph.nodes[name].column + 1 for name in causes), default=0)
-        who = call.operator or call.agent or ""
-        note = who if call.ending == "ok" else f"{call.ending} · {who}"
-        title, link = f"{number}. {call.title}", f"{ROOT}/calls/{call.call_id}"
-        graph.add(call.call_id, column, title, note, call.ending, link)
+        title, note = call.title, call.actor
+        if call.kind == "message":
+            title, note = "message", f"{call.agent} to {call.target}"
+        note = note if call.ending == "ok" else f"{call.ending} · {note}"
+        link = f"{ROOT}/calls/{call.call_id}"
+        graph.add(call.call_id, column, f"{number}. {title}", note, call.ending, link)
         # A cause that other arrows already lead from gets none of its own.
         implied = set().union(*(earlier[name] for name in causes))
         earlier[call.call_id] = implied | causes.keys()
