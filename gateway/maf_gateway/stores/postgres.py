@@ -15,8 +15,8 @@ _CONNECT_S = 3
 _MIGRATE_S = 600
 _MIGRATION_LOCK = 0x6D61_6630
 
+# These are set after connecting, since PgBouncer refuses them as start-up parameters.
 _SESSION = {
-    "application_name": "maf-gateway",
     # The commit function must see what others committed while it waited for its locks.
     "default_transaction_isolation": "read committed",
     # Compiling a search would take longer than running it.
@@ -26,8 +26,9 @@ _SESSION = {
     "tcp_keepalives_interval": "3",
     "tcp_keepalives_count": "3",
 }
-_BE_DURABLE = (
-    "SELECT set_config('synchronous_commit', 'on', false) "
+_SET_UP = (
+    "SELECT set_config(name, value, false) FROM unnest($1::text[], $2::text[]) AS s(name, value) "
+    "UNION ALL SELECT set_config('synchronous_commit', 'on', false) "
     "WHERE current_setting('synchronous_commit') = 'off'"
 )
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
@@ -96,9 +97,10 @@ async def prepare_schema(url: str, migrations: Sequence[str], *, migrate: bool) 
 
 async def _connect(url: str, timeout_s: float) -> asyncpg.Connection[Any]:
     settings = _SESSION | {"statement_timeout": f"{timeout_s * 1000:.0f}"}
-    db = await asyncpg.connect(url, timeout=_CONNECT_S, server_settings=settings)
+    named = {"application_name": "maf-gateway"}
+    db = await asyncpg.connect(url, timeout=_CONNECT_S, server_settings=named)
     try:
-        await db.execute(_BE_DURABLE)
+        await db.execute(_SET_UP, list(settings), list(settings.values()))
     except BaseException:
         db.terminate()
         raise
