@@ -40,8 +40,8 @@ def require_usable(tool: Tool, answer: Answer, *, shows_failures: bool = False) 
 def require_output_schema(tool: Tool, result: Json) -> None:
     # The breaches name the result's keys, which are unmasked, so they go to nobody.
     if tool.output_schema and not tool.output_schema.validator.is_valid(result):
-        breach = next(iter(tool.output_schema.validator.iter_errors(result)))
-        at = "/".join(map(str, breach.schema_path))
+        breach = next(tool.output_schema.errors(result), None)
+        at = "/".join(map(str, breach.schema_path)) if breach else "its root"
         raise unusable(tool, f"breaks the tool's output schema at {at}")
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from typing import NamedTuple
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from maf_gateway.errors import SetupError
+
+_NEIGHBOURS = 20
+_LONGEST_WORD = 128
 
 
 class Fault(NamedTuple):
@@ -36,17 +40,23 @@ class Place:
     line: int
     node: Node | None
     faults: list[Fault]
+    _members: dict[Node, dict[str, tuple[Node, Node]]] = field(default_factory=dict, compare=False)
+    """Each mapping's keys, indexed once for all the places in a document."""
 
     def __truediv__(self, step: str | int) -> Place:
         node = self.node
         if isinstance(node, SequenceNode) and isinstance(step, int) and step < len(node.value):
             item = node.value[step]
-            return Place(self.file, item.start_mark.line + 1, item, self.faults)
+            return self._at(item, item)
         if isinstance(node, MappingNode):
-            for key, value in reversed(node.value):
-                if key.value == str(step):
-                    return Place(self.file, key.start_mark.line + 1, value, self.faults)
+            if node not in self._members:
+                self._members[node] = {str(pair[0].value): pair for pair in node.value}
+            if pair := self._members[node].get(str(step)):
+                return self._at(*pair)
         return Place(self.file, self.line, None, self.faults)
+
+    def _at(self, start: Node, node: Node) -> Place:
+        return Place(self.file, start.start_mark.line + 1, node, self.faults, self._members)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -68,8 +78,19 @@ class Place:
 
 def likely(word: object, known: Iterable[str]) -> str | None:
     spellings = {name.lower(): name for name in known}
-    close = get_close_matches(str(word).lower(), spellings, n=1, cutoff=0.65)
+    typed = str(word).lower()[:_LONGEST_WORD]
+    names = list(spellings)
+    if len(names) > 4 * _NEIGHBOURS:
+        # Comparing is slow, and a slip leaves the start or the end of a name as it was.
+        mirrored = _neighbours(typed[::-1], [name[::-1] for name in names])
+        names = [*_neighbours(typed, names), *(name[::-1] for name in mirrored)]
+    close = get_close_matches(typed, names, n=1, cutoff=0.65)
     return spellings[close[0]] if close else None
+
+
+def _neighbours(word: str, names: list[str]) -> list[str]:
+    at = bisect(ordered := sorted(names), word)
+    return ordered[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
 
 
 def unknown(what: str, word: object, known: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,14 @@ import jsonschema_rs
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.faults import Place, likely, unknown
+from maf_gateway.policy.recursion import without_recursion
 
 MAX_BREACHES = 100
 
+# The validator builds all of a value's errors at once, and they take far more room than it does.
+_MOST_BYTES_SEARCHED = 32 * 1024
+
+_MISFIT = "it does not fit its schema"
 _TYPES = {"string": "string", "integer": "integer", "float": "number", "boolean": "boolean"}
 _SHORTHAND = [*_TYPES, *(f"optional_{word}" for word in _TYPES)]
 _JSON_TYPES = ["object", "array", "string", "integer", "number", "boolean", "null"]
@@ -39,6 +45,18 @@ _KEYWORDS = _HOLD_ONE | _HOLD_LIST | _HOLD_NAMED | _STRUCTURAL | {
 class Schema:
     document: dict[str, Any]
     validator: jsonschema_rs.Validator
+    explainer: jsonschema_rs.Validator
+    """Says why a value does not fit. Ask the validator only whether it does."""
+
+    def errors(self, value: Json) -> Iterator[jsonschema_rs.ValidationError]:
+        """Of a large value, the first alone."""
+        if len(jsondata.encode(value)) <= _MOST_BYTES_SEARCHED:
+            yield from self.explainer.iter_errors(value)
+            return
+        try:
+            self.explainer.validate(value)
+        except jsonschema_rs.ValidationError as error:
+            yield error
 
     def breaches(self, value: Json) -> list[dict[str, str]]:
         """Each field that breaks the schema, and how. No message quotes a value."""
@@ -46,10 +64,10 @@ class Schema:
             return []
         found = (
             {"field": ".".join(map(str, [*error.instance_path, *key])), "message": message}
-            for error in self.validator.iter_errors(value)
+            for error in self.errors(value)
             for key, message in _describe(error)
         )
-        return list(itertools.islice(found, MAX_BREACHES))
+        return list(itertools.islice(found, MAX_BREACHES)) or [{"field": "", "message": _MISFIT}]
 
     def misspelling(self, path: list[str]) -> str | None:
         """Why the field at `path` cannot be meant, if it cannot."""
@@ -76,6 +94,8 @@ def _describe(error: jsonschema_rs.ValidationError) -> list[tuple[list[str], str
         return [([error.kind.property], "it is required")]
     if isinstance(error.kind, kinds.AdditionalProperties | kinds.UnevaluatedProperties):
         return [([key], "no such field") for key in error.kind.unexpected[:MAX_BREACHES]]
+    if list(error.schema_path)[-1:] == ["not"] and error.message.startswith('{"not":{"$'):
+        return [([], _MISFIT)]
     return [([], error.message)]
 
 
@@ -92,21 +112,26 @@ def compile_schema(written: dict[str, Any], place: Place, *, is_input: bool) -> 
         return None
     try:
         document = jsondata.decode(jsondata.encode(document))
-        validator = jsonschema_rs.validator_for(
-            document,
-            validate_formats=True,
-            offline=True,
-            mask="the value",
-            pattern_options=jsonschema_rs.RegexOptions(),
-        )
+        validator, closed = _validator(document), without_recursion(document)
+        explainer = validator if closed == document else _validator(closed)
     except jsonschema_rs.ValidationError as error:
         hint = "; fix the pattern, with no lookaround or backreference" * ("regex" in error.message)
         place.within(error.instance_path).fault(f"not a valid schema: {error.message}{hint}")
     except (jsonschema_rs.ReferencingError, TypeError, ValueError) as error:
         place.fault(f"not a valid schema: {error}")
     else:
-        return Schema(document, validator)
+        return Schema(document, validator, explainer)
     return None
+
+
+def _validator(document: Json) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(
+        document,
+        validate_formats=True,
+        offline=True,
+        mask="the value",
+        pattern_options=jsonschema_rs.RegexOptions(),
+    )
 
 
 def _is_shorthand(written: dict[str, Any], is_input: bool) -> bool:
@@ -162,4 +187,5 @@ def _check_keywords(schema: Any, place: Place) -> None:
 def record_of(*fields: str) -> Schema:
     """The schema of an object that has these fields and no others."""
     document = {"properties": dict.fromkeys(fields, True), "additionalProperties": False}
-    return Schema(document, jsonschema_rs.validator_for(document))
+    validator = _validator(document)
+    return Schema(document, validator, validator)

@@ -18,6 +18,8 @@ MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 
+_LONGEST_NUMBER = 1000
+
 
 class _Constructor(SafeConstructor):
     """Builds nothing that JSON lacks, so a date in a schema's `enum` stays text."""
@@ -84,7 +86,7 @@ def read_documents(
         unreadable.append(Fault(file, 1, f"it nests deeper than {MAX_DEPTH} levels"))
     except YAMLError:
         unreadable.append(Fault(file, 1, "it holds bytes that are not text; save it as UTF-8"))
-    except (AssertionError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
         unreadable.append(Fault(file, 1, f"cannot read it: {error}"))
 
 
@@ -112,7 +114,7 @@ def _explain(error: MarkedYAMLError) -> str:
 def _check_size(root: Node) -> None:
     """Counts aliases as they expand, since a few lines of them can stand for billions of values."""
     level = [root]
-    values = 0
+    values = characters = 0
     for _ in range(MAX_DEPTH + 1):
         below: list[Node] = []
         for node in level:
@@ -120,6 +122,10 @@ def _check_size(root: Node) -> None:
                 below += node.value
             elif isinstance(node, MappingNode):
                 below += (part for pair in node.value for part in pair)
+            elif (characters := characters + len(node.value)) > MAX_FILE_BYTES:
+                raise ValueError(f"it expands to over {MAX_FILE_BYTES // 2**20} MiB of text")
+            elif len(node.value) > _LONGEST_NUMBER and str(node.tag).endswith(":int"):
+                raise ValueError(f"line {node.start_mark.line + 1} has too long a number")
             if values + len(below) > MAX_VALUES:
                 raise ValueError(f"it expands to more than {MAX_VALUES:,} values")
         if not below:

@@ -71,7 +71,7 @@ def fits(schema: Schema, value: Json) -> bool | None:
     if not is_masked(value):
         return schema.validator.is_valid(value)
     unsure = False
-    for error in schema.validator.iter_errors(value):
+    for error in schema.explainer.iter_errors(value):
         found: Json = error.instance
         if error.schema_path[-1] in _SEE_NO_TEXT and isinstance(found, dict | list):
             found = list(found) if isinstance(found, dict) else None
