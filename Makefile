@@ -4,7 +4,7 @@ SERVERS := .tools/servers
 HELM := .tools/helm
 CLUSTER := .tools/cluster
 
-.PHONY: setup demo test lint bench chaos compat deploy-check constraints
+.PHONY: setup demo test lint bench chaos fuzz compat deploy-check constraints
 
 setup: .venv/.ready
 
@@ -30,6 +30,10 @@ $(CLUSTER)/.ready:
 	scripts/install-compat $(PYTHON) .tools
 	touch $@
 
+.tools/atheris/.ready: testbed/fuzz/requirements.txt .venv/.ready
+	$(BIN)/pip install --quiet --disable-pip-version-check --upgrade --target $(@D) -r $<
+	touch $@
+
 demo: setup
 	$(BIN)/maf-gateway demo
 	@echo
@@ -50,6 +54,10 @@ bench: setup $(SERVERS)/.ready
 
 chaos: setup $(SERVERS)/.ready
 	$(BIN)/python -m testbed.chaos --writes 10000
+
+fuzz: setup .tools/atheris/.ready
+	PYTHONPATH=.tools/atheris nice -n 19 $(BIN)/python -m testbed.fuzz $(FUZZ)
+	nice -n 19 $(BIN)/python -m testbed.fuzz.growth
 
 compat: setup .tools/compat/.ready
 	$(BIN)/pytest compat --quiet

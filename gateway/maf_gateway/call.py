@@ -21,6 +21,7 @@ from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress
 from maf_gateway.upstreams.request import Framing as Framing
+from maf_pii import Known
 
 _T = TypeVar("_T")
 
@@ -125,6 +126,8 @@ class Call:
     seen: dict[str, str] = field(default_factory=dict)
     found: dict[str, str] = field(default_factory=dict)
     to_remember: dict[str, str] = field(default_factory=dict)
+    known: tuple[Mapping[str, str], Known] | None = None
+    """The values last searched for, and their index, which each event of a stream uses again."""
 
     _body: Body | Refusal | None = None
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from maf_gateway.assembly import Gateway, assemble
@@ -98,9 +99,16 @@ async def serve(settings: Settings) -> None:
     log(logging.INFO, "stopped")
 
 
+def _is_own_fault(record: logging.LogRecord) -> bool:
+    """Broken HTTP gets a 400. Anyone can send it, and must not fill the log with errors."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
 async def _listen(
     stack: AsyncExitStack, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None
 ) -> str:
+    logging.getLogger("aiohttp.server").addFilter(_is_own_fault)
     # No access log: a URL can hold personal data, and the audit has every call.
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

@@ -14,6 +14,7 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.mcp_protocol import INVALID_PARAMS
 from maf_gateway.policy.model import Tool
 
+_BLOCKS = ("text", "image", "audio", "resource", "resource_link")
 _NEXT = {
     "stop": "Stop this task, and tell the user why.",
     "correct": "Change the call or your plan.",
@@ -48,7 +49,10 @@ def result_of(outcome: Outcome) -> dict[str, Any]:
     if isinstance(result, Refusal):
         return _refused(result, call.id)
     if call.answer and call.answer.media_type == media.MCP_BLOCKS:
-        return {"content": jsondata.decode(result)["content"], "isError": False}
+        # Masking may have changed even a key. What is then no list of blocks goes as text.
+        blocks = jsondata.decode(result).get("content")
+        if blocks and all(block.get("type") in _BLOCKS for block in blocks):
+            return {"content": blocks, "isError": False}
     text = jsondata.decode(result) if result.startswith(b'"') else result.decode()
     structured = {"structuredContent": msgspec.Raw(result)} if result.startswith(b"{") else {}
     return {"content": [{"type": "text", "text": text}], "isError": False, **structured}

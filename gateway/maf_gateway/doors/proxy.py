@@ -16,6 +16,7 @@ from maf_gateway.doors import wire
 from maf_gateway.doors.proxy_arguments import read_arguments
 from maf_gateway.doors.streaming import EventWriter
 from maf_gateway.errors import Refusal
+from maf_gateway.policy.model import Policy
 from maf_pii import PLACEHOLDER
 
 
@@ -69,13 +70,13 @@ def _reply(outcome: Outcome) -> web.Response:
     if (media_type := call.answer.media_type) and not call.answer.mishap:
         is_text = media.kind_of(media_type) == "text"
         headers["Content-Type"] = f"{media_type}; charset=utf-8" if is_text else media_type
-        body = _as_sent(result, media_type)
+        body = _as_sent(result, media_type, call.policy)
     response = web.Response(body=body, status=call.answer.status, headers=headers)
     wire.describe(call, response)
     return response
 
 
-def _as_sent(result: bytes, media_type: str) -> bytes:
+def _as_sent(result: bytes, media_type: str, policy: Policy) -> bytes:
     if (kind := media.kind_of(media_type)) == "json":
         return result
     value = jsondata.decode(result)
@@ -83,4 +84,9 @@ def _as_sent(result: bytes, media_type: str) -> bytes:
         return base64.b64decode(value["base64"])
     if kind == "text" and media_type.endswith(("xml", "html")):
         value = PLACEHOLDER.sub(lambda found: html.escape(found[0]), value)
+        redacted = [name for name, style in policy.pii.masks.items() if style == "redact"]
+        for mask in {"<SECRET>", *(f"<{name.upper()}>" for name in redacted)}:
+            # With an end tag, it is an element of the tool's own.
+            if f"</{mask[1:]}" not in value:
+                value = value.replace(mask, html.escape(mask))
     return b"" if kind == "events" else (forms.encode(value) if kind == "form" else value).encode()

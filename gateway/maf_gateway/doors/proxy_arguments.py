@@ -65,7 +65,8 @@ class _Arguments:
                 self._add(name, self.typed(name, texts))
 
     async def add_body(self, request: web.Request, call: Call, data: bytes) -> Framing:
-        endpoint, sent_as = self._endpoint, media.kind_of(request.content_type)
+        media_type, charset = media.read_type(header := request.headers.get("Content-Type", ""))
+        endpoint, sent_as = self._endpoint, media.kind_of(media_type)
         encoding, whole = endpoint.encoding, endpoint.whole_body
         described = encoding or whole or self._tool.input_schema
         if encoding is None and (sent_as in ("json", "form") or not described):
@@ -74,9 +75,9 @@ class _Arguments:
         content_type = endpoint.content_type
         if content_type is None and sent_as == encoding:
             content_type = {
-                "text": f"{request.content_type}; charset=utf-8",
-                "binary": request.headers.get("Content-Type"),
-            }.get(encoding, request.content_type)
+                "text": f"{media_type}; charset=utf-8",
+                "binary": header if header.isascii() and header.isprintable() else media_type,
+            }.get(encoding, media_type)
 
         value: Json
         if encoding == "binary":
@@ -84,7 +85,7 @@ class _Arguments:
                 raise Refusal(Code.ERR721, "A body of this type cannot be scanned.")
             value = base64.b64encode(data).decode()
         elif encoding == "text":
-            value = data.decode(request.charset or "utf-8")
+            value = media.text_of(data, charset)
         elif sent_as == "form":
             fields = forms.decode(data.decode())
             value = {

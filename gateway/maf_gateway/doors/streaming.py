@@ -22,9 +22,10 @@ class EventWriter:
         return transport is None or transport.get_write_buffer_size() > 0
 
     async def write(self, event: Json, status: int = 200) -> bool:
-        """False if the caller has left."""
+        """False if the caller has left. The data comes last, under a key that may be masked."""
+        *_, data = event.values()
         fields = [(name, event[name]) for name in ("event", "id", "retry") if name in event]
-        fields += [("data", line) for line in forms.as_text(event["data"]).split("\n")]
+        fields += [("data", line) for line in forms.as_text(data).split("\n")]
         text = "".join(f"{name}: {value}\n" for name, value in fields) + "\n"
         try:
             await (await self.open(status)).write(text.encode())

@@ -22,17 +22,17 @@ from maf_gateway.upstreams.sandbox.local import LocalUpstream
 async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str]]:
     """The policy file, and why each tool that is not in it was skipped."""
     tools: list[dict[str, Any]] = []
+    names: set[str] = set()
     skipped = []
     for name, definition in (await _definitions(server)).items():
-        tool = _entry(
-            server["name"], definition, safe_name(prefix + name, [t["name"] for t in tools])
-        )
+        tool = _entry(server["name"], definition, safe_name(prefix + name, names))
         try:
             _load({"mcp_servers": [server], "tools": [tool]}, resolve=False)
         except SetupError as error:
             skipped.append(inert(f"Skipped {name}: {error}"))
         else:
             tools.append(tool)
+            names.add(tool["name"])
     heading = [
         f"The tools of the MCP server '{server['name']}'. No agent is granted any of them yet.",
         "Read each description, since agents will, and check each level: 3 is where the server",

@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Sequence
+from decimal import Decimal
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -25,6 +26,8 @@ class _Representer(SafeRepresenter):
         return True
 
     def represent_data(self, data: Any) -> Any:
+        if isinstance(data, Decimal):
+            data = float(data)  # As the loader would read it.
         self.sort_base_mapping_type_on_output = False
         node: Node = super().represent_data(data)
         if isinstance(node, MappingNode | SequenceNode):

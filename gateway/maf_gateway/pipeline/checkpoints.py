@@ -178,10 +178,10 @@ class Checkpoints:
     async def _scan(
         self, call: Call, body: Body, fields: Fields | None, seen: Mapping[str, str], ner: bool
     ) -> Masked:
-        known = None
-        if seen:
+        if seen and not (call.known and call.known[0] is seen):
             pairs = ((type_of(placeholder), text) for placeholder, text in seen.items())
-            known = await bodies.work_on(len(seen) * 256, Known, pairs)
+            call.known = seen, await bodies.work_on(len(seen) * 256, Known, pairs)
+        known = call.known[1] if seen and call.known else None
         scan = await self.finder.scan(call.policy, body, fields, known, ner=ner)
         return await bodies.work_on(body.size, Masked, scan, call, self.fingerprints)
 

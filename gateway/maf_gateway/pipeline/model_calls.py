@@ -88,10 +88,12 @@ class ModelCalls:
         call.record.prompt = "clear" if cleared else "masked"
         shown = await bodies.work_on(body.size, masked.for_level, CLEARED_FOR_PII if cleared else 1)
         sent = jsondata.decode(shown) | {"model": model.spec.provider_model or model.spec.name}
-        for message, original in zip(sent["messages"], body.value["messages"], strict=True):
+        for message, original in zip(
+            sent.get("messages", ()), body.value["messages"], strict=False
+        ):
             # Providers allow no placeholder in a speaker's name.
             if message.get("name") != original.get("name"):
-                del message["name"]
+                message.pop("name", None)
         if prompt.streams:
             sent["stream_options"] = (sent.get("stream_options") or {}) | {"include_usage": True}
         assert isinstance(model.tool.runs, Endpoint)
@@ -159,6 +161,7 @@ class _Stream:
 
     async def on_event(self, event: Answer) -> bool:
         if (data := event.value["data"]) == "[DONE]":
+            self.reply.is_done = True
             return True
         try:
             if (chunk := self.reply.chunk(data)) is None:

@@ -54,6 +54,7 @@ class Relay:
         call, record = self._call, self._call.record
         self._events += 1
         shown = await self._checkpoints.check_result(call, event)
+        call.to_remember = {}  # The first event put them in the vault.
         if record.result is not UNSET and len(self._hidden) <= call.policy.audit.max_body_bytes:
             self._hidden += b"," + jsondata.encode(record.result)
         new = [seen for seen in record.in_result or () if seen not in self._sightings]

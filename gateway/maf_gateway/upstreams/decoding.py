@@ -18,6 +18,8 @@ from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Mishap
 from maf_gateway.upstreams.echoes import EchoFilter
 
+_MOST_DIGITS = 5
+
 
 class Decoder:
     def __init__(self) -> None:
@@ -32,6 +34,8 @@ class Decoder:
     ) -> Answer:
         if not data:
             return Answer(status, media_type="")
+        if media_type != media.JSON and not self._may_show(policy, media_type):
+            media_type = media.plainest(media_type)
         try:
             value = self._value(policy, tool, data, media_type, charset)
             return self.clean(policy, tool, status, value, media_type)
@@ -54,6 +58,15 @@ class Decoder:
         value, body = self._echoes[policy].clean(value, tool.credentials)
         return Answer(status, body, value=value, media_type=media_type)
 
+    def _may_show(self, policy: Policy, media_type: str) -> bool:
+        """The proxy passes a type on in a header, where nothing could mask it."""
+        return not (
+            media_type == media.MCP_BLOCKS
+            or sum(map(str.isdigit, media_type)) > _MOST_DIGITS
+            or self._echoes[policy].is_in(media_type.encode())
+            or policy.scanner.spans(media_type)
+        )
+
     def _value(
         self, policy: Policy, tool: Tool, data: bytes, media_type: str, charset: str
     ) -> Json:
@@ -62,7 +75,7 @@ class Decoder:
             if tool.pii != "off" or self._echoes[policy].is_in(data):
                 raise ValueError
             return {"content_type": media_type, "base64": base64.b64encode(data).decode()}
-        text = data.decode(charset).removeprefix("\ufeff")
+        text = media.text_of(data, charset).removeprefix("\ufeff")
         if kind == "json":
             return jsondata.parse(text.encode(), policy.limits.max_depth)
         if "\0" in text or kind == "events":

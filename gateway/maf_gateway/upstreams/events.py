@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterator
 
 from aiohttp import StreamReader
@@ -9,6 +10,7 @@ from aiohttp import StreamReader
 from maf_gateway.bodies import TooLarge
 
 _FIELDS = {b"event": "event", b"id": "id", b"retry": "retry"}
+_EVENTS_A_TURN = 64
 
 
 class EventParser:
@@ -46,9 +48,12 @@ class EventParser:
 
 
 async def read_events(stream: StreamReader, limit: int) -> AsyncGenerator[dict[str, bytes], None]:
-    parser, size = EventParser(), 0
+    parser, size, count = EventParser(), 0, 0
     async for chunk in stream.iter_any():
         if (size := size + len(chunk)) > limit:
             raise TooLarge
         for event in parser.feed(chunk):
             yield event
+            # Buffered events need no waiting, and would hold up other calls and the timeout.
+            if (count := count + 1) % _EVENTS_A_TURN == 0:
+                await asyncio.sleep(0)

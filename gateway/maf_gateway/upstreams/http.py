@@ -86,7 +86,7 @@ class HttpUpstream:
                 status, request.reply_headers = response.status, response.headers
                 if status // 100 not in (2, 4) and not (request.reads_failures and status >= 500):
                     return Answer(status)
-                media_type = response.content_type if _CONTENT_TYPE in response.headers else _TEXT
+                media_type, charset = media.read_type(response.headers.get(_CONTENT_TYPE, _TEXT))
                 if media_type == media.EVENTS and status < 300:
                     return await self._stream(policy, tool, request, response)
                 data = await bodies.read_at_most(response.content, tool.max_result_bytes)
@@ -98,7 +98,6 @@ class HttpUpstream:
             return Answer(mishap=Mishap.TIMEOUT)
         except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Answer(mishap=Mishap.CUT_OFF)
-        charset = response.charset or "utf-8"
         answer = await bodies.work_on(
             len(data), self._decoder.decode, policy, tool, status, data, media_type, charset
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -21,7 +21,8 @@ NOT_SCANNED = Fields(
         *("seed", "logit_bias"),
         *(f"messages[].{key}" for key in ("role", "tool_call_id", "function_call.name")),
         *(f"messages[].tool_calls[].{key}" for key in ("id", "function.name", "custom.name")),
-        *(f"messages[].content[].{key}" for key in ("image_url", "input_audio", "file")),
+        *(f"messages[].content[].{key}" for key in ("image_url", "input_audio.data")),
+        *(f"messages[].content[].file.{key}" for key in ("file_data", "file_id")),
     ]
 )
 
@@ -37,9 +38,19 @@ class _Offer(msgspec.Struct):
 
 class _Part(msgspec.Struct):
     type: str
+    image_url: Any = None
+    input_audio: Any = None
+    file: Any = None
+
+    @property
+    def is_text(self) -> bool:
+        return self.type in ("text", "refusal") and not (
+            self.image_url or self.input_audio or self.file
+        )
 
 
 class _Message(msgspec.Struct):
+    role: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z_]{1,32}\Z")] | None = None
     content: str | list[_Part] | None = None
 
 
@@ -76,6 +87,6 @@ def read_prompt(value: Json) -> Prompt:
         bool(request.stream),
         bool((request.stream_options or {}).get("include_usage")),
         frozenset(named.name for named in (*offers, *(request.functions or ())) if named),
-        all(part.type in ("text", "refusal") for part in parts),
+        all(part.is_text for part in parts),
         min(max(most, 1), 2**24),
     )

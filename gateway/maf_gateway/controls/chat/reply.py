@@ -12,7 +12,8 @@ from maf_gateway.jsondata import Json
 from maf_pii import PLACEHOLDER
 
 _CALLS = ("tool_calls", "function_call")
-_UNFINISHED = re.compile(r"<(?:[A-Z][A-Z0-9_]{0,64}[0-9a-f]{0,10})?$")
+_KINDS = ("function", "custom")
+_UNFINISHED = re.compile(r"<(?:[A-Z][A-Z0-9_]{0,64}[0-9a-f]{0,10})?\Z")
 _LONGEST_PLACEHOLDER = 80
 
 
@@ -20,9 +21,21 @@ _LONGEST_PLACEHOLDER = 80
 class _Choice:
     text: list[str] = field(default_factory=list)
     unsent: str = ""
-    calls: dict[object, Json] = field(default_factory=dict)
-    """By index; None for the older `function_call`. Strings that come in pieces are lists."""
+    calls: list[Json] = field(default_factory=list)
+    """Strings that come in pieces are lists."""
+    by_index: dict[object, Json] = field(default_factory=dict)
+    legacy: Json = field(default_factory=dict)
+    """The older `function_call`."""
     finish_reason: Json = None
+
+    def call_of(self, piece: Json) -> Json:
+        """Some providers give every call one index, or none. A new id and a name then start one."""
+        call = self.by_index.get(index := piece.get("index"))
+        is_named = any(part.get("name") for part in _parts_of(piece))
+        if call is None or (is_named and piece.get("id") and piece["id"] != call.get("id")):
+            call = self.by_index[index] = {}
+            self.calls.append(call)
+        return call
 
 
 class Reply:
@@ -35,6 +48,8 @@ class Reply:
         self._envelope: Json = {}
         self._messages: list[Json] = []
         self.usage: Json = None
+        self.is_done = False
+        """The provider has said that the stream is whole."""
 
     @property
     def tokens(self) -> int | None:
@@ -52,7 +67,7 @@ class Reply:
         self.usage = chunk.get("usage") or self.usage
         self._envelope = {k: v for k, v in chunk.items() if k not in ("choices", "usage")}
         passing = []
-        for choice in chunk["choices"]:
+        for choice in (chunk.get("choices") or ()) if chunk.get("usage") else chunk["choices"]:
             state, delta = self._choices[choice.get("index", 0)], choice.get("delta") or {}
             state.finish_reason = choice.get("finish_reason") or state.finish_reason
             self._hold_calls(state, delta)
@@ -67,14 +82,16 @@ class Reply:
 
     def last_chunks(self, *, with_usage: bool) -> list[Json]:
         """What was held back. Check `tools_called` before any of it is sent."""
+        reasons = [state.finish_reason for state in self._choices.values()]
+        if not (self.is_done or (reasons and all(reasons))):
+            raise LookupError("the stream broke off")
         chunks = []
         for index, state in self._choices.items():
             delta: Json = {"role": "assistant", "content": state.unsent or None}
-            calls = {key: _joined(call) for key, call in state.calls.items()}
-            if legacy := calls.pop(None, None):
-                delta["function_call"] = legacy["function"]
-            if calls:
-                listed = [call | {"index": at} for at, call in enumerate(calls.values())]
+            if state.legacy:
+                delta["function_call"] = _joined(state.legacy)["function"]
+            if state.calls:
+                listed = [_joined(call) | {"index": at} for at, call in enumerate(state.calls)]
                 delta["tool_calls"] = listed
             self._messages.append(self._restore_message(delta) | {"content": "".join(state.text)})
             ending = {"index": index, "delta": delta, "finish_reason": state.finish_reason}
@@ -98,20 +115,15 @@ class Reply:
 
     def _hold_calls(self, state: _Choice, delta: Json) -> None:
         pieces, legacy = (delta.pop(key, None) for key in _CALLS)
-        keyed = [(piece.get("index", piece.get("id", 0)), piece) for piece in pieces or ()]
-        for key, piece in [*keyed, *([(None, {"function": legacy})] if legacy else [])]:
-            call = state.calls.setdefault(key, {})
-            for name, value in piece.items():
-                if name in ("function", "custom") and value:
-                    for part, text in value.items():
-                        call.setdefault(name, {}).setdefault(part, []).append(text or "")
-                elif value is not None:
-                    call.setdefault(name, value)
+        for piece in pieces or ():
+            _extend(state.call_of(piece), piece)
+        if legacy:
+            _extend(state.legacy, {"function": legacy})
 
     def _finished_text(self, state: _Choice, piece: str) -> str:
         """Keeps back an end that may be the start of a placeholder."""
-        state.text.append(piece)
         text, state.unsent = state.unsent + piece, ""
+        state.text.append(piece)
         if self._originals and (start := _UNFINISHED.search(text[-_LONGEST_PLACEHOLDER:])):
             text, state.unsent = text[: -len(start[0])], start[0]
         return self._restore(text)
@@ -133,15 +145,28 @@ class Reply:
         return PLACEHOLDER.sub(original, text) if self._originals else text
 
 
+def _extend(call: Json, piece: Json) -> None:
+    for name, value in piece.items():
+        if name in _KINDS:
+            for part, text in (value or {}).items():
+                call.setdefault(name, {}).setdefault(part, []).append(text or "")
+        elif value is not None and not call.get(name):
+            call[name] = value
+
+
+def _parts_of(call: Json) -> list[Json]:
+    return [call[kind] for kind in _KINDS if call.get(kind)]
+
+
 def _calls_in(message: Json) -> Iterator[Json]:
     for call in message.get("tool_calls") or ():
-        yield from [call[kind] for kind in ("function", "custom") if call.get(kind)] or [{}]
+        yield from _parts_of(call) or [{}]
     if message.get("function_call"):
         yield message["function_call"]
 
 
 def _joined(call: Json) -> Json:
-    for kind in ("function", "custom"):
+    for kind in _KINDS:
         if parts := call.get(kind):
             # Some providers repeat the whole name in every chunk.
             parts["name"] = dict.fromkeys(parts.get("name", ()))

@@ -70,7 +70,8 @@ class HttpLink:
 
         async def until_reply(event: Answer) -> bool:
             if _is_reply(event.value["data"], message):
-                replies.append(event.value["data"])
+                # The event's body comes along for its size, which sends large work to a thread.
+                replies.append(Answer(200, event.body, value=event.value["data"]))
             await _tell_progress(self, event.value["data"])
             return not replies
 
@@ -85,9 +86,12 @@ class HttpLink:
             self.is_open = False
             return Answer(mishap=Mishap.UNREACHABLE)
         if message["method"] == "initialize" and request.reply_headers:
-            self._session = request.reply_headers.get(_SESSION)
+            session = request.reply_headers.get(_SESSION, "")
+            if not (session.isascii() and session.isprintable()):
+                return Answer(answer.status, mishap=Mishap.UNREADABLE)
+            self._session = session
         if answer.media_type == media.EVENTS:
-            return Answer(200, value=replies[0]) if replies else Answer(mishap=Mishap.CUT_OFF)
+            return replies[0] if replies else Answer(mishap=Mishap.CUT_OFF)
         return answer
 
     async def close(self) -> None:

@@ -38,7 +38,8 @@ class Session:
         with suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(_DISCOVERY_S):
                 found = await self._result(policy, server, "server/discover", {})
-            if mcp.STATELESS in (found.get("supportedVersions") or ()):
+            versions = found.get("supportedVersions")
+            if isinstance(versions, list) and mcp.STATELESS in versions:
                 return
         self._version = mcp.HANDSHAKES[0]
         hello = {

@@ -1,0 +1,1 @@
+"""Feeds the gateway's parsers bad input on loopback, and checks what comes of it."""

@@ -1,0 +1,38 @@
+"""Runs one target under libFuzzer, which keeps the inputs that reach new code."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import importlib
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import uvloop
+
+
+def main(target: str, scratch: str, findings: str, *flags: str) -> None:
+    atheris = importlib.import_module("atheris")
+    with atheris.instrument_imports(include=["maf_gateway", "maf_pii"]):
+        from testbed.fuzz.rig import Rig
+        from testbed.fuzz.targets import fault_of
+
+    runner, stack = asyncio.Runner(loop_factory=uvloop.new_event_loop), AsyncExitStack()
+    rig = runner.run(stack.enter_async_context(Rig(Path(scratch)).serving()))
+    found: set[str] = set()
+
+    def try_one(data: bytes) -> None:
+        """Goes on after a fault, so that one does not hide the next."""
+        if (fault := runner.run(fault_of(rig, target, data))) and fault not in found:
+            found.add(fault)
+            file = Path(findings, f"{target}-{hashlib.sha256(data).hexdigest()[:12]}")
+            file.write_bytes(data)
+            print(f"{file}: {fault}", flush=True)
+
+    atheris.Setup([target, *flags], try_one)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,30 @@
+"""The targets by name, and one try of one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+from testbed.fuzz import from_agents, from_files, from_upstreams, masking
+from testbed.fuzz.choices import Choices
+from testbed.fuzz.rig import Broken, Rig, origin_of
+
+TARGETS: dict[str, Callable[[Rig, Choices], Awaitable[None]]] = {
+    target.__name__: target
+    for target in (
+        *(from_agents.proxy_request, from_agents.mcp_request, from_agents.prompt),
+        *(from_upstreams.tool_reply, from_upstreams.event_stream, from_upstreams.mcp_reply),
+        *(from_upstreams.completion, from_upstreams.streamed_text),
+        *(from_files.policy, from_files.openapi, from_files.mcp_import),
+        masking.masking,
+    )
+}
+
+
+async def fault_of(rig: Rig, target: str, data: bytes) -> str | None:
+    try:
+        await TARGETS[target](rig, Choices(data))
+    except Broken as broken:
+        return str(broken)
+    except Exception as error:
+        return origin_of(error)
+    return None

@@ -1,0 +1,49 @@
+"""A short, seeded run of each fuzz target, and proof that the oracles can fail."""
+
+from random import Random
+
+import pytest
+
+from maf_gateway.controls.masking import Masked
+from maf_gateway.doors import proxy
+from maf_gateway.pipeline.checkpoints import Checkpoints
+from testbed.fuzz.rig import Rig
+from testbed.fuzz.targets import TARGETS, fault_of
+
+TRIES = dict.fromkeys(TARGETS, 60) | {"policy": 20, "openapi": 8, "mcp_import": 15, "masking": 400}
+WITHOUT_GATEWAY = ("policy", "openapi", "mcp_import", "masking")
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    async with Rig(tmp_path).serving() as serving:
+        yield serving
+
+
+async def faults(rig, target, tries):
+    seeded = Random(target)
+    return {await fault_of(rig, target, seeded.randbytes(16)) for _ in range(tries)} - {None}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+async def test_no_oracle_fails(rig, target):
+    assert await faults(rig, target, TRIES[target]) == set()
+    if target not in WITHOUT_GATEWAY:
+        assert rig.statuses[200] > rig.statuses.total() / 10
+
+
+async def fails(*_):
+    raise KeyError
+
+
+@pytest.mark.parametrize(
+    ("holder", "name", "defect", "verdict"),
+    [
+        (Masked, "for_level", lambda self, _: self._scan.mask(lambda _: None), "reached the agent"),
+        (Checkpoints, "check_result", fails, "a traceback"),
+        (proxy, "_reply", lambda _: 1 / 0, "a traceback"),
+    ],
+)
+async def test_a_planted_defect_is_found(rig, monkeypatch, holder, name, defect, verdict):
+    monkeypatch.setattr(holder, name, defect)
+    assert verdict in " ".join(await faults(rig, "tool_reply", 12))
