@@ -3,8 +3,9 @@ BIN := .venv/bin
 SERVERS := .tools/servers
 HELM := .tools/helm
 CLUSTER := .tools/cluster
+PEERS := .tools/peers
 
-.PHONY: setup demo test lint bench chaos fuzz compat deploy-check constraints
+.PHONY: setup demo test lint bench soak chaos fuzz compat deploy-check constraints
 
 setup: .venv/.ready
 
@@ -34,6 +35,10 @@ $(CLUSTER)/.ready:
 	$(BIN)/pip install --quiet --disable-pip-version-check --upgrade --target $(@D) -r $<
 	touch $@
 
+$(PEERS)/.ready: scripts/install-peers $(wildcard benchmarks/gateway/constraints/*.txt)
+	scripts/install-peers $(PYTHON)
+	touch $@
+
 demo: setup
 	$(BIN)/maf-gateway demo
 	@echo
@@ -49,8 +54,11 @@ test: lint $(SERVERS)/.ready $(HELM)/.ready
 	scripts/install-browser
 	$(BIN)/pytest --numprocesses 3 --quiet
 
-bench: setup $(SERVERS)/.ready
-	$(BIN)/python -m benchmarks.gateway
+bench: setup $(SERVERS)/.ready $(PEERS)/.ready
+	$(BIN)/python -m benchmarks.gateway $(ARGS)
+
+soak: setup $(SERVERS)/.ready
+	$(BIN)/python -m benchmarks.gateway.soak $(ARGS)
 
 chaos: setup $(SERVERS)/.ready
 	$(BIN)/python -m testbed.chaos --writes 10000

@@ -16,14 +16,22 @@ _TIMEOUT_S = 300
 
 @dataclass
 class Tally:
-    errors: int = 0
+    errors: list[str] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
+
+    def add(self, other: Tally) -> None:
+        self.errors += other.errors
+        self.latencies += other.latencies
 
 
 def post(path: str, headers: dict[str, str], body: bytes) -> bytes:
     lines = {"Host": "localhost", "Content-Type": "application/json", **headers}
     head = "".join(f"{name}: {value}\r\n" for name, value in lines.items())
     return f"POST {path} HTTP/1.1\r\n{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def describe(status: int, body: bytes) -> str:
+    return f"{status} {body[:300]!r}"
 
 
 async def send_all(
@@ -41,7 +49,9 @@ async def send_all(
             length = _LENGTH.search(head)
             body = await reader.readexactly(int(length[1])) if length else b""
             tally.latencies.append(time.perf_counter() - started)
-            tally.errors += not (head.startswith(b"HTTP/1.1 200") and is_right(body))
+            status = int(head.split(maxsplit=2)[1])
+            if status != 200 or not is_right(body):
+                tally.errors.append(describe(status, body))
         writer.close()
 
     async with asyncio.timeout(_TIMEOUT_S):

@@ -8,7 +8,9 @@ from __future__ import annotations
 import asyncio
 import itertools
 import json
+import re
 import sys
+from collections.abc import Iterable
 
 import aiohttp
 import uvloop
@@ -18,6 +20,9 @@ from stdnum.iso7064 import mod_11_2
 
 RESULT_BYTES = 1024
 VALUES_A_RESULT = 8
+EMAILS_A_RESULT = 2
+
+_SIZED = re.compile(r"/shops/kb-(\d+)/")
 
 
 def result_for(number: int) -> bytes:
@@ -54,6 +59,19 @@ def result_for(number: int) -> bytes:
     return json.dumps(result, separators=(",", ":")).encode()
 
 
+def shop_of_size(kilobytes: int) -> str:
+    """The shop for whose orders the tool gives a result of this size."""
+    return "north" if kilobytes == 1 else f"kb-{kilobytes}"
+
+
+async def _pages_for(numbers: Iterable[int]) -> bytes:
+    pages = []
+    for number in numbers:
+        pages.append(result_for(number))
+        await asyncio.sleep(0)  # A small call must not wait here, or the gateway takes the blame.
+    return b'{"order_count":2,"total_amount":195.0,"pages":[%s]}' % b",".join(pages)
+
+
 async def _serve(handler: aiohttp.typedefs.Handler) -> None:
     app = web.Application()
     app.router.add_post("/{path:.*}", handler)
@@ -70,7 +88,11 @@ async def tool() -> None:
 
     async def answer(request: web.Request) -> web.Response:
         await request.read()
-        return web.Response(body=result_for(next(numbers)), content_type="application/json")
+        if sized := _SIZED.match(request.path):
+            body = await _pages_for(itertools.islice(numbers, int(sized[1])))
+        else:
+            body = result_for(next(numbers))
+        return web.Response(body=body, content_type="application/json")
 
     await _serve(answer)
 

@@ -1,0 +1,63 @@
+"""What is compared, and how much load each gets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Setup:
+    name: str
+    title: str
+    kind: Literal["bare", "gateway", "peer"] = "gateway"
+    door: Literal["rest", "mcp", "proxy"] = "rest"
+    in_task: bool = True
+    keyed: bool = False
+    ner: bool = False
+    shared: bool = False
+    tools: int = 0
+    """The size of a generated policy, in tools and in rules. With 0, policy.yaml is used."""
+    spread: bool = True
+    kilobytes: int = 1
+    connections: int = 200
+    share: float = 1
+    """Of a round's calls, so that a slow setup takes no longer than the others."""
+
+    def part_of(self, calls: int) -> int:
+        return max(round(calls * self.share), 2)
+
+
+BARE = Setup("bare", "bare aiohttp proxy", "bare")
+TASK = Setup("task", "read in a task")
+SHARED = Setup("shared", "read in a task, Redis and PostgreSQL", shared=True)
+FEW = Setup("tools-10", "10 tools and rules", tools=10)
+MANY = Setup("tools-1000", "1,000 tools and rules", tools=1000)
+MANY_ONE = Setup("tools-1000-one", "1,000 tools and rules, one called", tools=1000, spread=False)
+KB_10 = Setup("10kb", "10 KB result", kilobytes=10, share=0.2)
+KB_100 = Setup("100kb", "100 KB result", kilobytes=100, connections=2, share=0.02)
+MB_1 = Setup("1mb", "1 MB result", kilobytes=1000, connections=2, share=0.002)
+
+SETUPS = (
+    BARE,
+    Setup("bare-uvloop", "bare proxy on uvloop", "bare"),
+    Setup("read", "read, no task", in_task=False),
+    TASK,
+    Setup("mcp", "read in a task, through /mcp", door="mcp"),
+    Setup("proxy", "read in a task, through /proxy", door="proxy"),
+    Setup("write", "keyed write in a task", keyed=True),
+    SHARED,
+    Setup("shared-write", "keyed write, Redis and PostgreSQL", keyed=True, shared=True),
+    Setup("ner", "read in a task, NER on", ner=True),
+    Setup("litellm", "LiteLLM pass-through", "peer", connections=16, share=0.1),
+    Setup("contextforge", "ContextForge", "peer", connections=8, share=0.05),
+    FEW,
+    MANY,
+    MANY_ONE,
+    KB_10,
+    KB_100,
+    MB_1,
+)
+
+# Each setup that adds tools or bytes, and the one that it is measured against.
+GROWTH = ((MANY, FEW), (MANY_ONE, FEW), (KB_10, TASK), (MB_1, KB_100))
