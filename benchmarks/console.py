@@ -53,6 +53,7 @@ PAGES: dict[str, tuple[str, dict[str, str] | None, str]] = {
     "Calls of a busy agent": ("calls?agent=agent3", None, "Older"),
     "Calls denied, 1 in 151": ("calls?decision=deny", None, "Older"),
     "Calls of a rare agent": ("calls?agent=rare", None, "Older"),
+    "The same, allowed": ("calls?agent=rare&decision=allow", None, "Older"),
     "Calls of an agent long idle": ("calls?agent=idle", None, "Older"),
     "Calls of an absent agent": ("calls?agent=absent", None, "No call matches"),
     "Calls of a busy agent to a busy tool, none": (
@@ -71,9 +72,9 @@ PAGES: dict[str, tuple[str, dict[str, str] | None, str]] = {
     "Lineage of a rare value": ("lineage", {"value": _VALUE}, f"in {PLANTED} moves"),
     "Lineage of an absent value": ("lineage", {"value": "no@example.com"}, "no audit record"),
     "Agents": ("agents", None, "went well"),
-    "An agent": ("agents/agent3", None, "last 500"),
+    "An agent": ("agents/agent3", None, "over the last"),
     "Tools": ("tools", None, "went well"),
-    "A tool": ("tools/tool9", None, "last 500"),
+    "A tool": ("tools/tool9", None, "over the last"),
     "Policy": ("policy", None, "Up to date"),
 }
 

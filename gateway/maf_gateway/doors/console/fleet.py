@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from yarl import URL
 
+from maf_gateway.audit.activity import Brief
 from maf_gateway.doors.console import health
 from maf_gateway.doors.console.visit import ROOT, Page, Visit, result_of
 from maf_gateway.errors import Code, Refusal
@@ -15,8 +16,8 @@ from maf_gateway.policy.model import Agent, Tool
 from maf_gateway.tokens import Role
 
 PAGE = 20
-CALLS_IN_A_ROW = 24
-CALLS_IN_A_CHART = 500
+RECORDS_IN_A_ROW = 30
+RECORDS_IN_A_CHART = 500
 ACTIONS_READ = 500
 
 _T = TypeVar("_T")
@@ -26,22 +27,24 @@ _SWITCHES = ("demote", "stop", "restore", "disable", "enable")
 async def agents(visit: Visit) -> Page:
     shown, paging = _page_of(visit, visit.policy.agents)
     return Page(
-        "agents", {"rows": [await _agent(visit, a, CALLS_IN_A_ROW) for a in shown]} | paging
+        "agents", {"rows": [await _agent(visit, a, RECORDS_IN_A_ROW) for a in shown]} | paging
     )
 
 
 async def tools(visit: Visit) -> Page:
     shown, paging = _page_of(visit, visit.policy.tools)
-    return Page("tools", {"rows": [await _tool(visit, t, CALLS_IN_A_ROW) for t in shown]} | paging)
+    return Page(
+        "tools", {"rows": [await _tool(visit, t, RECORDS_IN_A_ROW) for t in shown]} | paging
+    )
 
 
 async def agent(visit: Visit) -> Page:
-    row = await _agent(visit, _named(visit, visit.policy.agents), CALLS_IN_A_CHART)
+    row = await _agent(visit, _named(visit, visit.policy.agents), RECORDS_IN_A_CHART)
     return Page("agent", await _in_full(visit, row, "agent"))
 
 
 async def tool(visit: Visit) -> Page:
-    row = await _tool(visit, _named(visit, visit.policy.tools), CALLS_IN_A_CHART)
+    row = await _tool(visit, _named(visit, visit.policy.tools), RECORDS_IN_A_CHART)
     return Page("tool", await _in_full(visit, row, "tool"))
 
 
@@ -56,17 +59,21 @@ async def switch(visit: Visit) -> URL:
     return URL(ROOT) / named["things"] / named["name"]
 
 
-async def _agent(visit: Visit, agent: Agent, calls: int) -> dict[str, Any]:
+async def _agent(visit: Visit, agent: Agent, records: int) -> dict[str, Any]:
     state = await visit.gateway.interventions.oversight.state_of(agent)
-    latest = await visit.latest(calls, kind="call", agent=agent.name)
-    return state | {"agent": agent, "calls": latest.newest_first}
+    return state | {"agent": agent, "calls": await _calls(visit, records, "agent", agent.name)}
 
 
-async def _tool(visit: Visit, tool: Tool, calls: int) -> dict[str, Any]:
+async def _tool(visit: Visit, tool: Tool, records: int) -> dict[str, Any]:
     interventions = visit.gateway.interventions
     state = interventions.state_of(tool) | {"circuit": await interventions.circuit_of(tool)}
-    latest = await visit.latest(calls, kind="call", tool=tool.name)
-    return state | {"tool": tool, "calls": latest.newest_first}
+    return state | {"tool": tool, "calls": await _calls(visit, records, "tool", tool.name)}
+
+
+async def _calls(visit: Visit, records: int, facet: str, name: str) -> list[Brief]:
+    """Those that have ended. Asking the ledger for a kind too would cost more than sifting."""
+    latest = await visit.latest(records, None, **{facet: name})
+    return [call for call in latest.newest_first if call.kind in ("call", "model", "message")]
 
 
 async def _in_full(visit: Visit, row: dict[str, Any], facet: str) -> dict[str, Any]:
