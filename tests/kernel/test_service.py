@@ -1,8 +1,10 @@
 import asyncio
+import gc
 import json
 
 import pytest
 
+from maf import SessionError
 from maf.runtime import Runtime
 from maf.service.queues import open_queue
 from maf.tasks.record import Task
@@ -152,6 +154,21 @@ async def test_the_queue_goes_by_priority_and_keeps_the_earlier_time(state_store
             ["l"],
             [],
         ]
+
+
+async def test_a_save_that_is_given_up_and_then_fails_logs_nothing(caplog):
+    async with Runtime() as resources:
+        first, late = (resources.slot(int, "task", "t") for _ in range(2))
+        await first.save(1)
+        saving = asyncio.create_task(late.save(2))
+        await asyncio.sleep(0)
+        saving.cancel()
+        await asyncio.wait([saving])
+        with pytest.raises(SessionError, match="Another process"):
+            await late.save(3)
+        del saving
+        gc.collect()
+        assert (await first.load(), caplog.records) == (1, [])
 
 
 async def test_json_that_a_shell_broke_is_not_sent_as_text(service, maf):

@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from maf import jsontext
-from maf.errors import ConfigError, Taken
+from maf.errors import ConfigError, MafError, StoreError, Taken
 from maf.keys import Keys
 from maf.stores.sqlite import Database
 
@@ -114,16 +114,21 @@ class Slot(Generic[_T]):
         return msgspec.convert(jsontext.loads(self._keys.unseal(sealed, self._key)), self._shape)
 
     async def save(self, value: _T, seconds: float = KEPT_S) -> None:
+        sealed = self._keys.seal(jsontext.encode(value), self._key)
         # A save that is cancelled may still land, and the next one must know its revision.
-        await asyncio.shield(
-            self._save(self._keys.seal(jsontext.encode(value), self._key), seconds)
-        )
+        if error := await asyncio.shield(self._save(sealed, seconds)):
+            raise error
 
-    async def _save(self, sealed: bytes, seconds: float) -> None:
+    async def _save(self, sealed: bytes, seconds: float) -> MafError | None:
+        """The error is returned: raised after its caller has gone, asyncio would log it."""
         async with self._saving:
-            if not await self._backend.put(self._key, self._revision, sealed, seconds):
-                raise Taken("Another process is working on this, so this one has stopped.")
+            try:
+                if not await self._backend.put(self._key, self._revision, sealed, seconds):
+                    return Taken("Another process is working on this, so this one has stopped.")
+            except StoreError as error:
+                return error
             self._revision += 1
+            return None
 
     async def delete(self) -> None:
         await self._backend.delete(self._key)
