@@ -153,7 +153,7 @@ def test_every_policy_example_loads(page, tmp_path):
 def test_every_command_and_flag_in_the_manual_exists(name, app):
     text = "".join(block for page in PAGES for block in blocks(page, "sh", "console"))
     lines = re.findall(
-        rf"(?m)(?:^|[$] |[(]|bin/){name} ([a-z][^#|)\n]*)", text.replace("\\\n", " ")
+        rf"(?m)(?:^|[$;] |[(]|bin/){name} ([a-z][^#|;)\n]*)", text.replace("\\\n", " ")
     )
     assert lines
     for line in lines:
