@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.gateway.subject import Subject, ratios
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 300, 700, 64, 26
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 312, 700, 64, 26
 _TITLE = "CPU per call, as a multiple of a bare aiohttp proxy's"
 # A page's theme need not be the system's, so the chart brings its own ground in both.
 _STYLE = """

@@ -156,8 +156,9 @@ def main() -> None:
     for gateway in gateways:
         tables.show(gateway.title, gateway.rows)
         print(
-            f"\n{gateway.sent} calls, {len(gateway.errors)} errors. Resident memory over the last "
-            f"two thirds: {gateway.slope():+.2f} MB a minute."
+            f"\n{gateway.sent} of {options.minutes * 60 * options.rate:.0f} planned calls, "
+            f"{len(gateway.errors)} errors. Resident memory over the last two thirds: "
+            f"{gateway.slope():+.2f} MB a minute."
         )
     if failed := [gateway for gateway in gateways if gateway.errors]:
         sys.exit("\n".join(f"First error of {each.title}: {each.errors[0]}" for each in failed))

@@ -1,11 +1,12 @@
 import itertools
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks.gateway import chart, report, soak, traffic
 from benchmarks.gateway.__main__ import compare
-from benchmarks.gateway.setups import BARE, FEW, KB_10, TASK
+from benchmarks.gateway.setups import BARE, KB_10, TASK
 from benchmarks.parties import result_for
 
 
@@ -16,11 +17,12 @@ def _in_a_temporary_folder(request, tmp_path, monkeypatch):
 
 
 async def test_a_short_comparison_gets_right_replies_and_reports_them(capsys):
-    subjects, sync_ms = await compare([BARE, TASK, FEW, KB_10], rounds=1, calls=200)
-    assert [subject.errors for subject in subjects] == [[]] * 4
-    assert 0 < subjects[1].bytes_a_call["ledger"] < subjects[3].bytes_a_call["ledger"]
+    grown = replace(KB_10, tools=10)
+    subjects, sync_ms = await compare([BARE, TASK, grown], rounds=1, calls=200)
+    assert [subject.errors for subject in subjects] == [[]] * 3
+    assert 0 < subjects[1].bytes_a_call["ledger"] < subjects[2].bytes_a_call["ledger"]
     report.show(subjects, sync_ms)
-    assert f"| {KB_10.title} | {TASK.title} |" in capsys.readouterr().out
+    assert f"| {TASK.title} | 200 |" in capsys.readouterr().out
     assert f"MAF: {TASK.title}" in ElementTree.fromstring(chart.draw(subjects)).itertext()
 
 
