@@ -1,10 +1,12 @@
 """One contract, on every backend."""
 
 import asyncio
+import random
 import time
 
 import pytest
 
+from maf_gateway.audit.reading import links_with
 from maf_gateway.errors import Unavailable
 from maf_gateway.keys import Keyring
 from maf_gateway.stores import batcher
@@ -187,3 +189,15 @@ async def test_replicas_race_for_a_key_and_see_each_other_go(shared_stores):
             return not await one.ledger.is_running(two.ledger.replica)
 
         await eventually(is_gone)
+
+
+async def test_a_search_misses_nothing_as_records_come_and_are_pruned(ledger):
+    dice, kept, written = random.Random(3), [], 0
+    for count, pruned in ((100, 0), (200, 50), (1, 251), (130, 0), (7, 129), (300, 1)):
+        new = [(f"c{written + n} v{dice.randrange(3)}", b"{}") for n in range(count)]
+        await asyncio.gather(*(ledger.commit(Record(*record)) for record in new))
+        written, kept = written + count, (kept + new)[pruned:]
+        (chain,) = await ledger.backend.chains()
+        await ledger.backend.prune(chain, written - len(kept))
+        found = [link.terms async for link in links_with(ledger.backend, ["v1"])]
+        assert found == [terms for terms, _ in reversed(kept) if terms.endswith(" v1")]

@@ -20,7 +20,8 @@ FILE = "ledger.sqlite3"
 _TIMEOUT_S = 10
 
 # The terms are in a full-text index because it appends, where a B-tree on random fingerprints
-# would rewrite a page for each.
+# would rewrite a page for each. They enter it 128 records at a time, so that most commits sync
+# none of its pages; a search reads the newest records one by one.
 MIGRATIONS = (
     """
     CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires_at REAL);
@@ -32,11 +33,17 @@ MIGRATIONS = (
     CREATE VIRTUAL TABLE audit_terms USING fts5(
         terms, content=audit, content_rowid=id, detail=none, columnsize=0, tokenize=ascii
     );
-    CREATE TRIGGER audit_added AFTER INSERT ON audit BEGIN
-        INSERT INTO audit_terms (rowid, terms) VALUES (new.id, new.terms);
+    CREATE TABLE audit_indexed AS SELECT 0 AS through;
+    CREATE TRIGGER audit_added AFTER INSERT ON audit WHEN new.id % 128 = 0 BEGIN
+        INSERT INTO audit_terms (rowid, terms)
+            SELECT id, terms FROM audit WHERE id > (SELECT through FROM audit_indexed);
+        UPDATE audit_indexed SET through = new.id;
     END;
     CREATE TRIGGER audit_pruned AFTER DELETE ON audit BEGIN
-        INSERT INTO audit_terms (audit_terms, rowid, terms) VALUES ('delete', old.id, old.terms);
+        INSERT INTO audit_terms (audit_terms, rowid, terms)
+            SELECT 'delete', old.id, old.terms FROM audit_indexed WHERE old.id <= through;
+        -- The ids of the newest records are used again once those are pruned.
+        UPDATE audit_indexed SET through = min(through, (SELECT coalesce(max(id), 0) FROM audit));
     END
     """,
 )
@@ -103,14 +110,7 @@ class SqliteLedger:
     ) -> list[tuple[int, Link]]:
         cursor = 2**63 - 1 if before is None else before
         if terms:
-            rows = await self._searcher.rows(
-                f"SELECT id, {_LINK} FROM audit_terms JOIN audit ON id = audit_terms.rowid "
-                "WHERE audit_terms MATCH ? AND audit_terms.rowid < ? "
-                "ORDER BY audit_terms.rowid DESC LIMIT ?",
-                " ".join('"{}"'.format(term.replace('"', '""')) for term in terms),
-                cursor,
-                limit,
-            )
+            rows = await self._searcher.run(lambda db: _search(db, terms, cursor, limit))
         else:
             sql = f"SELECT id, {_LINK} FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?"
             rows = await self._searcher.rows(sql, cursor, limit)
@@ -145,6 +145,25 @@ class SqliteLedger:
 def _get(db: sqlite3.Connection, keys: Collection[str]) -> dict[str, bytes]:
     sql = f"SELECT key, value FROM entries WHERE key IN ({marks(len(keys))}) AND {_LIVE}"
     return dict(db.execute(sql, [*keys, time.time()]))
+
+
+def _search(db: sqlite3.Connection, terms: Sequence[str], before: int, limit: int) -> list[Any]:
+    db.execute("BEGIN")
+    with db:
+        newest = db.execute(
+            f"SELECT id, {_LINK} FROM audit WHERE id > (SELECT through FROM audit_indexed) AND "
+            + "instr(' ' || terms || ' ', ?) AND " * len(terms)
+            + "id < ? ORDER BY id DESC LIMIT ?",
+            [*(f" {term} " for term in terms), before, limit],
+        ).fetchall()
+        query = " ".join('"{}"'.format(term.replace('"', '""')) for term in terms)
+        indexed = db.execute(
+            f"SELECT id, {_LINK} FROM audit_terms JOIN audit ON id = audit_terms.rowid "
+            "WHERE audit_terms MATCH ? AND audit_terms.rowid < ? "
+            "ORDER BY audit_terms.rowid DESC LIMIT ?",
+            [query, before, limit - len(newest)],
+        ).fetchall()
+    return newest + indexed
 
 
 def _commit(db: sqlite3.Connection, plan: Plan) -> set[str]:
