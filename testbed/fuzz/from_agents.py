@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 from urllib.parse import quote, urlencode
 
+from jwt.algorithms import ECAlgorithm
+from jwt.utils import base64url_encode
+
 from maf_gateway import mcp_protocol as mcp
 from testbed.fuzz import samples
 from testbed.fuzz.choices import Choices, raw
-from testbed.fuzz.rig import PLANTS, Rig, http_reply, require
+from testbed.fuzz.rig import ISSUER_KEY, PLANTS, Rig, http_reply, require
 
 _REQUESTS = (
     ("GET", "items?code=a&limit=5&open=true&tags=1.5&tags=2&ids=1,2&filter=%7B%7D"),
@@ -119,3 +122,23 @@ async def prompt(rig: Rig, choose: Choices) -> None:
     await rig.send("POST /v1/chat/completions", choose.as_json(request), _headers(choose))
     require(not any(raw(plant) in sent for sent in rig.received), f"{plant} reached the provider")
     rig.require_hidden(plant)
+
+
+async def token(rig: Rig, choose: Choices) -> None:
+    """Another issuer's token, whose header and claims are odd, and which may be badly signed."""
+    names = {"iss": f"{rig.url}/login", "aud": ["maf"], "sub": "bot", "pod": {"space": "shop"}}
+    claims = {**names, "exp": 2**32, "nbf": 1, "iat": 1, "jti": "a", "groups": ["b"]}
+    extras = ({"crit": ["b64"], "b64": False}, {"alg": "none"}, {"exp": float("inf")}, {"exp": "9"})
+    parts = [
+        choose.twisted(part, most=most, extras=extras)
+        for part, most in (({"alg": "ES256", "kid": "k"}, 1), (claims, 2))
+    ]
+    text = b".".join(base64url_encode(json.dumps(part).encode()) for part in parts)
+    is_forged = choose.one_in(4)
+    signature = ECAlgorithm(ECAlgorithm.SHA256).sign(text + b"." * is_forged, ISSUER_KEY)
+    bearer = choose.bent(f"Bearer {text.decode()}.{base64url_encode(signature).decode()}", one_in=8)
+    line = choose.of(("GET /v1/models", "GET /v1/tools", "GET /proxy/shop/items/1"))
+    rig.answers(http_reply("{}"))
+    if (await rig.send(line, "", {"Authorization": bearer})).status == 200:
+        require(not is_forged, "a forged token was accepted")
+        require(parts[1]["sub"] == "bot" and "maf" in parts[1]["aud"], "a stranger was accepted")

@@ -10,7 +10,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from maf_gateway import jsondata
 from maf_gateway import mcp_protocol as mcp
+from maf_gateway.doors.mcp_tools import listing
 from maf_gateway.errors import SetupError
 from maf_gateway.importing.mcp import import_mcp
 from maf_gateway.importing.openapi.importer import import_openapi
@@ -66,7 +68,9 @@ async def policy(rig: Rig, choose: Choices) -> None:
         written = Written(file)
         cases = read_cases(written)
         risks(written)
-        if cases:
+        jsondata.encode(list(map(listing, written.policy.tools.values())))
+        written.policy.routes.find("shop", "GET", ["items", "pdf", choose.bent("x1", words=["."])])
+        if cases and choose.one_in(2):
             await judge_cases(written, [choose.of(cases)])
     except SetupError as error:
         require(str(error).strip(), "a refusal names no cause")

@@ -214,7 +214,7 @@ async def _cost(rig: Rig, job: Job, size: int) -> tuple[float, int]:
 async def main(prefixes: tuple[str, ...]) -> bool:
     is_sound = True
     with TemporaryDirectory() as scratch:
-        async with Rig(Path(scratch)).serving() as rig:
+        async with Rig(Path(scratch), hang_s=None).serving() as rig:
             for name, (size, job) in JOBS.items():
                 if not name.startswith(prefixes):
                     continue

@@ -61,4 +61,9 @@ agents:
     models: hosted
 policy:
   - {rule: dear, action: deny, condition: {tool: save, when: args.price > 1000}}
+identity:
+  - issuer: $MOCK/login
+    audience: maf
+    jwks_file: keys.json
+    map: [{claims: {sub: bot, pod.space: shop}, agent: bot}, {claims: {groups: a}, role: admin}]
 mcp: {allowed_origins: https://chat.example}

@@ -15,6 +15,9 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from cryptography.hazmat.primitives.asymmetric import ec
+from jwt.algorithms import ECAlgorithm
+
 from maf_gateway.server import Running, Settings, running
 from maf_gateway.stores.opening import Locations
 from maf_gateway.upstreams.mcp.session import pin_of
@@ -24,6 +27,7 @@ CREDENTIAL = "planted-key-of-the-rig"
 PLANTS = ("ines.duarte@example.com", "4539148803436467", "DE89370400440532013000")
 REMOTE = {"name": "remote", "inputSchema": {"type": "object"}}
 HANG_S = 60
+ISSUER_KEY = ec.generate_private_key(ec.SECP256R1())
 
 _LISTING = {"supportedVersions": ["2026-07-28"], "tools": [REMOTE]}
 
@@ -71,8 +75,9 @@ class _Log(logging.Handler):
 
 
 class Rig:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, hang_s: float | None = HANG_S) -> None:
         self.folder = folder
+        self._hang_s = hang_s
         self.url = self.policy = ""
         self.answer: Callable[[bytes], bytes] = lambda _: http_reply("{}")
         """What the mock sends, given a request's body."""
@@ -91,6 +96,8 @@ class Rig:
             written = Path(__file__).with_name("policy.yaml").read_text()
             self.policy = written.replace("$MOCK", self.url).replace("$PIN", pin_of(REMOTE))
             (file := self.folder / "gateway.yaml").write_text(self.policy)
+            key = ECAlgorithm.to_jwk(ISSUER_KEY.public_key(), as_dict=True) | {"kid": "k"}
+            (self.folder / "keys.json").write_text(json.dumps({"keys": [key]}))
             own = logging.getLogger("maf_gateway")
             level = own.level
             own.setLevel(logging.INFO)
@@ -127,7 +134,7 @@ class Rig:
         )
         try:
             writer.write(raw(head) + b"\r\n" + data)
-            async with asyncio.timeout(HANG_S):
+            async with asyncio.timeout(self._hang_s):
                 answer = await reader.read()
         except TimeoutError:
             raise Broken("no answer in time") from None

@@ -11,7 +11,12 @@ from testbed.fuzz.rig import Broken, Rig, origin_of
 TARGETS: dict[str, Callable[[Rig, Choices], Awaitable[None]]] = {
     target.__name__: target
     for target in (
-        *(from_agents.proxy_request, from_agents.mcp_request, from_agents.prompt),
+        *(
+            from_agents.proxy_request,
+            from_agents.mcp_request,
+            from_agents.prompt,
+            from_agents.token,
+        ),
         *(from_upstreams.tool_reply, from_upstreams.event_stream, from_upstreams.mcp_reply),
         *(from_upstreams.completion, from_upstreams.streamed_text),
         *(from_files.policy, from_files.openapi, from_files.mcp_import),

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from maf_gateway.media import EVENTS, read_type
+from maf_gateway.media import EVENTS, FORM, read_type
 from maf_gateway.upstreams.events import read_events
 from maf_pii import Known
 from testbed.fuzz import samples
@@ -69,6 +69,12 @@ async def test_a_media_type_carries_nothing_past_the_scan(rig):
             rig.require_hidden(plant, await rig.send(NOTES, "{}"))
     rig.answers(http_reply("{}", "application/vnd.shop.v2+json"))
     assert b"application/vnd.shop.v2+json" in (await rig.send(NOTES, "{}")).head
+
+
+async def test_json_sent_as_a_form_is_told_so(rig):
+    for body in ('{"a": 1}', ' {\n "a": "b=c"}', "{}"):
+        reply = await rig.send(NOTES, body, {"Content-Type": FORM})
+        assert (b"Content-Type: application/json" in reply.body, rig.received) == (True, [])
 
 
 async def test_a_tool_cannot_pass_for_an_mcp_server(rig):

@@ -12,6 +12,8 @@ from maf_gateway.policy.faults import Place, likely
 from maf_gateway.policy.schemas import compile_schema
 from testbed.fuzz.rig import Rig, http_reply, id_in
 
+TOOL = {"name": "a", "endpoint": "https://a.example", "permission_level": 1}
+
 
 def schema_of(document):
     return compile_schema({"type": "object", **document}, Place(Path(), 1, None, []), is_input=True)
@@ -65,6 +67,21 @@ def test_a_large_value_gets_its_first_breach_alone():
 def test_a_policy_that_stands_for_too_much_is_refused(tmp_path, text, cause):
     (file := tmp_path / "policy.yaml").write_text(text)
     with pytest.raises(SetupError, match=cause):
+        load_policy(file, resolve=False)
+
+
+def test_escaped_halves_of_a_character_are_joined_or_replaced(tmp_path):
+    tool = TOOL | {"description": "😀 \ud83d", "input_schema": {"😀": "string"}}
+    (file := tmp_path / "policy.yaml").write_text(json.dumps({"tools": [tool]}))
+    (loaded,) = load_policy(file, resolve=False).tools.values()
+    assert (loaded.spec.description, loaded.input_schema.document["required"]) == ("😀 �", ["😀"])
+
+
+@pytest.mark.parametrize("keys", [{"endpoint": "https://a.example/a%00"}, {"route": "/\0"}])
+def test_a_nul_in_a_route_is_not_taken_for_an_argument(tmp_path, keys):
+    tool = TOOL | {"service": "shop"} | keys
+    (file := tmp_path / "policy.yaml").write_text(json.dumps({"tools": [tool]}))
+    with pytest.raises(SetupError, match="cannot hold %00"):
         load_policy(file, resolve=False)
 
 

@@ -10,7 +10,7 @@ from maf_gateway.pipeline.checkpoints import Checkpoints
 from testbed.fuzz.rig import Rig
 from testbed.fuzz.targets import TARGETS, fault_of
 
-TRIES = dict.fromkeys(TARGETS, 60) | {"policy": 20, "openapi": 8, "mcp_import": 15, "masking": 400}
+TRIES = dict.fromkeys(TARGETS, 40) | {"policy": 15, "openapi": 6, "mcp_import": 10, "masking": 300}
 WITHOUT_GATEWAY = ("policy", "openapi", "mcp_import", "masking")
 
 

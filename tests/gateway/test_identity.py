@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import time
+from types import SimpleNamespace
 from urllib.parse import parse_qs
 
 import jwt
@@ -12,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from maf_gateway.identity import key_sets
+from maf_gateway.upstreams import oauth
 from tests.support.lab import eventually
 
 POLICY = """
@@ -164,6 +166,21 @@ async def test_without_an_access_token_nothing_is_sent_or_spent(embedded_lab, to
     tool.answers["/token"] = {"access_token": "issued-at-last"}
     await asyncio.sleep(1)
     assert (await gateway.call("note", key="k")).code == "ok"
+
+
+@pytest.mark.parametrize("life", [100, "100", 100.5])
+async def test_a_token_outlasts_a_failed_renewal_until_it_expires(
+    embedded_lab, tool, monkeypatch, life
+):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(oauth, "time", clock)
+    gateway = await embedded_lab.start(OAUTH)
+    tool.answers["/token"] = {"access_token": "issued-once", "expires_in": life}
+    codes = []
+    for clock.now in (0, 90, 101):
+        codes.append((await gateway.call("look")).code)
+        tool.answers["/token"] = tool.status(503)
+    assert (codes, len(tool.at("/token"))) == (["ok", "ok", "ERR762"], 3)
 
 
 async def test_spans_join_the_callers_trace_and_hold_no_data(embedded_lab, tool, signed):

@@ -7,6 +7,7 @@ does not, such as `dry_run` in the query of a tool that reads it from the body.
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from aiohttp import web
@@ -20,6 +21,9 @@ from maf_gateway.policy.endpoints import Endpoint
 from maf_gateway.policy.model import Tool
 from maf_gateway.policy.spec import Location
 from maf_gateway.policy.text_types import typed
+
+# `curl -d` calls any body a form.
+_OPENS_OBJECT = re.compile(rb'\s*\{\s*["}]')
 
 
 async def read_arguments(request: web.Request, call: Call, in_path: Mapping[str, str]) -> Body:
@@ -87,6 +91,8 @@ class _Arguments:
         elif encoding == "text":
             value = media.text_of(data, charset)
         elif sent_as == "form":
+            if _OPENS_OBJECT.match(data):
+                raise Refusal(Code.ERR721, "For JSON, send Content-Type: application/json.")
             fields = forms.decode(data.decode())
             value = {
                 key: self.typed(self._names.get(("body", key), key), v) for key, v in fields.items()

@@ -52,6 +52,9 @@ class Routes:
                 "a route starts with /, and has the endpoint's path {arguments}"
             )
             return
+        if any("%00" in text for text in parts[::2]):
+            (place / "service").fault("a proxied path cannot hold %00; set a route without it")
+            return
         shape = tuple(map(unquote, (_ARGUMENT.join(parts[::2]) or "/").split("/")[1:]))
         if (twin := self._tools.setdefault((service, to.method, shape), tool)) != tool:
             (place / "service").fault(f"'{twin}' has this method and path too; set a route")

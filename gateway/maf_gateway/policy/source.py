@@ -24,9 +24,17 @@ _LONGEST_NUMBER = 1000
 class _Constructor(SafeConstructor):
     """Builds nothing that JSON lacks, so a date in a schema's `enum` stays text."""
 
+    def construct_text(self, node: Node) -> str:
+        return whole_characters(self.construct_yaml_str(node))
 
-for _tag in ("timestamp", "binary", "value"):
-    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
+
+for _tag in ("str", "timestamp", "binary", "value"):
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.construct_text)
+
+
+def whole_characters(text: str) -> str:
+    r"""JSON escapes an emoji as two halves, such as \ud83d, which UTF-8 cannot express apart."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def policy_files(path: Path) -> list[Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import logging
+import re
 import ssl
 import time
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _AFTER_FAILURE_S = 1
 class _Held:
     token: str | None = None
     renew_at: float = 0
+    expires_at: float = 0
     renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -40,9 +42,12 @@ class AccessTokens:
             if time.monotonic() >= held.renew_at:
                 try:
                     held.token, life_s = await _request(client, tls)
+                    held.expires_at = time.monotonic() + life_s
                 except Unavailable as error:
                     log(logging.ERROR, "oauth_failed", cause=str(error))
-                    held.token, life_s = None, _AFTER_FAILURE_S
+                    life_s = _AFTER_FAILURE_S
+                    if time.monotonic() + life_s > held.expires_at:
+                        held.token = None
                 held.renew_at = time.monotonic() + life_s * _SHARE_OF_LIFE_USED
         if held.token:
             client.issued.remember(held.token)
@@ -51,7 +56,7 @@ class AccessTokens:
     def forget(self, token: str) -> None:
         for held in self._held.values():
             if held.token == token:
-                held.renew_at = 0
+                held.renew_at = held.expires_at = 0
 
 
 async def _request(client: OAuthClient, tls: ssl.SSLContext | None) -> tuple[str, float]:
@@ -68,4 +73,4 @@ async def _request(client: OAuthClient, tls: ssl.SSLContext | None) -> tuple[str
     token, life = reply.get("access_token"), str(reply.get("expires_in"))
     if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
         raise Unavailable("its answer has no access_token")
-    return token, float(life) if life.isdecimal() else _ASSUMED_LIFE_S
+    return token, float(life) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", life) else _ASSUMED_LIFE_S

@@ -11,7 +11,13 @@ from maf_gateway.errors import SetupError
 from maf_gateway.importing.writing import inert
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.faults import Fault
-from maf_gateway.policy.source import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, read_documents
+from maf_gateway.policy.source import (
+    MAX_DEPTH,
+    MAX_FILE_BYTES,
+    MAX_VALUES,
+    read_documents,
+    whole_characters,
+)
 
 _TOO_DEEP = f"it nests deeper than {MAX_DEPTH} levels"
 _TOO_LARGE = f"over {MAX_FILE_BYTES // 2**20} MiB"
@@ -86,8 +92,7 @@ class _Plain:
         self._characters += len(text)
         if self._characters > MAX_FILE_BYTES:
             raise ValueError(f"it expands to {_TOO_LARGE} of text")
-        # An escape such as \ud83d gives half of a character, which cannot be written out.
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return whole_characters(text)
 
 
 def _of_known_version(root: Json) -> dict[str, Json]:
