@@ -20,6 +20,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import aiohttp
+import asyncpg
 import msgspec
 import psutil
 from aiohttp import web
@@ -29,6 +30,8 @@ from benchmarks.parties import result_for
 from maf_gateway.audit.record import FORMAT_VERSION, AuditRecord, Sighting, value_fingerprint
 from maf_gateway.demo.process import GatewayProcess
 from maf_gateway.keys import Fingerprints, Keyring
+from maf_gateway.stores.backend import Link
+from maf_gateway.stores.ledger import Record
 from maf_gateway.stores.opening import Locations, open_stores
 from maf_gateway.tokens import Role, Tokens
 from testbed import servers
@@ -144,12 +147,24 @@ class Console:
 
 async def _seed(at: Locations, count: int) -> None:
     async with open_stores(at, Keyring(_SECRET)) as stores:
-        rest = records(count, stores.fingerprints)
+        rest = (record.stored() for record in records(count, stores.fingerprints))
+        if at.postgres:
+            await _copy_in(at.postgres, rest)
         while batch := list(itertools.islice(rest, _BATCH)):
-            await asyncio.gather(*(stores.ledger.commit(record.stored()) for record in batch))
-    if at.postgres:
-        # Autovacuum would do this by itself, in the middle of a round.
-        servers.sql(at.postgres, "VACUUM ANALYZE")
+            await asyncio.gather(*map(stores.ledger.commit, batch))
+
+
+async def _copy_in(url: str, stored: Iterator[Record]) -> None:
+    """In bulk and unsigned, and with the GIN index built afterwards, to save minutes."""
+    db, index = await asyncpg.connect(url), "maf_audit_by_narrow_term"
+    create = await db.fetchval(f"SELECT pg_get_indexdef('{index}'::regclass)")
+    await db.execute(f"DROP INDEX {index}")
+    rows = (("seeded", n, "", bytes(32), r.terms, r.body.decode()) for n, r in enumerate(stored, 1))
+    await db.copy_records_to_table("maf_audit", records=rows, columns=Link._fields)
+    await db.execute(create)
+    # Autovacuum would do this by itself, in the middle of a round.
+    await db.execute("VACUUM ANALYZE")
+    await db.close()
 
 
 @asynccontextmanager
