@@ -16,6 +16,7 @@ from typing import Any
 import aiohttp
 import msgspec
 from aiohttp import web
+from aiohttp.test_utils import TestServer
 from ruamel.yaml import YAML
 
 from maf_gateway.demo.process import GatewayProcess
@@ -76,13 +77,8 @@ class World:
     async def serving(self) -> AsyncIterator[str]:
         app = web.Application()
         app.router.add_post("/{tool}", self.answer)
-        runner = web.AppRunner(app)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+        async with TestServer(app) as server:
+            yield str(server.make_url(""))
 
 
 @dataclass(frozen=True)
