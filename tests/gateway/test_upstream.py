@@ -1,5 +1,6 @@
 """What reaches a tool, and what comes back from it."""
 
+import asyncio
 import base64
 import gzip
 import json
@@ -10,7 +11,9 @@ import pytest
 import trustme
 from aiohttp import web
 
+from maf_gateway.upstreams import http
 from testbed.servers import free_port
+from tests.support.lab import eventually
 from tests.support.mock_tool import MockTool
 
 CREDENTIAL = "planted/cred+ential=42"
@@ -216,3 +219,28 @@ async def test_tls_to_a_tool_with_a_private_ca_and_on_the_listeners(embedded_lab
         assert gateway.url.startswith("https://")
         assert [(await gateway.call(name, ssl=trusting)).code for name in "ab"] == ["ok", "ERR762"]
         assert len(secure.seen) == 1
+
+
+async def test_tools_on_one_server_share_connections_and_a_slow_one_starves_nobody(
+    embedded_lab, tool, monkeypatch
+):
+    monkeypatch.setattr(http, "CONNECTIONS_A_TOOL", 2)
+    gateway = await embedded_lab.start("""
+        tools:
+          - {name: a, endpoint: $TOOL/a, permission_level: 1}
+          - {name: b, endpoint: $TOOL/b, permission_level: 1, timeout_ms: 60000}
+        agents: [{name: bot, level: 1, tools: [a, b]}]
+    """)
+    await gateway.call("a")
+    await gateway.call("b")
+    assert tool.seen[0].transport is tool.seen[1].transport
+
+    tool.answers["/b"] = tool.hang
+    slow = asyncio.gather(*(gateway.call("b") for _ in range(3)))
+    await eventually(lambda: len(tool.at("/b")) == 3)
+    assert (await gateway.call("a")).code == "ok"
+    await embedded_lab.reload(gateway, embedded_lab.policy.read_text().replace("60000", "100"))
+    assert "Nothing was sent" in (await gateway.call("b")).json["detail"]
+    assert len(tool.at("/b")) == 3
+    tool.release.set()
+    assert [reply.code for reply in await slow] == ["ok"] * 3

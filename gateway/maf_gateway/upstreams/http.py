@@ -5,7 +5,10 @@ from __future__ import annotations
 import asyncio
 import math
 import re
+import time
+from collections import defaultdict
 from contextlib import aclosing
+from functools import lru_cache
 
 import aiohttp
 from msgspec.structs import replace
@@ -24,6 +27,7 @@ CONNECTIONS_A_TOOL = 512
 # Few servers close one this soon.
 _IDLE_BEFORE_WRITE_S = 1
 _IDLE_S = 15
+_SHARE_TO_CONNECT = 0.9
 
 _CONTENT_TYPE = aiohttp.hdrs.CONTENT_TYPE
 _TEXT = "text/plain"
@@ -59,7 +63,11 @@ class HttpUpstream:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._tokens = AccessTokens()
-        self._sessions: dict[tuple[str, bool, float], aiohttp.ClientSession] = {}
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        # So that a slow tool cannot take every socket from the rest.
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(CONNECTIONS_A_TOOL)
+        )
 
     async def send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
         if (client := request.endpoint.oauth) is None:
@@ -73,13 +81,19 @@ class HttpUpstream:
         return answer
 
     async def _send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
+        slots, seconds = self._slots[tool.name], tool.timeout_s
+        if not slots.locked():
+            await slots.acquire()
+        elif (seconds := await _time_left_after(slots, seconds)) == 0:
+            return Answer(mishap=Mishap.UNREACHABLE)
         status = 0
         try:
-            async with self._session(tool).request(
+            async with self._session(tool.idempotent).request(
                 request.endpoint.method,
                 request.url,
                 headers=request.headers,
                 data=request.body,
+                timeout=_timeout(seconds),
                 allow_redirects=False,
                 ssl=request.endpoint.tls or True,
             ) as response:
@@ -98,6 +112,8 @@ class HttpUpstream:
             return Answer(mishap=Mishap.TIMEOUT)
         except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Answer(mishap=Mishap.CUT_OFF)
+        finally:
+            slots.release()
         answer = await bodies.work_on(
             len(data), self._decoder.decode, policy, tool, status, data, media_type, charset
         )
@@ -133,21 +149,35 @@ class HttpUpstream:
         for session in self._sessions.values():
             await session.close()
 
-    def _session(self, tool: Tool) -> aiohttp.ClientSession:
-        """Each tool has its own connections, so that a slow one cannot starve the rest."""
-        key = (tool.name, tool.idempotent, tool.timeout_s)
-        if (session := self._sessions.get(key)) is None:
-            session = self._sessions[key] = aiohttp.ClientSession(
+    def _session(self, idempotent: bool) -> aiohttp.ClientSession:
+        """Tools on one server, with the same TLS settings, share their idle connections."""
+        if (session := self._sessions.get(idempotent)) is None:
+            session = self._sessions[idempotent] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(
-                    limit=CONNECTIONS_A_TOOL,
-                    keepalive_timeout=_IDLE_S if tool.idempotent else _IDLE_BEFORE_WRITE_S,
-                ),
-                # Connecting gives up first, so that "never sent" is told apart from "no answer".
-                timeout=aiohttp.ClientTimeout(
-                    total=tool.timeout_s, connect=tool.timeout_s * 0.9, ceil_threshold=math.inf
+                    limit=0, keepalive_timeout=_IDLE_S if idempotent else _IDLE_BEFORE_WRITE_S
                 ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers=_HEADERS,
                 middlewares=[_never_retry],
             )
         return session
+
+
+@lru_cache(maxsize=256)
+def _timeout(seconds: float) -> aiohttp.ClientTimeout:
+    """Connecting gives up first, so that "never sent" is told apart from "no answer"."""
+    return aiohttp.ClientTimeout(
+        total=seconds, connect=seconds * _SHARE_TO_CONNECT, ceil_threshold=math.inf
+    )
+
+
+async def _time_left_after(slots: asyncio.Semaphore, seconds: float) -> float:
+    """Takes a slot, or returns 0."""
+    started = time.monotonic()
+    try:
+        async with asyncio.timeout(seconds * _SHARE_TO_CONNECT):
+            await slots.acquire()
+    except TimeoutError:
+        return 0
+    # To aiohttp, no time at all means no limit.
+    return max(seconds - (time.monotonic() - started), 0.001)
