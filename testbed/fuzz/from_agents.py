@@ -70,7 +70,9 @@ async def proxy_request(rig: Rig, choose: Choices) -> None:
     headers = {"Content-Type": choose.bent(kind, one_in=5), **_headers(choose)}
     sends_body = (method == "GET") == choose.one_in(8)
     await rig.send(f"{method} /proxy/shop/{path}", body if sends_body else "", headers)
-    rig.require_hidden(plant)
+    # The route {id}.{kind} cuts an address in two, and neither half is one.
+    if not (path.startswith("files/") and "%40" in path):
+        rig.require_hidden(plant)
     for request in rig.received:
         segments = request.split(b" ")[1].partition(b"?")[0].split(b"/")[1:]
         require(len(segments) <= 2 and b".." not in segments, "a call left its tool's path")

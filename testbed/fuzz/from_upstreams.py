@@ -122,11 +122,12 @@ async def completion(rig: Rig, choose: Choices) -> None:
     request = samples.PROMPT | {"stream": streams, "user": PLANTS[0]}
     reply = await rig.send("POST /v1/chat/completions", json.dumps(request))
     rig.require_hidden(plant)
+    real = {"mine", *rig.tools}
     for choice in _choices(reply, streams) if reply.status < 300 else ():
         message = choice["delta" if streams else "message"]
         called = [one.get("function") for one in message.get("tool_calls") or ()]
         for function in filter(None, [*called, message.get("function_call")]):
-            require(function["name"] in ("note", "mine"), "an invented tool reached the agent")
+            require(function["name"] in real, "an invented tool reached the agent")
 
 
 async def streamed_text(rig: Rig, choose: Choices) -> None:

@@ -110,6 +110,10 @@ class Rig:
                 logging.root.removeHandler(self._log)
                 own.setLevel(level)
 
+    @property
+    def tools(self) -> list[str]:
+        return list(self._up.gateway.policies.current.tools)
+
     def answers(self, reply: bytes) -> None:
         self.answer = lambda _: reply
 
