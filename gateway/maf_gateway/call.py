@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -101,6 +102,7 @@ class Call:
     grant: Grant = field(init=False)
     tool: Tool = field(init=False)
     arguments: Json = field(init=False)
+    crowded: bool = False
     task: Task | None = None
     task_checked: bool = False
     held_by: str | None = None
@@ -165,6 +167,11 @@ class Call:
             self.id,
         )
         return call
+
+    async def keep_step(self) -> None:
+        """Let other calls catch up: a step that many run back to back stays in the CPU's cache."""
+        if self.crowded:
+            await asyncio.sleep(0)
 
     @property
     def wait_left_s(self) -> float:

@@ -22,7 +22,7 @@ from maf_gateway.doors.console.door import ConsoleDoor
 from maf_gateway.doors.mcp import McpDoor
 from maf_gateway.doors.models import ModelDoor
 from maf_gateway.doors.operators import OperatorDoor
-from maf_gateway.doors.ports import new_app
+from maf_gateway.doors.ports import Port
 from maf_gateway.doors.proxy import ProxyDoor
 from maf_gateway.doors.rest import RestDoor
 from maf_gateway.errors import SetupError
@@ -66,14 +66,10 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
         await gateway.read_switches()
         stack.push_async_callback(_cancel, asyncio.create_task(gateway.upkeep.run()))
 
-        admin_app, agent_app = new_app(gateway), new_app(gateway)
-        admin_app.add_routes(AdminDoor(gateway, settings.metrics_token).routes())
-        admin_app.add_routes(OperatorDoor(gateway).routes() + ConsoleDoor(gateway).routes())
-        for door in (RestDoor, ProxyDoor, McpDoor, ModelDoor):
-            agent_app.add_routes(door(gateway).routes())
+        admin, agents = _ports(gateway, settings.metrics_token)
         admin_host = settings.admin_host or settings.host
-        admin_url = await _listen(stack, admin_app, admin_host, settings.admin_port, tls)
-        url = await _listen(stack, agent_app, settings.host, settings.port, tls)
+        admin_url = await _listen(stack, admin, admin_host, settings.admin_port, tls)
+        url = await _listen(stack, agents, settings.host, settings.port, tls)
         try:
             yield Running(gateway, url, admin_url)
         finally:
@@ -105,13 +101,21 @@ def _is_own_fault(record: logging.LogRecord) -> bool:
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 
 
+def _ports(gateway: Gateway, metrics_token: str | None) -> tuple[Port, Port]:
+    admin = AdminDoor(gateway, metrics_token).routes()
+    admin += OperatorDoor(gateway).routes() + ConsoleDoor(gateway).routes()
+    rest = RestDoor(gateway)
+    agents = rest.routes()
+    for door in (ProxyDoor, McpDoor, ModelDoor):
+        agents += door(gateway).routes()
+    return Port(gateway, admin), Port(gateway, agents, rest.shortcut)
+
+
 async def _listen(
-    stack: AsyncExitStack, app: web.Application, host: str, port: int, tls: ssl.SSLContext | None
+    stack: AsyncExitStack, doors: Port, host: str, port: int, tls: ssl.SSLContext | None
 ) -> str:
     logging.getLogger("aiohttp.server").addFilter(_is_own_fault)
-    # No access log: a URL can hold personal data, and the audit has every call.
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
+    runner = await doors.runner()
     stack.push_async_callback(runner.cleanup)
     try:
         await web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048).start()

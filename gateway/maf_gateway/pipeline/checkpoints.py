@@ -182,7 +182,10 @@ class Checkpoints:
             pairs = ((type_of(placeholder), text) for placeholder, text in seen.items())
             call.known = seen, await bodies.work_on(len(seen) * 256, Known, pairs)
         known = call.known[1] if seen and call.known else None
+        await call.keep_step()
         scan = await self.finder.scan(call.policy, body, fields, known, ner=ner)
+        if scan.findings:
+            await call.keep_step()
         return await bodies.work_on(body.size, Masked, scan, call, self.fingerprints)
 
 

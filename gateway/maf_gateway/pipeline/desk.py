@@ -27,6 +27,7 @@ _HOLDS = (Code.ERR751, Code.ERR754)
 # These tell how the tool fared, after the gateway had allowed the call.
 _ALLOWED = (Code.ERR724, Code.ERR734, Code.ERR761, Code.ERR762, Code.ERR763)
 _LONGEST_NAME = 200
+_CROWD = 8
 
 
 class Desk:
@@ -92,6 +93,7 @@ class Desk:
             result = unavailable(self._down["ledger"])
         else:
             self._in_flight += 1
+            call.crowded = self._in_flight > _CROWD
             try:
                 result = await self._recorded(call, steps)
             finally:

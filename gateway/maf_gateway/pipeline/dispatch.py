@@ -40,6 +40,7 @@ _WATCH_S = 0.25
 
 
 async def send(call: Call, sender: Sender, turn: Turn | None) -> Answer:
+    await call.keep_step()
     call.record.sent = not call.tool.is_skill
     answer = await sender(turn)
     call.record.sent &= answer.was_sent
