@@ -181,7 +181,10 @@ JOBS: dict[str, tuple[int, Job]] = {
     "events: many lines": (5000, _answered(EVENTS, lambda n: "data: a\n" * n + "\n")),
     "events: known values": (50, _answered(EVENTS, lambda n: "data: a\n\n" * n, echoes=True)),
     "completion: text": (300, _streamed(lambda _: {"content": "<A"})),
-    "completion: calls": (300, _streamed(lambda n: {"tool_calls": [{"index": n}]})),
+    "completion: calls": (
+        300,
+        _streamed(lambda n: {"tool_calls": [samples.TOOL_CALL | {"index": n}]}),
+    ),
     "policy: tools": (50, _policy(lambda n: json.dumps({"tools": _tools(n)}))),
     "policy: faults": (50, _policy(lambda n: json.dumps({"tools": _tools(n, headers={" ": ""})}))),
     "policy: unknown names": (40, _policy(_misnamed)),
