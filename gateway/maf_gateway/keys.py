@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import hmac
 import os
 import secrets
 import tempfile
@@ -39,7 +40,7 @@ class Keys:
 
         self.id = derive("id")[:4].hex()
         self.token = derive("token")
-        self.audit = derive("audit")
+        self.audit = hmac.new(derive("audit"), digestmod="sha256")
         self.cipher = AESGCM(derive("seal"))
 
 

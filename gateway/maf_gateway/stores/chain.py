@@ -31,9 +31,11 @@ class Position(NamedTuple):
 ORIGIN = Position(0, b"")
 
 
-def link_mac(key: bytes, chain: str, before: Position, terms: str, body: bytes) -> bytes:
+def link_mac(key: hmac.HMAC, chain: str, before: Position, terms: str, body: bytes) -> bytes:
     header = f"{chain}\n{before.seq + 1}\n{before.mac.hex()}\n{terms}\n"
-    return hmac.digest(key, header.encode() + body, "sha256")
+    mac = key.copy()
+    mac.update(header.encode() + body)
+    return mac.digest()
 
 
 class Bookmarks:
