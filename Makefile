@@ -5,13 +5,16 @@ HELM := .tools/helm
 CLUSTER := .tools/cluster
 PEERS := .tools/peers
 
-.PHONY: setup demo test lint bench soak chaos fuzz compat deploy-check constraints
+# The tests start hundreds of processes, and each would compile the same modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup demo test pytest test-parts lint bench soak chaos fuzz compat deploy-check constraints
 
 setup: .venv/.ready
 
 .venv/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[cluster,ner,otel,dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e ".[cluster,ner,otel,dev]"
 	scripts/install-models $(BIN)/python
 	touch $@
 
@@ -50,8 +53,13 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint $(SERVERS)/.ready $(HELM)/.ready
+test:
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+test-parts: $(SERVERS)/.ready $(HELM)/.ready
 	scripts/install-browser
+
+pytest: setup test-parts
 	$(BIN)/pytest --numprocesses 3 --quiet
 
 bench: setup $(SERVERS)/.ready $(PEERS)/.ready

@@ -18,6 +18,7 @@ from maf.models.scripted import ScriptedModel
 from maf.settings import Budget, ModelSettings, OnFailure, Script, Share, checked
 
 _CODE_FENCE = re.compile(r"\A```[a-z]*\n(.*)```\Z", re.DOTALL)
+_DEEPEST_EXPLAINED = 6
 
 
 def unfenced(answer: str) -> str:
@@ -52,6 +53,11 @@ class Output:
         text = unfenced(answer)
         if isinstance(self._shape, Mapping):
             value = jsontext.loads(text)
+            if self._validator.is_valid(value):
+                return value
+            # Under a recursive schema, the reasons multiply with each level of the answer.
+            if _nests_past(value, _DEEPEST_EXPLAINED):
+                raise ValueError("it does not fit the schema")
             faults = [
                 f"{_path(e.instance_path)}{e.message}" for e in self._validator.iter_errors(value)
             ]
@@ -60,9 +66,14 @@ class Output:
                 return self._shape.model_validate_json(text)
             except ValidationError as error:
                 faults = [f"{_path(e['loc'])}{e['msg']}" for e in error.errors()]
-        if faults:
-            raise ValueError("; ".join(faults[:10]))
-        return value
+        raise ValueError("; ".join(faults[:10]))
+
+
+def _nests_past(value: Json, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_nests_past(item, levels - 1) for item in inner)
 
 
 def _path(steps: Sequence[object]) -> str:

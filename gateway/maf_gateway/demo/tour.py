@@ -109,6 +109,7 @@ def _invite(stage: Stage) -> None:
         f"""curl -H "Authorization: Bearer $ADMIN" '{admin_url}/admin/audit?limit=3'""",
         f"""curl -H "Authorization: Bearer $ADMIN" {admin_url}/admin/approvals""",
         f"curl {admin_url}/metrics",
+        f"# Open {admin_url}/console, and sign in with the value of ADMIN.",
         f"# Edit {shlex.quote(str(stage.folder / 'policy.yaml'))}, and the gateway reloads it.",
     ):
         console.print(f"  {line}")
