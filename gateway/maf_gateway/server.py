@@ -85,9 +85,7 @@ async def serve(settings: Settings) -> None:
         loop.add_signal_handler(number, stop.set)
     async with running(settings) as up:
         loop.add_signal_handler(signal.SIGHUP, up.gateway.policies.reload_soon)
-        # What start-up built lives for good, and a call's objects die by reference count.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        gc.freeze()  # What start-up built lives for good.
         version = up.gateway.policies.current.version
         log(logging.INFO, "ready", url=up.url, admin_url=up.admin_url, policy_version=version)
         await stop.wait()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -52,6 +54,9 @@ app.add_typer(imports, name="import")
 
 
 def main() -> None:
+    # Most objects die by reference count, and collecting often would slow the imports and the exit.
+    gc.set_threshold(20_000, 20, 20)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="maf-gateway")
     except (SetupError, Unavailable) as error:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -27,6 +29,7 @@ app.command()(tracing.replay)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # A last collection would only delay the exit.
     try:
         app(prog_name="maf")
     except MafError as error:
