@@ -194,7 +194,8 @@ async def test_replicas_race_for_a_key_and_see_each_other_go(shared_stores):
 async def test_a_search_misses_nothing_as_records_come_and_are_pruned(ledger):
     dice, kept, written = random.Random(3), [], 0
     for count, pruned in ((100, 0), (200, 50), (1, 251), (130, 0), (7, 129), (300, 1)):
-        new = [(f"c{written + n} v{dice.randrange(3)}", b"{}") for n in range(count)]
+        padding = (" vf" * dice.choice([0] * 99 + [2000]) for _ in range(count))
+        new = [(f"c{written + n}{p} v{dice.randrange(3)}", b"{}") for n, p in enumerate(padding)]
         await asyncio.gather(*(ledger.commit(Record(*record)) for record in new))
         written, kept = written + count, (kept + new)[pruned:]
         (chain,) = await ledger.backend.chains()

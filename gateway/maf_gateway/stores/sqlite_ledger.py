@@ -21,7 +21,8 @@ _TIMEOUT_S = 10
 
 # The terms are in a full-text index because it appends, where a B-tree on random fingerprints
 # would rewrite a page for each. They enter it 128 records at a time, so that most commits sync
-# none of its pages; a search reads the newest records one by one.
+# none of its pages; a search reads the newest records one by one. A record with many terms enters
+# at once, since a block of those would stall every call behind it.
 MIGRATIONS = (
     """
     CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires_at REAL);
@@ -34,7 +35,8 @@ MIGRATIONS = (
         terms, content=audit, content_rowid=id, detail=none, columnsize=0, tokenize=ascii
     );
     CREATE TABLE audit_indexed AS SELECT 0 AS through;
-    CREATE TRIGGER audit_added AFTER INSERT ON audit WHEN new.id % 128 = 0 BEGIN
+    CREATE TRIGGER audit_added AFTER INSERT ON audit
+    WHEN new.id % 128 = 0 OR length(new.terms) > 4096 BEGIN
         INSERT INTO audit_terms (rowid, terms)
             SELECT id, terms FROM audit WHERE id > (SELECT through FROM audit_indexed);
         UPDATE audit_indexed SET through = new.id;
