@@ -103,14 +103,14 @@ class Harness:
 
     async def act(self, session: Session) -> None:
         offered = {tool["function"]["name"] for tool in await self._offer()}
-        todo = [pending for pending in session.run.pending if pending.content is None]
+        unanswered = [pending for pending in session.run.pending if pending.content is None]
         budget = self._profile.budget
         room = min(budget.tool_result, budget.working // 2 // len(session.run.pending))
         # A name that was never offered goes first: if it is invented, nothing else should run.
-        for pending in todo:
+        for pending in unanswered:
             if pending.call.name not in offered:
                 await self._call(pending, room, offered=False)
-        calls = [self._call(p, room, offered=True) for p in todo if p.content is None]
+        calls = [self._call(p, room, offered=True) for p in unanswered if p.content is None]
         if len(calls) == 1:
             return await calls[0]
         stops = [stop for stop in await asyncio.gather(*calls, return_exceptions=True) if stop]

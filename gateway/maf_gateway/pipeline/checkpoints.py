@@ -75,12 +75,11 @@ class Checkpoints:
         result = answer.value
         if result is msgspec.UNSET:
             result = await bodies.work_on(size, jsondata.decode, answer.body)
-        checks: Sequence[Rule] = call.grant.result_rules
+        checks = call.grant.result_rules
         if answer.status < 400 and not answer.resolved:
             await bodies.work_on(size, answers.require_output_schema, tool, result)
         else:
-            # A condition on the result's fields was written for a success.
-            checks = [r for r in checks if not (r.when and "result" in r.when.variables)]
+            checks = call.grant.failure_rules
 
         masked = None
         if tool.pii != "off" or any(rule.spec.condition.data_contains for rule in checks):
@@ -105,7 +104,7 @@ class Checkpoints:
 
     async def check_message(self, call: Call, target: Agent, message: Body) -> bytes:
         masked = await self._scan_request(call, message, None, await self._seen_in_task(call), True)
-        checks = [rule for rule in call.agent.message_rules if rule.covers_target(target.name)]
+        checks = call.agent.rules_for_message_to(target.name)
         payload = message.value["payload"]
         scope = {"agent": call.agent.facts, "target": target.facts, "payload": payload}
         _judge(call, checks, scope, masked.types, "message")

@@ -31,8 +31,9 @@ class Provenance:
     ledger: Ledger
 
     async def note_request(self, call: Call, task: Task, request: Json) -> None:
-        policy, size = call.policy, len(jsondata.encode(request))
+        policy = call.policy
         if policy.trusts_requests:
+            size = len(jsondata.encode(request))
             named = await bodies.work_on(
                 size * _PHRASE_WORK, trust.named_in, request, policy.scanner
             )

@@ -131,6 +131,11 @@ class Grant:
     def result_rules(self) -> tuple[Rule, ...]:
         return self._rules("tool_result")
 
+    @cached_property
+    def failure_rules(self) -> tuple[Rule, ...]:
+        """A condition on the result's fields was written for a success."""
+        return tuple(r for r in self.result_rules if not (r.when and "result" in r.when.variables))
+
     @property
     def reads_arguments(self) -> bool:
         by_rule = any(rule.when and "args" in rule.when.variables for rule in self.call_rules)
@@ -159,6 +164,9 @@ class Agent:
     @property
     def is_demoted(self) -> bool:
         return self.level < self.spec.level
+
+    def rules_for_message_to(self, target: str) -> list[Rule]:
+        return [rule for rule in self.message_rules if rule.covers_target(target)]
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -58,7 +58,7 @@ class _Telling:
         if self._code == "ERR712":
             yield Step("deny", "task", "an earlier call closed it")
         elif record.target:
-            yield from self._rules(r for r in agent.message_rules if r.covers_target(record.target))
+            yield from self._rules(agent.rules_for_message_to(record.target))
             if not self._code:
                 yield from self._masking(policy.agents[record.target], "payload")
         elif tool := policy.tools.get(record.tool or ""):

@@ -105,7 +105,7 @@ class Judge:
             return
         message = record.arguments
         payload = message if masked.is_lost(message) else message["payload"]
-        checks = [rule for rule in agent.message_rules if rule.covers_target(target.name)]
+        checks = agent.rules_for_message_to(target.name)
         seen = self._sightings(checks, message, record.in_arguments, None)
         scope = {"agent": agent.facts, "target": target.facts, "payload": payload}
         yield from _by_rules(checks, scope, {sighting.type for sighting in seen})
@@ -144,7 +144,7 @@ class Judge:
         """A call that was never sent has no result to judge."""
         status, checks = record.tool_status or 0, grant.result_rules
         if status // 100 == 4:
-            checks = tuple(r for r in checks if not (r.when and "result" in r.when.variables))
+            checks = grant.failure_rules
         elif status // 100 != 2 or record.code == "ERR724":
             return
         seen = self._sightings(checks, record.result, record.in_result, grant.tool.result_fields)
