@@ -1,0 +1,25 @@
+"""All that surface.py needs from modules that are not public. When one moves, mend it here."""
+
+from maf.evaluation import Case
+from maf.settings import Budget, ModelSettings, OnFailure, PromptParts, Script, Share, TaskLimits
+from maf.workflows_file import _Pipeline, _Ring, _Router
+from maf_gateway.audit.record import AuditRecord
+from maf_gateway.errors import Code
+
+ERROR_CODES = Code
+AUDIT_RECORD = AuditRecord
+
+# The pydantic model that checks each part of the kernel's YAML.
+KERNEL_YAML = {
+    "agents model": ModelSettings,
+    "agents model(scripted)": Script,
+    "agents system_prompt": PromptParts,
+    "agents budget": Budget,
+    "agents on_failure": OnFailure,
+    "agents shares *": Share,
+    "task": TaskLimits,
+    "workflows(pipeline)": _Pipeline,
+    "workflows(router)": _Router,
+    "workflows(ring)": _Ring,
+    "cases": Case,
+}
