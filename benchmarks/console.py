@@ -27,7 +27,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from benchmarks.parties import result_for
-from maf_gateway.audit.record import FORMAT_VERSION, AuditRecord, Sighting, value_fingerprint
+from maf_gateway.audit.record import FORMAT_VERSION, AuditRecord, PiiFinding, value_fingerprint
 from maf_gateway.demo.process import GatewayProcess
 from maf_gateway.keys import Fingerprints, Keyring
 from maf_gateway.stores.backend import Link
@@ -84,7 +84,7 @@ PAGES: dict[str, tuple[str, dict[str, str] | None, str]] = {
 
 def records(count: int, fingerprints: Fingerprints) -> Iterator[AuditRecord]:
     """Calls with 1 KB results and four personal values each, ten to a task."""
-    planted = Sighting(value_fingerprint(fingerprints, "email", _VALUE), "email", "email")
+    planted = PiiFinding(value_fingerprint(fingerprints, "email", _VALUE), "email", "email")
     for n in range(count):
         busy = n // 10 % _AGENTS
         record = AuditRecord(
@@ -94,7 +94,7 @@ def records(count: int, fingerprints: Fingerprints) -> Iterator[AuditRecord]:
         record.tool = f"tool{busy * _TOOLS_EACH + max(n % 10 - 7, 0)}"
         record.arguments, record.result, record.duration_ms = {"id": n}, _RESULT, 12.5
         record.decision, record.delivered, record.sent = "allow", "masked", True
-        record.in_result = [Sighting(secrets.token_hex(10), "email", "email") for _ in range(4)]
+        record.in_result = [PiiFinding(secrets.token_hex(10), "email", "email") for _ in range(4)]
         if n % (count // PLANTED) == 0:
             record.agent, record.task, record.tool = "rare", "planted", "tool0"
             record.kind = "call" if n else "intent"

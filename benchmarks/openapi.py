@@ -30,9 +30,9 @@ from aiohttp import web
 from hypothesis import Phase, find, settings, strategies
 
 from maf_gateway.demo.process import GatewayProcess
-from maf_gateway.importing.openapi.importer import Draft, Imported, import_openapi
-from maf_gateway.importing.openapi.reading import read_openapi
 from maf_gateway.keys import Keyring
+from maf_gateway.policy.importers.openapi.importer import Draft, Imported, import_openapi
+from maf_gateway.policy.importers.openapi.reading import read_openapi
 from maf_gateway.tokens import Tokens
 
 BASE_PATH = "/base"

@@ -11,7 +11,7 @@ class Setup:
     name: str
     title: str
     kind: Literal["bare", "gateway", "peer"] = "gateway"
-    door: Literal["rest", "mcp", "proxy"] = "rest"
+    api: Literal["rest", "mcp", "proxy"] = "rest"
     in_task: bool = True
     keyed: bool = False
     ner: bool = False
@@ -43,8 +43,8 @@ SETUPS = (
     Setup("bare-uvloop", "bare proxy on uvloop", "bare"),
     Setup("read", "read, no task", in_task=False),
     TASK,
-    Setup("mcp", "read in a task, through /mcp", door="mcp"),
-    Setup("proxy", "read in a task, through /proxy", door="proxy"),
+    Setup("mcp", "read in a task, through /mcp", api="mcp"),
+    Setup("proxy", "read in a task, through /proxy", api="proxy"),
     Setup("write", "keyed write in a task", keyed=True),
     SHARED,
     Setup("shared-write", "keyed write, Redis and PostgreSQL", keyed=True, shared=True),

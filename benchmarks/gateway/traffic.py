@@ -43,9 +43,9 @@ def requests(setup: Setup) -> Iterator[bytes]:
     headers, stream = credentials(), next(_streams)
     paths = [f"/v1/tools/{tool}" for tool in policies.tools_called(setup)]
     body = arguments(shop_of_size(setup.kilobytes))
-    if setup.door == "mcp":
+    if setup.api == "mcp":
         paths, body, headers = ["/mcp"], _MCP_CALL % body, headers | _MCP_HEADERS
-    elif setup.door == "proxy":
+    elif setup.api == "proxy":
         paths, body = ["/proxy/shop/shops/north/orders"], b'{"date_range":"2026-03-20"}'
     for number, path in enumerate(itertools.cycle(paths)):
         if setup.in_task:
@@ -67,4 +67,4 @@ def is_right(setup: Setup, body: bytes) -> bool:
     if setup.kind != "gateway":
         return is_clear(body)
     # MCP carries a result twice: as text, and as structured content.
-    return is_masked(body, 2 if setup.door == "mcp" else setup.kilobytes)
+    return is_masked(body, 2 if setup.api == "mcp" else setup.kilobytes)

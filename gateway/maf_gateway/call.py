@@ -15,9 +15,9 @@ from maf_gateway import bodies, jsondata
 from maf_gateway.audit import record as audit
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.trust import Whole
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
-from maf_gateway.policy.spec import LimitsSpec
-from maf_gateway.policy.trust import Whole
+from maf_gateway.policy.schema.spec import LimitsSpec
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress

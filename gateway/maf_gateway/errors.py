@@ -84,7 +84,7 @@ class Unavailable(Exception):
 
 
 class SetupError(Exception):
-    """A command cannot start. The message says how to mend it, and holds no secret."""
+    """A command cannot start. The message says how to fix it, and holds no secret."""
 
 
 def invalid_arguments(breaches: list[dict[str, str]]) -> Refusal:

@@ -16,16 +16,16 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from maf_gateway.assembly import Gateway, assemble
-from maf_gateway.doors.admin import AdminDoor
-from maf_gateway.doors.console.door import ConsoleDoor
-from maf_gateway.doors.mcp import McpDoor
-from maf_gateway.doors.models import ModelDoor
-from maf_gateway.doors.operators import OperatorDoor
-from maf_gateway.doors.ports import Port
-from maf_gateway.doors.proxy import ProxyDoor
-from maf_gateway.doors.rest import RestDoor
+from maf_gateway.api.admin import AdminApi
+from maf_gateway.api.app import Port
+from maf_gateway.api.console.endpoint import ConsoleApi
+from maf_gateway.api.mcp.endpoint import McpApi
+from maf_gateway.api.models.endpoint import ModelApi
+from maf_gateway.api.operators import OperatorApi
+from maf_gateway.api.proxy import ProxyApi
+from maf_gateway.api.rest import RestApi
 from maf_gateway.errors import SetupError
+from maf_gateway.gateway import Gateway, assemble
 from maf_gateway.logs import log
 from maf_gateway.stores.opening import Locations
 
@@ -60,11 +60,11 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
         assemble(settings.policy, settings.stores, keys, settings.otlp) as gateway,
         AsyncExitStack() as stack,
     ):
-        await gateway.upkeep.check_stores()
-        if gateway.upkeep.down:
-            raise SetupError(f"Cannot start: {'; '.join(gateway.upkeep.down.values())}.")
+        await gateway.background.check_stores()
+        if gateway.background.down:
+            raise SetupError(f"Cannot start: {'; '.join(gateway.background.down.values())}.")
         await gateway.read_switches()
-        stack.push_async_callback(_cancel, asyncio.create_task(gateway.upkeep.run()))
+        stack.push_async_callback(_cancel, asyncio.create_task(gateway.background.run()))
 
         admin, agents = _ports(gateway, settings.metrics_token)
         admin_host = settings.admin_host or settings.host
@@ -93,18 +93,18 @@ async def serve(settings: Settings) -> None:
     log(logging.INFO, "stopped")
 
 
-def _is_own_fault(record: logging.LogRecord) -> bool:
+def _is_own_error(record: logging.LogRecord) -> bool:
     """Broken HTTP gets a 400. Anyone can send it, and must not fill the log with errors."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
 
 
 def _ports(gateway: Gateway, metrics_token: str | None) -> tuple[Port, Port]:
-    admin = AdminDoor(gateway, metrics_token).routes()
-    admin += OperatorDoor(gateway).routes() + ConsoleDoor(gateway).routes()
-    rest = RestDoor(gateway)
+    admin = AdminApi(gateway, metrics_token).routes()
+    admin += OperatorApi(gateway).routes() + ConsoleApi(gateway).routes()
+    rest = RestApi(gateway)
     agents = rest.routes()
-    for door in (ProxyDoor, McpDoor, ModelDoor):
+    for door in (ProxyApi, McpApi, ModelApi):
         agents += door(gateway).routes()
     return Port(gateway, admin), Port(gateway, agents, rest.shortcut)
 
@@ -112,7 +112,7 @@ def _ports(gateway: Gateway, metrics_token: str | None) -> tuple[Port, Port]:
 async def _listen(
     stack: AsyncExitStack, doors: Port, host: str, port: int, tls: ssl.SSLContext | None
 ) -> str:
-    logging.getLogger("aiohttp.server").addFilter(_is_own_fault)
+    logging.getLogger("aiohttp.server").addFilter(_is_own_error)
     runner = await doors.runner()
     stack.push_async_callback(runner.cleanup)
     try:

@@ -12,16 +12,16 @@ from ruamel.yaml import YAML
 
 from maf_gateway import jsondata
 from maf_gateway import mcp_protocol as mcp
-from maf_gateway.doors.mcp_tools import listing
+from maf_gateway.api.mcp.tools import listing
 from maf_gateway.errors import SetupError
-from maf_gateway.importing.mcp import import_mcp
-from maf_gateway.importing.openapi.importer import import_openapi
-from maf_gateway.policy.compiler import load_policy
-from maf_gateway.policy.faults import PolicyError
-from maf_gateway.review.cases import read_cases
-from maf_gateway.review.risks import risks
-from maf_gateway.review.testing import judge_cases
-from maf_gateway.review.written import Written
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.diagnostics import PolicyError
+from maf_gateway.policy.importers.mcp import import_mcp
+from maf_gateway.policy.importers.openapi.importer import import_openapi
+from maf_gateway.policy.tooling.cases import read_cases
+from maf_gateway.policy.tooling.risks import risks
+from maf_gateway.policy.tooling.source_map import SourceMap
+from maf_gateway.policy.tooling.testing import judge_cases
 from testbed.fuzz import samples
 from testbed.fuzz.choices import TEXTS, Choices, raw
 from testbed.fuzz.rig import Broken, Rig, http_reply, id_in, require
@@ -65,7 +65,7 @@ async def policy(rig: Rig, choose: Choices) -> None:
     """What `check` and `test` do. The tests' tools are stand-ins, so nothing is called."""
     (file := rig.folder / "policy.yaml").write_bytes(_changed(choose, choose.of(_POLICIES))[0])
     try:
-        written = Written(file)
+        written = SourceMap(file)
         cases = read_cases(written)
         risks(written)
         jsondata.encode(list(map(listing, written.policy.tools.values())))

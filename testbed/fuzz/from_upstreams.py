@@ -21,18 +21,18 @@ _LINES = ("data: a", "data:", "data", "event: e", "id: 1", "retry: 5", ": note",
 
 
 async def _call(rig: Rig, choose: Choices, tool: str) -> Reply:
-    """Through any door that has the tool."""
+    """Through any api that has the tool."""
     headers = {"Accept": f"application/json, {EVENTS}"}
     if choose.one_in(4):
         headers["MAF-Task-Id"] = f"task-{choose.below(1000)}"
     # A name in the arguments is masked wherever the result has it, even as a key.
     arguments = {"first_name": choose.of(_NAMES)} if choose.one_in(4) else {}
-    doors = [
+    apis = [
         (f"POST /v1/tools/{tool}", json.dumps(arguments)),
         ("POST /mcp", json.dumps(samples.mcp_call(tool, arguments))),
         *([("POST /proxy/shop/notes", json.dumps(arguments))] * 2 if tool == "note" else []),
     ]
-    return await rig.send(*choose.of(doors), headers)
+    return await rig.send(*choose.of(apis), headers)
 
 
 def stream_of(events: Iterable[Any]) -> str:

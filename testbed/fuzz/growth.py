@@ -17,10 +17,10 @@ from typing import Any
 import uvloop
 
 from maf_gateway.errors import SetupError
-from maf_gateway.importing.mcp import import_mcp
-from maf_gateway.importing.openapi.importer import import_openapi
 from maf_gateway.media import EVENTS, FORM, JSON
-from maf_gateway.policy.compiler import load_policy
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.importers.mcp import import_mcp
+from maf_gateway.policy.importers.openapi.importer import import_openapi
 from testbed.fuzz import samples
 from testbed.fuzz.from_upstreams import stream_of
 from testbed.fuzz.rig import Broken, Rig, http_reply, id_in, require

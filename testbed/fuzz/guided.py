@@ -15,7 +15,9 @@ import uvloop
 def main(target: str, scratch: str, findings: str, *flags: str) -> None:
     atheris = importlib.import_module("atheris")
     # These run on timers, so their coverage says nothing of an input.
-    left_out = [f"maf_gateway.{name}" for name in ("stores", "upkeep", "webhooks", "doors.console")]
+    left_out = [
+        f"maf_gateway.{name}" for name in ("stores", "background", "webhooks", "api.console")
+    ]
     with atheris.instrument_imports(include=["maf_gateway", "maf_pii"], exclude=left_out):
         from testbed.fuzz.rig import Rig
         from testbed.fuzz.targets import fault_of

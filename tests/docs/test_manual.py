@@ -20,8 +20,8 @@ from ruamel.yaml import YAML
 from maf import cli as kernel_cli
 from maf_gateway import cli as gateway_cli
 from maf_gateway.errors import Code
-from maf_gateway.policy.compiler import load_policy
-from maf_gateway.review.editor_schema import editor_schema
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.tooling.editor_schema import editor_schema
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

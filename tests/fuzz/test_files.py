@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from maf_gateway.errors import SetupError
-from maf_gateway.importing.mcp import import_mcp
-from maf_gateway.policy.compiler import load_policy
-from maf_gateway.policy.faults import Place, likely
-from maf_gateway.policy.schemas import compile_schema
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.compile.schemas import compile_schema
+from maf_gateway.policy.diagnostics import Place, likely
+from maf_gateway.policy.importers.mcp import import_mcp
 from testbed.fuzz.rig import Rig, http_reply, id_in
 
 TOOL = {"name": "a", "endpoint": "https://a.example", "permission_level": 1}

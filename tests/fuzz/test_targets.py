@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
+from maf_gateway.api import proxy
 from maf_gateway.controls.masking import Masked
-from maf_gateway.doors import proxy
 from maf_gateway.pipeline.checkpoints import Checkpoints
 from testbed.fuzz.rig import Rig
 from testbed.fuzz.targets import TARGETS, fault_of

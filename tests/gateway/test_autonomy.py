@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maf_gateway.controls import autonomy
-from maf_gateway.policy.spec import AutonomySpec
+from maf_gateway.policy.schema.spec import AutonomySpec
 from tests.support.lab import eventually
 
 POLICY = """

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from maf_gateway.errors import SetupError
-from maf_gateway.importing.openapi.importer import import_openapi
+from maf_gateway.policy.importers.openapi.importer import import_openapi
 from tests.gateway.openapi.documents import (
     BASE_URL,
     SHOP,

@@ -1,7 +1,7 @@
 import json
 
 from benchmarks.openapi import measure
-from maf_gateway.importing.openapi.importer import import_openapi
+from maf_gateway.policy.importers.openapi.importer import import_openapi
 from tests.gateway.openapi.documents import BASE_URL, SHOP, document, with_body
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maf_gateway.errors import SetupError
-from maf_gateway.importing.openapi.reading import read_openapi
+from maf_gateway.policy.importers.openapi.reading import read_openapi
 from tests.gateway.openapi.documents import BASE_URL, SHOP, document, load, with_body
 
 PIECES = [

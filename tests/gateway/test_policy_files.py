@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maf_gateway.policy.compiler import load_policy
-from maf_gateway.policy.faults import PolicyError
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.diagnostics import PolicyError
 from tests.support.lab import eventually
 
 GOOD = """\
@@ -115,7 +115,7 @@ FAULTS = [
 def test_a_fault_names_its_file_line_and_fix(load, old, new, line, words):
     with pytest.raises(PolicyError) as raised:
         load(GOOD.replace(old, new))
-    (fault,) = raised.value.faults
+    (fault,) = raised.value.errors
     assert (fault.file.name, fault.line) == ("p.yaml", line)
     assert words in fault.message
 
@@ -163,7 +163,7 @@ def test_all_faults_are_listed_at_once(load):
     text = GOOD.replace("method:", "metod:").replace("[pay, look]", "[pay, lok]")
     with pytest.raises(PolicyError) as raised:
         load(text.replace("args.amount", "args.amout"))
-    assert [fault.line for fault in raised.value.faults] == [4, 16, 22]
+    assert [fault.line for fault in raised.value.errors] == [4, 16, 22]
 
 
 def test_aliases_cannot_blow_a_file_up(load):
@@ -206,7 +206,7 @@ def test_a_mangled_file_loads_or_lists_faults_and_never_crashes(tmp_path_factory
     try:
         said = load_policy(file, resolve=False).version
     except PolicyError as error:
-        said = all(fault.file == file and fault.line >= 1 for fault in error.faults)
+        said = all(fault.file == file and fault.line >= 1 for fault in error.errors)
     assert said
 
 

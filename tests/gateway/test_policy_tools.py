@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from maf_gateway.cli import app
-from maf_gateway.policy.compiler import load_policy
-from maf_gateway.review.editor_schema import editor_schema
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.tooling.editor_schema import editor_schema
 
 ROOT = Path(__file__).parents[2]
 STARTERS = sorted(path for path in (ROOT / "policies").iterdir() if path.is_dir())

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maf_gateway.controls import rules
-from maf_gateway.policy.compiler import load_policy
+from maf_gateway.policy.compile.compiler import load_policy
 
 POLICY = """
 tools:

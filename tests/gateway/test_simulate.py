@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from maf_gateway.errors import SetupError
-from maf_gateway.policy.compiler import load_policy
-from maf_gateway.review.simulation.comparison import compare
-from maf_gateway.review.simulation.traffic import from_export
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.tooling.simulation.comparison import compare
+from maf_gateway.policy.tooling.simulation.traffic import from_export
 
 POLICY = """
 tools:

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maf_gateway.controls.trust import named_in
-from maf_gateway.policy.compiler import load_policy
-from maf_gateway.policy.faults import PolicyError
-from maf_gateway.policy.trust import whole
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.compile.trust import whole
+from maf_gateway.policy.diagnostics import PolicyError
 from maf_pii import Scanner
 
 ANA, EVE = "DE89370400440532013000", "GB29NWBK60161331926819"

@@ -21,7 +21,7 @@ from maf.runtime import Runtime
 from maf.service.queues import open_queue
 from maf.settings import TaskLimits
 from maf.testing import ScriptedModel, read_trace, replay
-from maf_gateway.policy.spec import AgentSpec, TaskSpec
+from maf_gateway.policy.schema.spec import AgentSpec, TaskSpec
 
 AGENTS = """\
 agents:

@@ -9,7 +9,7 @@ import msgspec
 
 from maf_gateway import jsondata
 from maf_gateway.audit.reading import links_with
-from maf_gateway.audit.record import Kind, Sighting, term
+from maf_gateway.audit.record import Kind, PiiFinding, term
 from maf_gateway.stores.backend import Backend
 
 MAX_RECORDS = 500
@@ -38,8 +38,8 @@ class _Record(msgspec.Struct):
     code: str | None = None
     arguments: msgspec.Raw = msgspec.Raw()
     result: msgspec.Raw = msgspec.Raw()
-    in_arguments: list[Sighting] = []
-    in_result: list[Sighting] = []
+    in_arguments: list[PiiFinding] = []
+    in_result: list[PiiFinding] = []
 
 
 _decode = msgspec.json.Decoder(_Record).decode
@@ -74,7 +74,7 @@ async def find_origins(
     return origins
 
 
-def _heard(record: _Record) -> tuple[str, msgspec.Raw, list[Sighting]] | None:
+def _heard(record: _Record) -> tuple[str, msgspec.Raw, list[PiiFinding]] | None:
     """What a record brought into the task."""
     if record.kind == "message":
         return f"a message from {record.agent}", record.arguments, record.in_arguments

@@ -22,7 +22,7 @@ Kind = Literal["call", "intent", "stream", "model", "message", "action"]
 Decision = Literal["allow", "deny", "hold"]
 
 
-class Sighting(msgspec.Struct, frozen=True, gc=False):
+class PiiFinding(msgspec.Struct, frozen=True, gc=False):
     """A sensitive value, seen in one field."""
 
     fingerprint: str
@@ -72,8 +72,8 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     tokens: int | None = None
     local: bool = False
     hosts: list[str] | None = None
-    in_arguments: list[Sighting] | None = None
-    in_result: list[Sighting] | None = None
+    in_arguments: list[PiiFinding] | None = None
+    in_result: list[PiiFinding] | None = None
     duration_ms: float | None = None
 
     def stored(self) -> Record:

@@ -75,7 +75,7 @@ def lineage(
 
     from maf_gateway.audit.lineage import Lineage, trace_value
     from maf_gateway.audit.lineage_tree import draw
-    from maf_gateway.policy.compiler import load_policy
+    from maf_gateway.policy.compile.compiler import load_policy
     from maf_pii import TYPES
 
     types = load_policy(policy, resolve=False).pii_types if policy else TYPES

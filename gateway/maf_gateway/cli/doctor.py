@@ -19,8 +19,8 @@ def doctor(
     redis: RedisUrl = None,
     postgres: PostgresUrl = None,
 ) -> None:
-    """Check the policy, secrets, stores and optional parts, and say how to mend each."""
-    from maf_gateway.diagnosis import diagnose
+    """Check the policy, secrets, stores and optional parts, and say how to fix each."""
+    from maf_gateway.doctor import diagnose
     from maf_gateway.stores.opening import Locations
 
     findings = asyncio.run(diagnose(policy, Locations(state, redis, postgres)))

@@ -26,7 +26,7 @@ def mcp(
     memory_mb: Annotated[int | None, Option(help="The command's address space.")] = None,
 ) -> None:
     """Print a policy file with an MCP server's tools, each pinned to its definition."""
-    from maf_gateway.importing.mcp import import_mcp
+    from maf_gateway.policy.importers.mcp import import_mcp
 
     entry: dict[str, Any] = {"name": name}
     if len(server) == 1 and server[0].lower().startswith(("http://", "https://")):

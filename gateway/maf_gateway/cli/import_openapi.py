@@ -26,7 +26,7 @@ def openapi(
     ] = None,
 ) -> None:
     """Print a policy file with a tool for each operation. Grants nothing and fetches nothing."""
-    from maf_gateway.importing.openapi.importer import import_openapi
+    from maf_gateway.policy.importers.openapi.importer import import_openapi
 
     imported = import_openapi(
         file, base_url, service=service, prefix=prefix, tags=tag or (), operations=operation or ()

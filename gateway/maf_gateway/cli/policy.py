@@ -20,12 +20,12 @@ Policy = Annotated[Path, Argument(help="A policy file, or a folder of them.")]
 def check(
     path: Policy, strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning.")] = False
 ) -> None:
-    """List every fault in a policy, and warn about what is risky. Needs none of its secrets."""
-    from maf_gateway.review.cases import read_cases
-    from maf_gateway.review.risks import risks
-    from maf_gateway.review.written import Written
+    """List every error in a policy, and warn about what is risky. Needs none of its secrets."""
+    from maf_gateway.policy.tooling.cases import read_cases
+    from maf_gateway.policy.tooling.risks import risks
+    from maf_gateway.policy.tooling.source_map import SourceMap
 
-    written = Written(path)
+    written = SourceMap(path)
     read_cases(written)
     policy, warnings = written.policy, risks(written)
     for file, line, message in warnings:
@@ -43,17 +43,17 @@ def run_tests(
     strict: Annotated[bool, Option("--strict", help="Exit 1 if a rule is unreached.")] = False,
 ) -> None:
     """Run the policy's tests through the gateway's own checks. No tool is called."""
-    from maf_gateway.review.cases import read_cases
-    from maf_gateway.review.testing import judge_cases
-    from maf_gateway.review.written import Written
+    from maf_gateway.policy.tooling.cases import read_cases
+    from maf_gateway.policy.tooling.source_map import SourceMap
+    from maf_gateway.policy.tooling.testing import judge_cases
 
     logging.disable()
-    written = Written(path)
+    written = SourceMap(path)
     if not (cases := read_cases(written, more or ())):
         raise SetupError(f"There are no tests in {path}. Add a 'tests:' section to any file there.")
     report = asyncio.run(judge_cases(written, cases))
-    for label, faults in (("FAILED", report.failures), ("warning", report.unreached)):
-        for file, line, message in faults:
+    for label, errors in (("FAILED", report.failures), ("warning", report.unreached)):
+        for file, line, message in errors:
             print(f"{file}:{line}: {label}: {message}")
     failed, rules = len(report.failures), len(written.rules)
     print(
@@ -72,14 +72,14 @@ def explain(
     case: Annotated[str | None, Option(help="Explain this test, earlier calls and all.")] = None,
 ) -> None:
     """Show each step of one decision. With no call given, show who may do what."""
-    from maf_gateway.policy.faults import unknown
-    from maf_gateway.review.cases import Case, read_cases
-    from maf_gateway.review.explaining import explain_case
-    from maf_gateway.review.permissions import Permission, permissions
-    from maf_gateway.review.written import Written
+    from maf_gateway.policy.diagnostics import unknown
+    from maf_gateway.policy.tooling.cases import Case, read_cases
+    from maf_gateway.policy.tooling.explain import explain_case
+    from maf_gateway.policy.tooling.permissions import Permission, permissions
+    from maf_gateway.policy.tooling.source_map import SourceMap
 
     logging.disable()
-    written = Written(path)
+    written = SourceMap(path)
     if case is not None:
         cases = {found.name: found for found, _ in read_cases(written)}
         if (asked := cases.get(case)) is None:
@@ -109,7 +109,7 @@ def explain(
 
 def schema() -> None:
     """Print the policy format as JSON Schema, for an editor's completion."""
-    from maf_gateway.review.editor_schema import editor_schema
+    from maf_gateway.policy.tooling.editor_schema import editor_schema
 
     print(json.dumps(editor_schema(), indent=1))
 

@@ -31,9 +31,9 @@ def simulate(
     ] = False,
 ) -> None:
     """Show which recorded calls a policy would newly allow, hold or deny."""
-    from maf_gateway.policy.compiler import load_policy
-    from maf_gateway.review.simulation import traffic
-    from maf_gateway.review.simulation.comparison import Comparison, compare
+    from maf_gateway.policy.compile.compiler import load_policy
+    from maf_gateway.policy.tooling.simulation import traffic
+    from maf_gateway.policy.tooling.simulation.comparison import Comparison, compare
 
     policy, start = load_policy(path, resolve=False), since and since.replace(tzinfo=UTC)
 

@@ -5,36 +5,36 @@ from __future__ import annotations
 from maf_gateway.errors import Code, Refusal, tool_disabled
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Tool
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, TransportError
 
 _UNUSABLE = {
-    Mishap.TOO_LARGE: "is larger than the limit; ask for less",
-    Mishap.TOO_DEEP: "nests deeper than the limit",
-    Mishap.UNREADABLE: "is not valid JSON, text or a form, so it cannot be scanned",
+    TransportError.TOO_LARGE: "is larger than the limit; ask for less",
+    TransportError.TOO_DEEP: "nests deeper than the limit",
+    TransportError.UNREADABLE: "is not valid JSON, text or a form, so it cannot be scanned",
 }
 
 
 def require_usable(tool: Tool, answer: Answer, *, shows_failures: bool = False) -> None:
     """Passes a readable 2xx, any 4xx, and a 5xx if its body is to be shown."""
-    if answer.mishap is Mishap.UNREACHABLE:
+    if answer.error is TransportError.UNREACHABLE:
         raise Refusal(
             Code.ERR762, "The tool cannot be reached. Nothing was sent.", reason="connect"
         )
-    if answer.mishap is Mishap.CHANGED:
+    if answer.error is TransportError.CHANGED:
         raise tool_disabled("it no longer matches its pin")
-    if answer.mishap is Mishap.BUSY:
+    if answer.error is TransportError.BUSY:
         detail = "The tool did not get its turn in time. Try again shortly."
         raise Refusal(Code.ERR741, detail, reason="sandboxes", retry_after=1)
-    if answer.mishap is Mishap.ABORTED:
+    if answer.error is TransportError.ABORTED:
         raise Refusal(Code.ERR763, "The tool was stopped before it ended, and changed nothing.")
-    if answer.mishap is Mishap.TIMEOUT:
+    if answer.error is TransportError.TIMEOUT:
         raise Refusal(Code.ERR763, "The tool did not answer in time. It is safe to call again.")
-    if answer.mishap is Mishap.CUT_OFF:
+    if answer.error is TransportError.CUT_OFF:
         raise Refusal(Code.ERR762, "The connection failed. It is safe to call again.", reason="cut")
     if answer.failed and not (shows_failures and answer.status >= 500):
         raise failed(tool, answer.status)
-    if answer.mishap and answer.status < 400:
-        raise unusable(tool, _UNUSABLE[answer.mishap])
+    if answer.error and answer.status < 400:
+        raise unusable(tool, _UNUSABLE[answer.error])
 
 
 def require_output_schema(tool: Tool, result: Json) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from maf_gateway.errors import Code
-from maf_gateway.policy.spec import AutonomySpec
+from maf_gateway.policy.schema.spec import AutonomySpec
 
 GOOD, REFUSED, TOOL_ERROR = b"g", b"r", b"e"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.expressions import EvaluationError
+from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.policy.model import AUTONOMOUS, Agent, Tool
 
 OVER_WITH_EARLIER_CALLS = "with that of earlier calls, the impact is not below the threshold"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 
-from maf_gateway.audit.record import Sighting, value_fingerprint
+from maf_gateway.audit.record import PiiFinding, value_fingerprint
 from maf_gateway.call import Call
 from maf_gateway.keys import Fingerprints
 from maf_gateway.policy.model import CLEARED_FOR_PII
@@ -23,7 +23,7 @@ class Masked:
         self._placeholders: dict[tuple[str, str], str] = {}
         self.values: dict[str, str] = {}
         """What each placeholder stands for. No secret is among them."""
-        sightings: dict[Sighting, None] = {}
+        sightings: dict[PiiFinding, None] = {}
         if findings := scan.findings:
             # Without a task, joins hold for one agent and one day.
             scope = call.task.key if call.task else f"{call.record.agent}/{time.time() // 86400}"
@@ -33,7 +33,7 @@ class Masked:
                 fingerprint = value_fingerprint(fingerprints, pii_type, canonical)
                 placeholder = f"<{pii_type.upper()}_{tag_of(fingerprint)[:10]}>"
                 self._placeholders[pii_type, canonical] = placeholder
-                sightings[Sighting(fingerprint, pii_type, finding.path)] = None
+                sightings[PiiFinding(fingerprint, pii_type, finding.path)] = None
                 if pii_type != "secret":
                     self.values[placeholder] = finding.text
         self.sightings = list(sightings) or None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from maf_gateway.audit.record import Sighting
+from maf_gateway.audit.record import PiiFinding
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Tool
@@ -43,7 +43,7 @@ def reveal(tool: Tool, arguments: Json, values: Mapping[str, str], max_growth: i
     return _rewrite(arguments, (), frozenset(), tool, resolve)
 
 
-def types_not_allowed(tool: Tool, arguments: Json, sightings: Iterable[Sighting]) -> set[str]:
+def types_not_allowed(tool: Tool, arguments: Json, sightings: Iterable[PiiFinding]) -> set[str]:
     """The types of personal data in the arguments, apart from what `reveal` lets the tool have."""
     if not tool.reveal or _has_key_like_a_path(arguments):
         return {seen.type for seen in sightings}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.policy.expressions import EvaluationError
+from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.policy.model import Rule
 
 

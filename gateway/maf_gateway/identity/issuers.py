@@ -13,8 +13,8 @@ import jwt
 
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.identity.key_sets import KeySet
-from maf_gateway.policy.issuers import Issuer
-from maf_gateway.policy.spec import ClaimMapping
+from maf_gateway.policy.compile.issuers import Issuer
+from maf_gateway.policy.schema.spec import ClaimMapping
 from maf_gateway.policy.watch import PolicyWatcher
 from maf_gateway.tokens import Operator, Role
 

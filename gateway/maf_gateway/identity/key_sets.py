@@ -15,8 +15,8 @@ from maf_gateway.errors import Unavailable
 from maf_gateway.fetching import fetch_object
 from maf_gateway.jsondata import Json
 from maf_gateway.logs import log
-from maf_gateway.policy.endpoints import is_private
-from maf_gateway.policy.issuers import Issuer
+from maf_gateway.policy.compile.endpoints import is_private
+from maf_gateway.policy.compile.issuers import Issuer
 
 REFRESH_S = 300
 # Anyone can send a token with a new key id, and must not make the gateway hammer the issuer.

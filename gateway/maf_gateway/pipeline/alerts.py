@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Unavailable
-from maf_gateway.policy.spec import Event
+from maf_gateway.policy.schema.spec import Event
 from maf_gateway.stores.fast import FastState, Kind, Quota
 from maf_gateway.stores.ledger import Change
 from maf_gateway.webhooks import outbox

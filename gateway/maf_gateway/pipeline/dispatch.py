@@ -18,13 +18,13 @@ from maf_gateway.controls.tasks import Tasks
 from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.errors import Unavailable
 from maf_gateway.pipeline.pins import Pins
-from maf_gateway.policy.endpoints import Endpoint
-from maf_gateway.policy.programs import Program
-from maf_gateway.policy.remotes import McpTool
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.programs import Program
+from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.watch import PolicyWatcher
 from maf_gateway.stores.fast import FastState, Kind, Quota
 from maf_gateway.stores.ledger import Ledger
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.upstreams.request import Request, build_request
@@ -95,7 +95,7 @@ class Dispatch:
         answer = await self.mcp.send(
             call.policy, call.tool, pinned, call.arguments, meta, call.on_progress
         )
-        if answer.mishap is Mishap.CHANGED:
+        if answer.error is TransportError.CHANGED:
             with suppress(Unavailable):
                 await self.pins.disable(call.policy, call.tool.name, pinned)
         return answer
@@ -115,7 +115,7 @@ class Dispatch:
             return await self._run(call, run, tool.timeout_s)
         except Unavailable:
             # Whether the workspace was saved is then as unknown as a dropped connection's effect.
-            return Answer(mishap=Mishap.CUT_OFF if run.started else Mishap.BUSY)
+            return Answer(error=TransportError.CUT_OFF if run.started else TransportError.BUSY)
         finally:
             call.record.hosts = sorted(egress.reached) or None
 
@@ -145,7 +145,9 @@ class Dispatch:
         if answer.status == 200 and run.new_archive not in (None, old.archive):
             saving = self.workspaces.saving(call, task, old, run.new_archive or b"")
             if not await self.ledger.commit(None, saving):
-                return Answer(mishap=Mishap.CUT_OFF if run.egress.reached else Mishap.ABORTED)
+                return Answer(
+                    error=TransportError.CUT_OFF if run.egress.reached else TransportError.ABORTED
+                )
         return answer
 
     def _run(self, call: Call, run: Run, wait_s: float) -> Awaitable[Answer]:

@@ -19,8 +19,8 @@ from maf_gateway.errors import Code, Refusal, invalid_argument, invalid_argument
 from maf_gateway.pipeline.checkpoints import Checkpoints
 from maf_gateway.pipeline.desk import Desk
 from maf_gateway.pipeline.dispatch import Dispatch, Sender, require_known_outcome, send
-from maf_gateway.policy.calls import PlannedCall
-from maf_gateway.policy.expressions import EvaluationError
+from maf_gateway.policy.compile.calls import PlannedCall
+from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.upstreams.answer import Answer
 
 
@@ -76,7 +76,7 @@ class Errands:
         async with self.dispatch.workspace_turn(call):
             answer = await self._once(call, sender, turn)
         # What an undo answers is of no use, so that it is too large or unreadable is no failure.
-        if answer.status // 100 != 2 or not answer.mishap:
+        if answer.status // 100 != 2 or not answer.error:
             await self._require_success(call, answer)
         return b"null"
 

@@ -24,7 +24,7 @@ from maf_gateway.pipeline.checkpoints import Checkpoints
 from maf_gateway.pipeline.desk import Desk, tool_label
 from maf_gateway.pipeline.oversight import Oversight
 from maf_gateway.pipeline.task_control import TaskControl
-from maf_gateway.policy.endpoints import Endpoint
+from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.model import AUTONOMOUS, CLEARED_FOR_PII, Model
 from maf_gateway.stores.fast import FastState
 from maf_gateway.stores.ledger import Ledger

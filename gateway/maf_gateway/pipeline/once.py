@@ -76,7 +76,7 @@ class Once:
             answer = admission.answer = await send(call, sender, turn)
         if clearance is not FREE:
             await self.holds.give_back(call, clearance, answer)
-        if turn and tool.rollback and call.task and answer.status // 100 == 2 and not answer.mishap:
+        if turn and tool.rollback and call.task and answer.status // 100 == 2 and not answer.error:
             # Noted when the call ends, once the scan has found the result's personal values.
             noting = partial(self.journal.noting, call, snapshot=snapshot, result=answer.body)
             call.commit = lambda record, also: self.claims.settle(turn, record, [*also, noting()])

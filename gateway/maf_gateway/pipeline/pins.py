@@ -10,8 +10,8 @@ from maf_gateway.audit.record import own_action
 from maf_gateway.controls import switches
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
+from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.model import Policy
-from maf_gateway.policy.remotes import McpTool
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.webhooks import outbox

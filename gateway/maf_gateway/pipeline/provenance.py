@@ -12,7 +12,7 @@ from maf_gateway.call import Call, Task
 from maf_gateway.controls import trust
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.trust import REQUEST, Whole
+from maf_gateway.policy.compile.trust import REQUEST, Whole
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.answer import Answer
 from maf_pii import canonical

@@ -6,7 +6,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from maf_gateway import jsondata
-from maf_gateway.audit.record import Sighting, excerpt
+from maf_gateway.audit.record import PiiFinding, excerpt
 from maf_gateway.call import Call
 from maf_gateway.errors import Refusal, Unavailable
 from maf_gateway.pipeline.checkpoints import Checkpoints
@@ -21,7 +21,7 @@ class Relay:
         self._call = call
         self._shown: list[bytes] = []
         self._hidden = bytearray()
-        self._sightings: dict[Sighting, None] = {}
+        self._sightings: dict[PiiFinding, None] = {}
         self._events = 0
         self._failure: Refusal | Unavailable | None = None
 

@@ -22,7 +22,7 @@ from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.pipeline.desk import Desk
 from maf_gateway.pipeline.errands import Errands
-from maf_gateway.policy.expressions import EvaluationError
+from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Role
 

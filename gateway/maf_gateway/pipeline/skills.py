@@ -12,8 +12,8 @@ from maf_gateway.call import Call, Outcome
 from maf_gateway.controls.claims import Turn
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.calls import Skill, exactly
-from maf_gateway.policy.expressions import EvaluationError
+from maf_gateway.policy.compile.calls import Skill, exactly
+from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.upstreams.answer import Answer
 
 # After these, a repeated call must go on from where it was, however much later it comes.

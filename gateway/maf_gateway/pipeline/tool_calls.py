@@ -22,7 +22,7 @@ from maf_gateway.pipeline.provenance import Provenance
 from maf_gateway.pipeline.relay import Relay
 from maf_gateway.pipeline.skills import run_skill
 from maf_gateway.pipeline.task_control import TaskControl
-from maf_gateway.policy.calls import Skill
+from maf_gateway.policy.compile.calls import Skill
 from maf_gateway.policy.model import AUTONOMOUS
 from maf_gateway.policy.watch import PolicyWatcher
 from maf_gateway.stores.ledger import Ledger

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from maf_gateway.policy.calls import PlannedCall, Skill
-from maf_gateway.policy.credentials import Credential
-from maf_gateway.policy.endpoints import Endpoint
-from maf_gateway.policy.expressions import Expression
-from maf_gateway.policy.faults import Fault
-from maf_gateway.policy.issuers import Issuer
-from maf_gateway.policy.programs import Program
-from maf_gateway.policy.remotes import McpTool
-from maf_gateway.policy.routes import Routes
-from maf_gateway.policy.schemas import Schema
-from maf_gateway.policy.spec import (
+from maf_gateway.policy.compile.calls import PlannedCall, Skill
+from maf_gateway.policy.compile.credentials import Credential
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.expressions import Expression
+from maf_gateway.policy.compile.issuers import Issuer
+from maf_gateway.policy.compile.programs import Program
+from maf_gateway.policy.compile.remotes import McpTool
+from maf_gateway.policy.compile.routes import Routes
+from maf_gateway.policy.compile.schemas import Schema
+from maf_gateway.policy.compile.trust import REQUEST, FieldPath, TrustedArgument
+from maf_gateway.policy.compile.webhooks import Webhook
+from maf_gateway.policy.diagnostics import Diagnostic
+from maf_gateway.policy.schema.spec import (
     AgentSpec,
     ApprovalsSpec,
     AuditSpec,
@@ -31,8 +33,6 @@ from maf_gateway.policy.spec import (
     TaskSpec,
     ToolSpec,
 )
-from maf_gateway.policy.trust import REQUEST, FieldPath, TrustedArgument
-from maf_gateway.policy.webhooks import Webhook
 from maf_pii import Fields, Scanner
 
 CLEARED_FOR_PII = 3
@@ -195,7 +195,7 @@ class Policy:
     pii_types: frozenset[str]
     scanner: Scanner
     ner_models: Mapping[str, str]
-    warnings: tuple[Fault, ...]
+    warnings: tuple[Diagnostic, ...]
 
     @cached_property
     def trusts_requests(self) -> bool:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from maf_gateway.errors import SetupError
 from maf_gateway.logs import log
-from maf_gateway.policy.compiler import load_policy
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.compile.programs import Program
+from maf_gateway.policy.load.files import function_files, policy_files
 from maf_gateway.policy.model import Policy
-from maf_gateway.policy.programs import Program
-from maf_gateway.policy.source import function_files, policy_files
 
 # Polling sees a ConfigMap's symlink swap and a network mount's changes, where inotify may not.
 _POLL_S = 0.25

@@ -14,7 +14,7 @@ Progress = Callable[[dict[str, float]], Awaitable[object]]
 """Takes how far a running tool has got, as `progress` and perhaps `total`."""
 
 
-class Mishap(StrEnum):
+class TransportError(StrEnum):
     UNREACHABLE = "unreachable"
     """Nothing was sent."""
     BUSY = "busy"
@@ -35,7 +35,8 @@ class Answer(msgspec.Struct, frozen=True):
     status: int = 0
     body: bytes = b"null"
     """JSON that is free of the gateway's credentials, but not yet masked."""
-    mishap: Mishap | None = None
+    error: TransportError | None = msgspec.field(default=None, name="mishap")
+    """Stored claims hold it under its released name."""
     value: Any = msgspec.UNSET
     """The body, decoded, where that is already at hand. It is not stored."""
     resolved: bool = False
@@ -47,16 +48,20 @@ class Answer(msgspec.Struct, frozen=True):
     @property
     def failed(self) -> bool:
         """True when the tool, not the call, is at fault."""
-        return self.status // 100 not in (2, 4) and self.mishap is not Mishap.BUSY
+        return self.status // 100 not in (2, 4) and self.error is not TransportError.BUSY
 
     @property
     def was_sent(self) -> bool:
-        return self.mishap not in (Mishap.UNREACHABLE, Mishap.BUSY, Mishap.CHANGED)
+        return self.error not in (
+            TransportError.UNREACHABLE,
+            TransportError.BUSY,
+            TransportError.CHANGED,
+        )
 
     @property
     def left_no_trace(self) -> bool:
-        return not self.was_sent or self.mishap is Mishap.ABORTED
+        return not self.was_sent or self.error is TransportError.ABORTED
 
     @property
     def in_doubt(self) -> bool:
-        return self.mishap in (Mishap.TIMEOUT, Mishap.CUT_OFF)
+        return self.error in (TransportError.TIMEOUT, TransportError.CUT_OFF)

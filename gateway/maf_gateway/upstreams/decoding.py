@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from maf_gateway import forms, jsondata, media
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy, Tool
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.echoes import EchoFilter
 
 _MOST_DIGITS = 5
@@ -40,16 +40,16 @@ class Decoder:
             value = self._value(policy, tool, data, media_type, charset)
             return self.clean(policy, tool, status, value, media_type)
         except jsondata.TooDeep:
-            return Answer(status, mishap=Mishap.TOO_DEEP)
+            return Answer(status, error=TransportError.TOO_DEEP)
         except (LookupError, ValueError):
-            return Answer(status, mishap=Mishap.UNREADABLE)
+            return Answer(status, error=TransportError.UNREADABLE)
 
     def event(self, policy: Policy, tool: Tool, status: int, fields: dict[str, bytes]) -> Answer:
         try:
             event: Json = {name: value.decode() for name, value in fields.items()}
             event["data"] = json_or_text(event["data"], policy.limits.max_depth - 1)
         except (jsondata.TooDeep, UnicodeError):
-            return Answer(status, mishap=Mishap.UNREADABLE)
+            return Answer(status, error=TransportError.UNREADABLE)
         return self.clean(policy, tool, status, event)
 
     def clean(

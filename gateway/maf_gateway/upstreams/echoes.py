@@ -10,7 +10,7 @@ import re2
 
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.credentials import Credential
+from maf_gateway.policy.compile.credentials import Credential
 
 REDACTED = "<SECRET>"
 

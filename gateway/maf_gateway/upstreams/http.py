@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from maf_gateway import bodies, media
 from maf_gateway.policy.model import Policy, Tool
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.events import read_events
 from maf_gateway.upstreams.oauth import AccessTokens
@@ -73,7 +73,7 @@ class HttpUpstream:
         if (client := request.endpoint.oauth) is None:
             return await self._send(policy, tool, request)
         if (token := await self._tokens.get(client, request.endpoint.tls)) is None:
-            return Answer(mishap=Mishap.UNREACHABLE)
+            return Answer(error=TransportError.UNREACHABLE)
         request.headers["Authorization"] = f"Bearer {token}"
         answer = await self._send(policy, tool, request)
         if answer.status == 401:
@@ -85,7 +85,7 @@ class HttpUpstream:
         if not slots.locked():
             await slots.acquire()
         elif (seconds := await _time_left_after(slots, seconds)) == 0:
-            return Answer(mishap=Mishap.UNREACHABLE)
+            return Answer(error=TransportError.UNREACHABLE)
         status = 0
         try:
             async with self._session(tool.idempotent).request(
@@ -105,13 +105,13 @@ class HttpUpstream:
                     return await self._stream(policy, tool, request, response)
                 data = await bodies.read_at_most(response.content, tool.max_result_bytes)
         except _NotSent:
-            return Answer(mishap=Mishap.UNREACHABLE)
+            return Answer(error=TransportError.UNREACHABLE)
         except bodies.TooLarge:
-            return Answer(status, mishap=Mishap.TOO_LARGE)
+            return Answer(status, error=TransportError.TOO_LARGE)
         except TimeoutError:
-            return Answer(mishap=Mishap.TIMEOUT)
+            return Answer(error=TransportError.TIMEOUT)
         except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-            return Answer(mishap=Mishap.CUT_OFF)
+            return Answer(error=TransportError.CUT_OFF)
         finally:
             slots.release()
         answer = await bodies.work_on(
@@ -137,7 +137,7 @@ class HttpUpstream:
                 event = await bodies.work_on(
                     size, self._decoder.event, policy, tool, status, fields
                 )
-                if event.mishap:
+                if event.error:
                     return event
                 if request.keeps_events:
                     kept.append(event.body)

@@ -14,7 +14,7 @@ from urllib.parse import quote_plus
 from maf_gateway.errors import Unavailable
 from maf_gateway.fetching import fetch_object
 from maf_gateway.logs import log
-from maf_gateway.policy.endpoints import OAuthClient
+from maf_gateway.policy.compile.endpoints import OAuthClient
 
 _ASSUMED_LIFE_S = 300
 _SHARE_OF_LIFE_USED = 0.8

@@ -16,8 +16,8 @@ from yarl import URL
 from maf_gateway import forms, jsondata, media
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.endpoints import Endpoint
-from maf_gateway.policy.spec import Encoding
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.schema.spec import Encoding
 from maf_gateway.upstreams.answer import Answer
 
 MAX_URL_BYTES = 8000

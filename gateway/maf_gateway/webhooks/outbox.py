@@ -9,7 +9,7 @@ import msgspec
 
 from maf_gateway.audit.record import new_id, now
 from maf_gateway.policy.model import Policy
-from maf_gateway.policy.spec import Event
+from maf_gateway.policy.schema.spec import Event
 from maf_gateway.stores.ledger import Change
 
 KEPT_S = 3 * 86400

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maf_gateway.doors.console import exact, graphs
+from maf_gateway.api.console import exact, graphs
 
 UNSEEN = "\u202e\u2066\u200b\u200d\u00ad\u00a0\u2028\u3164\ufe0f\u2800\x7f\U000e0041"
 TEXT = st.text(st.sampled_from(UNSEEN + "<>&\"'\\: a中\n") | st.characters(codec="utf-8"))

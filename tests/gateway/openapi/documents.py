@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from maf_gateway.importing.openapi.importer import import_openapi
-from maf_gateway.policy.compiler import load_policy
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.importers.openapi.importer import import_openapi
 
 SHOP = Path(__file__).with_name("shop.yaml")
 BASE_URL = "http://127.0.0.1:9"

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.stores.ledger import Ledger
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, TransportError
 
 KEY_KEPT_S = 86400
 RETRY_WINDOW_S = 60
@@ -76,7 +76,7 @@ class Turn:
         if self.paused:
             return replace(claim, state="paused")
         answer = self.answer or Answer(
-            mishap=Mishap.CUT_OFF if self.sending else Mishap.UNREACHABLE
+            error=TransportError.CUT_OFF if self.sending else TransportError.UNREACHABLE
         )
         if self.is_unknown(answer, claim.idempotent):
             return replace(claim, state="unknown")

@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.trust import TrustedArgument, Whole, values_at, whole
 from maf_gateway.policy.model import Tool
-from maf_gateway.policy.trust import TrustedArgument, Whole, values_at, whole
 from maf_pii import PLACEHOLDER, Scanner
 
 _LONGEST_PHRASE = 4

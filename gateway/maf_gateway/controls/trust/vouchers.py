@@ -13,7 +13,7 @@ from maf_gateway.audit.record import value_fingerprint
 from maf_gateway.call import Task
 from maf_gateway.controls.trust.values import Doubt
 from maf_gateway.keys import Fingerprints
-from maf_gateway.policy.trust import Whole
+from maf_gateway.policy.compile.trust import Whole
 from maf_gateway.stores.fast import FastState
 
 _BYTES_OF_WORK_A_VALUE = 64

@@ -10,10 +10,10 @@ from typing import Protocol
 from maf_gateway import bodies, jsondata, media
 from maf_gateway.jsondata import Json
 from maf_gateway.mcp_protocol import METHOD_NOT_FOUND
-from maf_gateway.policy.endpoints import Endpoint
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.model import Policy, Tool
-from maf_gateway.policy.programs import Program
-from maf_gateway.upstreams.answer import Answer, Mishap, Progress
+from maf_gateway.upstreams.answer import Answer, Progress, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.request import build_request
@@ -84,14 +84,14 @@ class HttpLink:
         if answer.status == 404 and self._session:
             # The server has forgotten the session, and so did not run the call.
             self.is_open = False
-            return Answer(mishap=Mishap.UNREACHABLE)
+            return Answer(error=TransportError.UNREACHABLE)
         if message["method"] == "initialize" and request.reply_headers:
             session = request.reply_headers.get(_SESSION, "")
             if not (session.isascii() and session.isprintable()):
-                return Answer(answer.status, mishap=Mishap.UNREADABLE)
+                return Answer(answer.status, error=TransportError.UNREADABLE)
             self._session = session
         if answer.media_type == media.EVENTS:
-            return replies[0] if replies else Answer(mishap=Mishap.CUT_OFF)
+            return replies[0] if replies else Answer(error=TransportError.CUT_OFF)
         return answer
 
     async def close(self) -> None:
@@ -131,7 +131,7 @@ class StdioLink:
         self, policy: Policy, tool: Tool, message: Json, headers: Mapping[str, str]
     ) -> Answer:
         if not self.is_open:
-            return Answer(mishap=Mishap.UNREACHABLE)
+            return Answer(error=TransportError.UNREACHABLE)
         if "id" not in message:
             self._write(message)
             return Answer(202)
@@ -142,15 +142,15 @@ class StdioLink:
                 await self._sandbox.stdin.drain()
                 found = await reply
         except TimeoutError:
-            return Answer(mishap=Mishap.TIMEOUT)
+            return Answer(error=TransportError.TIMEOUT)
         except ConnectionError:
             found = None
         finally:
             del self._waiting[message["id"]]
         if found is None:
-            return Answer(mishap=Mishap.CUT_OFF)
+            return Answer(error=TransportError.CUT_OFF)
         if found[1] > tool.max_result_bytes:
-            return Answer(200, mishap=Mishap.TOO_LARGE)
+            return Answer(200, error=TransportError.TOO_LARGE)
         return await bodies.work_on(found[1], self._decoder.clean, policy, tool, 200, found[0])
 
     async def close(self) -> None:

@@ -8,7 +8,7 @@ from maf_gateway import jsondata, media
 from maf_gateway.jsondata import Json
 from maf_gateway.mcp_protocol import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 from maf_gateway.policy.model import Tool
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import json_or_text
 
 _REFUSED, _FAILED = 422, 500
@@ -23,7 +23,7 @@ class _Result(msgspec.Struct, rename="camel"):
 
 
 def answer_of(tool: Tool, reply: Answer, max_depth: int) -> Answer:
-    if reply.mishap or reply.status // 100 != 2:
+    if reply.error or reply.status // 100 != 2:
         return reply
     try:
         if error := reply.value.get("error"):
@@ -34,14 +34,14 @@ def answer_of(tool: Tool, reply: Answer, max_depth: int) -> Answer:
         status = _REFUSED if result.is_error else 200
         if any(block["type"] != "text" for block in result.content):
             if tool.pii != "off" and any(map(_is_binary, result.content)):
-                return Answer(status, mishap=Mishap.UNREADABLE)
+                return Answer(status, error=TransportError.UNREADABLE)
             return _answer(status, {"content": result.content}, media.MCP_BLOCKS)
         if result.structured_content is not None:
             return _answer(status, result.structured_content)
         values = [json_or_text(block["text"], max_depth - 1) for block in result.content]
         return _answer(status, values[0] if len(values) == 1 else values or None)
     except (AttributeError, LookupError, TypeError, ValueError):
-        return Answer(reply.status, mishap=Mishap.UNREADABLE)
+        return Answer(reply.status, error=TransportError.UNREADABLE)
 
 
 def _is_binary(block: dict[str, Json]) -> bool:

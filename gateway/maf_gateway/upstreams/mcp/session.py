@@ -92,7 +92,7 @@ class Session:
         answer = await self._ask(policy, server, method, params, {})
         if isinstance(answer.value, dict) and isinstance(answer.value.get("result"), dict):
             return answer.value["result"]
-        raise Unavailable(f"{method} failed: {answer.mishap or f'status {answer.status}'}")
+        raise Unavailable(f"{method} failed: {answer.error or f'status {answer.status}'}")
 
     async def _ask(
         self, policy: Policy, tool: Tool, method: str, params: Json, headers: dict[str, str]

@@ -15,10 +15,10 @@ from maf_gateway import bodies
 from maf_gateway.errors import Refusal, Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.logs import log
+from maf_gateway.policy.compile.programs import Program
+from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.model import Policy, Tool
-from maf_gateway.policy.programs import Program
-from maf_gateway.policy.remotes import McpTool
-from maf_gateway.upstreams.answer import Answer, Mishap, Progress
+from maf_gateway.upstreams.answer import Answer, Progress, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.links import HttpLink, Link, StdioLink
@@ -66,7 +66,9 @@ class McpUpstream:
             matches = None
         server = self._servers[policy.mcp_servers[pinned.server].definition]
         if not (matches and server.session):
-            return Answer(mishap=Mishap.CHANGED if matches is False else Mishap.UNREACHABLE)
+            return Answer(
+                error=TransportError.CHANGED if matches is False else TransportError.UNREACHABLE
+            )
         definition = server.definitions[pinned.name]
         reply = await server.session.call(policy, tool, definition, arguments, meta, on_progress)
         size = len(reply.body)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from maf_gateway import jsondata
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.programs import Program
+from maf_gateway.policy.compile.programs import Program
 from maf_gateway.upstreams.sandbox.jail import INSIDE, PYTHON
 
 MAX_BYTES = 100_000

@@ -59,8 +59,8 @@ class Jail:
         line += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORKSPACE, "--"]
         return [*line, *(_TO_NOBODY if self._is_root else ()), PYTHON, "-I", "-S", *run]
 
-    def fault(self) -> str | None:
-        """Why no tool can run in it, and how to mend that."""
+    def error(self) -> str | None:
+        """Why no tool can run in it, and how to fix that."""
         if self._bwrap is None:
             return "bwrap is not on the path. Install 0.8 or later: apt install bubblewrap"
         command = self.command({}, 2**20, "-c", f"open('{INSIDE}/supervise.py')")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maf_gateway import jsondata
-from maf_gateway.policy.programs import Program
+from maf_gateway.policy.compile.programs import Program
 from maf_gateway.upstreams.sandbox.egress import Egress
 from maf_gateway.upstreams.sandbox.jail import INSIDE, WORKSPACE, Jail
 

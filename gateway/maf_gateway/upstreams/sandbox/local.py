@@ -13,11 +13,11 @@ from weakref import WeakKeyDictionary
 from maf_gateway import bodies, media
 from maf_gateway.errors import tool_disabled
 from maf_gateway.logs import log
-from maf_gateway.policy.credentials import FileCredential
-from maf_gateway.policy.endpoints import Endpoint
+from maf_gateway.policy.compile.credentials import FileCredential
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.model import Policy, Tool
-from maf_gateway.policy.programs import Program
-from maf_gateway.upstreams.answer import Answer, Mishap
+from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.run import Run
@@ -28,7 +28,7 @@ _REFUSED, _FAILED = 422, 500
 
 class _Prepared(NamedTuple):
     jail: Jail
-    fault: str | None
+    error: str | None
     places: asyncio.Semaphore
 
 
@@ -45,13 +45,13 @@ class LocalUpstream:
     def prepare(self, policy: Policy) -> None:
         if has_local_tools(policy):
             jail = Jail([*self._private, *_secret_files(policy)])
-            if fault := jail.fault():
-                log(logging.ERROR, "sandbox_unavailable", cause=fault)
+            if error := jail.error():
+                log(logging.ERROR, "sandbox_unavailable", cause=error)
             places = asyncio.Semaphore(policy.limits.max_sandboxes)
-            self._prepared[policy] = _Prepared(jail, fault, places)
+            self._prepared[policy] = _Prepared(jail, error, places)
 
     def require_sandbox(self, policy: Policy) -> Jail:
-        if self._prepared[policy].fault:
+        if self._prepared[policy].error:
             raise tool_disabled("there is no working sandbox; run: maf-gateway doctor")
         return self._prepared[policy].jail
 
@@ -68,7 +68,7 @@ class LocalUpstream:
         try:
             await asyncio.wait_for(places.acquire(), wait_s)
         except TimeoutError:
-            return Answer(mishap=Mishap.BUSY)
+            return Answer(error=TransportError.BUSY)
         running, watching = (
             asyncio.ensure_future(run.execute(jail)),
             asyncio.ensure_future(cut_off()),
@@ -84,12 +84,14 @@ class LocalUpstream:
             places.release()
 
         if isinstance(ending, bodies.TooLarge):
-            return Answer(200, mishap=Mishap.TOO_LARGE)
+            return Answer(200, error=TransportError.TOO_LARGE)
         if not run.started and not isinstance(ending, asyncio.CancelledError):
             log(logging.ERROR, "sandbox_failed", ending, tool=tool.name)
-            return Answer(mishap=Mishap.UNREACHABLE)
+            return Answer(error=TransportError.UNREACHABLE)
         if ending or run.status is None:
-            return Answer(mishap=Mishap.TIMEOUT if run.egress.reached else Mishap.ABORTED)
+            return Answer(
+                error=TransportError.TIMEOUT if run.egress.reached else TransportError.ABORTED
+            )
         return await bodies.work_on(len(run.stdout), self._answer, policy, tool, run, run.status)
 
     def _answer(self, policy: Policy, tool: Tool, run: Run, status: int) -> Answer:

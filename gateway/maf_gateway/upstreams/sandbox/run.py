@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from maf_gateway.bodies import TooLarge
-from maf_gateway.policy.programs import Program
+from maf_gateway.policy.compile.programs import Program
 from maf_gateway.upstreams.sandbox.egress import Egress
 from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.launch import Sandbox, launch

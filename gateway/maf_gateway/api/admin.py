@@ -1,0 +1,86 @@
+"""The admin port's routes for reading: the audit, lineage, the policy's state and metrics."""
+
+from __future__ import annotations
+
+import hmac
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from maf_gateway import jsondata
+from maf_gateway.api import wire
+from maf_gateway.audit import lineage, reading, record
+from maf_gateway.call import Call, Outcome
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.gateway import Gateway
+from maf_gateway.tokens import Role
+
+
+class _LineageQuery(msgspec.Struct, forbid_unknown_fields=True):
+    value: str | int
+
+
+class AdminApi:
+    def __init__(self, gateway: Gateway, metrics_token: str | None) -> None:
+        self._gateway = gateway
+        self._metrics_token = metrics_token
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/metrics", self._metrics),
+            web.get("/admin/audit", self._audit),
+            web.get("/admin/policy", self._policy),
+            web.post("/admin/lineage", self._lineage),
+        ]
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        wanted, given = self._metrics_token, wire.bearer(request) or ""
+        if wanted is not None and not (given and hmac.compare_digest(ascii(given), ascii(wanted))):
+            raise Refusal(Code.ERR701, "Send the metrics token as 'Authorization: Bearer TOKEN'.")
+        body = generate_latest(self._gateway.metrics.registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _policy(self, request: web.Request) -> web.Response:
+        self._gateway.tokens.operator(wire.bearer(request)).require(Role.AUDITOR)
+        policies = self._gateway.policies
+        errors = policies.error.splitlines() if policies.error else []
+        return wire.json_reply({"version": policies.current.version, "reload_faults": errors})
+
+    async def _audit(self, request: web.Request) -> web.Response:
+        self._gateway.tokens.operator(wire.bearer(request)).require(Role.AUDITOR)
+        stores, query = self._gateway.stores, dict(request.query)
+        limit = wire.number(query.pop("limit", "100"), "limit", wire.MAX_PAGE)
+        before = (
+            wire.number(query.pop("before"), "before", 2**63 - 1) if "before" in query else None
+        )
+        if not query.keys() <= record.FACETS.keys():
+            raise Refusal(
+                Code.ERR721, f"The filters are {', '.join(record.FACETS)}, limit and before."
+            )
+        if "task" in query:
+            query["task"] = record.task_label(stores.fingerprints, query["task"])
+        terms = [record.term(facet, value) for facet, value in query.items()]
+        page = await stores.ledger.backend.search(terms, before, limit)
+        records = [reading.shown(link) for _, link in page]
+        more = len(page) == limit
+        return wire.json_reply({"records": records, "next": page[-1][0] if more else None})
+
+    async def _lineage(self, request: web.Request) -> web.Response:
+        call = wire.call_from(request, "admin", self._gateway.policies.current)
+        return wire.reply(await trace(self._gateway, call))
+
+
+async def trace(gateway: Gateway, call: Call, fingerprint: str | None = None) -> Outcome:
+    """The lineage of the value in the call's body, or of a fingerprint from a record."""
+    backend, fingerprints = gateway.stores.ledger.backend, gateway.stores.fingerprints
+
+    async def steps(call: Call) -> bytes:
+        call.record.action = "lineage"
+        gateway.desk.identify_operator(call, Role.AUDITOR)
+        if fingerprint:
+            return jsondata.encode(await lineage.trace_fingerprints(backend, [fingerprint]))
+        value, types = str((await call.body_as(_LineageQuery)).value), call.policy.pii_types
+        return jsondata.encode(await lineage.trace_value(backend, fingerprints, value, types))
+
+    return await gateway.desk.handle(call, "action", steps)

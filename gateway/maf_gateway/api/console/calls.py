@@ -1,0 +1,85 @@
+"""The audit's calls: searching them, one in full, and those whose outcome is unknown."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+
+from yarl import URL
+
+from maf_gateway.api.console.visit import ROOT, Page, Visit, result_of
+from maf_gateway.audit import activity, reading, record
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.tokens import Role
+
+PAGE = 50
+
+_FOLDED = {"code": str.upper, "call_id": str.lower, "approval_id": str.lower}
+_FINGERPRINTED = re.compile(r"<TASK_[0-9a-f]{20}>")
+_LONGEST_FILTER = 256
+_RECORDS_OF_A_CALL = 20
+
+
+async def search(visit: Visit) -> URL:
+    """The form is posted, since a task's id may be personal. The URL gets its label instead."""
+    visit.session.operator.require(Role.AUDITOR)
+    wanted = {name: visit.typed(name) for name in (*record.FACETS, "until")}
+    return URL(f"{ROOT}/calls").with_query(_filters(visit, wanted))
+
+
+async def listing(visit: Visit) -> Page:
+    filters = _filters(visit, {name: visit.asked(name) for name in (*record.FACETS, "until")})
+    facets, before = dict(filters), visit.number("before")
+    if (until := facets.pop("until", None)) and before is None:
+        before = await activity.cursor_at(visit.gateway.stores.ledger.backend, _moment(until))
+    return Page("calls", {"filters": filters, "found": await visit.latest(PAGE, before, **facets)})
+
+
+async def one(visit: Visit) -> Page:
+    terms = [record.term("call_id", visit.request.match_info["id"])]
+    found = await visit.gateway.stores.ledger.backend.search(terms, None, _RECORDS_OF_A_CALL)
+    if not found:
+        detail = "The audit has no such call. One that waits for approval is recorded when it ends."
+        raise Refusal(Code.ERR772, detail)
+    records = [reading.shown(link) for _, link in found]
+    return Page("call", {"call": activity.brief(found[0][1]), "records": records})
+
+
+async def unknown(visit: Visit, resolved: str | None = None) -> Page:
+    if (after := visit.asked("after")).strip("0123456789abcdef"):
+        raise Refusal(Code.ERR721, "'after' takes a call's id.")
+    found = await visit.gateway.unknown_outcomes.page(after, PAGE + 1)
+    return Page("unknown", {"calls": found[:PAGE], "more": len(found) > PAGE, "resolved": resolved})
+
+
+async def resolve(visit: Visit) -> Page:
+    call = visit.call(outcome=visit.typed("outcome"), reason=visit.reason)
+    resolved = await result_of(visit.gateway.unknown_outcomes.resolve(call, visit.typed("call_id")))
+    return await unknown(visit, resolved["outcome"])
+
+
+def task_label(visit: Visit, id_or_label: str) -> str:
+    if is_fingerprinted(id_or_label):
+        return id_or_label
+    return record.task_label(visit.gateway.stores.fingerprints, id_or_label)
+
+
+def is_fingerprinted(label: str) -> bool:
+    return _FINGERPRINTED.fullmatch(label) is not None
+
+
+def _filters(visit: Visit, wanted: dict[str, str]) -> dict[str, str]:
+    filters = {name: _FOLDED.get(name, str)(text) for name, text in wanted.items() if text}
+    if any(len(text) > _LONGEST_FILTER for text in filters.values()):
+        raise Refusal(Code.ERR721, f"A filter has at most {_LONGEST_FILTER} characters.")
+    if "task" in filters:
+        filters["task"] = task_label(visit, filters["task"])
+    return filters
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise Refusal(Code.ERR721, "Write the time as 2030-01-31T17:00, in UTC.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,232 @@
+"""The console's routes, and what guards each: the session, its role, and the form's key."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+from importlib import import_module, resources
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from multidict import MultiDict
+from yarl import URL
+
+from maf_gateway.api import wire
+from maf_gateway.api.console import approvals, calls, fleet, lineage, tasks
+from maf_gateway.api.console.sessions import READERS, Session, Sessions
+from maf_gateway.api.console.visit import ROOT, Page, Visit, call_with, result_of
+from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
+from maf_gateway.gateway import Gateway
+from maf_gateway.logs import log
+from maf_gateway.tokens import Role
+
+_Reply = Page | URL | web.Response
+_View = Callable[[Visit], Awaitable[_Reply]]
+
+COOKIE = "maf_console"
+_HOME = f"{ROOT}/approvals"
+_MAX_FORM_BYTES = 64 * 1024
+_OWN_PAGE = re.compile(rf"{ROOT}/[a-z]+(?:/[\w%-][\w.%-]*)?(?:\?[!-~]*)?", re.ASCII)
+_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_AUDITOR = (Role.AUDITOR,)
+_PAGES: dict[str, tuple[_View, tuple[Role, ...]]] = {
+    "approvals": (approvals.queue, READERS),
+    "approvals/news": (approvals.news, READERS),
+    "approvals/{id}": (approvals.one, READERS),
+    "calls": (calls.listing, _AUDITOR),
+    "calls/{id}": (calls.one, _AUDITOR),
+    "task": (tasks.timeline, _AUDITOR),
+    "unknown": (calls.unknown, _AUDITOR),
+    "lineage": (lineage.ask, _AUDITOR),
+    "agents": (fleet.agents, READERS),
+    "agents/{name}": (fleet.agent, READERS),
+    "tools": (fleet.tools, READERS),
+    "tools/{name}": (fleet.tool, READERS),
+    "policy": (fleet.policy, _AUDITOR),
+}
+# The pipeline checks an action's role, so that a refusal is audited too.
+_FORMS: dict[str, _View] = {
+    "approvals/{id}/{verb:approve|reject}": approvals.decide,
+    "calls": calls.search,
+    "unknown": calls.resolve,
+    "task": tasks.roll_back,
+    "lineage": lineage.follow,
+    "{things:agents}/{name}/{verb:stop|restore}": fleet.switch,
+    "{things:tools}/{name}/{verb:disable|enable}": fleet.switch,
+}
+
+
+class ConsoleApi:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._sessions = Sessions(gateway)
+
+    def routes(self) -> list[web.RouteDef]:
+        forms = _FORMS | {"sign-out": self._sign_out}
+        return [
+            *(web.get(path, _home) for path in ("/", ROOT, f"{ROOT}/", f"{ROOT}/sign-in")),
+            *(web.get(f"{ROOT}/static/{name}", partial(_static, name)) for name in _STATIC),
+            web.post(f"{ROOT}/sign-in", self._sign_in),
+            *(web.get(f"{ROOT}/{at}", partial(self._serve, *page)) for at, page in _PAGES.items()),
+            *(
+                web.post(f"{ROOT}/{at}", partial(self._serve, v, READERS))
+                for at, v in forms.items()
+            ),
+            web.get(ROOT + "/{rest:.*}", partial(self._serve, _no_such_page, READERS)),
+        ]
+
+    async def _serve(
+        self, view: _View, roles: tuple[Role, ...], request: web.Request
+    ) -> web.Response:
+        session, policy = None, self._gateway.policies.current
+        reply: _Reply
+        try:
+            if (session := await self._sessions.find(request.cookies.get(COOKIE, ""))) is None:
+                is_form = request.method == "POST"
+                said = "Your session has ended, so nothing was done." if is_form else None
+                reply = _sign_in_page("" if is_form else request.raw_path, said, 401)
+            else:
+                form = await self._own_form(request, session)
+                if view != self._sign_out:
+                    session.operator.require(*roles)
+                reply = await view(Visit(self._gateway, request, policy, session, form))
+        except (Refusal, Unavailable) as error:
+            reply = _problem_page(error)
+        return await self._respond(request, session, reply)
+
+    async def _own_form(self, request: web.Request, session: Session) -> MultiDict[str]:
+        if request.method != "POST":
+            return MultiDict()
+        form = await _read_form(request)
+        has_key = hmac.compare_digest(form.get("form_key", "").encode(), session.form_key.encode())
+        if not has_key or _is_from_elsewhere(request):
+            call = call_with(self._gateway.policies.current, session.token)
+            await self._sessions.record_forgery(call, session, _forged())
+            raise _forged()
+        return form
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        wanted = ""
+        try:
+            if _is_from_elsewhere(request):
+                raise _forged()
+            form = await _read_form(request)
+            wanted, words = form.get("next", ""), form.get("token", "").split()
+            # A terminal may have wrapped the token, or it may be copied from a header.
+            token = "".join(word for word in words if word.lower() != "bearer")
+            call = call_with(self._gateway.policies.current, token)
+            if isinstance(cookie := (await self._sessions.sign_in(call)).result, Refusal):
+                raise cookie
+        except Refusal as refusal:
+            is_invalid = refusal.code is Code.ERR701 and refusal.reason != "expired"
+            said = "That is not an operator's token here." if is_invalid else refusal.detail
+            page = _sign_in_page(wanted, said, refusal.code.status)
+            return await self._respond(request, None, page)
+        response = _redirect(wanted if _OWN_PAGE.fullmatch(wanted) else _HOME)
+        # Behind a proxy that ends TLS, the browser's own word is the only sign of it.
+        secure = request.secure or request.headers.get("Origin", "").startswith("https:")
+        response.set_cookie(
+            COOKIE, cookie.decode(), path=ROOT, httponly=True, samesite="Lax", secure=secure
+        )
+        return response
+
+    async def _sign_out(self, visit: Visit) -> web.Response:
+        await result_of(self._sessions.sign_out(visit.call(), visit.session))
+        response = _redirect(_HOME)
+        response.del_cookie(COOKIE, path=ROOT)
+        return response
+
+    async def _respond(
+        self, request: web.Request, session: Session | None, reply: _Reply
+    ) -> web.Response:
+        if isinstance(reply, web.Response):
+            return reply
+        if isinstance(reply, URL):
+            return _redirect(str(reply))
+        frame = {
+            "session": session,
+            "section": request.path.split("/")[2],
+            "query": request.query,
+            "policy": self._gateway.policies.current,
+            "reload_error": self._gateway.policies.error,
+        }
+        html = await asyncio.to_thread(_render, reply.template, frame | reply.facts)
+        return web.Response(
+            text=html, status=reply.status, content_type="text/html", headers=_HEADERS
+        )
+
+
+def _render(template: str, facts: dict[str, object]) -> str:
+    # A gateway whose console nobody opens never loads Jinja.
+    return str(import_module("maf_gateway.api.console.rendering").render(template, facts))
+
+
+async def _home(_: web.Request) -> web.Response:
+    return _redirect(_HOME)
+
+
+async def _static(name: str, _: web.Request) -> web.Response:
+    return web.Response(text=_file(name), content_type=_STATIC[name], headers=_HEADERS)
+
+
+@cache
+def _file(name: str) -> str:
+    return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
+
+
+async def _no_such_page(_: Visit) -> Page:
+    raise Refusal(Code.ERR772, "The console has no such page.")
+
+
+async def _read_form(request: web.Request) -> MultiDict[str]:
+    data = await wire.read_bytes(request, _MAX_FORM_BYTES)
+    try:
+        return MultiDict(parse_qsl(data.decode(), errors="strict"))
+    except UnicodeError:
+        raise Refusal(Code.ERR721, "The form must be in UTF-8.") from None
+
+
+def _is_from_elsewhere(request: web.Request) -> bool:
+    """A browser names a form's origin, and a page cannot change what it says."""
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("Origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("Host")
+
+
+def _forged() -> Refusal:
+    detail = "This form is not from your session, so nothing was done. Load its page again."
+    return Refusal(Code.ERR771, detail, reason="the form is not from this session")
+
+
+def _redirect(target: str) -> web.Response:
+    return web.Response(status=303, headers=_HEADERS | {"Location": target})
+
+
+def _sign_in_page(wanted: str, problem: str | None, status: int) -> Page:
+    wanted = wanted if _OWN_PAGE.fullmatch(wanted) else ""
+    return Page("sign_in", {"wanted": wanted, "problem": problem}, status)
+
+
+def _problem_page(error: Refusal | Unavailable) -> Page:
+    if isinstance(error, Unavailable):
+        log(logging.WARNING, "refused", code=Code.ERR765.name, reason=str(error))
+        error = unavailable(str(error))
+    cause = error.reason if error.code is Code.ERR765 else None
+    return Page("problem", {"refusal": error, "cause": cause}, error.code.status)

@@ -1,0 +1,57 @@
+"""Where a value went. The value is posted, and is in no URL, page, record or log."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from maf_gateway.api.admin import trace
+from maf_gateway.api.console.graphs import Graph
+from maf_gateway.api.console.visit import Page, Visit, result_of
+from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Step
+from maf_gateway.errors import Code, Refusal
+
+STEPS_LISTED = 100
+
+_FINGERPRINT = re.compile(r"[0-9a-f]{20}")
+
+
+async def ask(_: Visit) -> Page:
+    return Page("lineage", {"lineage": None})
+
+
+async def follow(visit: Visit) -> Page:
+    value, fingerprint = visit.typed("value"), visit.typed("fingerprint")
+    if not (_FINGERPRINT.fullmatch(fingerprint) if fingerprint else value):
+        raise Refusal(Code.ERR721, "Type the value to follow.")
+    found = await result_of(trace(visit.gateway, visit.call(value=value), fingerprint))
+    lineage = msgspec.convert(found, Lineage)
+    limits = {"listed": STEPS_LISTED, "most": MAX_RECORDS}
+    return Page("lineage", {"lineage": lineage, "graph": _graph(lineage.steps), **limits})
+
+
+def _graph(steps: Sequence[Step]) -> Graph:
+    """A party is drawn once for each number of hands that the value took to reach it."""
+    graph = Graph()
+    holders: dict[tuple[str | None, str | None], int] = {}
+    moves: Counter[tuple[str, str, str]] = Counter()
+
+    def party(role: str, name: str | None, column: int) -> str:
+        graph.add(key := f"{role}/{name}/{column}", column, name or "unknown", role, role)
+        return key
+
+    for step in steps:
+        is_result = step.kind == "result"
+        column = 0 if is_result else holders.get((step.task, step.source), 1)
+        source = party("tool" if is_result else "agent", step.source, column)
+        role = "tool" if step.kind == "argument" else "agent"
+        moves[source, party(role, step.target, column + 1), step.how] += 1
+        if role == "agent" and step.how != "blocked":
+            holders.setdefault((step.task, step.target), column + 1)
+    for (source, target, how), count in moves.items():
+        times = f" ×{count}" if count > 1 else ""
+        graph.join(source, target, how.replace("_", " ") + times, how)
+    return graph.laid_out(in_order=False)

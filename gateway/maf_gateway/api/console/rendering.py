@@ -1,0 +1,70 @@
+"""Fills the templates. Every value is escaped, and its invisible characters are spelled out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from yarl import URL
+
+from maf_gateway.api.console import exact
+from maf_gateway.api.console.sessions import Session
+from maf_gateway.api.console.tasks import SHARED
+from maf_gateway.api.console.visit import ROOT
+from maf_gateway.errors import Code
+from maf_gateway.tokens import Role
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+
+
+def render(template: str, facts: Mapping[str, object]) -> str:
+    session = facts["session"]
+    may = {role.value: isinstance(session, Session) and session.operator.may(role) for role in Role}
+    return _TEMPLATES.get_template(f"{template}.html").render(facts, may=may)
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return exact.visible(value)
+    return "" if value is None else value
+
+
+def _url(*path: str, **query: str | int | None) -> str:
+    given = {name: value for name, value in query.items() if value}
+    return str(URL(ROOT).joinpath(*path).with_query(given))
+
+
+def _moment(time: datetime | str) -> str:
+    return f"{datetime.fromisoformat(time) if isinstance(time, str) else time:%Y-%m-%d %H:%M:%S}"
+
+
+def _ago(time: datetime) -> str:
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    counts = (f"{seconds // size:.0f} {unit} ago" for unit, size in _UNITS if seconds >= size)
+    return next(counts, "just now")
+
+
+def _amount(number: float) -> str:
+    return f"{number:,.15g}"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_shown,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(url=_url, codes=Code.__members__, SHARED=SHARED)
+_TEMPLATES.filters.update(
+    ago=_ago,
+    amount=_amount,
+    has_unseen=exact.has_unseen,
+    json=exact.json_markup,
+    json_size=exact.json_size,
+    moment=_moment,
+)

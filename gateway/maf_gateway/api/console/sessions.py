@@ -1,0 +1,88 @@
+"""Who is signed in. The cookie is a random name for an operator's token, sealed in the ledger.
+
+Every replica therefore knows a session, signing out ends it everywhere, and a cookie is no token.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+import time
+from typing import NamedTuple
+
+from maf_gateway.call import Call, Outcome
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.gateway import Gateway
+from maf_gateway.stores.ledger import Change
+from maf_gateway.stores.sealed import Sealed
+from maf_gateway.tokens import Operator, Role
+
+LONGEST_S = 12 * 3600
+READERS = (Role.APPROVER, Role.AUDITOR)
+
+_COOKIE = re.compile(r"[0-9a-f]{64}")
+
+
+class Session(NamedTuple):
+    key: str
+    token: str
+    operator: Operator
+    form_key: str
+    """Each form carries it. Another site cannot read it, and so cannot forge a form."""
+
+
+class Sessions:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._fingerprints = gateway.stores.fingerprints
+        self._tokens = Sealed(gateway.stores.ledger, gateway.stores.keyring, str)
+
+    async def find(self, cookie: str) -> Session | None:
+        """The token is verified each time, so a session ends when its token does."""
+        key = self._key(cookie) if _COOKIE.fullmatch(cookie) else None
+        if key is None or (sealed := await self._gateway.stores.ledger.get(key)) is None:
+            return None
+        keyring = self._gateway.stores.keyring
+        if keyring.key_id(sealed) not in keyring.by_id:
+            return None  # The secret was retired, and its sessions with it.
+        token = self._tokens.open(key, sealed) or ""
+        await self._gateway.issuers.learn_key_of(token)
+        try:
+            operator = self._gateway.tokens.operator(token)
+        except Refusal as refusal:
+            if refusal.code is Code.ERR701:
+                return None
+            raise
+        return Session(key, token, operator, self._fingerprints.of("console form", cookie))
+
+    async def sign_in(self, call: Call) -> Outcome:
+        """Its result is the cookie."""
+        desk, token, cookie = self._gateway.desk, call.token or "", secrets.token_hex(32)
+
+        async def steps(call: Call) -> bytes:
+            call.record.action = "sign_in"
+            await self._gateway.issuers.learn_key_of(token)
+            desk.identify_operator(call, *READERS)
+            kept = self._tokens.put(self._key(cookie), token, time.time() + LONGEST_S)
+            await desk.commit_action(call, [kept])
+            return cookie.encode()
+
+        return await desk.handle(call, "action", steps)
+
+    async def sign_out(self, call: Call, session: Session) -> Outcome:
+        async def steps(call: Call) -> bytes:
+            call.record.action, call.record.operator = "sign_out", session.operator.name
+            await self._gateway.desk.commit_action(call, [Change.put(session.key, None)])
+            return b"null"
+
+        return await self._gateway.desk.handle(call, "action", steps)
+
+    async def record_forgery(self, call: Call, session: Session, refusal: Refusal) -> None:
+        async def steps(call: Call) -> bytes:
+            call.record.action, call.record.operator = "submit_form", session.operator.name
+            raise refusal
+
+        await self._gateway.desk.handle(call, "action", steps)
+
+    def _key(self, cookie: str) -> str:
+        return f"console-session/{self._fingerprints.of('console session', cookie)}"

@@ -1,0 +1,74 @@
+"""One request of a signed-in operator, as a view gets it, and the page that the view gives."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+from multidict import MultiDict
+
+from maf_gateway import jsondata
+from maf_gateway.api import wire
+from maf_gateway.api.console.sessions import Session
+from maf_gateway.audit import activity
+from maf_gateway.call import Body, Call, Outcome
+from maf_gateway.errors import Refusal
+from maf_gateway.gateway import Gateway
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.model import Policy
+
+DOOR = "console"
+ROOT = "/console"
+
+
+@dataclass(frozen=True)
+class Page:
+    template: str
+    facts: dict[str, Any] = field(default_factory=dict)
+    status: int = 200
+
+
+def call_with(policy: Policy, token: str | None, **body: Json) -> Call:
+    """The call that an admin route would make of this token and body."""
+
+    async def read_body() -> Body:
+        return Body(body, len(jsondata.encode(body)))
+
+    return Call(DOOR, policy, token, read_body)
+
+
+async def result_of(action: Awaitable[Outcome]) -> Json:
+    if isinstance(result := (await action).result, Refusal):
+        raise result
+    return jsondata.decode(result)
+
+
+@dataclass(frozen=True)
+class Visit:
+    gateway: Gateway
+    request: web.Request
+    policy: Policy
+    session: Session
+    form: MultiDict[str]
+
+    def call(self, **body: Json) -> Call:
+        return call_with(self.policy, self.session.token, **body)
+
+    def typed(self, name: str) -> str:
+        """A browser sends each line break in a form as CRLF."""
+        return self.form.get(name, "").replace("\r\n", "\n").strip()
+
+    @property
+    def reason(self) -> str | None:
+        return self.typed("reason") or None
+
+    def asked(self, name: str) -> str:
+        return self.request.query.get(name, "").strip()
+
+    def number(self, name: str) -> int | None:
+        return wire.number(self.asked(name), name, 2**63 - 1) if self.asked(name) else None
+
+    async def latest(self, limit: int, before: int | None = None, **facets: str) -> activity.Briefs:
+        return await activity.latest(self.gateway.stores.ledger.backend, facets, limit, before)

@@ -1,0 +1,77 @@
+"""Tools and outcomes, as MCP shows them to a model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from maf_gateway import jsondata, media
+from maf_gateway.api import wire
+from maf_gateway.api.mcp.envelope import RpcError
+from maf_gateway.call import Outcome
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.mcp_protocol import INVALID_PARAMS
+from maf_gateway.policy.model import Tool
+
+_BLOCKS = ("text", "image", "audio", "resource", "resource_link")
+_NEXT = {
+    "stop": "Stop this task, and tell the user why.",
+    "correct": "Change the call or your plan.",
+    "retry": "You may repeat the call unchanged.",
+    "wait": "Tell the user that this waits for a person, and do not say that it is done.",
+}
+
+
+def listing(tool: Tool) -> dict[str, Any]:
+    """With no output schema: masking may change any field, and a mismatch ends some runs."""
+    description = tool.spec.description
+    if tool.spec.requires:
+        description += f" Call {', '.join(tool.spec.requires)} first."
+    return {
+        "name": tool.name,
+        "description": description.strip(),
+        "inputSchema": {
+            "properties": {},
+            **(tool.input_schema.document if tool.input_schema else {}),
+            "type": "object",
+        },
+        "annotations": {
+            "readOnlyHint": tool.effect == "read",
+            "destructiveHint": tool.effect == "mutating",
+            "openWorldHint": tool.external,
+        },
+    }
+
+
+def result_of(outcome: Outcome) -> dict[str, Any]:
+    call, result = outcome
+    if isinstance(result, Refusal):
+        return _refused(result, call.id)
+    if call.answer and call.answer.media_type == media.MCP_BLOCKS:
+        # Masking may have changed even a key. What is then no list of blocks goes as text.
+        blocks = jsondata.decode(result).get("content")
+        if blocks and all(block.get("type") in _BLOCKS for block in blocks):
+            return {"content": blocks, "isError": False}
+    text = jsondata.decode(result) if result.startswith(b'"') else result.decode()
+    structured = {"structuredContent": msgspec.Raw(result)} if result.startswith(b"{") else {}
+    return {"content": [{"type": "text", "text": text}], "isError": False, **structured}
+
+
+def _refused(refusal: Refusal, call_id: str) -> dict[str, Any]:
+    code, problem = refusal.code, wire.problem_document(refusal, call_id)
+    message = f"{code.name} {code.title}. {refusal.detail}"
+    if code is Code.ERR711:
+        raise RpcError(INVALID_PARAMS, message, problem)
+    message += f" {_NEXT[code.disposition]}"
+    if refusal.retry_after:
+        message += f" Wait {wire.whole_seconds(refusal.retry_after)} s first."
+    for name in ("approval_id", "tool_body"):
+        if name in refusal.members:
+            message += f" {name}: {jsondata.encode(refusal.members[name]).decode()}"
+    # Some frameworks show a model the text alone, and others the structured content alone.
+    return {
+        "content": [{"type": "text", "text": message}],
+        "structuredContent": {"message": message, **problem},
+        "isError": True,
+    }

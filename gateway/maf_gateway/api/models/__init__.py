@@ -1,0 +1,1 @@
+"""The model APIs, with one adapter for each."""

@@ -1,0 +1,79 @@
+"""The agent port's own routes: tools, approvals, messages and tasks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable
+from typing import Any
+
+from aiohttp import hdrs, web
+
+from maf_gateway.api import wire
+from maf_gateway.call import Call
+from maf_gateway.gateway import Gateway
+from maf_gateway.policy.model import Tool
+
+_PLAIN_CALL = re.compile(r"/v1/tools/(\w[\w.-]*)", re.ASCII)
+
+
+def listing(tool: Tool) -> dict[str, Any]:
+    """All that an agent may know of a tool: no address, credential or rule."""
+    return {
+        "name": tool.name,
+        "description": tool.spec.description,
+        "input_schema": tool.input_schema.document if tool.input_schema else {"type": "object"},
+        "permission_level": tool.spec.permission_level,
+        "effect": tool.effect,
+        "requires": tool.spec.requires,
+        "idempotency_key": tool.spec.idempotency_key,
+    }
+
+
+class RestApi:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/tools", self._list_tools),
+            # Any name at all is a call, so that an invented one is always ERR711.
+            web.post(r"/v1/tools/{name:[\s\S]+}", self._call_tool),
+            web.get("/v1/approvals/{id}", self._approval),
+            web.post("/v1/messages", self._hand_off),
+            web.post("/v1/tasks", self._open_task),
+            web.post("/v1/tasks/{id}/close", self._close_task),
+        ]
+
+    def shortcut(self, request: web.Request) -> Awaitable[web.Response] | None:
+        """Takes a tool call that has nothing for the router to decode or to answer first."""
+        plain = request.method == "POST" and _PLAIN_CALL.fullmatch(request.raw_path)
+        if plain and hdrs.EXPECT not in request.headers:
+            return self._call_tool(request, plain[1])
+        return None
+
+    def _call(self, request: web.Request, name: str = "") -> Call:
+        return wire.call_from(request, "rest", self._gateway.policies.current, name)
+
+    async def _list_tools(self, request: web.Request) -> web.Response:
+        gateway = self._gateway
+        agent, _ = gateway.desk.agent_of(gateway.policies.current, wire.bearer(request))
+        return wire.json_reply({"tools": list(map(listing, gateway.interventions.tools_of(agent)))})
+
+    async def _call_tool(self, request: web.Request, name: str = "") -> web.Response:
+        call = self._call(request, name or request.match_info["name"])
+        return wire.reply(await self._gateway.tool_calls.run(call))
+
+    async def _approval(self, request: web.Request) -> web.Response:
+        call, approval_id = self._call(request), request.match_info["id"]
+        return wire.json_reply(await self._gateway.decisions.for_agent(call, approval_id))
+
+    async def _hand_off(self, request: web.Request) -> web.Response:
+        return wire.reply(await self._gateway.messages.run(self._call(request)))
+
+    async def _open_task(self, request: web.Request) -> web.Response:
+        return wire.reply(await self._gateway.task_control.open_task(self._call(request)))
+
+    async def _close_task(self, request: web.Request) -> web.Response:
+        call = self._call(request)
+        call.task_id = request.match_info["id"]
+        return wire.reply(await self._gateway.task_control.close_task(call))

@@ -1,0 +1,42 @@
+"""Sends server-sent events to a caller. The reply opens with the first of them."""
+
+from __future__ import annotations
+
+from aiohttp import web
+
+from maf_gateway import forms, media
+from maf_gateway.api import wire
+from maf_gateway.call import Call
+from maf_gateway.jsondata import Json
+
+
+class EventWriter:
+    def __init__(self, request: web.Request, call: Call) -> None:
+        self._request = request
+        self._call = call
+        self.response: web.StreamResponse | None = None
+
+    @property
+    def is_backed_up(self) -> bool:
+        transport = self._request.transport
+        return transport is None or transport.get_write_buffer_size() > 0
+
+    async def write(self, event: Json, status: int = 200) -> bool:
+        """False if the caller has left. The data comes last, under a key that may be masked."""
+        *_, data = event.values()
+        fields = [(name, event[name]) for name in ("event", "id", "retry") if name in event]
+        fields += [("data", line) for line in forms.as_text(data).split("\n")]
+        text = "".join(f"{name}: {value}\n" for name, value in fields) + "\n"
+        try:
+            await (await self.open(status)).write(text.encode())
+        except ConnectionError:
+            return False
+        return True
+
+    async def open(self, status: int = 200) -> web.StreamResponse:
+        if self.response is None:
+            headers = {"Content-Type": media.EVENTS, "Cache-Control": "no-store"}
+            self.response = web.StreamResponse(status=status, headers=headers)
+            wire.describe(self._call, self.response)
+            await self.response.prepare(self._request)
+        return self.response

@@ -1,0 +1,137 @@
+"""What the HTTP doors share: the request's headers and body in, JSON and problem details out."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import re
+from functools import partial
+from typing import Any
+
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
+from multidict import istr
+
+from maf_gateway import bodies, jsondata
+from maf_gateway.audit.record import new_id
+from maf_gateway.call import Body, Call, Outcome, parse_body
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.policy.model import Policy
+from maf_gateway.policy.schema.spec import LimitsSpec
+from maf_gateway.trace_context import TraceParent
+
+MAX_PAGE = 1000
+MAX_WAIT_S = 120
+BODY_TIMEOUT_S = 30
+
+_JSON = {"Content-Type": "application/json"}
+_TASK_ID = istr("MAF-Task-Id")
+_IDEMPOTENCY_KEY = istr("Idempotency-Key")
+_APPROVAL_TOKEN = istr("Approval-Token")
+_TRACEPARENT = istr("traceparent")
+_PREFER = istr("Prefer")
+_KEY = re.compile(r'"([ -~]{1,255})"|(?!"")([ -~]{1,255})')
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
+
+
+def bearer(request: web.Request) -> str | None:
+    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def call_from(request: web.Request, door: str, policy: Policy, name: str = "") -> Call:
+    headers = request.headers
+    call = Call(door, policy, bearer(request), partial(read_json, request, policy.limits), name)
+    call.task_id = headers.get(_TASK_ID)
+    call.approval_token = headers.get(_APPROVAL_TOKEN) or None
+    call.traceparent = TraceParent.parse(headers.get(_TRACEPARENT))
+    if (key := headers.get(_IDEMPOTENCY_KEY)) is not None:
+        set_key(call, key)
+    if (prefer := headers.get(_PREFER)) and (wait := _WAIT.search(prefer)):
+        call.wait_s = min(int(wait[1]), MAX_WAIT_S)
+    return call
+
+
+def set_key(call: Call, key: str) -> None:
+    if valid := _KEY.fullmatch(key):
+        call.idempotency_key = valid[1] or valid[2]
+    else:
+        call.malformed = "An Idempotency-Key has 1 to 255 printable ASCII characters."
+
+
+async def read_bytes(request: web.Request, limit: int) -> bytes:
+    try:
+        if (request.content_length or 0) > limit:
+            raise bodies.TooLarge
+        if request.content.is_eof():
+            return await bodies.read_at_most(request.content, limit)
+        async with asyncio.timeout(BODY_TIMEOUT_S):
+            return await bodies.read_at_most(request.content, limit)
+    except bodies.TooLarge:
+        raise Refusal(Code.ERR723, f"The body is over {limit} bytes.") from None
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise Refusal(Code.ERR721, "The body did not arrive whole.") from None
+
+
+async def read_json(request: web.Request, limits: LimitsSpec) -> Body:
+    """An empty body stands for an empty object."""
+    data = await read_bytes(request, limits.max_request_bytes)
+    return await parse_body(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", limits)
+
+
+def number(text: str, name: str, most: int) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text) or not 1 <= int(text) <= most:
+        raise Refusal(Code.ERR721, f"'{name}' is a whole number from 1 to {most}.")
+    return int(text)
+
+
+def json_reply(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=jsondata.encode(value), status=status, content_type="application/json")
+
+
+def problem_document(refusal: Refusal, call_id: str) -> dict[str, Any]:
+    code = refusal.code
+    return {
+        "type": f"urn:maf:error:{code.name}",
+        "title": code.title,
+        "status": code.status,
+        "detail": refusal.detail,
+        "code": code.name,
+        "call_id": call_id,
+        "disposition": code.disposition,
+        **refusal.members,
+    }
+
+
+def whole_seconds(seconds: float) -> int:
+    return max(math.ceil(seconds), 1)
+
+
+def problem(refusal: Refusal, call_id: str | None = None) -> web.Response:
+    call_id = call_id or new_id()
+    headers = {"Content-Type": "application/problem+json", "MAF-Call-Id": call_id}
+    if refusal.retry_after is not None:
+        headers["Retry-After"] = str(whole_seconds(refusal.retry_after))
+    if refusal.code is Code.ERR701:
+        headers["WWW-Authenticate"] = "Bearer"
+    body = jsondata.encode(problem_document(refusal, call_id))
+    return web.Response(body=body, status=refusal.code.status, headers=headers)
+
+
+def reply(outcome: Outcome, status: int = 200) -> web.Response:
+    call, result = outcome
+    if isinstance(result, Refusal):
+        response = problem(result, call.id)
+    else:
+        response = web.Response(body=result, status=status, headers=_JSON)
+    describe(call, response)
+    return response
+
+
+def describe(call: Call, response: web.StreamResponse) -> None:
+    response.headers["MAF-Call-Id"] = call.id
+    if call.record.replay_of:
+        response.headers["Idempotent-Replayed"] = "true"
+    if rate := call.allowance:
+        response.headers["RateLimit-Policy"] = f'"tool";q={rate.limit};w={rate.window_s}'
+        response.headers["RateLimit"] = f'"tool";r={rate.remaining};t={math.ceil(rate.reset_s)}'

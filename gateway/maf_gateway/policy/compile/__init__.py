@@ -1,0 +1,1 @@
+"""Compiles validated entries into the immutable policy that calls are checked against."""

@@ -1,0 +1,171 @@
+"""Loads a policy: reads its files, lists every error, and compiles it once."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from maf_gateway.policy.compile.agents import compile_agent
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.functions import Library, read_library
+from maf_gateway.policy.compile.issuers import compile_issuer
+from maf_gateway.policy.compile.remotes import tool_for_model, tool_for_server
+from maf_gateway.policy.compile.routes import Routes
+from maf_gateway.policy.compile.rules import RuleCompiler
+from maf_gateway.policy.compile.tools import ToolCompiler
+from maf_gateway.policy.compile.webhooks import compile_webhook
+from maf_gateway.policy.diagnostics import Diagnostic, PolicyError, unknown
+from maf_gateway.policy.load.files import policy_files, read_documents
+from maf_gateway.policy.load.sections import Placed, Sections
+from maf_gateway.policy.model import Model, Policy, Tool
+from maf_gateway.policy.schema import spec
+from maf_pii import TYPES, Pattern, Scanner
+
+_S = TypeVar("_S", bound=spec.Spec)
+
+
+def load_policy(path: Path, *, resolve: bool = True) -> Policy:
+    """Without `resolve`, no credential or certificate is read, and the policy cannot call tools."""
+    return read_policy(path, resolve=resolve)[0]
+
+
+def read_policy(path: Path, *, resolve: bool) -> tuple[Policy, Sections]:
+    """With its entries as they are written, which take too much memory for a gateway to keep."""
+    errors: list[Diagnostic] = []
+    unreadable: list[Diagnostic] = []
+    sections = Sections()
+    digest = hashlib.sha256()
+    try:
+        files = policy_files(path)
+        library = read_library(path)
+    except OSError as error:
+        raise PolicyError([Diagnostic(path, 1, f"cannot list it: {error.strerror}")]) from None
+    for file in files:
+        for document, place in read_documents(file, errors, unreadable):
+            # A new test changes no decision, and so makes no new version.
+            if decisive := _without_tests(document):
+                digest.update(repr(decisive).encode())
+            sections.add(document, place)
+
+    digest.update(library.digest.encode())
+    policy = _compile(sections, library, digest.hexdigest(), resolve)
+    if unreadable:
+        # What seems undefined may well be in the file that did not parse.
+        undefined = ("unknown tool ", "unknown agent ", "unknown domain ")
+        errors = unreadable + [f for f in errors if not f.message.startswith(undefined)]
+    elif not errors and not policy.upstreams and not policy.agents:
+        errors = [Diagnostic(path, 1, "no tools or agents here; add them in a .yaml or .yml file")]
+    if errors:
+        raise PolicyError(errors)
+    return policy, sections
+
+
+def _without_tests(document: object) -> object:
+    if isinstance(document, dict):
+        return {key: value for key, value in document.items() if key != "tests"}
+    return document
+
+
+def _compile(sections: Sections, library: Library, version: str, resolve: bool) -> Policy:
+    warnings: list[Diagnostic] = []
+    limits = sections.setting(spec.LimitsSpec)
+    pii = sections.setting(spec.PiiSpec)
+    pii_types = frozenset({*TYPES, *(pattern.type for pattern in pii.patterns)})
+
+    written_tools = _by_name(sections.entries(spec.ToolSpec), "name")
+    compiler = partial(
+        ToolCompiler, library=library, limits=limits, pii=pii, pii_types=pii_types, resolve=resolve
+    )
+
+    def alone(entry: Placed[spec.ToolSpec]) -> Tool:
+        return compiler({entry.spec.name: entry}).compile()[entry.spec.name]
+
+    servers = {
+        name: alone(tool_for_server(*entry))
+        for name, entry in _by_name(sections.entries(spec.McpServerSpec), "name").items()
+    }
+    models = {
+        name: Model(entry.spec, alone(tool_for_model(*entry)))
+        for name, entry in _by_name(sections.entries(spec.ModelSpec), "name").items()
+    }
+    tools = compiler(written_tools, servers=servers).compile()
+    routes = Routes()
+    for name, tool in tools.items():
+        if tool.spec.service and isinstance(tool.runs, Endpoint):
+            routes.add(
+                name, tool.spec.service, tool.spec.route, tool.runs, written_tools[name].place
+            )
+    issuers = _by_name(sections.entries(spec.IssuerSpec), "issuer")
+    warnings += library.unused()
+    webhooks = _by_name(sections.entries(spec.WebhookSpec), "name")
+    agents = _by_name(sections.entries(spec.AgentSpec), "name")
+    domains = {tool.spec.domain for tool in tools.values() if tool.spec.domain}
+    rule_compiler = RuleCompiler(tools, agents, domains, pii_types, warnings)
+    rules = tuple(
+        rule_compiler.compile(*entry)
+        for entry in _by_name(sections.entries(spec.RuleSpec), "rule").values()
+    )
+    definitions = [
+        tool.definition for tool in (*tools.values(), *servers.values()) if tool.spec.command
+    ]
+    return Policy(
+        version=hashlib.sha256(repr([version, *definitions]).encode()).hexdigest()[:12],
+        tools=tools,
+        routes=routes,
+        models=models,
+        mcp_servers=servers,
+        mcp=sections.setting(spec.McpSpec),
+        issuers={name: compile_issuer(*entry, agents, resolve) for name, entry in issuers.items()},
+        agents={
+            name: compile_agent(*entry, tools, rules, models) for name, entry in agents.items()
+        },
+        rules=rules,
+        task=sections.setting(spec.TaskSpec),
+        approvals=sections.setting(spec.ApprovalsSpec),
+        webhooks={name: compile_webhook(*entry, resolve) for name, entry in webhooks.items()},
+        limits=limits,
+        audit=sections.setting(spec.AuditSpec),
+        pii=pii,
+        pii_types=pii_types,
+        scanner=_scanner(sections.entries(spec.PiiSpec), pii_types),
+        ner_models=_ner_models(sections.entries(spec.PiiSpec)),
+        warnings=tuple(warnings),
+    )
+
+
+def _by_name(entries: list[Placed[_S]], key: str) -> dict[str, Placed[_S]]:
+    named: dict[str, Placed[_S]] = {}
+    for entry in entries:
+        name = getattr(entry.spec, key)
+        if (first := named.setdefault(name, entry)) is not entry:
+            (entry.place / key).error(f"'{name}' is also defined at {first.place}; rename one")
+    return named
+
+
+def _scanner(sections: list[Placed[spec.PiiSpec]], types: frozenset[str]) -> Scanner:
+    if not sections:
+        return Scanner()
+    pii, place = sections[0]
+    patterns = []
+    for index, pattern in enumerate(pii.patterns):
+        try:
+            patterns.append(Pattern(pattern.type, pattern.regex))
+        except ValueError as error:
+            (place / "patterns" / index).error(str(error))
+    for name, style in pii.masks.items():
+        if name not in types:
+            (place / "masks" / name).error(unknown("PII type", name, types))
+        elif (name, style) == ("secret", "partial"):
+            (place / "masks" / name).error("no part of a secret is shown; use redact")
+    return Scanner(patterns, pii.allow)
+
+
+def _ner_models(sections: list[Placed[spec.PiiSpec]]) -> dict[str, str]:
+    """A model is a package's name or a folder, whose path starts at the policy file's."""
+    return {
+        language: str(place.file.parent / model) if "/" in model else model
+        for pii, place in sections
+        for language, model in pii.ner.items()
+    }

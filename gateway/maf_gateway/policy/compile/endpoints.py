@@ -1,0 +1,245 @@
+"""Where a tool's calls go, and where each argument goes in the request."""
+
+from __future__ import annotations
+
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from yarl import URL
+
+from maf_gateway.policy.compile.credentials import (
+    REFERENCE,
+    Credential,
+    IssuedCredential,
+    Template,
+    compile_template,
+    compile_templates,
+    secrets_among,
+)
+from maf_gateway.policy.compile.schemas import Schema
+from maf_gateway.policy.diagnostics import Place
+from maf_gateway.policy.schema.spec import Encoding, Location, OAuthSpec, Tls, ToolSpec
+
+_ARGUMENT = re.compile(r"\{([^{}]+)\}")
+_ORIGIN = re.compile(r"(https?://[^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_URL_SAFE = "/%:@!$&'()*+,;=?"
+
+# The gateway sets these, or they would change how a request is framed.
+_RESERVED_HEADERS = {
+    "accept-encoding", "connection", "content-encoding", "content-length", "expect",
+    "idempotency-key", "keep-alive", "te", "traceparent", "trailer", "transfer-encoding", "upgrade",
+    "via",
+}  # fmt: skip
+# Through these an agent would choose where a call goes, what it does, or as whom.
+_NOT_FOR_ARGUMENTS = {
+    "authorization", "content-type", "cookie", "forwarded", "host", "proxy-authorization",
+    "x-forwarded-host", "x-http-method-override", "x-original-url", "x-rewrite-url",
+}  # fmt: skip
+
+# A shorter value in an endpoint, such as a port, is a setting that results may well contain.
+_SHORTEST_SECRET_IN_URL = 12
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class OAuthClient:
+    spec: OAuthSpec
+    token_url: Template
+    client_id: Template
+    client_secret: Template
+    issued: IssuedCredential
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Endpoint:
+    method: str
+    origin: str
+    path: tuple[str, ...]
+    """Encoded text at even indexes, and the names of arguments at odd ones."""
+    own_query: tuple[str, ...]
+    """The endpoint's own query, in the same form."""
+    query: Mapping[str, Template]
+    reserved_query: frozenset[str]
+    headers: Mapping[str, Template]
+    placements: Mapping[str, tuple[Location, str]]
+    default_location: Location
+    separators: Mapping[str, str]
+    encoding: Encoding | None
+    whole_body: str | None
+    """The argument that is the whole body."""
+    content_type: str | None
+    oauth: OAuthClient | None
+    tls: ssl.SSLContext | None
+    credentials: tuple[Credential, ...]
+    key_files: tuple[Path, ...]
+
+
+def compile_endpoint(
+    tool: ToolSpec, place: Place, schema: Schema | None, *, resolve: bool
+) -> Endpoint:
+    address = compile_template(str(tool.endpoint).strip(), place / "endpoint", resolve=resolve)
+    origin, path, own_query = split_address(address.render(), place / "endpoint")
+    headers = compile_templates(tool.headers, place / "headers", resolve)
+    query = compile_templates(tool.query, place / "query", resolve)
+    for name, value in tool.headers.items():
+        _check_header(name, _RESERVED_HEADERS, place / "headers" / name)
+        if not value.isprintable():
+            (place / "headers" / name).error("a header's value is one line of text")
+
+    reserved_query = frozenset({*query, *URL(f"?{own_query}").query})
+    path_parts, query_parts = with_arguments(path), with_arguments(own_query)
+    in_url = {*path_parts[1::2], *query_parts[1::2]}
+    for name in in_url:
+        if schema and (reason := schema.misspelling([name])):
+            (place / "endpoint").error(f"in {{{name}}}: {reason}")
+
+    placements: dict[str, tuple[Location, str]] = {name: ("path", name) for name in in_url}
+    for name, placement in tool.arguments.items():
+        here, wire_name = place / "arguments" / name, placement.name or name
+        if schema and (reason := schema.misspelling([name])):
+            here.error(reason)
+        if placement.location == "path" and name not in in_url:
+            here.error(f"put {{{name}}} in the endpoint")
+        elif placement.location == "header":
+            taken = _RESERVED_HEADERS | _NOT_FOR_ARGUMENTS | {key.lower() for key in headers}
+            _check_header(wire_name, taken, here)
+        elif placement.location == "query" and wire_name in reserved_query:
+            here.error(f"the policy already sets the query parameter '{wire_name}'")
+        placements[name] = (placement.location, wire_name)
+
+    whole_body = tool.body_argument or ("body" if tool.body in ("text", "binary") else None)
+    _check_body(tool, place, schema, whole_body, placements)
+    if whole_body:
+        placements[whole_body] = ("body", whole_body)
+    oauth = _oauth(tool.oauth, place / "oauth", resolve) if tool.oauth else None
+    named = [
+        *headers.items(),
+        *query.items(),
+        *([("secret", oauth.client_secret)] if oauth else []),
+    ]
+    key_files = (tool.tls.cert_file, tool.tls.key_file) if tool.tls else ()
+    return Endpoint(
+        method=tool.method.upper(),
+        origin=origin,
+        path=path_parts,
+        own_query=query_parts,
+        query=query,
+        reserved_query=reserved_query,
+        headers=headers,
+        placements=placements,
+        default_location="query" if whole_body or tool.method in ("get", "delete") else "body",
+        separators={name: p.separator for name, p in tool.arguments.items() if p.separator},
+        encoding=tool.body,
+        whole_body=whole_body,
+        content_type=tool.content_type,
+        oauth=oauth,
+        tls=compile_tls(tool.tls, place / "tls") if tool.tls and resolve else None,
+        credentials=_credentials(address, own_query, named) + ((oauth.issued,) if oauth else ()),
+        key_files=tuple(place.file.parent / name for name in key_files if name),
+    )
+
+
+def _check_body(
+    tool: ToolSpec,
+    place: Place,
+    schema: Schema | None,
+    whole: str | None,
+    placements: Mapping[str, tuple[Location, str]],
+) -> None:
+    if tool.body == "binary" and tool.pii != "off":
+        (place / "body").error("a binary body cannot be scanned, so it needs 'pii: off'")
+    if tool.content_type and not (tool.content_type.isascii() and tool.content_type.isprintable()):
+        (place / "content_type").error("a header's value is one line of text")
+    if whole and schema and (reason := schema.misspelling([whole])):
+        (place / "body_argument").error(f"for the whole body: {reason}")
+    for name, (location, _) in placements.items():
+        if whole and (location == "body") != (name == whole):
+            (place / "arguments" / name).error(f"the whole body is '{whole}'; place '{name}' anew")
+
+
+def _oauth(written: OAuthSpec, place: Place, resolve: bool) -> OAuthClient:
+    keys = ("token_url", "client_id", "client_secret")
+    url, name, secret = (
+        compile_template(getattr(written, k), place / k, resolve=resolve) for k in keys
+    )
+    require_private(url.render(), place / "token_url")
+    return OAuthClient(written, url, name, secret, IssuedCredential())
+
+
+def is_private(url: str) -> bool:
+    """True if nobody between here and there can read or change what is sent."""
+    parsed = URL(url)
+    host = parsed.host or ""
+    return parsed.scheme == "https" or bool(re.fullmatch(r"localhost|127(\.[0-9]+){3}|::1", host))
+
+
+def require_private(address: str, place: Place) -> None:
+    origin, _, _ = split_address(address, place)
+    if origin and not is_private(origin):
+        place.error("keys and secrets travel here, so use https, or http to this machine")
+
+
+def split_address(address: str, place: Place) -> tuple[str, str, str]:
+    # An unresolved reference may stand for the whole origin, or for any later piece.
+    if leading := REFERENCE.match(address):
+        address = "http://localhost" + address[leading.end() :]
+    parts = _ORIGIN.fullmatch(REFERENCE.sub("1", address))
+    if not parts:
+        place.error("an endpoint starts with http:// or https://, and has no #fragment")
+        return "", "", ""
+    origin, path, query = parts.groups()
+    if "{" in origin:
+        place.error("an argument cannot choose the host or port; move it into the path")
+    elif "@" in origin:
+        place.error("move the user and password to headers: {Authorization: ...}")
+    elif re.search("[{}]", _ARGUMENT.sub("", path + query)):
+        place.error("a brace has no partner; write an argument as {name}")
+    elif any("{" in pair.partition("=")[0] for pair in query.split("&")):
+        place.error("an argument cannot name a query parameter; write ?name={argument}")
+    else:
+        try:
+            if (url := URL(origin)).host and not re.search(r"\s", origin):
+                return str(url.origin()), path, query
+        except ValueError:
+            pass
+        place.error("the endpoint's host or port is not valid")
+    return "", "", ""
+
+
+def with_arguments(text: str) -> tuple[str, ...]:
+    parts = _ARGUMENT.split(text)
+    parts[::2] = [quote(part, safe=_URL_SAFE) for part in parts[::2]]
+    return tuple(parts)
+
+
+def _check_header(name: str, taken: set[str], place: Place) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        place.error(f"'{name}' is not a valid header name")
+    elif name.lower() in taken:
+        place.error(f"the header {name} cannot be set here; remove it")
+
+
+def compile_tls(tls: Tls, place: Place) -> ssl.SSLContext | None:
+    folder = place.file.parent
+    try:
+        context = ssl.create_default_context(cafile=folder / tls.ca_file if tls.ca_file else None)
+        if tls.cert_file:
+            key = folder / tls.key_file if tls.key_file else None
+            context.load_cert_chain(folder / tls.cert_file, key, password="")
+    except OSError as error:
+        place.error(f"cannot load a PEM file (paths start at this file's folder): {error.strerror}")
+        return None
+    return context
+
+
+def _credentials(
+    address: Template, own_query: str, named: list[tuple[str, Template]]
+) -> tuple[Credential, ...]:
+    """What must never come back in a result."""
+    found = [c for c in address.credentials() if len(c.read()) >= _SHORTEST_SECRET_IN_URL]
+    in_query = [(k, Template((v,))) for k, v in URL(f"?{own_query}").query.items() if "{" not in v]
+    return (*found, *secrets_among([*named, *in_query]))

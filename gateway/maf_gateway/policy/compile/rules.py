@@ -1,0 +1,86 @@
+"""Compiles the `policy` section: the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from maf_gateway.policy.compile.expressions import compile_expression
+from maf_gateway.policy.compile.schemas import Schema, record_of
+from maf_gateway.policy.diagnostics import Diagnostic, Place, unknown
+from maf_gateway.policy.model import Rule, Tool
+from maf_gateway.policy.schema import spec
+
+_AGENT = record_of("name", "level")
+_TOOL = record_of("name", "level", "effect", "domain", "external")
+_ABOUT_TOOLS = ("tool", "tool_effect", "domain", "tool_invokes_network")
+
+
+@dataclass(frozen=True)
+class RuleCompiler:
+    tools: Mapping[str, Tool]
+    agents: Collection[str]
+    domains: Collection[str]
+    pii_types: Collection[str]
+    warnings: list[Diagnostic]
+
+    def compile(self, written: spec.RuleSpec, place: Place) -> Rule:
+        self._check_names(written.condition, place / "condition")
+        self._check_sense(written, place)
+        rule = Rule(written.rule, written, when=None)
+        if (source := written.condition.when) is None:
+            return rule
+        when = compile_expression(source, place / "condition" / "when", self._scope(rule))
+        return replace(rule, when=when)
+
+    def _scope(self, rule: Rule) -> dict[str, Sequence[Schema | None]]:
+        if rule.spec.stage == "message":
+            return {"agent": [_AGENT], "target": [_AGENT], "payload": []}
+        names = rule.spec.condition.tool or self.tools
+        tools = [t for name in names if (t := self.tools.get(name)) and rule.covers_tool(t)]
+        scope: dict[str, Sequence[Schema | None]] = {
+            "agent": [_AGENT],
+            "tool": [_TOOL],
+            "args": [tool.input_schema for tool in tools],
+        }
+        if rule.spec.stage == "tool_result":
+            scope["result"] = [tool.output_schema for tool in tools]
+        return scope
+
+    def _check_names(self, condition: spec.Condition, place: Place) -> None:
+        for key, what, known in (
+            ("agent", "agent", self.agents),
+            ("target", "agent", self.agents),
+            ("tool", "tool", self.tools),
+            ("tool_whitelist", "tool", self.tools),
+            ("domain", "domain", self.domains),
+            ("data_contains", "PII type", self.pii_types),
+        ):
+            for index, name in enumerate(getattr(condition, key) or ()):
+                if name not in known:
+                    (place / key / index).error(unknown(what, name, known))
+
+    def _check_sense(self, rule: spec.RuleSpec, place: Place) -> None:
+        """A rule that would quietly do less than it seems to is an error."""
+        given = rule.condition.model_fields_set
+        for key in given:
+            if getattr(rule.condition, key) is None:
+                (place / "condition" / key).error(
+                    f"'{key}' has no value; give it one, or remove it"
+                )
+        if "tool_whitelist" in given:
+            if rule.action != "allow" or rule.stage != "tool_call":
+                (place / "action").error("a tool_whitelist needs 'action: allow', at tool_call")
+            for key in given - {"tool_whitelist", "agent", "level"}:
+                (place / "condition" / key).error(f"a whitelist cannot depend on '{key}'")
+        elif rule.effect == "enforce_tool_whitelist":
+            (place / "effect").error("add tool_whitelist to the condition")
+        elif rule.action == "allow":
+            message = "with no tool_whitelist, this rule neither grants a tool nor lifts a deny"
+            self.warnings.append(Diagnostic(place.file, place.line, message))
+        if rule.effect in ("block", "block_and_alert") and rule.action != "deny":
+            (place / "effect").error(f"'{rule.effect}' needs 'action: deny'")
+        if rule.action == "require_approval" and rule.stage != "tool_call":
+            (place / "action").error("a hold works at tool_call alone; use 'action: deny' here")
+        for key in given.intersection(_ABOUT_TOOLS if rule.stage == "message" else ["target"]):
+            (place / "condition" / key).error(f"'{key}' has no meaning at stage {rule.stage}")

@@ -1,0 +1,49 @@
+"""Compiles the `webhooks` section."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass
+
+from maf_gateway.policy.compile.credentials import REFERENCE, Template, compile_template
+from maf_gateway.policy.compile.endpoints import split_address
+from maf_gateway.policy.diagnostics import Place
+from maf_gateway.policy.schema.spec import Event, WebhookSpec
+
+_SHORTEST_KEY = 16
+_MAKE_ONE = 'make one with: echo "whsec_$(openssl rand -base64 32)"'
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Webhook:
+    spec: WebhookSpec
+    url: Template
+    secret: Template | None
+
+    def wants(self, event: Event) -> bool:
+        return self.spec.events is None or event in self.spec.events
+
+
+def compile_webhook(written: WebhookSpec, place: Place, resolve: bool) -> Webhook:
+    url = compile_template(written.url.strip(), place / "url", resolve=resolve)
+    split_address(url.render(), place / "url")
+    if written.secret is None:
+        # Slack checks no signature: its URL is the credential.
+        if written.format != "slack":
+            place.error(f"'secret' is required, to sign each delivery; {_MAKE_ONE}")
+        return Webhook(written, url, None)
+    secret = compile_template(written.secret, place / "secret", resolve=resolve)
+    if not REFERENCE.search(text := secret.render()) and not _is_key(text):
+        (place / "secret").error(
+            f"a secret is {_SHORTEST_KEY} or more bytes in base64; {_MAKE_ONE}"
+        )
+    return Webhook(written, url, secret)
+
+
+def _is_key(text: str) -> bool:
+    encoded = text.removeprefix("whsec_")
+    try:
+        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        return False
+    return len(key) >= _SHORTEST_KEY

@@ -1,0 +1,88 @@
+"""Writes an MCP server's tools as policy, each pinned to its definition."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from maf_gateway.errors import SetupError, Unavailable
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.diagnostics import PolicyError
+from maf_gateway.policy.importers.writing import dump, inert, safe_name
+from maf_gateway.policy.model import Policy
+from maf_gateway.upstreams.decoding import Decoder
+from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.session import pin_of
+from maf_gateway.upstreams.mcp.upstream import McpUpstream
+from maf_gateway.upstreams.sandbox.local import LocalUpstream
+
+
+async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str]]:
+    """The policy file, and why each tool that is not in it was skipped."""
+    tools: list[dict[str, Any]] = []
+    names: set[str] = set()
+    skipped = []
+    for name, definition in (await _definitions(server)).items():
+        tool = _entry(server["name"], definition, safe_name(prefix + name, names))
+        try:
+            _load({"mcp_servers": [server], "tools": [tool]}, resolve=False)
+        except SetupError as error:
+            skipped.append(inert(f"Skipped {name}: {error}"))
+        else:
+            tools.append(tool)
+            names.add(tool["name"])
+    heading = [
+        f"The tools of the MCP server '{server['name']}'. No agent is granted any of them yet.",
+        "Read each description, since agents will, and check each level: 3 is where the server",
+        "says that a tool only reads, and 4 is everything else.",
+        *skipped,
+    ]
+    return dump({"mcp_servers": [server], "tools": tools}, heading), skipped
+
+
+async def _definitions(server: dict[str, Any]) -> dict[str, Json]:
+    """Asked exactly as the gateway will ask, in the same sandbox."""
+    policy, decoder = _load({"mcp_servers": [server]}, resolve=True), Decoder()
+    http, local = HttpUpstream(decoder), LocalUpstream(decoder, [])
+    for part in (decoder, local):
+        part.prepare(policy)
+    upstream = McpUpstream(http, local, decoder)
+    try:
+        return await upstream.definitions(policy, server["name"])
+    except Unavailable as error:
+        said = "".join(f"\n  {inert(line)}" for line in upstream.last_words.splitlines())
+        raise SetupError(f"Cannot list the server's tools: {error}.{said}") from None
+    finally:
+        await upstream.close()
+        await http.close()
+
+
+def _entry(server: str, definition: Json, name: str) -> dict[str, Any]:
+    hints = definition.get("annotations")
+    only_reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    return {
+        "name": name,
+        "description": definition.get("description") or "",
+        "permission_level": 3 if only_reads else 4,
+        "mcp": {"server": server, "tool": definition["name"], "pin": pin_of(definition)},
+        "input_schema": _without_headers(definition.get("inputSchema") or {"type": "object"}),
+    }
+
+
+def _without_headers(schema: Json) -> Json:
+    """The gateway mirrors those arguments into headers itself, so agents need not."""
+    if not isinstance(schema, dict):
+        return schema
+    return {key: _without_headers(value) for key, value in schema.items() if key != "x-mcp-header"}
+
+
+def _load(document: dict[str, Any], *, resolve: bool) -> Policy:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "imported.yaml")
+        file.write_text(dump(document, []), encoding="utf-8")
+        try:
+            return load_policy(file, resolve=resolve)
+        except PolicyError as error:
+            raise SetupError("; ".join(error.message for error in error.errors)) from None

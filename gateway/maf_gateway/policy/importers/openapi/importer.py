@@ -1,0 +1,180 @@
+"""Imports a document: drafts a tool for each operation, and keeps those that the loader takes."""
+
+from __future__ import annotations
+
+import bisect
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from maf_gateway.errors import SetupError
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.compile.credentials import REFERENCE, compile_template
+from maf_gateway.policy.compile.endpoints import split_address
+from maf_gateway.policy.diagnostics import Place, PolicyError
+from maf_gateway.policy.importers.openapi.document import (
+    IMPORT_A_PART,
+    Document,
+    Unsupported,
+    measure,
+    prose,
+    quoted,
+)
+from maf_gateway.policy.importers.openapi.operations import Operation, select_operations
+from maf_gateway.policy.importers.openapi.reading import read_openapi
+from maf_gateway.policy.importers.openapi.security import Security
+from maf_gateway.policy.importers.openapi.tools import Service, tool_entry, tool_name
+from maf_gateway.policy.importers.openapi.wire import path_shape
+from maf_gateway.policy.importers.writing import dump, safe_name
+from maf_gateway.policy.load.files import MAX_DEPTH
+
+MAX_POLICY_VALUES = 500_000
+
+# The loader reports errors of form before errors of meaning, so one round may not show them all.
+_LOADING_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Draft:
+    operation: Operation
+    entry: dict[str, Json]
+    variables: dict[str, str]
+    notes: list[str]
+
+
+@dataclass
+class Imported:
+    title: str
+    tools: list[Draft] = field(default_factory=list)
+    skipped: list[tuple[Operation, str]] = field(default_factory=list)
+    policy: str = ""
+
+    def variables(self) -> dict[str, str]:
+        return {name: holds for tool in self.tools for name, holds in tool.variables.items()}
+
+    def report(self) -> list[str]:
+        total = len(self.tools) + len(self.skipped)
+        lines = [f"Imported {len(self.tools)} of {total} operations from {quoted(self.title)}."]
+        sections = {
+            "Set these environment variables:": [f"{k}: {v}" for k, v in self.variables().items()],
+            "Skipped:": [f"{operation}: {reason}" for operation, reason in self.skipped],
+            "Where a tool differs from the document:": [
+                f"{tool.entry['name']}: {note}" for tool in self.tools for note in tool.notes
+            ],
+        }
+        for heading, entries in sections.items():
+            lines += [heading, *(f"  {entry}" for entry in entries)] if entries else []
+        return lines
+
+
+def import_openapi(
+    file: Path,
+    base_url: str,
+    *,
+    service: str | None = None,
+    prefix: str = "",
+    tags: Sequence[str] = (),
+    operations: Sequence[str] = (),
+) -> Imported:
+    base_url = _checked_base_url(base_url)
+    for option, value, most in (("--service", service, 64), ("--prefix", prefix or None, 32)):
+        if value is not None and not re.fullmatch(rf"(?a)[^\W_][\w-]{{0,{most - 1}}}", value):
+            raise SetupError(
+                f"{option} takes up to {most} ASCII letters, digits, _ or -, and starts with a "
+                "letter or digit."
+            )
+    document = Document(read_openapi(file))
+    info = document.root.get("info")
+    title = prose(info.get("title") if isinstance(info, dict) else None)
+    service = service or safe_name("-".join(re.findall("[a-z0-9]+", title.lower())) or "api", ())
+    imported = Imported(title or "an untitled document")
+    chosen = select_operations(document, tags, operations)
+    _draft(imported, document, chosen, Service(service, base_url, prefix))
+    for _ in range(_LOADING_ROUNDS):
+        if not imported.tools:
+            raise SetupError("\n".join(imported.report()))
+        if _loads(imported):
+            return imported
+    raise SetupError("\n".join([*imported.report(), "The rest still does not load."]))
+
+
+def _checked_base_url(written: str) -> str:
+    base_url, place = written.strip().rstrip("/"), Place(Path(), 1, None, [])
+    compile_template(base_url, place, resolve=False)
+    split_address(base_url, place)
+    if re.search(r"[?{}\s]", REFERENCE.sub("", base_url)) or not base_url.isprintable():
+        place.error("it takes no query, space or {variable}")
+    if place.errors:
+        raise SetupError(f"--base-url: {place.errors[0].message}")
+    return base_url
+
+
+def _draft(
+    imported: Imported, document: Document, operations: list[Operation], service: Service
+) -> None:
+    security = Security(document, service.name)
+    names: set[str] = set()
+    routes: dict[tuple[str, str], Operation] = {}
+    written = 0
+    for operation in operations:
+        document.start_operation()
+        try:
+            if operation.error:
+                raise Unsupported(operation.error)
+            credentials = security.credentials(operation)
+            entry = tool_entry(document, operation, service, credentials)
+            values, depth = measure(entry)
+            if depth > MAX_DEPTH - 2:
+                raise Unsupported(f"its policy would nest deeper than {MAX_DEPTH} levels")
+            twin = routes.setdefault((operation.method, path_shape(operation.path)), operation)
+            if twin is not operation:
+                raise Unsupported(f"no request can tell it from {twin.address}")
+        except Unsupported as reason:
+            imported.skipped.append((operation, str(reason)))
+            continue
+        notes = list(document.notes)
+        if (written := written + values + measure(notes)[0]) > MAX_POLICY_VALUES:
+            raise SetupError(
+                f"The policy would hold over {MAX_POLICY_VALUES:,} values. {IMPORT_A_PART}"
+            )
+        names.add(name := tool_name(operation, service.prefix, names))
+        imported.tools.append(
+            Draft(operation, {"name": name} | entry, credentials.variables, notes)
+        )
+
+
+def _loads(imported: Imported) -> bool:
+    """Writes the policy and loads it as `check` does. Each tool with an error is skipped."""
+    advice = (
+        "No agent has these tools yet. Review each, its level and its description, then grant it."
+    )
+    imported.policy = dump(
+        {"tools": [tool.entry for tool in imported.tools]}, [*imported.report(), advice]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "imported.yaml")
+        file.write_text(imported.policy, encoding="utf-8")
+        try:
+            load_policy(file, resolve=False)
+        except PolicyError as error:
+            errors = error.errors
+        else:
+            return True
+    lines = enumerate(imported.policy.split("\n"), 1)
+    starts = [number for number, line in lines if line.startswith("  - name:")]
+    reasons: dict[int, str] = {}
+    for problem in errors:
+        if problem.line < starts[0]:
+            raise SetupError(
+                f"The policy would not load: {prose(problem.message)}. {IMPORT_A_PART}"
+            )
+        reasons.setdefault(bisect.bisect(starts, problem.line) - 1, prose(problem.message))
+    imported.skipped += [
+        (imported.tools[index].operation, f"its tool does not load: {reason}")
+        for index, reason in reasons.items()
+    ]
+    imported.tools = [tool for index, tool in enumerate(imported.tools) if index not in reasons]
+    return False

@@ -1,0 +1,1 @@
+"""Reads policy files, and validates each entry against the format."""

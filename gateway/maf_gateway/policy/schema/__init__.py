@@ -1,0 +1,1 @@
+"""The policy format: its keys, types and defaults."""

@@ -1,0 +1,119 @@
+"""The format of a policy's `tests`, and reading them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from maf_gateway import jsondata
+from maf_gateway.errors import Code, SetupError
+from maf_gateway.policy.diagnostics import Diagnostic, Place, PolicyError, unknown
+from maf_gateway.policy.load.files import policy_files, read_documents
+from maf_gateway.policy.load.sections import Placed, Sections, check_entry
+from maf_gateway.policy.model import Policy
+from maf_gateway.policy.schema.coercion import Count, Folded, Many
+from maf_gateway.policy.schema.spec import Spec
+from maf_gateway.policy.tooling.source_map import SourceMap
+
+DECISIONS = ("allow", "hold", "deny")
+
+
+def _outcome(word: str) -> str:
+    if word not in DECISIONS and word.upper() not in Code.__members__:
+        raise ValueError("write allow, hold, deny, or an error code such as ERR702")
+    return word if word in DECISIONS else word.upper()
+
+
+Outcome = Annotated[
+    Folded[str], AfterValidator(_outcome), Field(examples=[*DECISIONS, *Code.__members__])
+]
+
+
+class Act(Spec):
+    """A call of a tool, or a hand-off to a `target`."""
+
+    agent: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] = {}
+    result: Any = None
+    results: dict[str, Any] = {}
+    target: str | None = None
+    payload: Any = None
+    approved: bool = False
+    expect: Outcome = "allow"
+
+    def answers(self) -> dict[str, Any]:
+        given = self.tool and "result" in self.model_fields_set
+        return self.results | ({str(self.tool): self.result} if given else {})
+
+
+class Earlier(Act):
+    times: Annotated[Count, Field(le=1000)] = 1
+
+
+class Case(Act):
+    name: str
+    agent: str
+    expect: Outcome
+    request: Any = None
+    earlier: Many[Earlier] = []
+    rule: str | None = None
+    hidden: Many[str] = []
+
+
+def read_cases(written: SourceMap, others: Sequence[Path] = ()) -> list[Placed[Case]]:
+    """Those in the policy's own files, and those in `others`. Raises with every error."""
+    errors: list[Diagnostic] = []
+    sections = Sections()
+    try:
+        files = [file for path in others for file in policy_files(path)]
+    except OSError as error:
+        raise SetupError(f"Cannot list {error.filename}: {error.strerror}.") from None
+    own = {file.resolve() for file in policy_files(written.path)}
+    for file in files:
+        if file.resolve() not in own:
+            for document, place in read_documents(file, errors, errors):
+                sections.add(document, place)
+    cases: list[Placed[Case]] = []
+    for listed, at in (*written.tests, *sections.tests):
+        cases += _cases(listed, Place(at.file, at.line, at.node, errors), written.policy)
+    if errors:
+        raise PolicyError(errors)
+    return cases
+
+
+def _cases(listed: Any, place: Place, policy: Policy) -> Iterator[Placed[Case]]:
+    if not isinstance(listed, list | None):
+        place.error("'tests' is a list; start each entry with '- '")
+        return
+    for index, entry in enumerate(listed or ()):
+        here = place / index
+        if case := check_entry(Case, entry, here):
+            _check_names(case, here, policy)
+            for number, earlier in enumerate(case.earlier):
+                _check_names(earlier, here / "earlier" / number, policy)
+            rules = [rule.name for rule in policy.rules]
+            if case.rule is not None and case.rule not in rules:
+                (here / "rule").error(unknown("rule", case.rule, rules))
+            try:
+                jsondata.encode(entry)
+            except (TypeError, ValueError):
+                here.error("it holds a value that JSON cannot; put odd keys in quotes")
+            yield Placed(case, here)
+
+
+def _check_names(act: Act, place: Place, policy: Policy) -> None:
+    """A misspelt name is refused too, and so would pass any case that expects a denial."""
+    if (act.tool is None) == (act.target is None):
+        place.error("give a 'tool' to call, or a 'target' to send a payload to")
+    for key, what, name, known, meant in (
+        ("agent", "agent", act.agent, policy.agents, act.expect == "ERR701"),
+        ("target", "agent", act.target, policy.agents, False),
+        ("tool", "tool", act.tool, policy.tools, act.expect == "ERR711"),
+        *(("results", "tool", name, policy.tools, False) for name in act.results),
+    ):
+        if name is not None and name not in known and not meant:
+            (place / key).error(unknown(what, name, known))

@@ -1,0 +1,118 @@
+"""Policy that loads, and may not be what its author wants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from maf_gateway.policy.compile.expressions import EvaluationError
+from maf_gateway.policy.diagnostics import Diagnostic, Place
+from maf_gateway.policy.model import AUTONOMOUS, CLEARED_FOR_PII, Agent, Grant, Policy, Rule, Tool
+from maf_gateway.policy.tooling.permissions import always_matches
+from maf_gateway.policy.tooling.source_map import SourceMap
+
+_MOST_NAMED = 3
+
+
+def risks(written: SourceMap) -> list[Diagnostic]:
+    found = (*_dead_rules(written), *_writes_for_good(written), *_ways_out(written))
+    warnings = [Diagnostic(place.file, place.line, message) for place, message in found]
+    return sorted({*written.policy.warnings, *warnings})
+
+
+def _dead_rules(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    for rule in written.policy.rules:
+        why = "no agent that it names is granted a tool that it covers"
+        if rule.spec.stage == "message" or rule.spec.condition.tool_whitelist is not None:
+            why = "no agent has both a name and a level that it lists"
+        for scope in _scopes(written.policy, rule):
+            if _may_hold(rule, scope):
+                break
+            why = "its 'when' is false for every agent and tool that it covers"
+        else:
+            yield written.rules[rule.name], f"the rule '{rule.name}' can never match: {why}"
+
+
+def _scopes(policy: Policy, rule: Rule) -> Iterator[dict[str, Any]]:
+    """What a condition can see of each call that the rule covers, before the call is made."""
+    for listed in policy.agents.values():
+        for agent in filter(None, (listed, listed.when_demoted)):
+            if not any(rule.covers_agent(agent.name, at) for at in (agent.level, listed.level)):
+                continue
+            if rule.spec.condition.tool_whitelist is not None:
+                yield {}
+            elif rule.spec.stage == "message":
+                targets = (t for t in policy.agents.values() if rule.covers_target(t.name))
+                yield from ({"agent": agent.facts, "target": target.facts} for target in targets)
+            else:
+                tools = (g.tool for g in agent.grants.values() if rule.covers_tool(g.tool))
+                yield from ({"agent": agent.facts, "tool": tool.facts} for tool in tools)
+
+
+def _may_hold(rule: Rule, scope: Mapping[str, Any]) -> bool:
+    if rule.when:
+        # Reading the unknown fails, unless the rest of the condition settles it.
+        with suppress(EvaluationError):
+            return rule.when.evaluate(scope) is not False
+    return True
+
+
+def _writes_for_good(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    policy = written.policy
+    autonomous = [agent for agent in policy.agents.values() if agent.level == AUTONOMOUS]
+    for name, tool in policy.tools.items():
+        if tool.effect == "mutating" and not (tool.rollback or tool.is_skill):
+            free = [a.name for a in autonomous if name in a.grants and not _gated(a.grants[name])]
+            if free:
+                yield (
+                    written.tools[name],
+                    f"{_some(free)} (L5) can run '{name}' with no approval, and it has no "
+                    "rollback; add one, or 'approval: always'",
+                )
+
+
+def _ways_out(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    for agent in written.policy.agents.values():
+        sources = [name for name, grant in agent.grants.items() if _shows_pii(agent, grant.tool)]
+        exits = [
+            name
+            for name, grant in agent.grants.items()
+            if any(source != name for source in sources) and _is_open_exit(grant)
+        ]
+        if exits:
+            yield (
+                written.agents[agent.name],
+                f"'{agent.name}' can read personal data from {_some(sources)} and pass it to the "
+                f"external {_some(exits)} with no rule between; add a rule with data_contains, "
+                "or set 'external: false' on tools that are your own",
+            )
+
+
+def _shows_pii(agent: Agent, tool: Tool) -> bool:
+    is_pii_tool = tool.spec.permission_level == CLEARED_FOR_PII or (
+        tool.effect == "read" and tool.spec.permission_level > CLEARED_FOR_PII
+    )
+    labelled = any(
+        label != "exempt" and not path.startswith("args.")
+        for path, label in tool.spec.pii_fields.items()
+    )
+    return (is_pii_tool or labelled) and (agent.level >= CLEARED_FOR_PII or tool.pii == "off")
+
+
+def _is_open_exit(grant: Grant) -> bool:
+    watched = any(rule.binds and rule.spec.condition.data_contains for rule in grant.call_rules)
+    takes_arguments = grant.tool.spec.input_schema != {}
+    return grant.tool.external and takes_arguments and not (watched or _gated(grant))
+
+
+def _gated(grant: Grant) -> bool:
+    """No call gets through without a person."""
+    tool = grant.tool.spec
+    by_rule = any(map(always_matches, grant.call_rules))
+    return by_rule or tool.approval == "always" or not tool.enabled
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(f"'{name}'" for name in names[:_MOST_NAMED]) + more

@@ -1,0 +1,81 @@
+"""Runs a policy's tests, and finds the rules that none of them reaches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from maf_gateway import jsondata
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.policy.diagnostics import Diagnostic
+from maf_gateway.policy.load.sections import Placed
+from maf_gateway.policy.tooling.cases import Case
+from maf_gateway.policy.tooling.dry_run import Played, dry_running
+from maf_gateway.policy.tooling.source_map import SourceMap
+
+# A slip in a case's own arguments gives one of these, and must not pass for a denial.
+_MALFORMED = (Code.ERR721, Code.ERR722, Code.ERR723, Code.ERR724, Code.ERR765)
+
+
+class Report(NamedTuple):
+    failures: list[Diagnostic]
+    unreached: list[Diagnostic]
+
+
+async def judge_cases(written: SourceMap, cases: Sequence[Placed[Case]]) -> Report:
+    failures, reached = [], set[str]()
+    async with dry_running(written) as dry_run:
+        for case, place in cases:
+            played = await dry_run.play(case)
+            reached.update(*map(_rules_in, played))
+            if problem := next(_problems(case, played), None):
+                failures.append(Diagnostic(place.file, place.line, f"{case.name}: {problem}"))
+    unreached = [
+        Diagnostic(place.file, place.line, f"no case reaches the rule '{name}'")
+        for name, place in written.rules.items()
+        if name not in reached
+    ]
+    return Report(failures, unreached)
+
+
+def outcome_of(played: Played) -> str:
+    if not isinstance(refusal := played.result, Refusal):
+        return "allow"
+    rule = next((record.rule for record in reversed(played.records) if record.rule), None)
+    why = f"the rule '{rule}'" if rule else refusal.reason or refusal.detail
+    word = "" if refusal.code in _MALFORMED else f"{played.record.decision}, "
+    return f"{word}{refusal.code.name} ({why})"
+
+
+def _problems(case: Case, played: Sequence[Played]) -> Iterator[str]:
+    *earlier, own = played
+    for number, one in enumerate(earlier, 1):
+        if not _as_expected(one):
+            what = f"earlier call {number}, to {one.act.tool or one.act.target}"
+            yield f"{what}: expected {one.act.expect}, got {outcome_of(one)}"
+    if not _as_expected(own):
+        yield f"expected {case.expect}, got {outcome_of(own)}"
+    if case.rule and case.rule not in _rules_in(own):
+        yield f"the rule '{case.rule}' did not match"
+    shown = own.result if isinstance(own.result, bytes) else jsondata.encode(own.result.members)
+    given = jsondata.encode([case.payload, case.answers()])
+    for value in case.hidden:
+        if (text := jsondata.encode(value)[1:-1]) not in given:
+            yield f"'{value}' is not in the case's result or payload, so nothing could hide it"
+        elif text in shown:
+            yield f"'{value}' was not hidden"
+
+
+def _as_expected(played: Played) -> bool:
+    expected, result = played.act.expect, played.result
+    if not isinstance(result, Refusal):
+        return expected == "allow"
+    if result.code in _MALFORMED:
+        return expected == result.code.name
+    return expected in (result.code.name, played.record.decision) and expected != "allow"
+
+
+def _rules_in(played: Played) -> set[str]:
+    """A whitelist is reached when it takes a tool away."""
+    names = (name for record in played.records for name in (record.rule, *(record.matched or ())))
+    return set(filter(None, names))

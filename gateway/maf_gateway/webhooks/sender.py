@@ -1,0 +1,97 @@
+"""Delivers the outbox, at least once, signed as Standard Webhooks."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+
+import aiohttp
+import msgspec
+from msgspec.structs import replace
+from standardwebhooks import Webhook as Signer
+
+from maf_gateway.audit.record import now
+from maf_gateway.errors import Unavailable
+from maf_gateway.logs import log
+from maf_gateway.metrics import Metrics
+from maf_gateway.policy.compile.webhooks import Webhook
+from maf_gateway.policy.model import Policy
+from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.webhooks import outbox, slack
+from maf_gateway.webhooks.outbox import Delivery
+
+_AT_ONCE = 16
+_TIMEOUT_S = 10
+_LEASE_S = 15
+_LONGEST_PAUSE_S = 3600
+
+
+class WebhookSender:
+    def __init__(self, ledger: Ledger, metrics: Metrics) -> None:
+        self._ledger = ledger
+        self._metrics = metrics
+        self._rounds: dict[str, asyncio.Task[None]] = {}
+        self._http = aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(total=_TIMEOUT_S), cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    async def deliver(self, policy: Policy) -> None:
+        """Each webhook has a round of its own, so that a dead one delays no other."""
+        for name, webhook in policy.webhooks.items():
+            if (last := self._rounds.pop(name, None)) and not last.done():
+                self._rounds[name] = last
+                continue
+            self._rounds[name] = asyncio.create_task(self._round(name, webhook))
+            if last:
+                last.result()
+
+    async def close(self) -> None:
+        for task in self._rounds.values():
+            task.cancel()
+        await asyncio.gather(*self._rounds.values(), return_exceptions=True)
+        await self._http.close()
+
+    async def _round(self, name: str, webhook: Webhook) -> None:
+        while True:
+            page = await self._ledger.backend.scan(outbox.prefix(name), "", _AT_ONCE)
+            later = outbox.key_at(name, time.time())
+            if not (due := [entry for entry in page.items() if entry[0] < later]):
+                return
+            await asyncio.gather(*(self._attempt(name, webhook, *entry) for entry in due))
+
+    async def _attempt(self, name: str, webhook: Webhook, key: str, stored: bytes) -> None:
+        delivery = msgspec.json.decode(stored, type=Delivery)
+        delivery = replace(delivery, attempts=delivery.attempts + 1)
+        # Moving it on in time keeps other replicas off it, and brings it back after a crash.
+        lease = outbox.scheduling(name, delivery, time.time() + _LEASE_S)
+        if not await self._ledger.commit(None, [Change(key, stored, None), lease]):
+            return
+        changes = [Change.put(lease.key, None)]
+        if failure := await self._post(webhook, delivery):
+            log(logging.WARNING, "webhook_failed", webhook=name, id=delivery.id, cause=failure)
+            pause = min(2 ** (delivery.attempts - 1), _LONGEST_PAUSE_S)
+            changes.append(outbox.scheduling(name, delivery, time.time() + pause))
+        self._metrics.deliveries.labels(name, "failed" if failure else "delivered").inc()
+        await self._ledger.commit(None, changes)
+
+    async def _post(self, webhook: Webhook, delivery: Delivery) -> str | None:
+        """Why it failed, if it did."""
+        is_slack = webhook.spec.format == "slack"
+        body = msgspec.json.encode(slack.message(delivery.event) if is_slack else delivery.event)
+        sent_at = now()
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": delivery.id,
+            "webhook-timestamp": str(int(sent_at.timestamp())),
+        }
+        try:
+            if webhook.secret:
+                signer = Signer(webhook.secret.render())
+                headers["webhook-signature"] = signer.sign(delivery.id, sent_at, body.decode())
+            async with self._http.post(
+                webhook.url.render(), data=body, headers=headers, allow_redirects=False
+            ) as response:
+                return None if response.status // 100 == 2 else f"status {response.status}"
+        except (aiohttp.ClientError, OSError, Unavailable, ValueError) as error:
+            return type(error).__name__
