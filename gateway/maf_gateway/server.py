@@ -102,11 +102,9 @@ def _is_own_error(record: logging.LogRecord) -> bool:
 def _ports(gateway: Gateway, metrics_token: str | None) -> tuple[Port, Port]:
     admin = AdminApi(gateway, metrics_token).routes()
     admin += OperatorApi(gateway).routes() + ConsoleApi(gateway).routes()
-    rest = RestApi(gateway)
-    agents = rest.routes()
-    for door in (ProxyApi, McpApi, ModelApi):
-        agents += door(gateway).routes()
-    return Port(gateway, admin), Port(gateway, agents, rest.shortcut)
+    apis = (RestApi, ProxyApi, McpApi, ModelApi)
+    agents = [route for api in apis for route in api(gateway).routes()]
+    return Port(gateway, admin), Port(gateway, agents)
 
 
 async def _listen(

@@ -88,6 +88,20 @@ async def test_the_admin_port_takes_the_right_role_and_no_agent(gateway):
 
 
 @pytest.mark.parametrize(
+    ("method", "path", "code", "allowed"),
+    [
+        ("GET", "/", "ERR772", None),
+        ("POST", "/v1/no%0Asuch", "ERR772", None),
+        ("GET", "/v1/tools/any", "ERR774", "POST"),
+        ("DELETE", "/v1/tools", "ERR774", "GET,HEAD"),
+    ],
+)
+async def test_a_wrong_path_or_method_gets_problem_details(gateway, method, path, code, allowed):
+    reply = await gateway.send(method, gateway.url + path, gateway.token("bot"))
+    assert (reply.code, reply.headers.get("Allow")) == (code, allowed)
+
+
+@pytest.mark.parametrize(
     ("name", "arguments", "code"),
     [
         ("other", {}, "ERR702"),

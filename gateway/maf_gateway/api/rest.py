@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Awaitable
 from typing import Any
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
 from maf_gateway.api import wire
 from maf_gateway.call import Call
 from maf_gateway.gateway import Gateway
 from maf_gateway.policy.model import Tool
-
-_PLAIN_CALL = re.compile(r"/v1/tools/(\w[\w.-]*)", re.ASCII)
 
 
 def listing(tool: Tool) -> dict[str, Any]:
@@ -44,13 +40,6 @@ class RestApi:
             web.post("/v1/tasks/{id}/close", self._close_task),
         ]
 
-    def shortcut(self, request: web.Request) -> Awaitable[web.Response] | None:
-        """Takes a tool call that has nothing for the router to decode or to answer first."""
-        plain = request.method == "POST" and _PLAIN_CALL.fullmatch(request.raw_path)
-        if plain and hdrs.EXPECT not in request.headers:
-            return self._call_tool(request, plain[1])
-        return None
-
     def _call(self, request: web.Request, name: str = "") -> Call:
         return wire.call_from(request, "rest", self._gateway.policies.current, name)
 
@@ -59,8 +48,8 @@ class RestApi:
         agent, _ = gateway.desk.agent_of(gateway.policies.current, wire.bearer(request))
         return wire.json_reply({"tools": list(map(listing, gateway.interventions.tools_of(agent)))})
 
-    async def _call_tool(self, request: web.Request, name: str = "") -> web.Response:
-        call = self._call(request, name or request.match_info["name"])
+    async def _call_tool(self, request: web.Request) -> web.Response:
+        call = self._call(request, request.match_info["name"])
         return wire.reply(await self._gateway.tool_calls.run(call))
 
     async def _approval(self, request: web.Request) -> web.Response:
