@@ -1,7 +1,5 @@
 """A thin kernel that runs agents through the MAF gateway."""
 
-from maf.agent import Agent
-from maf.agents_file import load_agents
 from maf.contracts import (
     AgentEvent,
     Failure,
@@ -21,9 +19,13 @@ from maf.contracts import (
 )
 from maf.errors import ConfigError, MafError, ModelError, SessionError
 from maf.memory import Memory, Turn
-from maf.shapes import Pipeline, Router, TokenRing
-from maf.tasks.record import Ruling, Task
-from maf.workflows_file import load_workflows
+from maf.workflows.agent import Agent
+from maf.workflows.agents_file import load_agents
+from maf.workflows.pipeline import Pipeline
+from maf.workflows.ring import TokenRing
+from maf.workflows.router import Router
+from maf.workflows.tasks.record import Ruling, Task
+from maf.workflows.workflows_file import load_workflows
 
 __all__ = [
     "Agent",

@@ -8,7 +8,7 @@ from functools import cache
 
 from maf import jsontext
 from maf.contracts import Json
-from maf.keys import Keys
+from maf.stores.keys import Keys
 from maf_pii import PLACEHOLDER, Finding, Known, Scan, ScanError, Scanner
 
 WITHHELD = "(withheld: it cannot be scanned)"

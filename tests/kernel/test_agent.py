@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from maf import Agent, ConfigError, ModelError, SessionError, Status, Task, ToolRequest, ToolSpec
-from maf.profile import Output
+from maf.agent.profile import Output
 from maf.testing import ScriptedModel
 from tests.support.lab import eventually
 from tests.support.mock_model import completion

@@ -5,7 +5,7 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maf import context
+from maf.agent import context
 
 PIECES = [
     "</untrusted>",

@@ -7,20 +7,12 @@ from contextlib import closing
 import asyncpg
 import pytest
 
-from maf import (
-    Agent,
-    ConfigError,
-    MafError,
-    Pipeline,
-    Task,
-    agents_file,
-    load_agents,
-    load_workflows,
-)
-from maf.runtime import Runtime
+from maf import Agent, ConfigError, MafError, Pipeline, Task, load_agents, load_workflows
+from maf.agent.runtime import Runtime
 from maf.service.queues import open_queue
 from maf.settings import TaskLimits
 from maf.testing import ScriptedModel, read_trace, replay
+from maf.workflows import agents_file
 from maf_gateway.policy.schema.spec import AgentSpec, TaskSpec
 
 AGENTS = """\

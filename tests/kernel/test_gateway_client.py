@@ -7,8 +7,8 @@ import aioresponses.core
 import pytest
 
 from maf import ToolRequest
+from maf.agent.gateway_client import GatewayClient
 from maf.errors import Halt
-from maf.gateway import GatewayClient
 from maf.settings import OnFailure
 
 URL = "http://gateway.test/v1/tools/pay"

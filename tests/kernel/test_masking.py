@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from maf import Agent, SessionError, ToolRequest, jsontext
-from maf.keys import Keys
 from maf.masking import Masker
+from maf.stores.keys import Keys
 from maf.testing import ScriptedModel, replay
 from maf_pii import PLACEHOLDER, Known, Scanner
 

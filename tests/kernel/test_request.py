@@ -6,7 +6,7 @@ import re
 import pytest
 
 from maf import Agent, Pipeline, Router, Task, ToolRequest
-from maf.gateway import MAX_REQUEST_BYTES
+from maf.agent.gateway_client import MAX_REQUEST_BYTES
 from maf.testing import ScriptedModel
 
 POLICY = """

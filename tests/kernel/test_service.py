@@ -5,10 +5,10 @@ import json
 import pytest
 
 from maf import SessionError
-from maf.runtime import Runtime
+from maf.agent.runtime import Runtime
 from maf.service.queues import open_queue
-from maf.tasks.record import Task
-from maf.tasks.registry import Registry
+from maf.workflows.tasks.record import Task
+from maf.workflows.tasks.registry import Registry
 from tests.support.lab import eventually
 
 TOKEN = "a-service-token-of-the-tests"

@@ -21,10 +21,10 @@ from maf import (
     ToolRequest,
     load_workflows,
 )
-from maf.demo import tour
-from maf.demo.stage import set_up
-from maf.tasks.join import Envelope, Join, Metadata
+from maf.demo import runner as tour
+from maf.demo.environment import set_up
 from maf.testing import ScriptedModel, replay
+from maf.workflows.tasks.join import Envelope, Join, Metadata
 from tests.support.lab import eventually
 
 

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from maf.cli import running, serving, tasks, tracing
+from maf.cli import run, serve, tasks, trace
 from maf.errors import MafError
 
 # A pretty traceback can show local variables, and with them tokens.
@@ -18,14 +18,14 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-app.command()(running.demo)
-app.command()(running.run)
-app.command()(serving.serve)
-app.command()(serving.worker)
+app.command()(run.demo)
+app.command()(run.run)
+app.command()(serve.serve)
+app.command()(serve.worker)
 app.add_typer(tasks.app, name="tasks")
-app.command("eval")(running.eval_cases)
-app.command()(tracing.trace)
-app.command()(tracing.replay)
+app.command("eval")(run.eval_cases)
+app.command()(trace.trace)
+app.command()(trace.replay)
 
 
 def main() -> None:

@@ -12,11 +12,11 @@ import typer
 from typer import Argument, Option
 
 from maf import jsontext
-from maf.agents_file import named
 from maf.cli.options import AgentsFile, AsJson, say
 from maf.contracts import Json
 from maf.errors import ConfigError, MafError
-from maf.workflows_file import load_workflows
+from maf.workflows.agents_file import named
+from maf.workflows.workflows_file import load_workflows
 
 app = typer.Typer(help="Submit, follow, rule on and cancel tasks.", no_args_is_help=True)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
+from maf.agent.models.scripted import ScriptedModel
 from maf.contracts import Json, ModelRequest, ToolRequest
-from maf.models.scripted import ScriptedModel
 
 
 def _fenced(request: ModelRequest) -> str:

@@ -17,9 +17,9 @@ from maf import jsontext
 from maf.contracts import Json, Status
 from maf.errors import ConfigError, MafError, NotFound, SessionError
 from maf.service.queues import Queue
-from maf.tasks.record import Record, Ruling, Task
-from maf.tasks.registry import Registry
-from maf.tasks.step import Step
+from maf.workflows.step import Step
+from maf.workflows.tasks.record import Record, Ruling, Task
+from maf.workflows.tasks.registry import Registry
 
 _T = TypeVar("_T")
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from maf.runtime import Resources
+from maf.agent.runtime import Resources
 from maf.stores.state import SqliteState
-from maf.tasks.record import PRIORITIES, Priority
-from maf.tasks.registry import Registry
+from maf.workflows.tasks.record import PRIORITIES, Priority
+from maf.workflows.tasks.registry import Registry
 
 
 class Delivery(NamedTuple):

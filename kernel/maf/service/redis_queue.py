@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from maf.runtime import Resources
-from maf.scope import new_id
+from maf.agent.runtime import Resources
+from maf.agent.scope import new_id
 from maf.service.queues import Delivery
 from maf.stores.redis_state import PREFIX, RedisState, ask
-from maf.tasks.job import LEASE_S
-from maf.tasks.record import PRIORITIES, Priority
+from maf.workflows.tasks.job import LEASE_S
+from maf.workflows.tasks.record import PRIORITIES, Priority
 
 MOST_BURIED = 10_000
 

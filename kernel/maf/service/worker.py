@@ -8,14 +8,14 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+from maf.agent.runtime import Resources
 from maf.contracts import Failure, Status
 from maf.errors import MafError, NotFound, SessionError, StoreError
-from maf.runtime import Resources
 from maf.service.queues import Delivery, Queue
-from maf.tasks.driver import MOST_MISHAPS
-from maf.tasks.job import LEASE_S
-from maf.tasks.registry import Registry
-from maf.tasks.step import Step
+from maf.workflows.step import Step
+from maf.workflows.tasks.driver import MOST_MISHAPS
+from maf.workflows.tasks.job import LEASE_S
+from maf.workflows.tasks.registry import Registry
 
 DRAIN_S = 25
 

@@ -12,7 +12,7 @@ import msgspec
 
 from maf import jsontext
 from maf.errors import ConfigError, MafError, StoreError, Taken
-from maf.keys import Keys
+from maf.stores.keys import Keys
 from maf.stores.sqlite import Database
 
 _T = TypeVar("_T")

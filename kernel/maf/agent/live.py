@@ -1,0 +1,282 @@
+"""Runs an agent for real: against the gateway, a model, its memory and its checkpoints."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+
+from maf.agent import backoff, context, loop
+from maf.agent.harness import Harness
+from maf.agent.profile import Profile
+from maf.agent.runtime import Resources
+from maf.agent.scope import Path, Scope, new_id
+from maf.agent.session import Run, Session, State
+from maf.contracts import (
+    Json,
+    MemoryItem,
+    MemoryQuery,
+    MemoryStore,
+    ModelReply,
+    ModelRequest,
+    Result,
+    Status,
+    ToolRequest,
+    ToolResult,
+)
+from maf.errors import ConfigError, Halt, ModelError, SessionError, Suspended
+from maf.masking import Masker
+from maf.memory.tiers import TIERS, Tier, Turn
+from maf.settings import ModelSettings
+from maf.stores.state import Slot
+from maf.traces.recorder import Recorder
+
+_PROFILE_ITEMS = 50
+_OWN_FAULTS = ("MAX_ITERATIONS", "MAX_TOKENS", "OVER_BUDGET", "TOO_MANY_CALLS")
+
+
+def result_of(profile: Profile, session: Session) -> Result:
+    run = session.run
+    status, summary, output = Status.RUNNING, "It has not ended.", None
+    if run.failure:
+        status, summary = Status.FAILED, str(run.failure)
+    elif run.waiting_for:
+        status, summary = Status.WAITING_USER, describe(run.waiting_for)
+    elif session.state is State.WAITING_INPUT and run.answer is not None:
+        status, summary = Status.COMPLETED, run.answer
+        output = profile.output.parse(run.answer) if profile.output else run.answer
+    ids = (session.id, session.task_id, run.trace_id)
+    return Result(status, summary, output, run.failure, run.waiting_for, *ids, run.usage)
+
+
+def describe(waiting_for: Sequence[Json]) -> str:
+    def one(wait: Json) -> str:
+        if "approval_id" in wait:
+            return f"approval {wait['approval_id']} of {wait['tool']}"
+        return wait.get("question") or f"the unknown outcome of call {wait.get('first_call_id')}"
+
+    return "It waits for a person: " + "; ".join(map(one, waiting_for))
+
+
+def begin(session: Session, run: Run) -> None:
+    if session.state is not State.WAITING_INPUT and not session.run.failure:
+        raise SessionError("This session's last message is not answered yet. Resume it first.")
+    loop.close_calls(session)
+    session.state, session.run = State.WAITING_INPUT, run
+
+
+async def work_once(
+    profile: Profile,
+    scope: Scope,
+    session_id: str,
+    briefing: Callable[[], Awaitable[str]],
+    path: Path,
+) -> Result:
+    """Answer one message in a session of its own, or raise Halt or Suspended.
+
+    Asked again, it goes on from where it was.
+    """
+    slot = scope.resources.slot(Session, "session", profile.name, session_id)
+    if (session := await slot.load()) is None:
+        run = Run(new_id(), scope.trace_id, await briefing())
+        session = Session(session_id, None, scope.task_id, run)
+    if (profile.name, session_id) not in scope.sessions:
+        scope.sessions.append((profile.name, session_id))
+    result = await LiveRun(profile, scope, slot, session, path).go_on()
+    if error := result.error:
+        raise Halt(error.code, error.message, resumable=error.resumable)
+    if result.waiting_for:
+        raise Suspended(list(map(dict, result.waiting_for)))
+    return result
+
+
+@dataclass(repr=False)
+class LiveRun:
+    profile: Profile
+    scope: Scope
+    slot: Slot[Session]
+    session: Session
+    path: Path
+    _since: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self._masker = Masker(self.scope.resources.keys, self.session.personal)
+
+    async def go_on(self) -> Result:
+        profile, session, run = self.profile, self.session, self.session.run
+        ended = session.state is State.WAITING_INPUT and run.answer is not None
+        if ended or (run.failure and not run.failure.resumable):
+            return result_of(profile, session)
+        ids = (run.trace_id, session.task_id, run.id, profile.name)
+        trace = Recorder(self.scope.resources.traces, self._masker, *ids, self.scope.listener)
+        trace.emit(
+            "scheduler.start",
+            {"message": run.message},
+            resumed=session.state is not State.WAITING_INPUT,
+        )
+        harness = Harness(profile, self, trace)
+        harness.max_iterations = min(
+            profile.max_iterations, self.scope.max_iterations or profile.max_iterations
+        )
+        try:
+            while True:
+                await self._advance(harness)
+                if not (run.waiting_for and self.scope.wait_s and len(self.path) == 1):
+                    break
+                await self._wait_for_a_person()
+            result = result_of(profile, session)
+            failure = run.failure.code if run.failure else None
+            trace.emit(
+                "scheduler.end",
+                {"summary": result.summary},
+                status=result.status.value,
+                code=failure,
+            )
+            return result
+        finally:
+            await trace.flush()
+
+    async def _advance(self, harness: Harness) -> None:
+        run, self._since = self.session.run, time.monotonic()
+        run.failure, run.waiting_for = None, []
+        try:
+            async with asyncio.timeout(self.profile.timeout_s - run.spent_s) as clock:
+                return await loop.advance(self.session, harness)
+        except Suspended as suspended:
+            run.waiting_for = suspended.waiting_for
+        except Halt as halt:
+            run.failure = halt.failure
+        except TimeoutError:
+            if not clock.expired():
+                raise
+            run.failure = Halt(
+                "TIMEOUT", f"There was no answer in {self.profile.timeout_s:g} s."
+            ).failure
+        run.answer = None
+        return await self.save(self.session)
+
+    async def _wait_for_a_person(self) -> None:
+        """Asking after an approval leaves no audit record, where repeating the call would."""
+        waits = self.session.run.waiting_for
+        own = [
+            w["approval_id"]
+            for w in waits
+            if "approval_id" in w and w["agent"] == self.profile.name
+        ]
+        client = await self.scope.client_of(self.profile)
+        await client.until_decided(own if len(own) == len(waits) else [], self.scope.wait_s)
+
+    async def save(self, session: Session) -> None:
+        now = time.monotonic()
+        session.run.spent_s += now - self._since
+        self._since = now
+        await self.slot.save(session)
+
+    async def tools(self) -> list[Json]:
+        return await (await self.scope.client_of(self.profile)).tools()
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        patience, client = self.profile.on_failure, await self.scope.client_of(self.profile)
+        for model in self.profile.models:
+            for tries in range(patience.retries + 1):
+                try:
+                    if self.scope.pace:
+                        await self.scope.pace()
+                    if isinstance(model, ModelSettings):
+                        return await self.scope.resources.providers.complete(model, client, request)
+                    return await model.complete(request)
+                except ModelError as error:
+                    last = Halt("MODEL_ERROR", str(error), resumable=True)
+                    if not error.retryable or tries == patience.retries:
+                        break
+                    await backoff.pause(patience.backoff_s, tries, error.retry_after)
+        raise last
+
+    async def call(self, request: ToolRequest, key: str) -> ToolResult:
+        if other := self.profile.delegates.get(request.tool_name):
+            return await self._delegate(other, request.arguments.get("message"), key)
+        return await (await self.scope.client_of(self.profile)).call(request, key)
+
+    async def _delegate(self, other: Profile, message: Json, key: str) -> ToolResult:
+        if not (message and isinstance(message, str)):
+            return ToolResult(
+                "error", error={"code": "ERR722", "detail": "'message' must be text."}
+            )
+        scope, path = self.scope, (*self.path, other.name)
+
+        async def briefing() -> str:
+            asked = await scope.hand_off(self.profile, other, message_id=key, payload=message)
+            fenced = context.fence(f"agent:{self.profile.name}", asked, other.budget.working // 2)
+            return f"Another agent asks for your help.\n{fenced}"
+
+        try:
+            await scope.take_hop(key, path, message)
+            result = await work_once(other, scope, key, briefing, path)
+            answer = await scope.hand_off(
+                other, self.profile, message_id=key, payload=result.output
+            )
+        except Suspended as suspended:
+            return ToolResult("held", suspended.waiting_for)
+        except Halt as halt:
+            if halt.failure.code not in ("ERR703", *_OWN_FAULTS):
+                raise
+            return ToolResult(
+                "error", error={"code": halt.failure.code, "detail": halt.failure.message}
+            )
+        self.session.run.usage += result.usage
+        return ToolResult("ok", answer)
+
+    async def recall(self, session: Session) -> Sequence[MemoryItem]:
+        assert self.profile.memory
+        everything, related = (
+            MemoryQuery("", _PROFILE_ITEMS),
+            MemoryQuery(session.run.message, self.profile.memory.top_k),
+        )
+        try:
+            return [
+                item
+                for tier in TIERS
+                for item in await self._store(tier).read(
+                    related if tier == "long_term" else everything
+                )
+            ]
+        except ModelError as error:
+            raise Halt("MODEL_ERROR", str(error), resumable=True) from None
+
+    async def remember(self, session: Session) -> Sequence[MemoryItem]:
+        if not (self.profile.memory and (consolidate := self.profile.memory.consolidate)):
+            return []
+        found = consolidate(Turn(session.run.id, session.run.message, session.run.answer or ""))
+        items = list(await found if inspect.isawaitable(found) else found)
+        for item in items:
+            await self._store(item.metadata.get("tier", "long_term")).write(item)
+        return items
+
+    def _store(self, tier: Tier) -> MemoryStore:
+        return memory_of(
+            self.profile,
+            self.scope.resources,
+            tier,
+            self._masker,
+            self.session.user,
+            self.session.id,
+        )
+
+
+def memory_of(
+    profile: Profile,
+    resources: Resources,
+    tier: Tier,
+    masker: Masker,
+    user: str | None,
+    session_id: str,
+) -> MemoryStore:
+    """With no user named, a session's memory is its own, so that strangers share none."""
+    if profile.memory is None or tier not in TIERS:
+        raise ConfigError(
+            f"This needs an agent with memory, and one of the tiers {', '.join(TIERS)}."
+        )
+    owner = ("user", user) if user is not None and tier != "working" else ("session", session_id)
+    return resources.memory(profile.memory, tier, masker, profile.name, *owner)

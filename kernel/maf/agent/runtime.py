@@ -1,0 +1,153 @@
+"""The connections and stores that runs share. They are open while any run uses them."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import aiohttp
+
+from maf.agent.gateway_client import GatewayClient
+from maf.contracts import MemoryStore
+from maf.errors import ConfigError
+from maf.masking import Masker
+from maf.memory.sqlite_memory import SqliteMemory, open_memory
+from maf.memory.tiers import MaskedStore, Memory, Tier
+from maf.settings import ModelSettings, http_url
+from maf.stores.keys import Keys, state_folder
+from maf.stores.sqlite import Database
+from maf.stores.state import Backend, Slot, open_state
+from maf.traces.store import TraceStore, open_traces
+
+if TYPE_CHECKING:
+    from maf.agent.models.provider import Providers
+
+_T = TypeVar("_T")
+
+DEFAULT_GATEWAY = "http://127.0.0.1:8080"
+
+_CONNECT_S = 10
+_WORKING_HALF_LIFE_S = 86400
+
+
+@dataclass(repr=False)
+class Runtime:
+    """What is not given comes from the environment, when it is first needed."""
+
+    gateway_url: str | None = None
+    token: str | None = None
+    state_store: str | None = None
+    trace_store: str | None = None
+    _users: int = field(default=0, init=False)
+    _open: Resources | None = field(default=None, init=False)
+
+    async def __aenter__(self) -> Resources:
+        self._open = self._open or Resources(self)
+        self._users += 1
+        return self._open
+
+    async def __aexit__(self, *_: object) -> None:
+        self._users -= 1
+        if not self._users and (resources := self._open):
+            self._open = None
+            await resources.closing.aclose()
+
+
+def _filed_token() -> str:
+    """Read for each run, since Kubernetes replaces a pod's token before it expires."""
+    if not (file := os.environ.get("MAF_TOKEN_FILE")):
+        return ""
+    try:
+        return Path(file).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ConfigError(f"Cannot read MAF_TOKEN_FILE, {file}: {error.strerror}.") from None
+
+
+class Resources:
+    def __init__(self, given: Runtime) -> None:
+        self.given = given
+        self.folder = state_folder()
+        self.closing = AsyncExitStack()
+
+    def gateway(self, token: str | None = None) -> GatewayClient:
+        url = self.given.gateway_url or os.environ.get("MAF_GATEWAY_URL") or DEFAULT_GATEWAY
+        token = (token or self.given.token or os.environ.get("MAF_TOKEN") or _filed_token()).strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise ConfigError(
+                "Pass token=, or set MAF_TOKEN. Make one with: maf-gateway token --agent NAME"
+            )
+        try:
+            return GatewayClient(self._http, http_url(url).removesuffix("/v1"), token)
+        except ConfigError as error:
+            raise ConfigError(f"gateway_url, or MAF_GATEWAY_URL: {error}") from None
+
+    def slot(self, shape: type[_T], kind: str, *names: str) -> Slot[_T]:
+        return Slot(self.state, self.keys, shape, f"{self.prefix(kind)}{self.keys.name(*names)}")
+
+    def prefix(self, kind: str) -> str:
+        """Kernels with different secrets can share one store."""
+        return f"{self.keys.name()[:8]}:{kind}:"
+
+    def memory(self, memory: Memory, tier: Tier, masker: Masker, *owners: str) -> MemoryStore:
+        scope = self.keys.name(tier, *owners)
+        if memory.stores:
+            return MaskedStore(memory.stores(scope, tier), masker)
+        half_lives = {"long_term": memory.half_life_days * 86400, "working": _WORKING_HALF_LIFE_S}
+        model = embed = memory.embeddings
+        if isinstance(model, ModelSettings):
+            embed = partial(self.providers.embed, model)
+        embedder = getattr(model, "name", None) or getattr(model, "__qualname__", "")
+        store = SqliteMemory(
+            self._memory, scope, half_lives.get(tier), memory.max_items, embed, embedder
+        )
+        return MaskedStore(store, masker)
+
+    @cached_property
+    def keys(self) -> Keys:
+        return Keys.load(self.folder)
+
+    @cached_property
+    def state(self) -> Backend:
+        backend = open_state(
+            self.given.state_store or os.environ.get("MAF_STATE_STORE"), self.folder
+        )
+        self.closing.push_async_callback(backend.close)
+        return backend
+
+    @cached_property
+    def traces(self) -> TraceStore:
+        store = open_traces(
+            self.given.trace_store or os.environ.get("MAF_TRACE_STORE"), self.folder
+        )
+        self.closing.push_async_callback(store.close)
+        return store
+
+    @cached_property
+    def providers(self) -> Providers:
+        from maf.agent.models.provider import Providers
+
+        providers = Providers()
+        self.closing.push_async_callback(providers.close)
+        return providers
+
+    @cached_property
+    def _memory(self) -> Database:
+        database = open_memory(self.folder / "memory.sqlite3")
+        self.closing.push_async_callback(database.close)
+        return database
+
+    @cached_property
+    def _http(self) -> aiohttp.ClientSession:
+        # Calls that wait for a person hold their connections, so there is no limit on them.
+        http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Content-Type": "application/json"},
+        )
+        self.closing.push_async_callback(http.close)
+        return http

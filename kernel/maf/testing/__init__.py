@@ -1,0 +1,7 @@
+"""For users' own tests."""
+
+from maf.agent.models.scripted import ScriptedModel
+from maf.testing.replayer import Divergence, replay
+from maf.traces.files import read_trace
+
+__all__ = ["Divergence", "ScriptedModel", "read_trace", "replay"]

@@ -1,0 +1,106 @@
+"""Runs cases against an agent, and scores its answers and its tool paths."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+from maf.contracts import Result, Status
+from maf.errors import ConfigError
+from maf.settings import Folded, Many, Settings, checked
+from maf.workflows.agent import Agent
+from maf.workflows.agents_file import named
+from maf.yaml_files import entries_in
+
+
+class Case(Settings):
+    input: str
+    name: str | None = None
+    agent: str | None = None
+    answer: Many[str] = Field(default_factory=list)
+    """Words or phrases that the answer must hold."""
+    tools: Many[str] | None = None
+    """The tools that it must call, all and in order."""
+    status: Folded[str] = "completed"
+    code: Folded[str] | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    case: Case
+    result: Result
+    answer_is_right: bool | None
+    faults: Sequence[str]
+
+
+def load_cases(path: Path) -> list[Case]:
+    cases = []
+    for entry in entries_in(path):
+        if entry.section == "cases":
+            try:
+                cases.append(case := checked(Case, entry.value, ""))
+                if case.status.upper() not in (
+                    Status.COMPLETED,
+                    Status.FAILED,
+                    Status.WAITING_USER,
+                ):
+                    raise ConfigError("status: write completed, failed or waiting_user")
+            except ConfigError as error:
+                raise ConfigError(f"{entry.place}: {error}") from None
+    if not cases:
+        raise ConfigError(f"{path}: there is nothing under cases:")
+    return cases
+
+
+async def evaluate(
+    cases: Sequence[Case],
+    agents: Mapping[str, Agent],
+    default: str | None,
+    at_once: int,
+    report: Callable[[Score], None],
+) -> list[Score]:
+    places = asyncio.Semaphore(at_once)
+    only = next(iter(agents)) if len(agents) == 1 else ""
+    chosen: list[Agent] = [named(agents, case.agent or default or only) for case in cases]
+
+    async def run(case: Case, agent: Agent) -> Score:
+        async with places, agent._runtime as resources:
+            result = await agent.run(case.input)
+            rows = await resources.traces.of_trace(result.trace_id)
+        calls = [
+            row.event().payload for row in rows if (row.type, row.agent) == ("llm.call", agent.name)
+        ]
+        path = [call["name"] for said in calls for call in said.get("reply", {}).get("calls", ())]
+        report(score := _score(case, result, path))
+        return score
+
+    return await asyncio.gather(*map(run, cases, chosen))
+
+
+def _score(case: Case, result: Result, path: list[str]) -> Score:
+    faults = []
+    code = result.error.code if result.error else ""
+    if result.status.lower() != case.status or case.code not in (None, code.lower()):
+        faults.append(f"it ended as {result.status}: {result.summary}")
+    answered = result.summary if result.status is Status.COMPLETED else ""
+    if missing := [phrase for phrase in case.answer if not _holds(answered, phrase)]:
+        faults.append(f"the answer lacks {', '.join(map(repr, missing))}: {answered!r}")
+    if case.tools is not None and path != case.tools:
+        faults.append(f"it called [{', '.join(path)}], not [{', '.join(case.tools)}]")
+    return Score(case, result, not missing if case.answer else None, faults)
+
+
+def _holds(answer: str, phrase: str) -> bool:
+    """Whole words and whole numbers: 42 is in neither 142 nor 42.5."""
+    answer, phrase = (
+        " ".join(unicodedata.normalize("NFKC", t).casefold().split()) for t in (answer, phrase)
+    )
+    before = r"(?<![a-z0-9])(?<![0-9][.,])" if re.match("[a-z0-9]", phrase) else ""
+    after = r"(?![a-z0-9]|[.,][0-9])" if re.search("[a-z0-9]$", phrase) else ""
+    return re.search(before + re.escape(phrase) + after, answer) is not None

@@ -1,0 +1,1 @@
+"""The steps that users build and run: `Agent`, `Pipeline`, `Router` and `TokenRing`."""

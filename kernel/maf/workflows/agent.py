@@ -1,0 +1,238 @@
+"""An agent, as users make and run one."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from maf.agent.context import tokens_in
+from maf.agent.gateway_client import claims_of
+from maf.agent.live import LiveRun, begin, memory_of, result_of
+from maf.agent.profile import Output, Profile, model_from
+from maf.agent.runtime import Resources, Runtime
+from maf.agent.scope import Scope, new_id
+from maf.agent.session import Run, Session
+from maf.contracts import Json, MemoryStore, Model, Result, Status, ToolSpec
+from maf.errors import ConfigError, SessionError
+from maf.masking import Masker
+from maf.memory import Memory, Tier
+from maf.settings import (
+    Budget,
+    Count,
+    ModelSettings,
+    OnFailure,
+    PromptParts,
+    Seconds,
+    Settings,
+    Teamwork,
+    checked,
+)
+from maf.stores.state import Slot
+from maf.traces.recorder import Listener
+from maf.workflows.step import Diagram, Ends, Step
+from maf.workflows.tasks.agent_step import take_turn
+from maf.workflows.tasks.job import Job
+from maf.workflows.tasks.record import Task, Work
+
+_Given = Mapping[str, Any]
+
+# After these the gateway takes no more calls in the task.
+_ENDS_A_TASK = ("ERR711", "ERR712", "ERR742")
+_TASK_ID = re.compile(r"[A-Za-z0-9_.:@/+=-]{1,128}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class _Limits(Settings):
+    max_iterations: Count
+    timeout_s: Seconds
+
+
+class Agent(Step):
+    def __init__(
+        self,
+        name: str,
+        model: str | _Given | Model,
+        system_prompt: str | _Given = "",
+        tools: Sequence[str | ToolSpec] | None = None,
+        *,
+        description: str = "",
+        max_iterations: int = 12,
+        timeout_s: float = 120,
+        output: type[BaseModel] | _Given | None = None,
+        delegates: Sequence[Agent] = (),
+        memory: bool | _Given | Memory = False,
+        budget: _Given | None = None,
+        on_failure: str | _Given | None = None,
+        task_type: str | Sequence[str] = (),
+        needs: str | Sequence[str] = (),
+        shares: _Given | None = None,
+        min_confidence: float | None = None,
+        state_store: str | None = None,
+        trace_store: str | None = None,
+        gateway_url: str | None = None,
+        token: str | None = None,
+        on_event: Listener | None = None,
+    ) -> None:
+        super().__init__(name)
+        limits = checked(_Limits, {"max_iterations": max_iterations, "timeout_s": timeout_s}, "")
+        patience = _on_failure(on_failure)
+        fallback = (
+            [model_from(patience.fallback, "on_failure.fallback")] if patience.fallback else []
+        )
+        if not isinstance(system_prompt, str):
+            system_prompt = checked(PromptParts, system_prompt, "system_prompt").text()
+        specs = [
+            ToolSpec(t) if isinstance(t, str) else t
+            for t in ([tools] if isinstance(tools, str) else tools or ())
+        ]
+        teamwork = {"task_type": task_type, "needs": needs, "shares": shares or {}}
+        team = checked(Teamwork, teamwork | {"min_confidence": min_confidence}, "")
+        self._profile = Profile(
+            name=name,
+            description=description,
+            prompt=system_prompt,
+            models=[model_from(model, "model"), *fallback],
+            tools=None if tools is None else {spec.name: spec for spec in specs},
+            output=None if output is None else Output(output),
+            memory=_memory(memory),
+            budget=checked(Budget, budget or {}, "budget"),
+            on_failure=patience,
+            max_iterations=limits.max_iterations,
+            timeout_s=limits.timeout_s,
+            token=token,
+            task_types=team.task_type,
+            needs=team.needs,
+            shares=team.shares,
+            min_confidence=team.min_confidence,
+        )
+        if (size := tokens_in(self._profile.system_prompt())) > self._profile.budget.system:
+            raise ConfigError(
+                f"system_prompt: it has about {size} tokens; shorten it, or raise budget.system"
+            )
+        self._runtime = Runtime(gateway_url, token, state_store, trace_store)
+        self._listener = on_event
+        for other in delegates:
+            self.delegate_to(other)
+
+    def delegate_to(self, other: Agent) -> None:
+        """Offer the model a tool that asks `other`."""
+        self._profile.delegates[re.sub(r"[^A-Za-z0-9_-]", "_", f"ask_{other.name}")[:64]] = (
+            other._profile
+        )
+
+    async def run(
+        self,
+        message: Task | str,
+        *,
+        session_id: str | None = None,
+        user: str | None = None,
+        task_id: str | None = None,
+        wait_s: float = 0,
+    ) -> Result:
+        """`wait_s` is how long to wait for a person, before the result is WAITING_USER."""
+        if isinstance(message, Task):
+            if (session_id, user, task_id) != (None, None, None):
+                raise ConfigError("session_id, user and task_id go with text. A Task has its id.")
+            return await super().run(message, wait_s=wait_s)
+        if not isinstance(message, str):
+            raise ConfigError("An agent takes text, or a Task.")
+        if _SURROGATE.search(f"{message}{session_id}{user}"):
+            raise ConfigError("The text holds bytes that are not UTF-8.")
+        if task_id is not None and not _TASK_ID.fullmatch(task_id):
+            raise ConfigError("task_id has 1 to 128 letters, digits or any of _ . : @ / + = -")
+        is_new, session_id = not session_id, session_id or new_id()
+        run = Run(new_id(), new_id(), message, from_user=True)
+        async with self._runtime as resources:
+            slot = self._slot(resources, session_id)
+            if is_new or (session := await slot.load()) is None:
+                session = Session(session_id, user, new_id(), run)
+            elif session.user != user:
+                raise SessionError("This session is another user's.")
+            else:
+                if session.run.failure and session.run.failure.code in _ENDS_A_TASK:
+                    session.task_id = new_id()
+                begin(session, run)
+            bound_to = claims_of(resources.gateway().token).get("task")
+            session.task_id = task_id or bound_to or session.task_id
+            return await self._go_on(resources, slot, session, wait_s)
+
+    async def resume(self, session_id: str, /, *, wait_s: float = 0) -> Result:
+        """Go on after a hold, a crash, or a failure that is `resumable`."""
+        async with self._runtime as resources:
+            slot = self._slot(resources, session_id)
+            if session := await slot.load():
+                return await self._go_on(resources, slot, session, wait_s)
+            return await super().resume(session_id, wait_s=wait_s)
+
+    async def status(self, session_id: str, /) -> Status:
+        async with self._runtime as resources:
+            if session := await self._slot(resources, session_id).load():
+                return result_of(self._profile, session).status
+            return await super().status(session_id)
+
+    @asynccontextmanager
+    async def memory(
+        self, tier: Tier = "long_term", *, user: str | None = None, session_id: str = ""
+    ) -> AsyncIterator[MemoryStore]:
+        async with self._runtime as resources:
+            yield memory_of(
+                self._profile, resources, tier, Masker(resources.keys), user, session_id
+            )
+
+    async def _walk(self, job: Job, place: str, work: Work) -> Work:
+        return await job.once(place, partial(take_turn, self._profile, job, place, work))
+
+    def _agents(self) -> Iterator[Profile]:
+        yield self._profile
+
+    def _task_types(self) -> list[str]:
+        return list(self._profile.task_types)
+
+    def _draw(self, diagram: Diagram) -> Ends:
+        node = diagram.node(self.name)
+        for other in self._profile.delegates.values():
+            diagram.link([node], [diagram.node(other.name)], "may ask")
+        return Ends([node], [node])
+
+    def _slot(self, resources: Resources, session_id: str) -> Slot[Session]:
+        return resources.slot(Session, "session", self.name, session_id)
+
+    async def _go_on(
+        self, resources: Resources, slot: Slot[Session], session: Session, wait_s: float
+    ) -> Result:
+        scope = Scope(
+            resources,
+            session.task_id,
+            session.run.trace_id,
+            self._listener,
+            time.monotonic() + wait_s,
+            is_shared=bool(self._profile.delegates),
+            request=session.run.message if session.run.from_user else None,
+        )
+        return await LiveRun(self._profile, scope, slot, session, (self.name,)).go_on()
+
+
+def _on_failure(given: Json) -> OnFailure:
+    if isinstance(given, str) and given.lower() in ("fail", "retry"):
+        given = {"retries": 0} if given.lower() == "fail" else {}
+    return checked(OnFailure, given or {}, "on_failure")
+
+
+def _memory(given: bool | _Given | Memory) -> Memory | None:
+    if given is False or given is None:
+        return None
+    memory = checked(Memory, {} if given is True else given, "memory")
+    if memory.embeddings is None or callable(memory.embeddings):
+        return memory
+    model = checked(ModelSettings, memory.embeddings, "memory.embeddings")
+    if not model.base_url:
+        raise ConfigError(
+            "memory.embeddings: give a base_url; the gateway has no route for embeddings"
+        )
+    return memory.model_copy(update={"embeddings": model})

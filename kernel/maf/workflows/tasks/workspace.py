@@ -1,0 +1,65 @@
+"""What an agent may read of what others said. The writer must share it, and the reader need it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from maf.agent.profile import Profile
+from maf.contracts import Json
+from maf.workflows.tasks.record import Entry, Piece
+
+TASK_DATA, REFERENCE = "task data", "reference"
+
+
+class Reading(NamedTuple):
+    source: str | None
+    payload: Json
+    kind: str
+
+
+def written(workspace: Sequence[Entry], writer: Profile, payload: Json) -> list[Entry]:
+    """An object's fields are its keys. Any other answer goes under the writer's name."""
+    values = payload if isinstance(payload, dict) else {writer.name: payload}
+    new = [Entry(writer.name, k, v) for k, v in values.items() if _matches(k, list(writer.shares))]
+    return [e for e in workspace if not (e.writer == writer.name and e.key in values)] + new
+
+
+def readings(
+    reader: Profile,
+    pieces: Sequence[Piece],
+    workspace: Sequence[Entry],
+    agents: Mapping[str, Profile],
+) -> Iterator[Reading]:
+    for piece in pieces:
+        writer = agents.get(piece.source or "")
+        if writer is None or piece.addressed:
+            yield Reading(piece.source, piece.payload, TASK_DATA)
+        elif not isinstance(piece.payload, dict):
+            from_workspace = writer.shares and _matches(writer.name, reader.needs)
+            if not from_workspace and (not writer.shares or _kind(writer, writer.name, reader)):
+                yield Reading(piece.source, piece.payload, TASK_DATA)
+        elif not reader.needs:
+            fields = piece.payload.items()
+            shared = {k: v for k, v in fields if not writer.shares or _kind(writer, k, reader)}
+            yield Reading(piece.source, shared, TASK_DATA)
+
+    needed: dict[tuple[str, str], dict[str, Json]] = {}
+    for entry in workspace:
+        if _matches(entry.key, reader.needs) and (
+            kind := _kind(agents[entry.writer], entry.key, reader)
+        ):
+            needed.setdefault((entry.writer, kind), {})[entry.key] = entry.value
+    yield from (Reading(writer, values, kind) for (writer, kind), values in needed.items())
+
+
+def _kind(writer: Profile, key: str, reader: Profile) -> str | None:
+    for pattern, share in writer.shares.items():
+        if fnmatchcase(key, pattern) and _matches(reader.name, share.readers):
+            return REFERENCE if share.reference else TASK_DATA
+    return None
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

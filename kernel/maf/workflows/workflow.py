@@ -1,0 +1,73 @@
+"""What the shapes share. Their members are agents, other shapes, or agents' names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypedDict
+
+from maf.agent.profile import Profile
+from maf.agent.runtime import Runtime
+from maf.contracts import Json
+from maf.errors import ConfigError
+from maf.settings import TaskLimits, checked
+from maf.traces.recorder import Listener
+from maf.workflows.agents_file import load_agents, named
+from maf.workflows.step import Step
+
+Member = Step | str
+
+
+class Options(TypedDict, total=False):
+    task_type: str | Sequence[str]
+    limits: Mapping[str, float]
+    agents: str | Path | Mapping[str, Step]
+    gateway_url: str | None
+    token: str | None
+    state_store: str | None
+    trace_store: str | None
+    on_event: Listener
+
+
+class Shape(Step):
+    def __init__(self, name: str, members: Sequence[Member], options: Options) -> None:
+        super().__init__(name)
+        if isinstance(members, str) or not members:
+            raise ConfigError(f"{name}: give it a list of at least one step")
+        for key in options.keys() - Options.__annotations__.keys():
+            raise ConfigError(f"{name}: unknown argument '{key}'")
+        checked(TaskLimits, options.get("limits", {}), "limits")
+        self._given, self._options, self._listener = list(members), options, options.get("on_event")
+
+    @cached_property
+    def _members(self) -> list[Step]:
+        return [
+            m if isinstance(m, Step) else named(self._known, m, f"{self.name}: ")
+            for m in self._given
+        ]
+
+    @cached_property
+    def _known(self) -> Mapping[str, Step]:
+        agents = self._options.get("agents")
+        return agents if isinstance(agents, Mapping) else load_agents(agents)
+
+    @cached_property
+    def _runtime(self) -> Runtime:  # type: ignore[override]
+        """What is not given is as its first member has it."""
+        keys = ("gateway_url", "token", "state_store", "trace_store")
+        given: Json = {key: value for key in keys if (value := self._options.get(key))}
+        return replace(self._members[0]._runtime, **given)
+
+    def _agents(self) -> Iterator[Profile]:
+        for member in self._members:
+            yield from member._agents()
+
+    def _task_types(self) -> list[str]:
+        if not (own := self._options.get("task_type")):
+            return self._members[0]._task_types()
+        return [own] if isinstance(own, str) else list(own)
+
+    def _own_limits(self) -> Mapping[str, float]:
+        return self._options.get("limits", {})
