@@ -13,7 +13,7 @@ import spacy.util
 
 from benchmarks.pii.scoring import Predicted
 from maf_pii import Ner, Scanner
-from maf_pii.scanner import spans_of
+from maf_pii.scan.scanner import spans_of
 
 # Takes texts, their language and whether to batch them. Gives their spans and the CPU seconds.
 Engine = Callable[[list[str], str, bool], tuple[list[Predicted], float]]

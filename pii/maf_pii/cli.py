@@ -14,11 +14,11 @@ from typing import Annotated, Any, NoReturn
 import msgspec
 import typer
 
-from maf_pii.edits import Replace
+from maf_pii.findings import Finding, ModelMissing, ScanError
 from maf_pii.masks import partial
-from maf_pii.model import Finding, ModelMissing, ScanError
-from maf_pii.ner import Ner
-from maf_pii.scanner import Scan, Scanner, masked_text, spans_of
+from maf_pii.ner.batching import Ner
+from maf_pii.scan.edits import Replace
+from maf_pii.scan.scanner import Scan, Scanner, masked_text, spans_of
 
 _BATCH = 256
 

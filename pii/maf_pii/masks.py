@@ -2,8 +2,8 @@
 
 import re
 
-from maf_pii.folding import plain
-from maf_pii.values import canonical
+from maf_pii.canonical_forms import canonical
+from maf_pii.normalization import plain
 
 PLACEHOLDER = re.compile(r"<([A-Z][A-Z0-9_]{0,47})_([0-9a-f]{10})>")
 

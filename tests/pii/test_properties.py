@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks.pii.growth import UNITS
 from maf_pii import Known, Scanner, partial
-from maf_pii.gates import rules_for
 from maf_pii.rules import RULES
+from maf_pii.rules.prefilter import rules_for
 
 PLANTED = [
     "lin@example.com",
@@ -99,8 +99,10 @@ def test_the_short_cuts_find_what_the_general_search_finds(scanner, document):
 @given(texts.filter(lambda text: "１" not in text))
 def test_no_gate_shuts_out_a_rule_that_would_find_something(text):
     admitted = rules_for(text, "")
+    # Two phone rules differ only in their prefilters, so either one covers for the other.
+    searches = {(rule.regex, rule.check, rule.read) for rule in admitted}
     for rule in RULES:
-        if rule not in admitted and not rule.needs_cue:
+        if (rule.regex, rule.check, rule.read) not in searches and not rule.needs_cue:
             assert not any(rule.hit(match, "") for match in rule.pattern.finditer(text)), rule.gate
 
 

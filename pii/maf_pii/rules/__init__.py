@@ -1,17 +1,11 @@
 """The built-in rules. Where two overlap, the earlier one names the type."""
 
-from maf_pii.rules import (
-    addresses_en,
-    addresses_zh,
-    banking,
-    identity,
-    names_en,
-    names_zh,
-    network,
-    pairs,
-    phones,
-    secrets,
-)
+from maf_pii.rules import banking, identity, network, phones, secrets
+from maf_pii.rules import key_values as pairs
+from maf_pii.rules.addresses import en as addresses_en
+from maf_pii.rules.addresses import zh as addresses_zh
+from maf_pii.rules.names import en as names_en
+from maf_pii.rules.names import zh as names_zh
 from maf_pii.rules.rule import Rule
 
 RULES: tuple[Rule, ...] = (

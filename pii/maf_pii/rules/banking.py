@@ -2,10 +2,10 @@
 
 import re
 
-from maf_pii.hints import cue
-from maf_pii.model import Hit
+from maf_pii.canonical_forms import compact
+from maf_pii.findings import Hit
+from maf_pii.rules.hints import cue
 from maf_pii.rules.rule import CHECKED_END, END, GATE_START, START, Match, Rule
-from maf_pii.values import compact
 
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 # One number in ten passes the Luhn check, so a bare one must also fit an issuer's range and length.

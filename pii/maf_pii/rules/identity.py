@@ -4,9 +4,9 @@ import importlib
 import re
 from collections.abc import Callable
 
-from maf_pii.hints import NONE, REFERENCE, cue
+from maf_pii.canonical_forms import compact
+from maf_pii.rules.hints import NONE, REFERENCE, cue
 from maf_pii.rules.rule import CHECKED_END, END, GATE_END, GATE_START, START, Match, Rule
-from maf_pii.values import compact
 
 _PROVINCE = r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])"
 _MONTH_DAY = r"(?:0[1-9]|1[0-2])[ -]?(?:0[1-9]|[12][0-9]|3[01])"

@@ -3,8 +3,8 @@
 import ipaddress
 import re
 
-from maf_pii.hints import VERSION, cue
-from maf_pii.lazy import lazy
+from maf_pii.lazy_regex import lazy
+from maf_pii.rules.hints import VERSION, cue
 from maf_pii.rules.rule import Match, Rule, word_set
 
 _LETTER = "A-Za-z0-9\u00c0-\u024f\u0370-\u052f"

@@ -2,11 +2,11 @@
 
 import re
 
-from maf_pii.hints import NONE, REFERENCE, VERSION, cue
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit
+from maf_pii.canonical_forms import compact
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
+from maf_pii.rules.hints import NONE, REFERENCE, VERSION, cue
 from maf_pii.rules.rule import END, GATE_END, GATE_START, START, Match, Rule
-from maf_pii.values import compact
 
 _EXTENSION = r"(?:(?:,? ?(?i:extension|ext\.?|x)|转|分机) ?[0-9]{1,6})?"
 # Not the tail of a code such as INV-212-555-0142.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from maf_pii.model import Hit
+from maf_pii.findings import Hit
 
 Match = re.Match[str]
 

@@ -2,11 +2,11 @@
 
 import re
 
-from maf_pii.folding import GAP, HAN
-from maf_pii.hints import LONGEST_KEY, TOKEN, key_hint
-from maf_pii.lazy import lazy
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
 from maf_pii.masks import is_masked
-from maf_pii.model import Hit
+from maf_pii.normalization import GAP, HAN
+from maf_pii.rules.hints import LONGEST_KEY, TOKEN, key_hint
 from maf_pii.rules.rule import Match, Rule, word_set
 
 # Each issuer's prefix, and the fewest characters that follow it.

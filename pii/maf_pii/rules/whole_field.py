@@ -1,8 +1,9 @@
 """Values with no form of their own, which a field's name gives away."""
 
-from maf_pii.hints import LOCALITY, NAME, NAME_OF_SOMEONE, SOMEONE, TOKEN
-from maf_pii.lazy import lazy
-from maf_pii.rules import names_en, names_zh
+from maf_pii.lazy_regex import lazy
+from maf_pii.rules.hints import LOCALITY, NAME, NAME_OF_SOMEONE, SOMEONE, TOKEN
+from maf_pii.rules.names import en as names_en
+from maf_pii.rules.names import zh as names_zh
 from maf_pii.rules.secrets import is_secret
 
 TELLING = frozenset(

@@ -4,7 +4,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable
 
-from maf_pii.lazy import lazy
+from maf_pii.lazy_regex import lazy
 
 # Stands in a view for text that is already masked or claimed. No rule reads across it.
 GAP = "\ufffc"

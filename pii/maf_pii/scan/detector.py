@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from maf_pii import tables
-from maf_pii.folding import GAP, View, fold
-from maf_pii.gates import rules_for
-from maf_pii.hints import TOKEN
-from maf_pii.known import Known
+from maf_pii.canonical_forms import canonical
+from maf_pii.findings import TYPES, Hit
 from maf_pii.masks import MASK, TAG, is_masked
-from maf_pii.model import TYPES, Hit
-from maf_pii.patterns import Gate, Pattern, matches
+from maf_pii.normalization import GAP, View, fold
+from maf_pii.rules.custom import Gate, Pattern, matches
+from maf_pii.rules.hints import TOKEN
+from maf_pii.rules.prefilter import rules_for
 from maf_pii.rules.whole_field import TELLING, field_type
-from maf_pii.values import canonical
+from maf_pii.scan import tables
+from maf_pii.scan.known import Known
 
 # `re` holds the GIL while it searches, so it gets one window at a time.
 _WINDOW = 16384

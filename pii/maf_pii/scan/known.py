@@ -3,10 +3,10 @@
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from maf_pii.folding import GAP, HAN, fold
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit, ScanError
-from maf_pii.values import canonical
+from maf_pii.canonical_forms import canonical
+from maf_pii.findings import Hit, ScanError
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import GAP, HAN, fold
 
 # A value begins and ends on a token's edge. Scripts written without spaces have one everywhere.
 _UNSPACED = f"{HAN}\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"

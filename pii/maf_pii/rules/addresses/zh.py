@@ -2,9 +2,9 @@
 
 import re
 
-from maf_pii.folding import HAN
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import HAN
 from maf_pii.rules.rule import Match, Rule, any_of
 
 _NUMBER = r"(?:[0-9]{1,5}(?:-[0-9]{1,4}){0,2}|[一二三四五六七八九十百零〇]{1,5})"

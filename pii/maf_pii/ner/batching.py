@@ -12,13 +12,13 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
-from maf_pii import prose
-from maf_pii.detector import readable
-from maf_pii.fields import Fields
-from maf_pii.known import Known
-from maf_pii.model import Overloaded, ScanError
-from maf_pii.models import Model
-from maf_pii.scanner import Scan, Scanner, scan_with
+from maf_pii.findings import Overloaded, ScanError
+from maf_pii.ner import prose
+from maf_pii.ner.spacy_model import Model
+from maf_pii.scan.detector import readable
+from maf_pii.scan.fields import Fields
+from maf_pii.scan.known import Known
+from maf_pii.scan.scanner import Scan, Scanner, scan_with
 
 # Characters a round. spaCy holds the GIL for parts of a batch, so batches stay small.
 _ROUND = 8000

@@ -1,9 +1,9 @@
 """Keys and values in text that is not one JSON document: logs, JSON Lines, reprs and XML."""
 
-from maf_pii.folding import GAP, HAN
-from maf_pii.hints import LOCALITY, NAME_OF_SOMEONE, key_hint
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import GAP, HAN
+from maf_pii.rules.hints import LOCALITY, NAME_OF_SOMEONE, key_hint
 from maf_pii.rules.rule import Match, Rule
 from maf_pii.rules.whole_field import field_type
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import re2
 
-from maf_pii.model import Hit, ScanError, check_type_name
+from maf_pii.findings import Hit, ScanError, check_type_name
 
 # One search is linear, but finding every match is not (`a+b|a`). Windows bound that cost.
 _WINDOW = 4096

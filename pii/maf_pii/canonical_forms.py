@@ -4,8 +4,8 @@ import ipaddress
 import unicodedata
 from collections.abc import Callable
 
-from maf_pii.folding import HAN, fold
-from maf_pii.lazy import lazy
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import HAN, fold
 
 _SEPARATORS = b" \t\r\n-./()"
 _EXTENSION = lazy(r"(?i)(?:,? ?(?:extension|ext\.?|x|#)|转|分机) ?([0-9]{1,6})\Z")

@@ -7,9 +7,9 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maf_pii.folding import GAP, View
-from maf_pii.model import ModelMissing
-from maf_pii.prose import Reader, Reading, Stretch
+from maf_pii.findings import ModelMissing
+from maf_pii.ner.prose import Reader, Reading, Stretch
+from maf_pii.normalization import GAP, View
 
 if TYPE_CHECKING:
     from spacy.language import Language
@@ -59,8 +59,8 @@ def _segmenter_words(nlp: "Language") -> Container[str]:
 
 def _reader(nlp: "Language") -> Reader:
     # Their patterns take a while to compile, and rules alone do not need them.
-    from maf_pii.prose_en import English
-    from maf_pii.prose_zh import Chinese
+    from maf_pii.ner.chinese import Chinese
+    from maf_pii.ner.english import English
 
     return English(_dictionary(nlp)) if nlp.lang == "en" else Chinese(_segmenter_words(nlp))
 

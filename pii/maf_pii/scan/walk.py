@@ -6,18 +6,20 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from maf_pii import embedded, hints, tables
-from maf_pii.detector import Detector, field_kind, readable
-from maf_pii.edits import Edit, Embedded, Leaf, Members, Parts, Whole
-from maf_pii.fields import Fields
-from maf_pii.folding import plain
-from maf_pii.gates import SHAPE, rules_for
-from maf_pii.known import Known
-from maf_pii.model import Finding, Hit, ScanError
+from maf_pii.canonical_forms import SPELLINGS, canonical
+from maf_pii.findings import Finding, Hit, ScanError
+from maf_pii.normalization import plain
+from maf_pii.rules import hints
 from maf_pii.rules.network import EMAIL
+from maf_pii.rules.prefilter import SHAPE, rules_for
 from maf_pii.rules.rule import Rule
-from maf_pii.sites import Site
-from maf_pii.values import SPELLINGS, canonical
+from maf_pii.scan import embedded_json as embedded
+from maf_pii.scan import tables
+from maf_pii.scan.detector import Detector, field_kind, readable
+from maf_pii.scan.edits import Edit, Embedded, Leaf, Members, Parts, Whole
+from maf_pii.scan.fields import Fields
+from maf_pii.scan.known import Known
+from maf_pii.scan.path_nodes import Site
 
 # Given a string and its field's hint, returns the names in `readable(string)`.
 Names = Callable[[str, str], Sequence[tuple[int, int]]]

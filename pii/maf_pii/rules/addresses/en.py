@@ -2,10 +2,9 @@
 
 import re
 
-from maf_pii.hints import REFERENCE, THING, cue, key_hint
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit
-from maf_pii.rules.address_parts import (
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
+from maf_pii.rules.addresses.parts import (
     ANY_WORD,
     BEFORE,
     CA_POSTCODE,
@@ -18,8 +17,9 @@ from maf_pii.rules.address_parts import (
     UNIT_WORD,
     grow,
 )
+from maf_pii.rules.hints import REFERENCE, THING, cue, key_hint
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of, word_set
-from maf_pii.rules.words_en import FUNCTION_WORDS, NUMBERED, THINGS
+from maf_pii.rules.wordlists.en import FUNCTION_WORDS, NUMBERED, THINGS
 
 _STREET = any_of("street st str avenue ave road rd boulevard blvd lane ln drive highway hwy pkwy")
 # These are everyday words as well, and count only with a capital.

@@ -4,9 +4,9 @@ A text's shape is its UTF-8 with every digit made 0. All timestamps of one forma
 so what the gates said about one holds for the rest.
 """
 
-from maf_pii.hints import cue_gate
-from maf_pii.patterns import Gate
 from maf_pii.rules import RULES
+from maf_pii.rules.custom import Gate
+from maf_pii.rules.hints import cue_gate
 from maf_pii.rules.rule import Rule
 
 SHAPE = bytes.maketrans(b"123456789", b"000000000")

@@ -3,11 +3,11 @@
 import re
 import unicodedata
 
-from maf_pii.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
+from maf_pii.rules.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
 from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of
-from maf_pii.rules.words_en import (
+from maf_pii.rules.wordlists.en import (
     AMBIGUOUS,
     FUNCTION_WORDS,
     GIVEN,
@@ -18,7 +18,7 @@ from maf_pii.rules.words_en import (
     TECHNOLOGY,
     THINGS,
 )
-from maf_pii.rules.words_world import MORE_GIVEN, MORE_SURNAMES
+from maf_pii.rules.wordlists.world import MORE_GIVEN, MORE_SURNAMES
 
 WORD = rf"{LETTER}{{1,24}}+(?:['-](?![sS]\b|ll\b|d\b|ve\b|re\b|t\b|m\b){LETTER}{{1,24}}+){{0,2}}"
 _NEXT_WORD = lazy(rf" ?({WORD})(\.(?= ))?(?![0-9@_]|\.[a-z]|://)")

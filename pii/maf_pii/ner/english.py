@@ -3,15 +3,15 @@
 import re
 from collections.abc import Container, Iterator
 
-from maf_pii.context_en import (
+from maf_pii.ner.english_context import (
     follows_preposition,
     opens_sentence,
     speaks_of_a_person,
     suggests_a_person,
 )
-from maf_pii.folding import HAN, View
-from maf_pii.prose import Reading, Stretch
-from maf_pii.rules.names_en import (
+from maf_pii.ner.prose import Reading, Stretch
+from maf_pii.normalization import HAN, View
+from maf_pii.rules.names.en import (
     SURNAME_ENDING,
     WORD,
     bare,
@@ -21,7 +21,7 @@ from maf_pii.rules.names_en import (
     word_before,
 )
 from maf_pii.rules.rule import CAPITAL, LETTER, word_set
-from maf_pii.rules.words_en import (
+from maf_pii.rules.wordlists.en import (
     AMBIGUOUS,
     COUNTRIES,
     FUNCTION_WORDS,
@@ -31,7 +31,7 @@ from maf_pii.rules.words_en import (
     SURNAMES,
     TECHNOLOGY,
 )
-from maf_pii.rules.words_world import MORE_GIVEN, MORE_SURNAMES
+from maf_pii.rules.wordlists.world import MORE_GIVEN, MORE_SURNAMES
 
 _GIVEN = GIVEN | MORE_GIVEN
 _SURNAMES = SURNAMES | MORE_SURNAMES

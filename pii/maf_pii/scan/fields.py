@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Final
 
-from maf_pii.model import check_type_name
+from maf_pii.findings import check_type_name
 
 # A step is a key, "*" for any key, or ITEM for any index.
 ITEM: Final = None

@@ -5,12 +5,12 @@ A tool returns the same keys on every call, so each is read once and its site is
 
 from collections.abc import Mapping
 
-from maf_pii import hints
-from maf_pii.fields import EXEMPT, ITEM, Pending, Step, advance, decide
-from maf_pii.gates import CUES
-from maf_pii.model import ScanError
+from maf_pii.findings import ScanError
+from maf_pii.rules import hints
+from maf_pii.rules.prefilter import CUES
 from maf_pii.rules.rule import Rule
 from maf_pii.rules.whole_field import TELLING
+from maf_pii.scan.fields import EXEMPT, ITEM, Pending, Step, advance, decide
 
 # A document may have 64 levels, and so may the JSON inside its strings.
 _DEEPEST = 128

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Container, Iterator
 
-from maf_pii.folding import HAN, View
-from maf_pii.prose import Reading, Stretch
-from maf_pii.rules import names_zh
-from maf_pii.rules.words_zh import (
+from maf_pii.ner.prose import Reading, Stretch
+from maf_pii.normalization import HAN, View
+from maf_pii.rules.names import zh as names_zh
+from maf_pii.rules.wordlists.zh import (
     COMMON_SURNAMES,
     COMPOUND_SURNAMES,
     FOREIGN,

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from maf_pii.folding import HAN
-from maf_pii.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import HAN
+from maf_pii.rules.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING
 from maf_pii.rules.rule import Match, Rule, any_of
-from maf_pii.rules.words_zh import (
+from maf_pii.rules.wordlists.zh import (
     COMMON_SURNAMES,
     COMPOUND_SURNAMES,
     FOREIGN,

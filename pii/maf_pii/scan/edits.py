@@ -11,8 +11,8 @@ from typing import Any, Protocol
 
 import msgspec
 
-from maf_pii.folding import View
-from maf_pii.model import Finding, Hit
+from maf_pii.findings import Finding, Hit
+from maf_pii.normalization import View
 
 Replace = Callable[[Finding], str | None]
 

@@ -5,13 +5,13 @@ from typing import Any, Protocol, cast
 
 import msgspec
 
-from maf_pii.detector import Detector
-from maf_pii.edits import Edit, Leaf, Replace
-from maf_pii.fields import Fields
-from maf_pii.known import Known
-from maf_pii.model import Finding, ScanError, Span
-from maf_pii.patterns import Pattern
-from maf_pii.walk import Names, Roots, Walk
+from maf_pii.findings import Finding, ScanError, Span
+from maf_pii.rules.custom import Pattern
+from maf_pii.scan.detector import Detector
+from maf_pii.scan.edits import Edit, Leaf, Replace
+from maf_pii.scan.fields import Fields
+from maf_pii.scan.known import Known
+from maf_pii.scan.walk import Names, Roots, Walk
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 

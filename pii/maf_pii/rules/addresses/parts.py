@@ -6,10 +6,10 @@ country.
 
 import re
 
-from maf_pii.lazy import lazy
-from maf_pii.model import Hit
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
 from maf_pii.rules.rule import CAPITAL, LETTER, any_of, word_set
-from maf_pii.rules.words_en import COUNTRIES, FUNCTION_WORDS
+from maf_pii.rules.wordlists.en import COUNTRIES, FUNCTION_WORDS
 
 UNIT_WORD = any_of(
     "apt apartment suite ste unit flat floor fl room rm bldg building blk block level"

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from itertools import islice
 
-from maf_pii.folding import GAP, plain
-from maf_pii.lazy import lazy
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import GAP, plain
 
 NONE = ""
 REFERENCE = "reference"  # an order number, a count, a time: digits that are nobody's

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from maf_pii import hints
-from maf_pii.gates import CUES
-from maf_pii.lazy import lazy
+from maf_pii.lazy_regex import lazy
+from maf_pii.rules import hints
+from maf_pii.rules.prefilter import CUES
 from maf_pii.rules.whole_field import TELLING
 
 # Hints that can add a finding. A heading is only a guess, so it never clears one.

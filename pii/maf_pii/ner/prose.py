@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from maf_pii.folding import HAN, View
-from maf_pii.hints import REFERENCE, THING, VERSION
-from maf_pii.lazy import lazy
-from maf_pii.rules.names_en import is_listed_name
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import HAN, View
+from maf_pii.rules.hints import REFERENCE, THING, VERSION
+from maf_pii.rules.names.en import is_listed_name
 
 Stretch = tuple[int, int]
 

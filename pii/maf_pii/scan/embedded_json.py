@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from maf_pii.edits import Edit, Leaf, Members, Token
+from maf_pii.scan.edits import Edit, Leaf, Members, Token
 
 OPENS_JSON = re.compile(r'[\ufeff \t\r\n]{0,4096}+[\[{"]')
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s\ufeff,:\[\]{}"]++')

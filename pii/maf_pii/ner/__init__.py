@@ -1,0 +1,1 @@
+"""Named-entity recognition with spaCy, for the personal names in prose that the rules miss."""

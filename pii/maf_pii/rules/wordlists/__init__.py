@@ -1,0 +1,1 @@
+"""Word lists that the name and address rules use."""
