@@ -75,7 +75,7 @@ class Refusal(Exception):
         self.members = members
 
 
-class Overtaken(Exception):
+class WriteConflict(Exception):
     """Something that a call had read changed before it could commit, so it must start over."""
 
 

@@ -7,41 +7,41 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from maf_gateway.admin.approvals import ApprovalService
+from maf_gateway.admin.kill_switches import KillSwitchService
+from maf_gateway.admin.rollback import Rollback
+from maf_gateway.admin.tasks import TaskService
+from maf_gateway.admin.unknown_outcomes import UnknownOutcomes
 from maf_gateway.audit.spans import Tracer, open_tracer
 from maf_gateway.background import BackgroundJobs
-from maf_gateway.controls.approvals import Approvals
-from maf_gateway.controls.claims import Claims, OpenCalls
 from maf_gateway.controls.finder import Finder
-from maf_gateway.controls.journal import Journal
-from maf_gateway.controls.switches import Switches
-from maf_gateway.controls.tallies import Tallies
-from maf_gateway.controls.tasks import Tasks
-from maf_gateway.controls.trust import Vouchers
-from maf_gateway.controls.vault import Vault
-from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.identity.issuers import Issuers
 from maf_gateway.keys import load_keyring
 from maf_gateway.metrics import Metrics
 from maf_gateway.pipeline.alerts import Alerts
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.decisions import Decisions
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.pipeline.dispatch import Dispatch
 from maf_gateway.pipeline.errands import Errands
 from maf_gateway.pipeline.holds import Holds
-from maf_gateway.pipeline.interventions import Interventions
 from maf_gateway.pipeline.messages import Messages
 from maf_gateway.pipeline.model_calls import ModelCalls
 from maf_gateway.pipeline.once import Once
-from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.oversight import AutonomyBreaker
 from maf_gateway.pipeline.pins import Pins
 from maf_gateway.pipeline.provenance import Provenance
-from maf_gateway.pipeline.rollback import Rollback
-from maf_gateway.pipeline.task_control import TaskControl
 from maf_gateway.pipeline.tool_calls import ToolCalls
-from maf_gateway.pipeline.unknown_outcomes import UnknownOutcomes
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.state.approvals import Approvals
+from maf_gateway.state.claims import Claims, OpenCalls
+from maf_gateway.state.impact_totals import ImpactTotals
+from maf_gateway.state.journal import Journal
+from maf_gateway.state.kill_switches import KillSwitches
+from maf_gateway.state.tasks import Tasks
+from maf_gateway.state.trust import TrustedValues
+from maf_gateway.state.vault import Vault
+from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.stores.opening import Locations, Stores, open_stores
 from maf_gateway.tokens import Tokens
 from maf_gateway.upstreams.decoding import Decoder
@@ -78,31 +78,34 @@ class Gateway:
 
         tasks, vault = Tasks(fast, ledger, fingerprints), Vault(fast, keyring)
         claims, open_calls = Claims(ledger, keyring, fingerprints), OpenCalls(ledger, keyring)
-        approvals, tallies = Approvals(ledger, keyring, fingerprints), Tallies(ledger, fingerprints)
+        approvals, impact_totals = (
+            Approvals(ledger, keyring, fingerprints),
+            ImpactTotals(ledger, fingerprints),
+        )
         journal, workspaces = Journal(ledger, keyring), Workspaces(ledger, keyring)
-        switches = self._switches = Switches(ledger)
+        switches = self._switches = KillSwitches(ledger)
 
-        desk = Desk(
+        handler = RequestHandler(
             tokens, tasks, switches, Alerts(fast), ledger, metrics, tracer, self.background.down
         )
-        checkpoints = Checkpoints(finder, vault, fingerprints)
-        oversight = self._oversight = Oversight(ledger, fast, switches, metrics)
-        provenance = Provenance(Vouchers(fast, fingerprints), ledger)
-        holds = Holds(desk, ledger, approvals, tallies, tasks, provenance, tokens, metrics)
+        checkpoints = Inspector(finder, vault, fingerprints)
+        breaker = self._oversight = AutonomyBreaker(ledger, fast, switches, metrics)
+        provenance = Provenance(TrustedValues(fast, fingerprints), ledger)
+        holds = Holds(handler, ledger, approvals, impact_totals, tasks, provenance, tokens, metrics)
         pins = Pins(ledger, switches, mcp, metrics)
         dispatch = dispatcher(
             http, local, mcp, pins, workspaces, switches, tasks, policies, fast, ledger
         )
-        errands = Errands(desk, checkpoints, claims, switches, dispatch)
+        errands = Errands(handler, checkpoints, claims, switches, dispatch)
         once = Once(ledger, fast, tasks, claims, holds, errands, journal, dispatch)
 
-        self.desk = desk
-        self.rollback = Rollback(desk, ledger, tasks, open_calls, journal, workspaces, errands)
-        control = self.task_control = TaskControl(
-            desk, tokens, tasks, vault, checkpoints, provenance, self.rollback
+        self.handler = handler
+        self.rollback = Rollback(handler, ledger, tasks, open_calls, journal, workspaces, errands)
+        control = self.task_control = TaskService(
+            handler, tokens, tasks, vault, checkpoints, provenance, self.rollback
         )
         self.tool_calls = ToolCalls(
-            desk,
+            handler,
             ledger,
             policies,
             tasks,
@@ -113,15 +116,15 @@ class Gateway:
             holds,
             dispatch,
             once,
-            oversight,
+            breaker,
         )
         self.model_calls = ModelCalls(
-            desk, ledger, fast, checkpoints, control, oversight, http, metrics
+            handler, ledger, fast, checkpoints, control, breaker, http, metrics
         )
-        self.messages = Messages(desk, tasks, checkpoints)
-        self.decisions = Decisions(desk, approvals, holds, checkpoints, tokens, metrics)
-        self.interventions = Interventions(desk, switches, oversight, checkpoints, fast)
-        self.unknown_outcomes = UnknownOutcomes(desk, ledger, open_calls, checkpoints, metrics)
+        self.messages = Messages(handler, tasks, checkpoints)
+        self.decisions = ApprovalService(handler, approvals, holds, checkpoints, tokens, metrics)
+        self.interventions = KillSwitchService(handler, switches, breaker, checkpoints, fast)
+        self.unknown_outcomes = UnknownOutcomes(handler, ledger, open_calls, checkpoints, metrics)
 
         metrics.ready.set_function(lambda: self.ready)
         metrics.policy_stale.set_function(lambda: policies.error is not None)
@@ -134,7 +137,7 @@ class Gateway:
 
     @property
     def ready(self) -> bool:
-        return not (self.desk.draining or self.background.down)
+        return not (self.handler.draining or self.background.down)
 
     async def read_switches(self) -> None:
         await self._switches.refresh()

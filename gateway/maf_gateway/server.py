@@ -74,7 +74,7 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
             yield Running(gateway, url, admin_url)
         finally:
             # The ports stay open meanwhile, to fail readiness and to turn new calls away.
-            if cut_off := await gateway.desk.drain(settings.drain_s):
+            if cut_off := await gateway.handler.drain(settings.drain_s):
                 log(logging.WARNING, "calls_cut_off", calls=cut_off)
 
 

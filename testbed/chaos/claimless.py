@@ -6,16 +6,16 @@ from unittest.mock import patch
 
 from maf_gateway.call import Call
 from maf_gateway.cli import main
-from maf_gateway.controls.claims import Claims, Turn
+from maf_gateway.state.claims import ClaimAttempt, Claims
 
-_turn_for = Claims.turn_for
-
-
-def _private_turn(claims: Claims, call: Call) -> Turn | None:
-    if turn := _turn_for(claims, call):
-        turn.key += call.id
-    return turn
+_attempt_for = Claims.attempt_for
 
 
-with patch.object(Claims, "turn_for", _private_turn):
+def _private_attempt(claims: Claims, call: Call) -> ClaimAttempt | None:
+    if attempt := _attempt_for(claims, call):
+        attempt.key += call.id
+    return attempt
+
+
+with patch.object(Claims, "attempt_for", _private_attempt):
     main()

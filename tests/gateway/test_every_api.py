@@ -153,7 +153,7 @@ async def rejected(api):
 
 
 async def draining(api):
-    api.gateway.gateway.desk.draining = True
+    api.gateway.gateway.handler.draining = True
     return await api("look")
 
 

@@ -1,4 +1,4 @@
-"""Switches, and resolving unknown outcomes."""
+"""KillSwitches, and resolving unknown outcomes."""
 
 import asyncio
 

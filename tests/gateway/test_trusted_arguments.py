@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maf_gateway.controls.trust import named_in
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.compile.trust import whole
 from maf_gateway.policy.diagnostics import PolicyError
+from maf_gateway.state.trust import named_in
 from maf_pii import Scanner
 
 ANA, EVE = "DE89370400440532013000", "GB29NWBK60161331926819"

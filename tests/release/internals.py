@@ -1,8 +1,9 @@
 """All that surface.py needs from modules that are not public. When one moves, mend it here."""
 
 from maf.evaluation import Case
-from maf.settings import Budget, ModelSettings, OnFailure, PromptParts, Script, Share, TaskLimits
 from maf.workflows_file import _Pipeline, _Ring, _Router
+
+from maf.settings import Budget, ModelSettings, OnFailure, PromptParts, Script, Share, TaskLimits
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.errors import Code
 

@@ -77,10 +77,10 @@ async def trace(gateway: Gateway, call: Call, fingerprint: str | None = None) ->
 
     async def steps(call: Call) -> bytes:
         call.record.action = "lineage"
-        gateway.desk.identify_operator(call, Role.AUDITOR)
+        gateway.handler.identify_operator(call, Role.AUDITOR)
         if fingerprint:
             return jsondata.encode(await lineage.trace_fingerprints(backend, [fingerprint]))
         value, types = str((await call.body_as(_LineageQuery)).value), call.policy.pii_types
         return jsondata.encode(await lineage.trace_value(backend, fingerprints, value, types))
 
-    return await gateway.desk.handle(call, "action", steps)
+    return await gateway.handler.handle(call, "action", steps)

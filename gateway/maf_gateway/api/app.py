@@ -51,7 +51,7 @@ class Port:
         gateway = self._gateway
         if gateway.ready:
             return wire.json_reply({"status": "ready"})
-        status = "draining" if gateway.desk.draining else "store_down"
+        status = "draining" if gateway.handler.draining else "store_down"
         return wire.json_reply({"status": status, "down": sorted(gateway.background.down)}, 503)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from aiohttp import web
 
+from maf_gateway.admin.kill_switches import Verb
 from maf_gateway.api import wire
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
-from maf_gateway.pipeline.interventions import Verb
 from maf_gateway.tokens import Operator, Role
 
 _SWITCHES: dict[str, tuple[Verb, ...]] = {

@@ -45,7 +45,7 @@ class RestApi:
 
     async def _list_tools(self, request: web.Request) -> web.Response:
         gateway = self._gateway
-        agent, _ = gateway.desk.agent_of(gateway.policies.current, wire.bearer(request))
+        agent, _ = gateway.handler.agent_of(gateway.policies.current, wire.bearer(request))
         return wire.json_reply({"tools": list(map(listing, gateway.interventions.tools_of(agent)))})
 
     async def _call_tool(self, request: web.Request) -> web.Response:

@@ -16,7 +16,7 @@ from maf_gateway.stores.backend import Backend, Link
 Ending = Literal["ok", "held", "denied", "failed", "started"]
 
 
-class Brief(Event):
+class Summary(Event):
     door: str = ""
     operator: str | None = None
     task: str | None = None
@@ -50,16 +50,16 @@ class Brief(Event):
         return self.action.replace("_", " ") if self.action else self.tool or self.kind
 
 
-class Briefs(NamedTuple):
-    newest_first: list[Brief]
+class Summaries(NamedTuple):
+    newest_first: list[Summary]
     older: int | None
     """The cursor of the next page, if there is one."""
 
 
-_decode = msgspec.json.Decoder(Brief).decode
+_decode = msgspec.json.Decoder(Summary).decode
 
 
-def brief(link: Link) -> Brief:
+def brief(link: Link) -> Summary:
     try:
         return _decode(link.body)
     except ValueError:
@@ -68,15 +68,15 @@ def brief(link: Link) -> Brief:
 
 async def latest(
     backend: Backend, facets: Mapping[str, str], limit: int, before: int | None = None
-) -> Briefs:
+) -> Summaries:
     """Of `limit` records, the last of each call: its end stands for its intent."""
     terms = [term(facet, value) for facet, value in facets.items()]
     page = await backend.search(terms, before, limit + 1)
-    calls: dict[str, Brief] = {}
+    calls: dict[str, Summary] = {}
     for _, link in page[:limit]:
         record = brief(link)
         calls.setdefault(record.call_id, record)
-    return Briefs(list(calls.values()), page[limit - 1][0] if len(page) > limit else None)
+    return Summaries(list(calls.values()), page[limit - 1][0] if len(page) > limit else None)
 
 
 async def cursor_at(backend: Backend, moment: datetime) -> int:

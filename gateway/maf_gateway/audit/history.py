@@ -40,7 +40,7 @@ class Event(msgspec.Struct):
 
 
 @dataclass
-class Step:
+class WriteCall:
     intent: Event
     effect: Literal["happened", "none", "unsure"] = "unsure"
     within_workspace: bool = False
@@ -63,15 +63,15 @@ async def of_task(backend: Backend, label: str) -> list[Event]:
     return [_decode(link.body) async for link in links_with(backend, [term("task", label)])][::-1]
 
 
-def steps_in(events: list[Event]) -> dict[str, Step]:
+def steps_in(events: list[Event]) -> dict[str, WriteCall]:
     """The calls that may have changed something, by id, oldest first."""
-    steps: dict[str, Step] = {}
+    steps: dict[str, WriteCall] = {}
     parents = defaultdict(set)
     for event in events:
         if event.parent:
             parents[event.replay_of or event.call_id].add(event.parent)
         if event.kind == "intent" and not event.undoes:
-            steps[event.call_id] = Step(event)
+            steps[event.call_id] = WriteCall(event)
         elif event.kind == "call" and (step := steps.get(event.call_id)):
             status = (event.tool_status or 0) // 100
             step.within_workspace = event.local and not event.hosts

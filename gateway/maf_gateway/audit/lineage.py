@@ -16,7 +16,7 @@ from maf_pii import canonical
 MAX_RECORDS = 10_000
 
 
-class Step(msgspec.Struct):
+class Transfer(msgspec.Struct):
     """One move of a value: from a tool's field or an agent, to an agent or a tool's field."""
 
     time: datetime
@@ -33,7 +33,7 @@ class Step(msgspec.Struct):
 
 
 class Lineage(msgspec.Struct):
-    steps: list[Step]
+    steps: list[Transfer]
     truncated: bool
 
 
@@ -47,7 +47,7 @@ async def trace_value(
 
 async def trace_fingerprints(backend: Backend, sought: Iterable[str]) -> Lineage:
     """Oldest step first. Past MAX_RECORDS records, the oldest are left out."""
-    steps: list[Step] = []
+    steps: list[Transfer] = []
     records = 0
     for fingerprint in sought:
         ended = set()
@@ -62,7 +62,7 @@ async def trace_fingerprints(backend: Backend, sought: Iterable[str]) -> Lineage
     return Lineage(steps, truncated=records > MAX_RECORDS)
 
 
-def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Step]:
+def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Transfer]:
     agent, tool = record.agent, record.tool
     delivered: str = record.delivered or "blocked"
     if record.kind == "message":
@@ -78,12 +78,12 @@ def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Step]:
             ("argument", agent, tool, arguments, sent),
             ("result", tool, agent, record.in_result, delivered),
         ]
-    for kind, source, target, sightings, how in moves:
-        for seen in sightings or ():
+    for kind, source, target, findings, how in moves:
+        for seen in findings or ():
             if seen.fingerprint == fingerprint:
                 to_tool = kind == "argument" and record.kind != "model"
                 hidden = seen.type == "secret" and not to_tool and how == "clear"
-                yield Step(
+                yield Transfer(
                     record.time,
                     record.call_id,
                     record.task,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 from rich.tree import Tree
 
-from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Step
+from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Transfer
 
 _COLOURS = {"clear": "red", "masked": "green", "blocked": "green", "in_doubt": "yellow"}
 _DEEPEST = 16
@@ -30,7 +30,7 @@ def draw(lineage: Lineage) -> Tree:
     return root
 
 
-def _label(step: Step) -> Text:
+def _label(step: Transfer) -> Text:
     field = f".{step.field}" if step.field else ""
     move = {
         "result": f"{step.source}{field} → agent {step.target}",

@@ -63,8 +63,8 @@ async def find_origins(
         record = _decode(link.body)
         if record.task_shared != (owner is None) or (heard := _heard(record)) is None:
             continue
-        where, masked, sightings = heard
-        fields = {seen.fingerprint: seen.field for seen in reversed(sightings)}
+        where, masked, findings = heard
+        fields = {seen.fingerprint: seen.field for seen in reversed(findings)}
         body = bytes(masked).lower()
         for index, value in enumerate(sought):
             field = next((fields[name] for name in value.fingerprints if name in fields), None)

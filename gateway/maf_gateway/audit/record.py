@@ -85,9 +85,9 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
             terms.append(term("task", self.task))
         if self.approval_id:
             terms.append(term("approval_id", self.approval_id))
-        for sightings in (self.in_arguments, self.in_result):
-            if sightings:
-                terms += [value_term(sighting.fingerprint) for sighting in sightings]
+        for findings in (self.in_arguments, self.in_result):
+            if findings:
+                terms += [value_term(finding.fingerprint) for finding in findings]
         return Record(" ".join(terms), jsondata.encode(self))
 
 

@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 from maf_gateway.call import Call
-from maf_gateway.controls import circuit, limits, tasks
+from maf_gateway.controls import limits
 from maf_gateway.errors import Refusal, Unavailable
 from maf_gateway.logs import log
 from maf_gateway.policy.model import Grant
+from maf_gateway.state import circuit, tasks
 from maf_gateway.stores.fast import FastState, Quota, Taken
 from maf_gateway.upstreams.answer import Answer
 

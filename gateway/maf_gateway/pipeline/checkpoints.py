@@ -15,17 +15,17 @@ from maf_gateway.call import Body, Call
 from maf_gateway.controls import answers, reveal, rules
 from maf_gateway.controls.finder import Finder
 from maf_gateway.controls.masking import Masked
-from maf_gateway.controls.vault import Vault, type_of
 from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.keys import Fingerprints
 from maf_gateway.policy.model import CLEARED_FOR_PII, Agent, Rule
+from maf_gateway.state.vault import Vault, type_of
 from maf_gateway.upstreams.answer import Answer
 from maf_pii import Fields, Known, ScanError
 
 
 @dataclass(frozen=True)
-class Checkpoints:
+class Inspector:
     finder: Finder
     vault: Vault
     fingerprints: Fingerprints

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from maf_gateway.audit.record import Kind
 from maf_gateway.audit.spans import Tracer
 from maf_gateway.call import Call, Outcome
-from maf_gateway.controls.switches import Switches
-from maf_gateway.controls.tasks import Tasks
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
 from maf_gateway.pipeline.alerts import Alerts
 from maf_gateway.policy.model import Agent, Policy
+from maf_gateway.state.kill_switches import KillSwitches
+from maf_gateway.state.tasks import Tasks
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Operator, Role, Tokens
 from maf_gateway.trace_context import TraceParent
@@ -30,12 +30,12 @@ _LONGEST_NAME = 200
 _CROWD = 8
 
 
-class Desk:
+class RequestHandler:
     def __init__(
         self,
         tokens: Tokens,
         tasks: Tasks,
-        switches: Switches,
+        switches: KillSwitches,
         alerts: Alerts,
         ledger: Ledger,
         metrics: Metrics,

@@ -12,16 +12,16 @@ from functools import partial
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Task
 from maf_gateway.controls import limits
-from maf_gateway.controls.claims import Turn, outcome_unknown
-from maf_gateway.controls.switches import Switches
-from maf_gateway.controls.tasks import Tasks
-from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.errors import Unavailable
 from maf_gateway.pipeline.pins import Pins
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.state.claims import ClaimAttempt, outcome_unknown
+from maf_gateway.state.kill_switches import KillSwitches
+from maf_gateway.state.tasks import Tasks
+from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.stores.fast import FastState, Kind, Quota
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.answer import Answer, TransportError
@@ -33,13 +33,13 @@ from maf_gateway.upstreams.sandbox.egress import Egress
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 from maf_gateway.upstreams.sandbox.run import Run
 
-Sender = Callable[[Turn | None], Awaitable[Answer]]
+Sender = Callable[[ClaimAttempt | None], Awaitable[Answer]]
 
 _TURN_POLL_S = 0.05
 _WATCH_S = 0.25
 
 
-async def send(call: Call, sender: Sender, turn: Turn | None) -> Answer:
+async def send(call: Call, sender: Sender, turn: ClaimAttempt | None) -> Answer:
     await call.keep_step()
     call.record.sent = not call.tool.is_skill
     answer = await sender(turn)
@@ -50,7 +50,7 @@ async def send(call: Call, sender: Sender, turn: Turn | None) -> Answer:
     return answer
 
 
-def require_known_outcome(call: Call, turn: Turn | None, answer: Answer) -> Answer:
+def require_known_outcome(call: Call, turn: ClaimAttempt | None, answer: Answer) -> Answer:
     if turn and turn.is_unknown(answer, call.tool.idempotent):
         raise outcome_unknown(call.id, alert=True)
     return answer
@@ -63,7 +63,7 @@ class Dispatch:
     mcp: McpUpstream
     pins: Pins
     workspaces: Workspaces
-    switches: Switches
+    switches: KillSwitches
     tasks: Tasks
     policies: PolicyWatcher
     fast: FastState
@@ -80,7 +80,9 @@ class Dispatch:
         self.local.require_sandbox(call.policy)
         return partial(self._execute, call, runs, build_command(runs, call.arguments))
 
-    def _request(self, call: Call, request: Request, turn: Turn | None) -> Awaitable[Answer]:
+    def _request(
+        self, call: Call, request: Request, turn: ClaimAttempt | None
+    ) -> Awaitable[Answer]:
         if turn:
             request.headers["Idempotency-Key"] = turn.upstream_key
         if call.traceparent:
@@ -88,7 +90,7 @@ class Dispatch:
         request.reads_failures, request.on_event = call.framing is not None, call.on_event
         return self.http.send(call.policy, call.tool, request)
 
-    async def _ask_server(self, call: Call, pinned: McpTool, turn: Turn | None) -> Answer:
+    async def _ask_server(self, call: Call, pinned: McpTool, turn: ClaimAttempt | None) -> Answer:
         meta = {"idempotency-key": turn.upstream_key} if turn else {}
         if call.traceparent:
             meta["traceparent"] = call.traceparent.child(call.id)
@@ -101,7 +103,7 @@ class Dispatch:
         return answer
 
     async def _execute(
-        self, call: Call, program: Program, command: list[str], _: Turn | None
+        self, call: Call, program: Program, command: list[str], _: ClaimAttempt | None
     ) -> Answer:
         tool, call.record.local = call.tool, True
         stdin, egress = jsondata.encode(call.arguments), Egress(tool.name, program.hosts)

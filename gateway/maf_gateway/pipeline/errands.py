@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from maf_gateway import bodies, jsondata
-from maf_gateway.audit.history import Step
+from maf_gateway.audit.history import WriteCall
 from maf_gateway.call import Call, Outcome, Task
 from maf_gateway.controls import answers
-from maf_gateway.controls.claims import Claims, Turn
-from maf_gateway.controls.switches import Switches
 from maf_gateway.errors import Code, Refusal, invalid_argument, invalid_arguments, tool_disabled
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.pipeline.dispatch import Dispatch, Sender, require_known_outcome, send
 from maf_gateway.policy.compile.calls import PlannedCall
 from maf_gateway.policy.compile.expressions import EvaluationError
+from maf_gateway.state.claims import ClaimAttempt, Claims
+from maf_gateway.state.kill_switches import KillSwitches
 from maf_gateway.upstreams.answer import Answer
 
 
@@ -33,10 +33,10 @@ async def require_input_schema(call: Call) -> None:
 
 @dataclass(frozen=True)
 class Errands:
-    desk: Desk
-    checkpoints: Checkpoints
+    handler: RequestHandler
+    checkpoints: Inspector
     claims: Claims
-    switches: Switches
+    switches: KillSwitches
     dispatch: Dispatch
 
     async def snapshot(self, change: Call, planned: PlannedCall) -> bytes:
@@ -46,16 +46,16 @@ class Errands:
             raise invalid_argument("", "one that the snapshot needs is missing") from None
         call.agent = change.agent
         read = partial(self._read, change.task)
-        if isinstance(result := (await self.desk.handle(call, "call", read)).result, Refusal):
+        if isinstance(result := (await self.handler.handle(call, "call", read)).result, Refusal):
             raise _no_snapshot(result)
         change.record.before, change.seen = call.record.result, call.seen | call.found
         return result
 
     async def undo(
-        self, order: Call, task: Task, step: Step, tool: str, arguments: bytes
+        self, order: Call, task: Task, step: WriteCall, tool: str, arguments: bytes
     ) -> Outcome:
         call = order.inner("rollback", tool, arguments)
-        return await self.desk.handle(call, "call", partial(self._undo, order, task, step))
+        return await self.handler.handle(call, "call", partial(self._undo, order, task, step))
 
     async def _read(self, task: Task | None, call: Call) -> bytes:
         call.record.agent = call.agent.name
@@ -66,12 +66,12 @@ class Errands:
             answers.require_output_schema(call.tool, jsondata.decode(answer.body))
         return answer.body
 
-    async def _undo(self, order: Call, task: Task, step: Step, call: Call) -> bytes:
+    async def _undo(self, order: Call, task: Task, step: WriteCall, call: Call) -> bytes:
         record = call.record
         record.operator, record.agent = order.record.operator, step.intent.agent
         record.undoes = step.intent.call_id
         sender = await self._prepare(call, task)
-        turn = self.claims.turn_to_undo(call, step.intent.call_id)
+        turn = self.claims.attempt_to_undo(call, step.intent.call_id)
         call.commit = partial(self.claims.settle, turn)
         async with self.dispatch.workspace_turn(call):
             answer = await self._once(call, sender, turn)
@@ -80,7 +80,7 @@ class Errands:
             await self._require_success(call, answer)
         return b"null"
 
-    async def _once(self, call: Call, sender: Sender, turn: Turn) -> Answer:
+    async def _once(self, call: Call, sender: Sender, turn: ClaimAttempt) -> Answer:
         while not (earlier := await self.claims.earlier_answer(call, turn)):
             if await self.claims.claim(call, turn, []):
                 answer = await send(call, sender, turn)

@@ -13,15 +13,15 @@ from weakref import WeakValueDictionary
 
 from maf_gateway.call import Call
 from maf_gateway.controls import levels
-from maf_gateway.controls.approvals import Approval, Approvals, Found
-from maf_gateway.controls.tallies import Tallies
-from maf_gateway.controls.tasks import Tasks
-from maf_gateway.errors import Code, Overtaken, Refusal, Unavailable
+from maf_gateway.errors import Code, Refusal, Unavailable, WriteConflict
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.pipeline.provenance import Provenance, reason_for
 from maf_gateway.policy.model import Policy
+from maf_gateway.state.approvals import Approval, Approvals, Found
+from maf_gateway.state.impact_totals import ImpactTotals
+from maf_gateway.state.tasks import Tasks
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Tokens
 from maf_gateway.upstreams.answer import Answer
@@ -43,10 +43,10 @@ FREE = Clearance()
 
 @dataclass(frozen=True)
 class Holds:
-    desk: Desk
+    handler: RequestHandler
     ledger: Ledger
     approvals: Approvals
-    tallies: Tallies
+    impact_totals: ImpactTotals
     tasks: Tasks
     provenance: Provenance
     tokens: Tokens
@@ -62,7 +62,9 @@ class Holds:
         # A token that comes with a skill may be for any of its steps, which need none.
         if call.approval_token and not tool.is_skill:
             return await self._by_token(call, call.approval_token, unclaimed)
-        tally = await self.tallies.of(call) if impact and levels.is_weighed(agent, tool) else None
+        tally = (
+            await self.impact_totals.of(call) if impact and levels.is_weighed(agent, tool) else None
+        )
         so_far = tally.total if tally else 0
         reason = levels.reason_to_hold(agent, tool, impact, so_far)
         if call.record.untrusted:
@@ -84,7 +86,7 @@ class Holds:
         """Return what a call spent, if it changed nothing or is safe to make again."""
         try:
             if clearance.impact and (answer.left_no_trace or answer.status // 100 == 4):
-                await self.tallies.give_back(call, clearance.impact)
+                await self.impact_totals.give_back(call, clearance.impact)
             again = answer.left_no_trace or (answer.failed and call.tool.idempotent)
             if clearance.approval and again:
                 spent = await self.approvals.require(clearance.approval.id)
@@ -94,7 +96,7 @@ class Holds:
 
     async def wait(self, call: Call, approval_id: str) -> None:
         """Until it is decided, or the caller's patience ends."""
-        while call.wait_left_s and not self.desk.draining:
+        while call.wait_left_s and not self.handler.draining:
             await asyncio.sleep(min(call.wait_left_s, _POLL_S))
             found = await self.approvals.get(approval_id)
             if found is None or await self.status(call.policy, found.approval) != "pending":
@@ -178,7 +180,7 @@ class Holds:
 
     async def _commit(self, changes: Sequence[Change]) -> None:
         if changes and not await self.ledger.commit(None, changes):
-            raise Overtaken
+            raise WriteConflict
 
 
 def _announcing(policy: Policy, approval: Approval) -> list[Change]:

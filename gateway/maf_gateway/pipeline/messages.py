@@ -5,23 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from maf_gateway.call import Body, Call, Outcome
-from maf_gateway.controls.tasks import Tasks
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
+from maf_gateway.state.tasks import Tasks
 
 
 @dataclass(frozen=True)
 class Messages:
-    desk: Desk
+    handler: RequestHandler
     tasks: Tasks
-    checkpoints: Checkpoints
+    checkpoints: Inspector
 
     async def run(self, call: Call) -> Outcome:
-        return await self.desk.handle(call, "message", self._guard)
+        return await self.handler.handle(call, "message", self._guard)
 
     async def _guard(self, call: Call) -> bytes:
-        self.desk.identify_agent(call)
+        self.handler.identify_agent(call)
         await self.tasks.require_open(call)
         envelope, size = await call.body()
         if not isinstance(envelope, dict) or "payload" not in envelope:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from maf_gateway import bodies, jsondata, media
+from maf_gateway.admin.tasks import TaskService
 from maf_gateway.call import Call, Outcome
 from maf_gateway.controls import answers, budgets
 from maf_gateway.controls.chat import NOT_SCANNED, Prompt, Reply, read_prompt
@@ -20,10 +21,9 @@ from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.metrics import Metrics
 from maf_gateway.pipeline.admission import Admission
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.desk import Desk, tool_label
-from maf_gateway.pipeline.oversight import Oversight
-from maf_gateway.pipeline.task_control import TaskControl
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler, tool_label
+from maf_gateway.pipeline.oversight import AutonomyBreaker
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.model import AUTONOMOUS, CLEARED_FOR_PII, Model
 from maf_gateway.stores.fast import FastState
@@ -38,21 +38,21 @@ _SLOT_POLL_S = 0.1
 
 @dataclass(frozen=True)
 class ModelCalls:
-    desk: Desk
+    handler: RequestHandler
     ledger: Ledger
     fast: FastState
-    checkpoints: Checkpoints
-    task_control: TaskControl
-    oversight: Oversight
+    checkpoints: Inspector
+    task_control: TaskService
+    breaker: AutonomyBreaker
     http: HttpUpstream
     metrics: Metrics
 
     async def run(self, call: Call) -> Outcome:
         """For a stream, the result is the list of chunks that are still to be sent."""
-        return await self.desk.handle(call, "model", self._guard)
+        return await self.handler.handle(call, "model", self._guard)
 
     async def _guard(self, call: Call) -> bytes:
-        self.desk.identify_agent(call)
+        self.handler.identify_agent(call)
         body = await call.body()
         prompt = read_prompt(body.value)
         model = _require_grant(call, prompt)
@@ -121,7 +121,7 @@ class ModelCalls:
                     _SLOT_POLL_S if refusal.reason == "concurrency" else refusal.retry_after or 0
                 )
                 late = time.monotonic() + pause > call.started + model.spec.max_wait_s
-                if refusal.code is not Code.ERR741 or late or self.desk.draining:
+                if refusal.code is not Code.ERR741 or late or self.handler.draining:
                     raise
             await asyncio.sleep(pause + random.random() * _SLOT_POLL_S)
 
@@ -147,7 +147,7 @@ class ModelCalls:
                 call.name = name
                 call.record.target = tool_label(call)
                 if call.agent.level == AUTONOMOUS:
-                    await self.oversight.note(call, Code.ERR711)
+                    await self.breaker.note(call, Code.ERR711)
                 raise await self.task_control.stop_for_invented_tool(call)
 
 

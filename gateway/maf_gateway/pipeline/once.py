@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from maf_gateway.call import Call
-from maf_gateway.controls.claims import Claims, Turn
-from maf_gateway.controls.journal import Journal
-from maf_gateway.controls.switches import Switches
-from maf_gateway.controls.tasks import Tasks
-from maf_gateway.errors import Overtaken
+from maf_gateway.errors import WriteConflict
 from maf_gateway.pipeline.admission import Admission
 from maf_gateway.pipeline.dispatch import Dispatch, Sender, require_known_outcome, send
 from maf_gateway.pipeline.errands import Errands
 from maf_gateway.pipeline.holds import FREE, Clearance, Holds
+from maf_gateway.state.claims import ClaimAttempt, Claims
+from maf_gateway.state.journal import Journal
+from maf_gateway.state.kill_switches import KillSwitches
+from maf_gateway.state.tasks import Tasks
 from maf_gateway.stores.fast import FastState
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.upstreams.answer import Answer
@@ -33,8 +33,8 @@ class Once:
     dispatch: Dispatch
 
     async def run(self, call: Call, sender: Sender) -> Answer:
-        """Raises Overtaken if another call, or an operator, got in before the claim."""
-        if (turn := self.claims.turn_for(call)) is None:
+        """Raises WriteConflict if another call, or an operator, got in before the claim."""
+        if (turn := self.claims.attempt_for(call)) is None:
             return await self._first(call, sender, None)
         call.commit = partial(self.claims.settle, turn)
         try:
@@ -46,7 +46,7 @@ class Once:
             if turn.claim is None:
                 self.claims.give_up(turn)
 
-    async def _first(self, call: Call, sender: Sender, turn: Turn | None) -> Answer:
+    async def _first(self, call: Call, sender: Sender, turn: ClaimAttempt | None) -> Answer:
         await self.tasks.require_prerequisites(call)
         if call.tool.effect == "read":
             answer = await self._clear_and_send(call, sender, turn, None)
@@ -58,7 +58,11 @@ class Once:
         return require_known_outcome(call, turn, answer)
 
     async def _clear_and_send(
-        self, call: Call, sender: Sender, turn: Turn | None, until_claimed: AsyncExitStack | None
+        self,
+        call: Call,
+        sender: Sender,
+        turn: ClaimAttempt | None,
+        until_claimed: AsyncExitStack | None,
     ) -> Answer:
         tool = call.tool
         # A skill that resumes has spent its own approval, if it needed one.
@@ -83,11 +87,11 @@ class Once:
         return answer
 
     async def _claim(
-        self, call: Call, turn: Turn | None, clearance: Clearance, snapshot: bytes | None
+        self, call: Call, turn: ClaimAttempt | None, clearance: Clearance, snapshot: bytes | None
     ) -> None:
         also = list(clearance.spends)
         if call.tool.effect != "read":
-            also += Switches.gates(call)
+            also += KillSwitches.gates(call)
             if call.task:
                 also.append(self.tasks.durable_gate(call.task))
             if call.task and call.tool.rollback:
@@ -99,4 +103,4 @@ class Once:
         if not claimed:
             if call.task:
                 await self.tasks.require_never_closed(call.task)
-            raise Overtaken
+            raise WriteConflict

@@ -10,11 +10,12 @@ from typing import Any
 
 from maf_gateway.audit.record import now, own_action
 from maf_gateway.call import Call
-from maf_gateway.controls import autonomy, switches
+from maf_gateway.controls import autonomy
 from maf_gateway.errors import Code, Unavailable
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
 from maf_gateway.policy.model import Agent, Policy
+from maf_gateway.state import kill_switches
 from maf_gateway.stores.fast import FastState
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.webhooks import outbox
@@ -23,10 +24,10 @@ _MARKS_KEPT_S = 7 * 86400
 
 
 @dataclass(frozen=True)
-class Oversight:
+class AutonomyBreaker:
     ledger: Ledger
     fast: FastState
-    switches: switches.Switches
+    switches: kill_switches.KillSwitches
     metrics: Metrics
 
     async def note(self, call: Call, code: Code | None) -> None:
@@ -49,7 +50,7 @@ class Oversight:
             as_seen = self.switches.unchanged("reviewed", name)
             if (reviewed := self.switches.get("reviewed", name)) is None:
                 await self.ledger.commit(
-                    None, [as_seen, switches.setting("reviewed", name, "policy")]
+                    None, [as_seen, kill_switches.setting("reviewed", name, "policy")]
                 )
             elif now() - reviewed.time >= timedelta(days=days):
                 await self._demote(policy, name, "its autonomy lapsed", as_seen, None)
@@ -58,9 +59,9 @@ class Oversight:
         health = None
         if agent.when_demoted:
             health = autonomy.health(agent.spec.autonomy, await self._marks(agent, b""))._asdict()
-        return self.standing_of(agent) | {"health": health}
+        return self.status_of(agent) | {"health": health}
 
-    def standing_of(self, agent: Agent) -> dict[str, Any]:
+    def status_of(self, agent: Agent) -> dict[str, Any]:
         return {
             "name": agent.name,
             "level": self.switches.standing(agent).level,
@@ -84,7 +85,7 @@ class Oversight:
         )
         changes = [
             reviewed,
-            switches.setting("demoted", agent, "gateway", reason)._replace(blind=False),
+            kill_switches.setting("demoted", agent, "gateway", reason)._replace(blind=False),
             *outbox.announcing(policy, "agent.demoted", agent=agent, reason=reason),
         ]
         if await self.ledger.commit(record.stored(), changes):

@@ -7,11 +7,11 @@ import logging
 from dataclasses import dataclass
 
 from maf_gateway.audit.record import own_action
-from maf_gateway.controls import switches
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
 from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.model import Policy
+from maf_gateway.state import kill_switches
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.webhooks import outbox
@@ -22,13 +22,13 @@ _REASON = "its server has changed or removed it; import it again"
 @dataclass(frozen=True)
 class Pins:
     ledger: Ledger
-    switches: switches.Switches
+    switches: kill_switches.KillSwitches
     mcp: McpUpstream
     metrics: Metrics
 
     async def disable(self, policy: Policy, tool: str, pinned: McpTool) -> None:
         record = own_action(policy.version, "disable", tool=tool, reason=_REASON, alert=True)
-        switch = switches.setting("disabled", tool, "gateway", _REASON, pinned.pin)
+        switch = kill_switches.setting("disabled", tool, "gateway", _REASON, pinned.pin)
         events = outbox.announcing(policy, "tool.changed", tool=tool, server=pinned.server)
         if await self.ledger.commit(record.stored(), [switch._replace(blind=False), *events]):
             log(logging.WARNING, "alert", kind="tool_changed", tool=tool)

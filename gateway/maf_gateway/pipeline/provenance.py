@@ -9,10 +9,10 @@ import msgspec
 from maf_gateway import bodies, jsondata, media
 from maf_gateway.audit.origins import Origin, Sought, find_origins, unseen
 from maf_gateway.call import Call, Task
-from maf_gateway.controls import trust
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.trust import REQUEST, Whole
+from maf_gateway.state import trust
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.answer import Answer
 from maf_pii import canonical
@@ -27,7 +27,7 @@ _LONGEST_PERSONAL_VALUE = 512
 
 @dataclass(frozen=True)
 class Provenance:
-    vouchers: trust.Vouchers
+    vouchers: trust.TrustedValues
     ledger: Ledger
 
     async def note_request(self, call: Call, task: Task, request: Json) -> None:

@@ -9,13 +9,13 @@ from maf_gateway import jsondata
 from maf_gateway.audit.record import PiiFinding, excerpt
 from maf_gateway.call import Call
 from maf_gateway.errors import Refusal, Unavailable
-from maf_gateway.pipeline.checkpoints import Checkpoints
+from maf_gateway.pipeline.checkpoints import Inspector
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.answer import Answer
 
 
 class Relay:
-    def __init__(self, checkpoints: Checkpoints, ledger: Ledger, call: Call) -> None:
+    def __init__(self, checkpoints: Inspector, ledger: Ledger, call: Call) -> None:
         self._checkpoints = checkpoints
         self._ledger = ledger
         self._call = call

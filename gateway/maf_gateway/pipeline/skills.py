@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Outcome
-from maf_gateway.controls.claims import Turn
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.calls import Skill, exactly
 from maf_gateway.policy.compile.expressions import EvaluationError
+from maf_gateway.state.claims import ClaimAttempt
 from maf_gateway.upstreams.answer import Answer
 
 # After these, a repeated call must go on from where it was, however much later it comes.
@@ -21,7 +21,10 @@ _RESUMABLE = (Code.ERR704, Code.ERR713, Code.ERR752, Code.ERR754)
 
 
 async def run_skill(
-    run_step: Callable[[Call], Awaitable[Outcome]], call: Call, skill: Skill, turn: Turn | None
+    run_step: Callable[[Call], Awaitable[Outcome]],
+    call: Call,
+    skill: Skill,
+    turn: ClaimAttempt | None,
 ) -> Answer:
     assert turn, "a skill is always claimed"
     results: dict[str, Json] = {}

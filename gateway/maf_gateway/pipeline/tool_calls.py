@@ -6,48 +6,48 @@ from dataclasses import dataclass
 from functools import partial
 
 from maf_gateway import media
+from maf_gateway.admin.tasks import TaskService
 from maf_gateway.call import Call, Outcome
 from maf_gateway.controls import answers, grants
-from maf_gateway.controls.switches import Switches
-from maf_gateway.controls.tasks import Tasks
-from maf_gateway.errors import Code, Overtaken, Refusal
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.errors import Code, Refusal, WriteConflict
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.pipeline.dispatch import Dispatch, Sender
 from maf_gateway.pipeline.errands import require_input_schema
 from maf_gateway.pipeline.holds import Holds
 from maf_gateway.pipeline.once import Once
-from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.oversight import AutonomyBreaker
 from maf_gateway.pipeline.provenance import Provenance
 from maf_gateway.pipeline.relay import Relay
 from maf_gateway.pipeline.skills import run_skill
-from maf_gateway.pipeline.task_control import TaskControl
 from maf_gateway.policy.compile.calls import Skill
 from maf_gateway.policy.model import AUTONOMOUS
 from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.state.kill_switches import KillSwitches
+from maf_gateway.state.tasks import Tasks
 from maf_gateway.stores.ledger import Ledger
 
 
 @dataclass(frozen=True)
 class ToolCalls:
-    desk: Desk
+    handler: RequestHandler
     ledger: Ledger
     policies: PolicyWatcher
     tasks: Tasks
-    task_control: TaskControl
-    switches: Switches
-    checkpoints: Checkpoints
+    task_control: TaskService
+    switches: KillSwitches
+    checkpoints: Inspector
     provenance: Provenance
     holds: Holds
     dispatch: Dispatch
     once: Once
-    oversight: Oversight
+    breaker: AutonomyBreaker
 
     async def run(self, call: Call) -> Outcome:
-        return await self.desk.handle(call, "call", self._see_through)
+        return await self.handler.handle(call, "call", self._see_through)
 
     async def _guard(self, call: Call) -> bytes:
-        self.desk.identify_agent(call)
+        self.handler.identify_agent(call)
         try:
             await self._require_registered(call)
             call.grant = grants.require_grant(call.agent, call.name)
@@ -83,10 +83,12 @@ class ToolCalls:
         while True:
             try:
                 result = await self._guard(call)
-            except Overtaken:
+            except WriteConflict:
                 await self.switches.refresh()
             except Refusal as refusal:
-                waits = refusal.code is Code.ERR751 and call.wait_left_s and not self.desk.draining
+                waits = (
+                    refusal.code is Code.ERR751 and call.wait_left_s and not self.handler.draining
+                )
                 if not (waits and call.awaits):
                     await self._oversee(call, refusal.code)
                     raise
@@ -99,7 +101,7 @@ class ToolCalls:
     async def _oversee(self, call: Call, code: Code | None) -> None:
         # A skill that got as far as its steps is judged by them.
         if call.record.level == AUTONOMOUS and not call.has_steps:
-            await self.oversight.note(call, code)
+            await self.breaker.note(call, code)
 
     def _sender(self, call: Call) -> Sender:
         if isinstance(call.tool.runs, Skill):
@@ -108,7 +110,7 @@ class ToolCalls:
 
     async def _run_step(self, skill: Call, step: Call) -> Outcome:
         policy = step.policy = self.policies.current
-        grants.require_grant(self.desk.agent_of(policy, skill.token)[0], skill.name)
+        grants.require_grant(self.handler.agent_of(policy, skill.token)[0], skill.name)
         self.switches.require_enabled(skill.name)
         outcome = await self.run(step)
         # A step's tool may know a value for personal where the skill's own scan could not.

@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 
 from yarl import URL
 
+from maf_gateway.admin.kill_switches import Verb
 from maf_gateway.api.console import health
 from maf_gateway.api.console.visit import ROOT, Page, Visit, result_of
-from maf_gateway.audit.activity import Brief
+from maf_gateway.audit.activity import Summary
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.pipeline.interventions import Verb
 from maf_gateway.policy.model import Agent, Tool
 from maf_gateway.tokens import Role
 
@@ -60,7 +60,7 @@ async def switch(visit: Visit) -> URL:
 
 
 async def _agent(visit: Visit, agent: Agent, records: int) -> dict[str, Any]:
-    state = await visit.gateway.interventions.oversight.state_of(agent)
+    state = await visit.gateway.interventions.breaker.state_of(agent)
     return state | {"agent": agent, "calls": await _calls(visit, records, "agent", agent.name)}
 
 
@@ -70,7 +70,7 @@ async def _tool(visit: Visit, tool: Tool, records: int) -> dict[str, Any]:
     return state | {"tool": tool, "calls": await _calls(visit, records, "tool", tool.name)}
 
 
-async def _calls(visit: Visit, records: int, facet: str, name: str) -> list[Brief]:
+async def _calls(visit: Visit, records: int, facet: str, name: str) -> list[Summary]:
     """Those that have ended. Asking the ledger for a kind too would cost more than sifting."""
     latest = await visit.latest(records, None, **{facet: name})
     return [call for call in latest.newest_first if call.kind in ("call", "model", "message")]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from maf_gateway.audit.activity import Brief
+from maf_gateway.audit.activity import Summary
 
 BARS = 36
 
@@ -37,7 +37,7 @@ class Chart(NamedTuple):
     totals: Counter[str]
 
 
-def chart(calls: Sequence[Brief]) -> Chart | None:
+def chart(calls: Sequence[Summary]) -> Chart | None:
     """It ends with the last call, and takes the shortest span that reaches back to the first."""
     if not (times := [call.time.timestamp() for call in calls]):
         return None

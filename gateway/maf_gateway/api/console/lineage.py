@@ -11,7 +11,7 @@ import msgspec
 from maf_gateway.api.admin import trace
 from maf_gateway.api.console.graphs import Graph
 from maf_gateway.api.console.visit import Page, Visit, result_of
-from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Step
+from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Transfer
 from maf_gateway.errors import Code, Refusal
 
 STEPS_LISTED = 100
@@ -33,7 +33,7 @@ async def follow(visit: Visit) -> Page:
     return Page("lineage", {"lineage": lineage, "graph": _graph(lineage.steps), **limits})
 
 
-def _graph(steps: Sequence[Step]) -> Graph:
+def _graph(steps: Sequence[Transfer]) -> Graph:
     """A party is drawn once for each number of hands that the value took to reach it."""
     graph = Graph()
     holders: dict[tuple[str | None, str | None], int] = {}

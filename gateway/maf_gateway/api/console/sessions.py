@@ -57,32 +57,32 @@ class Sessions:
 
     async def sign_in(self, call: Call) -> Outcome:
         """Its result is the cookie."""
-        desk, token, cookie = self._gateway.desk, call.token or "", secrets.token_hex(32)
+        handler, token, cookie = self._gateway.handler, call.token or "", secrets.token_hex(32)
 
         async def steps(call: Call) -> bytes:
             call.record.action = "sign_in"
             await self._gateway.issuers.learn_key_of(token)
-            desk.identify_operator(call, *READERS)
+            handler.identify_operator(call, *READERS)
             kept = self._tokens.put(self._key(cookie), token, time.time() + LONGEST_S)
-            await desk.commit_action(call, [kept])
+            await handler.commit_action(call, [kept])
             return cookie.encode()
 
-        return await desk.handle(call, "action", steps)
+        return await handler.handle(call, "action", steps)
 
     async def sign_out(self, call: Call, session: Session) -> Outcome:
         async def steps(call: Call) -> bytes:
             call.record.action, call.record.operator = "sign_out", session.operator.name
-            await self._gateway.desk.commit_action(call, [Change.put(session.key, None)])
+            await self._gateway.handler.commit_action(call, [Change.put(session.key, None)])
             return b"null"
 
-        return await self._gateway.desk.handle(call, "action", steps)
+        return await self._gateway.handler.handle(call, "action", steps)
 
     async def record_forgery(self, call: Call, session: Session, refusal: Refusal) -> None:
         async def steps(call: Call) -> bytes:
             call.record.action, call.record.operator = "submit_form", session.operator.name
             raise refusal
 
-        await self._gateway.desk.handle(call, "action", steps)
+        await self._gateway.handler.handle(call, "action", steps)
 
     def _key(self, cookie: str) -> str:
         return f"console-session/{self._fingerprints.of('console session', cookie)}"

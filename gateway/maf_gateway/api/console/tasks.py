@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from maf_gateway.api.console.calls import is_fingerprinted, task_label
 from maf_gateway.api.console.graphs import Graph
 from maf_gateway.api.console.visit import ROOT, Page, Visit, result_of
-from maf_gateway.audit.activity import Brief
+from maf_gateway.audit.activity import Summary
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.tokens import Role
 
@@ -53,12 +53,12 @@ async def roll_back(visit: Visit) -> Page:
     return Page("rollback", {"order": order, "report": report})
 
 
-def _owner(call: Brief) -> str | None:
+def _owner(call: Summary) -> str | None:
     """None for a rollback of an agent's own task, whose record names no agent."""
     return SHARED if call.task_shared else call.agent
 
 
-def _graph(calls: Sequence[Brief]) -> Graph:
+def _graph(calls: Sequence[Summary]) -> Graph:
     graph = Graph()
     decided: dict[str, str] = {}
     earlier: dict[str, set[str]] = {}
@@ -85,7 +85,7 @@ def _graph(calls: Sequence[Brief]) -> Graph:
     return graph.laid_out(in_order=True)
 
 
-def _causes(call: Brief, decided: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _causes(call: Summary, decided: dict[str, str]) -> Iterator[tuple[str, str]]:
     for call_id in call.prerequisites.values():
         yield call_id, "needed by"
     for cause, why in (

@@ -19,7 +19,7 @@ from maf_gateway.gateway import Gateway
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy
 
-DOOR = "console"
+API = "console"
 ROOT = "/console"
 
 
@@ -36,7 +36,7 @@ def call_with(policy: Policy, token: str | None, **body: Json) -> Call:
     async def read_body() -> Body:
         return Body(body, len(jsondata.encode(body)))
 
-    return Call(DOOR, policy, token, read_body)
+    return Call(API, policy, token, read_body)
 
 
 async def result_of(action: Awaitable[Outcome]) -> Json:
@@ -70,5 +70,7 @@ class Visit:
     def number(self, name: str) -> int | None:
         return wire.number(self.asked(name), name, 2**63 - 1) if self.asked(name) else None
 
-    async def latest(self, limit: int, before: int | None = None, **facets: str) -> activity.Briefs:
+    async def latest(
+        self, limit: int, before: int | None = None, **facets: str
+    ) -> activity.Summaries:
         return await activity.latest(self.gateway.stores.ledger.backend, facets, limit, before)

@@ -54,7 +54,7 @@ class McpApi:
             raise Refusal(Code.ERR703, "This origin is not in the policy's mcp.allowed_origins.")
         call = wire.call_from(request, "mcp", policy)
         try:
-            agent, _ = self._gateway.desk.agent_of(policy, call.token)
+            agent, _ = self._gateway.handler.agent_of(policy, call.token)
             data = await wire.read_bytes(request, policy.limits.max_request_bytes)
             body = await parse_body(data, policy.limits)
         except Refusal as refusal:
@@ -88,7 +88,7 @@ class McpApi:
         return response
 
     async def _turn_away(self, request: web.Request, call: Call, refusal: Refusal) -> web.Response:
-        await self._gateway.desk.refuse(call, refusal)
+        await self._gateway.handler.refuse(call, refusal)
         if refusal.code is Code.ERR721:
             return wire.json_reply(
                 RpcError(mcp.PARSE_ERROR, f"ERR721: {refusal.detail}").reply_to(None), 400
@@ -105,7 +105,7 @@ class McpApi:
                 _fill(call, message, size)
                 return tools.result_of(await self._gateway.tool_calls.run(call))
             case "tools/list", stateless:
-                agent, _ = self._gateway.desk.agent_of(call.policy, call.token)
+                agent, _ = self._gateway.handler.agent_of(call.policy, call.token)
                 listed = list(map(tools.listing, self._gateway.interventions.tools_of(agent)))
                 return {"tools": listed, **(_PRIVATE if stateless else {})}
             case "server/discover", True:

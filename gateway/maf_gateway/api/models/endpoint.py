@@ -22,7 +22,9 @@ class ModelApi:
         return [web.get("/v1/models", self._list), web.post("/v1/chat/completions", self._complete)]
 
     async def _list(self, request: web.Request) -> web.Response:
-        agent, _ = self._gateway.desk.agent_of(self._gateway.policies.current, wire.bearer(request))
+        agent, _ = self._gateway.handler.agent_of(
+            self._gateway.policies.current, wire.bearer(request)
+        )
         models = [
             {"id": name, "object": "model", "created": 0, "owned_by": "maf"}
             for name in agent.model_grants

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from maf_gateway import jsondata
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.call import Call, Outcome, parse_body
-from maf_gateway.controls.claims import Turn
 from maf_gateway.controls.finder import Finder
 from maf_gateway.errors import Code, Refusal, SetupError
 from maf_gateway.gateway import Gateway
@@ -27,6 +26,7 @@ from maf_gateway.policy.model import Tool
 from maf_gateway.policy.tooling.cases import Act, Case
 from maf_gateway.policy.tooling.source_map import SourceMap
 from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.state.claims import ClaimAttempt
 from maf_gateway.stores.opening import Locations, open_stores
 from maf_gateway.tokens import Role
 from maf_gateway.trace_context import TraceParent
@@ -68,7 +68,7 @@ class _StandIns(Dispatch):
         require_sendable(call.tool, call.arguments)
         return partial(self._answer, call.name)
 
-    async def _answer(self, tool: str, _: Turn | None) -> Answer:
+    async def _answer(self, tool: str, _: ClaimAttempt | None) -> Answer:
         if tool in self.answers:
             return Answer(200, jsondata.encode(self.answers[tool]))
         return Answer(200, resolved=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from maf_gateway.audit.record import AuditRecord, Decision, PiiFinding
-from maf_gateway.controls import grants, levels, limits, reveal, rules, trust
+from maf_gateway.controls import grants, levels, limits, reveal, rules
 from maf_gateway.errors import Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.trust import TrustedArgument
@@ -18,6 +18,7 @@ from maf_gateway.policy.tooling.dry_run import require_sendable
 from maf_gateway.policy.tooling.simulation import masked
 from maf_gateway.policy.tooling.simulation.traffic import ended
 from maf_gateway.policy.tooling.simulation.trust import Said
+from maf_gateway.state import trust
 from maf_pii import Fields
 
 _GRAVITY = {"allow": 0, "hold": 1, "deny": 2}

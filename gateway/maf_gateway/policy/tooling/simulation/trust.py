@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from maf_gateway.controls import trust
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.trust import REQUEST, Whole
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.policy.tooling.simulation.masked import is_lost
+from maf_gateway.state import trust
 from maf_pii import PLACEHOLDER
 
 # These are found wherever they stand. A name may be masked in one place and plain in another.
@@ -36,7 +36,7 @@ class Said:
         else:
             self._note(tool.name, trust.vouched_by(tool, arguments, result))
 
-    def vouches(self, doubt: trust.Doubt, *, was_untrusted: bool) -> bool | None:
+    def vouches(self, doubt: trust.UnlistedValue, *, was_untrusted: bool) -> bool | None:
         sources, text = doubt.argument.sources, doubt.value.text
         exact = not _is_blurred(text)
         if any(doubt.value in self._values.get(source, ()) for source in sources):

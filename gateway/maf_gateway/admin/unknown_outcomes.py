@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any
 
 from maf_gateway import jsondata
+from maf_gateway.admin.approvals import Note
 from maf_gateway.audit import history
 from maf_gateway.audit.record import own_action
 from maf_gateway.call import Call, Outcome
-from maf_gateway.controls.claims import OpenCall, OpenCalls
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.decisions import Note
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.policy.model import Policy
+from maf_gateway.state.claims import OpenCall, OpenCalls
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.tokens import Role
 from maf_gateway.webhooks import outbox
@@ -32,10 +32,10 @@ class _Resolution(Note, kw_only=True):
 
 @dataclass(frozen=True)
 class UnknownOutcomes:
-    desk: Desk
+    handler: RequestHandler
     ledger: Ledger
     open_calls: OpenCalls
-    checkpoints: Checkpoints
+    checkpoints: Inspector
     metrics: Metrics
 
     async def page(self, after: str, limit: int) -> list[dict[str, Any]]:
@@ -61,12 +61,12 @@ class UnknownOutcomes:
                 self.metrics.alerts.labels(code).inc()
 
     async def resolve(self, call: Call, call_id: str) -> Outcome:
-        return await self.desk.handle(call, "action", partial(self._resolve, call_id))
+        return await self.handler.handle(call, "action", partial(self._resolve, call_id))
 
     async def _resolve(self, call_id: str, call: Call) -> bytes:
         record = call.record
         record.action = "resolve"
-        self.desk.identify_operator(call, Role.ADMIN)
+        self.handler.identify_operator(call, Role.ADMIN)
         resolution = await call.body_as(_Resolution)
         outcome = "_".join(resolution.outcome.lower().replace("-", " ").split())
         if outcome not in _OUTCOMES:
@@ -78,7 +78,7 @@ class UnknownOutcomes:
             await self.checkpoints.mask_note(call, resolution.reason, {}, level=1)
         record.reason = _OUTCOMES[outcome]
         changes = await self.open_calls.resolving(first, happened=outcome == "happened")
-        if not (changes and await self.desk.commit_action(call, changes)):
+        if not (changes and await self.handler.commit_action(call, changes)):
             raise Refusal(Code.ERR773, "This call is still running, or its outcome is known.")
         return jsondata.encode({"call_id": first.call_id, "outcome": outcome})
 

@@ -14,7 +14,7 @@ from maf_gateway.stores.ledger import Change, Ledger
 _decode = msgspec.msgpack.Decoder(tuple[float, float]).decode
 
 
-class Tally(NamedTuple):
+class ImpactTotal(NamedTuple):
     key: str
     stored: bytes | None
     total: float
@@ -25,12 +25,12 @@ class Tally(NamedTuple):
         return Change(self.key, self.stored, value, self.expires_at)
 
 
-class Tallies:
+class ImpactTotals:
     def __init__(self, ledger: Ledger, fingerprints: Fingerprints) -> None:
         self._ledger = ledger
         self._fingerprints = fingerprints
 
-    async def of(self, call: Call) -> Tally:
+    async def of(self, call: Call) -> ImpactTotal:
         """Calls that name no task count together, for a window that the first of them starts."""
         scope = ("task", call.task.key) if call.task else ("agent", call.agent.name)
         key = f"impact/{self._fingerprints.of('impact', *scope, call.tool.name)}"
@@ -38,7 +38,7 @@ class Tallies:
         total, ends = (
             _decode(stored) if stored else (0, now + call.policy.approvals.impact_window_s)
         )
-        return Tally(key, stored, total, now + call.policy.task.ttl_s if call.task else ends)
+        return ImpactTotal(key, stored, total, now + call.policy.task.ttl_s if call.task else ends)
 
     async def give_back(self, call: Call, impact: float) -> None:
         while not await self._ledger.commit(None, [(await self.of(call)).plus(-impact)]):

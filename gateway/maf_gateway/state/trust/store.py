@@ -11,15 +11,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from maf_gateway import bodies
 from maf_gateway.audit.record import value_fingerprint
 from maf_gateway.call import Task
-from maf_gateway.controls.trust.values import Doubt
 from maf_gateway.keys import Fingerprints
 from maf_gateway.policy.compile.trust import Whole
+from maf_gateway.state.trust.values import UnlistedValue
 from maf_gateway.stores.fast import FastState
 
 _BYTES_OF_WORK_A_VALUE = 64
 
 
-class Vouchers:
+class TrustedValues:
     def __init__(self, fast: FastState, fingerprints: Fingerprints) -> None:
         self._fast = fast
         self._fingerprints = fingerprints
@@ -34,7 +34,9 @@ class Vouchers:
             name = f"{source}/{hashlib.blake2s(parcel, digest_size=12).hexdigest()}"
             await self._fast.put(task.state("vouchers"), {name: parcel}, ttl_s)
 
-    async def unvouched(self, task: Task | None, doubts: Sequence[Doubt]) -> list[Doubt]:
+    async def unvouched(
+        self, task: Task | None, doubts: Sequence[UnlistedValue]
+    ) -> list[UnlistedValue]:
         parcels = await self._fast.get(task.state("vouchers")) if task else {}
         size = sum(map(len, parcels.values())) + len(doubts) * _BYTES_OF_WORK_A_VALUE
         return await bodies.work_on(size, self._unvouched, parcels, doubts)
@@ -45,7 +47,9 @@ class Vouchers:
     def _pack(self, values: Iterable[Whole]) -> bytes:
         return " ".join(sorted(map(self.fingerprint, values))).encode()
 
-    def _unvouched(self, parcels: Mapping[str, bytes], doubts: Sequence[Doubt]) -> list[Doubt]:
+    def _unvouched(
+        self, parcels: Mapping[str, bytes], doubts: Sequence[UnlistedValue]
+    ) -> list[UnlistedValue]:
         said: dict[str, set[str]] = {}
         for name, parcel in parcels.items():
             said.setdefault(name.rpartition("/")[0], set()).update(parcel.decode().split())

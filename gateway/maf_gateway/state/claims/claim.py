@@ -1,4 +1,4 @@
-"""A claim as the ledger keeps it, and one call's turn at it."""
+"""A claim as the ledger keeps it, and one call's attempt at it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Claim(msgspec.Struct, frozen=True):
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
+class ClaimAttempt:
     """A call's sole right, within this process, to try for its claim."""
 
     key: str

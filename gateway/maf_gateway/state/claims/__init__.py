@@ -8,8 +8,8 @@ paused     resumes the skill                        it ends
 released   runs: nothing happened, or twice is safe
 """
 
-from maf_gateway.controls.claims.claim import Turn, outcome_unknown, undone_key
-from maf_gateway.controls.claims.open_calls import OpenCall, OpenCalls
-from maf_gateway.controls.claims.turns import Claims
+from maf_gateway.state.claims.attempts import Claims
+from maf_gateway.state.claims.claim import ClaimAttempt, outcome_unknown, undone_key
+from maf_gateway.state.claims.open_calls import OpenCall, OpenCalls
 
-__all__ = ["Claims", "OpenCall", "OpenCalls", "Turn", "outcome_unknown", "undone_key"]
+__all__ = ["ClaimAttempt", "Claims", "OpenCall", "OpenCalls", "outcome_unknown", "undone_key"]

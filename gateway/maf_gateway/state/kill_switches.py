@@ -45,7 +45,7 @@ def clearing(kind: Kind, name: str) -> Change:
     return Change.put(_key(kind, name), None)
 
 
-class Switches:
+class KillSwitches:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._stored: dict[str, bytes] = {}

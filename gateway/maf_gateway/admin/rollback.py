@@ -15,14 +15,14 @@ from maf_gateway import jsondata
 from maf_gateway.audit import history
 from maf_gateway.audit.record import own_action
 from maf_gateway.call import Call, Outcome, Task
-from maf_gateway.controls.claims import OpenCalls, undone_key
-from maf_gateway.controls.journal import Journal
-from maf_gateway.controls.tasks import Tasks
-from maf_gateway.controls.workspaces import Workspaces
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.pipeline.errands import Errands
 from maf_gateway.policy.compile.expressions import EvaluationError
+from maf_gateway.state.claims import OpenCalls, undone_key
+from maf_gateway.state.journal import Journal
+from maf_gateway.state.tasks import Tasks
+from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.tokens import Role
 
@@ -57,7 +57,7 @@ class Report(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Rollback:
-    desk: Desk
+    handler: RequestHandler
     ledger: Ledger
     tasks: Tasks
     open_calls: OpenCalls
@@ -66,7 +66,7 @@ class Rollback:
     errands: Errands
 
     async def run(self, call: Call) -> Outcome:
-        return await self.desk.handle(call, "action", self._roll_back)
+        return await self.handler.handle(call, "action", self._roll_back)
 
     async def compensate(self, call: Call, task: Task) -> Report:
         events = await history.of_task(self.ledger.backend, task.label)
@@ -77,7 +77,7 @@ class Rollback:
 
     async def _roll_back(self, call: Call) -> bytes:
         call.record.action = "rollback"
-        self.desk.identify_operator(call, Role.ADMIN)
+        self.handler.identify_operator(call, Role.ADMIN)
         order = await call.body_as(_Order)
         task = await self._task_meant(call.task_id or "", order)
         call.join(task)
@@ -122,7 +122,7 @@ class Rollback:
         call.record.arguments, call.record.result = {"to": order.to}, report
         return report
 
-    async def _steps(self, call: Call, task: Task, order: _Order) -> list[history.Step]:
+    async def _steps(self, call: Call, task: Task, order: _Order) -> list[history.WriteCall]:
         """Those after `order.to` that changed something, once none of them is running."""
         while True:
             events = await history.of_task(self.ledger.backend, task.label)
@@ -138,7 +138,9 @@ class Rollback:
             if not await self._waited_for(steps, events):
                 return steps
 
-    async def _waited_for(self, steps: list[history.Step], events: list[history.Event]) -> bool:
+    async def _waited_for(
+        self, steps: list[history.WriteCall], events: list[history.Event]
+    ) -> bool:
         """True if a step has ended since `events` were read, which makes them stale."""
         ended = {event.call_id for event in events if event.kind == "call"}
         for call_id in {step.intent.call_id for step in steps} - ended:
@@ -153,7 +155,9 @@ class Rollback:
         listed = await self.open_calls.get(call_id)
         return await self.open_calls.state(listed) if listed else None
 
-    async def _undo(self, call: Call, task: Task, step: history.Step, dry_run: bool) -> _Verdict:
+    async def _undo(
+        self, call: Call, task: Task, step: history.WriteCall, dry_run: bool
+    ) -> _Verdict:
         verdict = await self._undo_effect(call, task, step, dry_run)
         restoring = await self.workspaces.restoring(call, task, step.intent.call_id)
         if restoring and dry_run and verdict[0] == "undone":
@@ -177,7 +181,7 @@ class Rollback:
         return verdict
 
     async def _undo_effect(
-        self, call: Call, task: Task, step: history.Step, dry_run: bool
+        self, call: Call, task: Task, step: history.WriteCall, dry_run: bool
     ) -> _Verdict:
         call_id, tool = step.intent.call_id, call.policy.tools.get(step.intent.tool or "")
         if step.undone or step.within_workspace:

@@ -13,11 +13,17 @@ from msgspec.structs import replace
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call
-from maf_gateway.controls.claims.claim import KEY_KEPT_S, Claim, Turn, outcome_unknown, undone_key
-from maf_gateway.controls.claims.open_calls import OPEN, OpenCall, announced
 from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.keys import Fingerprints, Keyring
 from maf_gateway.logs import log
+from maf_gateway.state.claims.claim import (
+    KEY_KEPT_S,
+    Claim,
+    ClaimAttempt,
+    outcome_unknown,
+    undone_key,
+)
+from maf_gateway.state.claims.open_calls import OPEN, OpenCall, announced
 from maf_gateway.stores.ledger import Change, Ledger, Record
 from maf_gateway.stores.sealed import Sealed
 from maf_gateway.upstreams.answer import Answer
@@ -33,10 +39,10 @@ class Claims:
         self._ledger = ledger
         self._claims = Sealed(ledger, keyring, Claim)
         self._fingerprints = fingerprints
-        self._turns: dict[str, Turn] = {}
+        self._attempts: dict[str, ClaimAttempt] = {}
         self._unsettled: set[asyncio.Task[None]] = set()
 
-    def turn_for(self, call: Call) -> Turn | None:
+    def attempt_for(self, call: Call) -> ClaimAttempt | None:
         """None for a read without a key, which needs no claim."""
         key, tool = call.idempotency_key, call.tool
         if key is None and tool.spec.idempotency_key == "required":
@@ -52,7 +58,7 @@ class Claims:
             if key
             else of("retry", agent, tool.name, arguments, *run)
         )
-        turn = Turn(
+        attempt = ClaimAttempt(
             key=f"claim/{name}",
             latest_key=None
             if tool.effect == "read"
@@ -64,161 +70,173 @@ class Claims:
             kept_s=KEY_KEPT_S,
         )
         if tool.effect == "read":
-            turn.window_s = 0
+            attempt.window_s = 0
         if tool.is_skill or call.parent:
             # Finished steps must outlast any approval that a later step waits for.
-            turn.kept_s += call.policy.approvals.ttl_s + call.policy.approvals.token_ttl_s
-            turn.renews = call.parent is not None
-        return turn
+            attempt.kept_s += call.policy.approvals.ttl_s + call.policy.approvals.token_ttl_s
+            attempt.renews = call.parent is not None
+        return attempt
 
-    def turn_to_undo(self, call: Call, change: str) -> Turn:
+    def attempt_to_undo(self, call: Call, change: str) -> ClaimAttempt:
         name = self._fingerprints.of("undo", change)
         kept_s = call.policy.task.rollback_s
-        return Turn(f"claim/{name}", None, call.id, change, True, name, kept_s, undoing=True)
+        return ClaimAttempt(
+            f"claim/{name}", None, call.id, change, True, name, kept_s, undoing=True
+        )
 
-    async def earlier_answer(self, call: Call, turn: Turn) -> Answer | None:
-        """Replay the first outcome, waiting for it if need be. With None, the turn is taken."""
+    async def earlier_answer(self, call: Call, attempt: ClaimAttempt) -> Answer | None:
+        """Replay the first outcome, waiting for it if need be. With None, the attempt is taken."""
         patience = call.tool.longest_s if call.wait_s is None else call.wait_s
         awaited = set()
         while True:
-            if other := self._turns.get(turn.key):
-                _require_same_arguments(turn, other.arguments)
+            if other := self._attempts.get(attempt.key):
+                _require_same_arguments(attempt, other.arguments)
                 awaited.add(other.call_id)
                 await _wait(other.over, call.started + patience)
                 continue
-            turn.found = await self._ledger.get(turn.key)
-            if claim := self._claims.open(turn.key, turn.found):
+            attempt.found = await self._ledger.get(attempt.key)
+            if claim := self._claims.open(attempt.key, attempt.found):
                 if claim.state != "released":
-                    _require_same_arguments(turn, claim.arguments)
+                    _require_same_arguments(attempt, claim.arguments)
                 if await claim.still_runs(self._ledger):
                     awaited.add(claim.call_id)
                     await _wait(None, call.started + patience)
                     continue
-                if claim.state == "running" and turn.found != await self._ledger.get(turn.key):
+                if claim.state == "running" and attempt.found != await self._ledger.get(
+                    attempt.key
+                ):
                     continue  # Its owner settled it, and then stopped.
-                if answer := await self._judge(call, turn, claim, claim.call_id in awaited):
+                if answer := await self._judge(call, attempt, claim, claim.call_id in awaited):
                     return answer
-            if turn.key not in self._turns:
-                self._turns[turn.key] = turn
+            if attempt.key not in self._attempts:
+                self._attempts[attempt.key] = attempt
                 return None
 
-    async def claim(self, call: Call, turn: Turn, also: Sequence[Change]) -> bool:
+    async def claim(self, call: Call, attempt: ClaimAttempt, also: Sequence[Change]) -> bool:
         """Make the claim, a change's intent and `also` durable in one step, or none of them."""
         tool, record, now = call.tool, call.record, time.time()
-        turn.claim = Claim(
+        attempt.claim = Claim(
             state="running",
             call_id=call.id,
-            arguments=turn.arguments,
+            arguments=attempt.arguments,
             task=call.task.key if call.task else None,
-            upstream_key=turn.upstream_key,
+            upstream_key=attempt.upstream_key,
             owner=self._ledger.replica,
             deadline=now + tool.longest_s,
             idempotent=tool.idempotent,
             definition=tool.definition,
         )
-        turn.sealed = self._claims.seal(turn.key, turn.claim)
-        expiry = now + turn.kept_s if tool.idempotent else None
-        changes = [Change(turn.key, turn.found, turn.sealed, expiry), *also]
-        if turn.latest_key:
-            changes.append(Change.put(turn.latest_key, call.id.encode(), now + KEY_KEPT_S))
+        attempt.sealed = self._claims.seal(attempt.key, attempt.claim)
+        expiry = now + attempt.kept_s if tool.idempotent else None
+        changes = [Change(attempt.key, attempt.found, attempt.sealed, expiry), *also]
+        if attempt.latest_key:
+            changes.append(Change.put(attempt.latest_key, call.id.encode(), now + KEY_KEPT_S))
         intent = None
         if tool.effect != "read" and not tool.is_skill:
             intent = replace(record, kind="intent", decision="allow").stored()
         if intent or not tool.idempotent:
             who = (record.agent, tool.name, record.task, record.task_shared)
-            turn.listed = msgspec.msgpack.encode(
-                OpenCall(turn.key, call.id, record.time, *who, turn.kept_s)
+            attempt.listed = msgspec.msgpack.encode(
+                OpenCall(attempt.key, call.id, record.time, *who, attempt.kept_s)
             )
-            until = turn.claim.deadline if tool.idempotent else None
-            changes.append(Change.put(OPEN + call.id, turn.listed, until))
+            until = attempt.claim.deadline if tool.idempotent else None
+            changes.append(Change.put(OPEN + call.id, attempt.listed, until))
         if await self._ledger.commit(intent, changes):
-            turn.sending = True
+            attempt.sending = True
         else:
-            turn.claim = None
-        return turn.sending
+            attempt.claim = None
+        return attempt.sending
 
-    async def settle(self, turn: Turn, record: Record, also: Sequence[Change]) -> None:
+    async def settle(self, attempt: ClaimAttempt, record: Record, also: Sequence[Change]) -> None:
         """Write the call's record and its outcome in one step, and let duplicates go on."""
         try:
-            await self._settle(turn, record, also)
+            await self._settle(attempt, record, also)
         except Unavailable:
-            # Left running, the claim would turn a known outcome into an unknown one.
-            if turn.claim and len(self._unsettled) < _MAX_UNSETTLED:
-                retrying = asyncio.create_task(self._keep_settling(turn, record, also))
+            # Left running, the claim would attempt a known outcome into an unknown one.
+            if attempt.claim and len(self._unsettled) < _MAX_UNSETTLED:
+                retrying = asyncio.create_task(self._keep_settling(attempt, record, also))
                 self._unsettled.add(retrying)
                 retrying.add_done_callback(self._unsettled.discard)
             raise
         finally:
-            self.give_up(turn)
+            self.give_up(attempt)
 
-    def give_up(self, turn: Turn) -> None:
-        if self._turns.get(turn.key) is turn:
-            del self._turns[turn.key]
-            turn.over.set()
-            turn.over = asyncio.Event()
+    def give_up(self, attempt: ClaimAttempt) -> None:
+        if self._attempts.get(attempt.key) is attempt:
+            del self._attempts[attempt.key]
+            attempt.over.set()
+            attempt.over = asyncio.Event()
 
-    async def _judge(self, call: Call, turn: Turn, claim: Claim, awaited: bool) -> Answer | None:
+    async def _judge(
+        self, call: Call, attempt: ClaimAttempt, claim: Claim, awaited: bool
+    ) -> Answer | None:
         if claim.state == "unknown" or (claim.state == "running" and not claim.idempotent):
             call.record.concerns = call.record.concerns or claim.call_id
             raise outcome_unknown(claim.call_id)
         same_task = claim.task == (call.task.key if call.task else None)
         unfinished = claim.state in ("running", "paused")
-        is_retry = turn.keyed or (
+        is_retry = attempt.keyed or (
             same_task
             and (
                 awaited
                 or unfinished
                 or (claim.answer is not None and claim.answer.resolved)
-                or claim.latest == await self._latest(turn)
+                or claim.latest == await self._latest(attempt)
             )
         )
         if not is_retry:
             return None
         if claim.state == "done" and await self._ledger.get(undone_key(claim.call_id)):
-            if turn.keyed:
+            if attempt.keyed:
                 raise Refusal(Code.ERR732, "The call with this key has since been rolled back.")
             return None
-        turn.upstream_key = claim.upstream_key
+        attempt.upstream_key = claim.upstream_key
         as_approved = same_task and claim.definition == call.tool.definition
-        turn.resumed = unfinished and as_approved and call.tool.is_skill
+        attempt.resumed = unfinished and as_approved and call.tool.is_skill
         if claim.state == "done":
             call.record.replay_of = claim.call_id
             call.from_other_task = not same_task
         return claim.answer
 
-    async def _latest(self, turn: Turn) -> bytes | None:
-        return await self._ledger.get(turn.latest_key) if turn.latest_key else None
+    async def _latest(self, attempt: ClaimAttempt) -> bytes | None:
+        return await self._ledger.get(attempt.latest_key) if attempt.latest_key else None
 
-    async def _settle(self, turn: Turn, record: Record, also: Sequence[Change]) -> None:
-        if turn.claim:
-            ended = turn.ended(turn.claim)
-            if not turn.keyed:
-                ended = replace(ended, latest=await self._latest(turn))
-            sealed = self._claims.seal(turn.key, ended)
-            changes = [Change(turn.key, turn.sealed, sealed, turn.expiry(ended)), *also]
-            if turn.listed:
-                listed = announced(turn.listed) if ended.state == "unknown" else None
-                changes.append(Change.put(OPEN + turn.call_id, listed))
+    async def _settle(self, attempt: ClaimAttempt, record: Record, also: Sequence[Change]) -> None:
+        if attempt.claim:
+            ended = attempt.ended(attempt.claim)
+            if not attempt.keyed:
+                ended = replace(ended, latest=await self._latest(attempt))
+            sealed = self._claims.seal(attempt.key, ended)
+            changes = [Change(attempt.key, attempt.sealed, sealed, attempt.expiry(ended)), *also]
+            if attempt.listed:
+                listed = announced(attempt.listed) if ended.state == "unknown" else None
+                changes.append(Change.put(OPEN + attempt.call_id, listed))
             if await self._ledger.commit(record, changes):
                 return
-            found = await self._claims.get(turn.key)
+            found = await self._claims.get(attempt.key)
             if found and (found.call_id, found.state) == (ended.call_id, ended.state):
                 return  # An earlier try landed, although it seemed to fail.
-        elif turn.renews and (done := self._claims.open(turn.key, turn.found)) and done.answer:
-            also = [*also, self._claims.put(turn.key, done, time.time() + turn.kept_s)]
+        elif (
+            attempt.renews
+            and (done := self._claims.open(attempt.key, attempt.found))
+            and done.answer
+        ):
+            also = [*also, self._claims.put(attempt.key, done, time.time() + attempt.kept_s)]
         await self._ledger.commit(record, also)
 
-    async def _keep_settling(self, turn: Turn, record: Record, also: Sequence[Change]) -> None:
+    async def _keep_settling(
+        self, attempt: ClaimAttempt, record: Record, also: Sequence[Change]
+    ) -> None:
         for _ in range(_SETTLE_RETRIES):
             await asyncio.sleep(_SETTLE_RETRY_S)
             with suppress(Unavailable):
-                return await self._settle(turn, record, also)
-        log(logging.ERROR, "outcome_not_recorded", call_id=turn.call_id)
+                return await self._settle(attempt, record, also)
+        log(logging.ERROR, "outcome_not_recorded", call_id=attempt.call_id)
         return None
 
 
-def _require_same_arguments(turn: Turn, arguments: str) -> None:
-    if arguments != turn.arguments:
+def _require_same_arguments(attempt: ClaimAttempt, arguments: str) -> None:
+    if arguments != attempt.arguments:
         detail = "This Idempotency-Key was used with other arguments. A new call needs a new key."
         raise Refusal(Code.ERR732, detail)
 

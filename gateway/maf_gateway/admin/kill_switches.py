@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any, Literal
 
 from maf_gateway import jsondata
+from maf_gateway.admin.approvals import Note
 from maf_gateway.call import Call, Outcome
-from maf_gateway.controls import circuit
-from maf_gateway.controls.switches import Switches, clearing, setting
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.decisions import Note
-from maf_gateway.pipeline.desk import Desk
-from maf_gateway.pipeline.oversight import Oversight
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
+from maf_gateway.pipeline.oversight import AutonomyBreaker
 from maf_gateway.policy.model import Agent, Policy, Tool
+from maf_gateway.state import circuit
+from maf_gateway.state.kill_switches import KillSwitches, clearing, setting
 from maf_gateway.stores.fast import FastState
 from maf_gateway.tokens import Role
 
@@ -23,11 +23,11 @@ Verb = Literal["stop", "restore", "disable", "enable"]
 
 
 @dataclass(frozen=True)
-class Interventions:
-    desk: Desk
-    switches: Switches
-    oversight: Oversight
-    checkpoints: Checkpoints
+class KillSwitchService:
+    handler: RequestHandler
+    switches: KillSwitches
+    breaker: AutonomyBreaker
+    checkpoints: Inspector
     fast: FastState
 
     def tools_of(self, agent: Agent) -> list[Tool]:
@@ -36,17 +36,17 @@ class Interventions:
         return [grant.tool for grant in agent.grants.values() if self._is_on(grant.tool)]
 
     async def agents(self, policy: Policy) -> list[dict[str, Any]]:
-        return [await self.oversight.state_of(agent) for agent in policy.agents.values()]
+        return [await self.breaker.state_of(agent) for agent in policy.agents.values()]
 
     def tools(self, policy: Policy) -> list[dict[str, Any]]:
         return [self.state_of(tool) for tool in policy.tools.values()]
 
     async def run(self, call: Call, verb: Verb, name: str) -> Outcome:
-        return await self.desk.handle(call, "action", partial(self._switch, verb, name))
+        return await self.handler.handle(call, "action", partial(self._switch, verb, name))
 
     async def _switch(self, verb: Verb, name: str, call: Call) -> bytes:
         call.record.action = verb
-        by = self.desk.identify_operator(call, Role.ADMIN).name
+        by = self.handler.identify_operator(call, Role.ADMIN).name
         policy, of_agent = call.policy, verb in ("stop", "restore")
         if name not in (policy.agents if of_agent else policy.tools):
             raise Refusal(Code.ERR772, f"The policy has no such {'agent' if of_agent else 'tool'}.")
@@ -63,10 +63,10 @@ class Interventions:
             "disable": [setting("disabled", name, by, reason)],
             "enable": [clearing("disabled", name)],
         }
-        await self.desk.commit_action(call, changes[verb])
+        await self.handler.commit_action(call, changes[verb])
         await self.switches.refresh()
         if of_agent:
-            return jsondata.encode(self.oversight.standing_of(policy.agents[name]))
+            return jsondata.encode(self.breaker.status_of(policy.agents[name]))
         return jsondata.encode(self.state_of(policy.tools[name]))
 
     def _is_on(self, tool: Tool) -> bool:

@@ -13,13 +13,13 @@ from msgspec.structs import asdict, replace
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Outcome
-from maf_gateway.controls.approvals import Approval, Approvals, no_such_approval
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.metrics import Metrics
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.pipeline.holds import Holds
 from maf_gateway.policy.model import Policy
+from maf_gateway.state.approvals import Approval, Approvals, no_such_approval
 from maf_gateway.tokens import Operator, Role, Tokens
 from maf_gateway.webhooks import outbox
 
@@ -29,11 +29,11 @@ class Note(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class Decisions:
-    desk: Desk
+class ApprovalService:
+    handler: RequestHandler
     approvals: Approvals
     holds: Holds
-    checkpoints: Checkpoints
+    checkpoints: Inspector
     tokens: Tokens
     metrics: Metrics
 
@@ -61,7 +61,7 @@ class Decisions:
 
     async def for_agent(self, call: Call, approval_id: str) -> dict[str, Any]:
         call.open_record("action")
-        self.desk.identify_agent(call)
+        self.handler.identify_agent(call)
         approval = (await self.approvals.require(approval_id)).approval
         in_shared_task = any(task and task.shared for task in (approval.task, call.task))
         if approval.agent != call.agent.name or (in_shared_task and approval.task != call.task):
@@ -79,12 +79,14 @@ class Decisions:
         }
 
     async def decide(self, call: Call, approval_id: str, *, approve: bool) -> Outcome:
-        return await self.desk.handle(call, "action", partial(self._decide, approval_id, approve))
+        return await self.handler.handle(
+            call, "action", partial(self._decide, approval_id, approve)
+        )
 
     async def _decide(self, approval_id: str, approve: bool, call: Call) -> bytes:
         record, policy = call.record, call.policy
         record.action = "approve" if approve else "reject"
-        operator = self.desk.identify_operator(call, Role.APPROVER)
+        operator = self.handler.identify_operator(call, Role.APPROVER)
         found = await self.approvals.require(approval_id)
         approval = found.approval
         record.approval_id, record.agent, record.tool = approval.id, approval.agent, approval.tool
@@ -115,7 +117,7 @@ class Decisions:
             if decided.state != "pending":
                 said = {"approval_id": approval.id, "status": decided.state, "by": operator.name}
                 changes += outbox.announcing(policy, "approval.decided", tool=approval.tool, **said)
-            if await self.desk.commit_action(call, changes):
+            if await self.handler.commit_action(call, changes):
                 break
             found = await self.approvals.require(approval_id)
 

@@ -10,16 +10,16 @@ from typing import Annotated
 import msgspec
 
 from maf_gateway import jsondata
+from maf_gateway.admin.rollback import Rollback
 from maf_gateway.call import Call, Outcome, Task
 from maf_gateway.controls import grants
-from maf_gateway.controls.tasks import CLOSED_FOR_S, Tasks
-from maf_gateway.controls.vault import Vault
 from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.jsondata import Json
-from maf_gateway.pipeline.checkpoints import Checkpoints
-from maf_gateway.pipeline.desk import Desk
+from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.pipeline.provenance import MAX_REQUEST_BYTES, Provenance
-from maf_gateway.pipeline.rollback import Rollback
+from maf_gateway.state.tasks import CLOSED_FOR_S, Tasks
+from maf_gateway.state.vault import Vault
 from maf_gateway.tokens import Role, Tokens
 
 
@@ -35,20 +35,20 @@ class _Closing(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class TaskControl:
-    desk: Desk
+class TaskService:
+    handler: RequestHandler
     tokens: Tokens
     tasks: Tasks
     vault: Vault
-    checkpoints: Checkpoints
+    checkpoints: Inspector
     provenance: Provenance
     rollback: Rollback
 
     async def open_task(self, call: Call) -> Outcome:
-        return await self.desk.handle(call, "action", self._open)
+        return await self.handler.handle(call, "action", self._open)
 
     async def close_task(self, call: Call) -> Outcome:
-        return await self.desk.handle(call, "action", self._close)
+        return await self.handler.handle(call, "action", self._close)
 
     async def close(self, task: Task) -> None:
         await self.tasks.close(task)
@@ -65,7 +65,7 @@ class TaskControl:
 
     async def _open(self, call: Call) -> bytes:
         call.record.action = "open_task"
-        self.desk.identify_operator(call, Role.ORCHESTRATOR)
+        self.handler.identify_operator(call, Role.ORCHESTRATOR)
         opening = await call.body_as(_Opening)
         for index, name in enumerate(opening.agents):
             if name not in call.policy.agents:
@@ -89,10 +89,10 @@ class TaskControl:
         """An orchestrator closes a shared task; an agent closes one that it made up itself."""
         call.record.action = "close_task"
         if self.tokens.is_operators(call.token):
-            self.desk.identify_operator(call, Role.ORCHESTRATOR)
+            self.handler.identify_operator(call, Role.ORCHESTRATOR)
             call.join(self.tasks.named(call.task_id or "", None))
         else:
-            self.desk.identify_agent(call)
+            self.handler.identify_agent(call)
         if call.task is None or (call.task.shared and not call.record.operator):
             raise Refusal(Code.ERR771, "A shared task is closed by an orchestrator.")
         compensate = (await call.body_as(_Closing)).compensate

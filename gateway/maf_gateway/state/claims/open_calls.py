@@ -10,8 +10,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from maf_gateway.controls.claims.claim import Claim
 from maf_gateway.keys import Keyring
+from maf_gateway.state.claims.claim import Claim
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.stores.sealed import Sealed
 from maf_gateway.upstreams.answer import Answer

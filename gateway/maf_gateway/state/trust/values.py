@@ -22,7 +22,7 @@ _AMOUNT = re.compile(r"[$€£¥￥]?((?:0|[1-9][0-9]*)(?:\.[0-9]{1,2})?)[$€£
 _QUOTED = re.compile(r'"([^"\n]{1,200})"|“([^“”\n]{1,200})”|「([^「」\n]{1,200})」')
 
 
-class Doubt(NamedTuple):
+class UnlistedValue(NamedTuple):
     """A value that policy does not list, so that a source must vouch for it."""
 
     argument: TrustedArgument
@@ -30,9 +30,9 @@ class Doubt(NamedTuple):
     value: Whole
 
 
-def doubts(tool: Tool, arguments: Json) -> list[Doubt]:
+def doubts(tool: Tool, arguments: Json) -> list[UnlistedValue]:
     return [
-        Doubt(argument, at, compared)
+        UnlistedValue(argument, at, compared)
         for argument in tool.trusted_arguments
         for at, value in values_at(arguments, argument.path)
         if (compared := whole(value)) not in argument.listed

@@ -1,0 +1,1 @@
+"""What operators and orchestrators do: approvals, kill switches, rollback and tasks."""

@@ -1,0 +1,1 @@
+"""What the checks and the admin services keep in the stores."""
