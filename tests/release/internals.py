@@ -1,9 +1,8 @@
 """All that surface.py needs from modules that are not public. When one moves, mend it here."""
 
-from maf.evaluation import Case
-from maf.workflows_file import _Pipeline, _Ring, _Router
-
 from maf.settings import Budget, ModelSettings, OnFailure, PromptParts, Script, Share, TaskLimits
+from maf.testing.evaluation import Case
+from maf.workflows.workflows_file import _Pipeline, _Ring, _Router
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.errors import Code
 
