@@ -1,4 +1,4 @@
-"""The types that the kernel's parts, and its users' plug-ins, have in common."""
+"""The types shared by the kernel's modules and by user-supplied models and stores."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 Json: TypeAlias = Any
 Message: TypeAlias = dict[str, Any]
-"""A chat message, as the OpenAI API writes it."""
+"""A chat message in the format of the OpenAI API."""
 
 
 class Status(StrEnum):
@@ -26,7 +26,7 @@ class Status(StrEnum):
 @dataclass(frozen=True)
 class Failure:
     code: str
-    """The gateway's, such as ERR711, or the kernel's, such as MAX_ITERATIONS."""
+    """A gateway code such as ERR711, or a kernel code such as MAX_ITERATIONS."""
     message: str
     resumable: bool = False
 
@@ -52,9 +52,9 @@ class Usage:
 class Result:
     status: Status
     summary: str
-    """The answer; or, when there is none, why."""
+    """The answer as text, or the reason why there is none."""
     output: Any = None
-    """The answer, as an instance of the agent's `output` if it has one."""
+    """The answer, parsed with the agent's `output` schema if it has one."""
     error: Failure | None = None
     waiting_for: Sequence[Mapping[str, Json]] = ()
     session_id: str = ""
@@ -73,7 +73,10 @@ class AgentEvent:
 
 @dataclass(frozen=True)
 class ToolSpec:
-    """A tool to offer the model. Its level here is a note to the reader: policy decides."""
+    """A tool to offer the model.
+
+    `permission_level` is informational; the gateway's policy decides.
+    """
 
     name: str
     permission_level: int | str | None = None
@@ -99,7 +102,7 @@ class ToolCall:
     id: str
     name: str
     arguments: str
-    """As the model wrote them, which may not be JSON."""
+    """The arguments as the model wrote them, which may not be valid JSON."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,7 @@ class ModelReply:
 
 class Model(Protocol):
     async def complete(self, request: ModelRequest) -> ModelReply:
-        """Raises ModelError."""
+        """Return the model's reply. Raises ModelError."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,6 @@ class MemoryStore(Protocol):
     async def write(self, item: MemoryItem) -> None: ...
 
     async def read(self, query: MemoryQuery) -> list[MemoryItem]:
-        """The best matches first. An empty query matches everything."""
+        """Return the best matches first. An empty query matches everything."""
 
     async def delete(self, key: str) -> None: ...

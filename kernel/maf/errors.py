@@ -1,4 +1,4 @@
-"""What the kernel raises. A run that fails returns a Result instead."""
+"""The kernel's exceptions. A run that fails returns a Result instead of raising."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ class MafError(Exception):
 
 
 class ConfigError(MafError, ValueError):
-    """The message says how to mend it."""
+    """A setting or argument is invalid. The message says how to fix it."""
 
 
 class SessionError(MafError):
-    """A session or task does not exist, is in use, or cannot take this now."""
+    """A session or task does not exist, is in use, or is in the wrong state for the request."""
 
 
-class Taken(SessionError):
-    """Another process is working on it."""
+class InUse(SessionError):
+    """Another process is working on the session or task."""
 
 
 class NotFound(SessionError):
@@ -39,7 +39,7 @@ class ModelError(MafError):
 
 
 class Halt(Exception):
-    """Ends a run in code: the model gets no further turn."""
+    """Ends a run with a failure. The model gets no further turn."""
 
     def __init__(self, code: str, message: str, *, resumable: bool = False) -> None:
         super().__init__(code)
@@ -47,7 +47,7 @@ class Halt(Exception):
 
 
 class Suspended(Exception):
-    """A person must act before the run can go on."""
+    """Pauses a run until a person acts."""
 
     def __init__(self, waiting_for: Sequence[dict[str, Json]]) -> None:
         super().__init__()

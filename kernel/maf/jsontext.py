@@ -1,4 +1,4 @@
-"""JSON with no number rounded on its way between a model and a tool."""
+"""JSON encoding and decoding that never rounds a number."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ encode = msgspec.json.Encoder(decimal_format="number", enc_hook=_plain).encode
 
 
 def loads(text: str | bytes) -> Json:
-    """Raises ValueError."""
+    """Parse JSON. Raises ValueError."""
     try:
         return _decode(text)
     except (ArithmeticError, RecursionError):

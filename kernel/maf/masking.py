@@ -1,4 +1,7 @@
-"""Masks what the kernel keeps in plain: traces and memory. Rules alone, so that spaCy stays out."""
+"""Masks personal data in traces and memory, which are stored unencrypted.
+
+It uses only the rules of `maf_pii`, so that the kernel never loads spaCy.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ _scanner = cache(Scanner)
 
 
 class Masker:
-    """A value that it has found once is masked wherever it comes again."""
+    """Replaces personal values with placeholders, and remembers them for later texts."""
 
     def __init__(self, keys: Keys, found: list[tuple[str, str]] | None = None) -> None:
         self._keys = keys
@@ -34,17 +37,17 @@ class Masker:
             masked = self._masked(scan := _scanner().scan(value))
             if not (self._known or scan.findings):
                 return masked
-            # A scan for known values costs many times more, so it is for where one may be left.
-            left = _not_wholly_masked([value], [masked], [])
+            # A scan for known values is much slower, so it runs only if one may remain.
+            left = _unmasked_texts([value], [masked], [])
             if self._known and self._known.may_be_in(left):
                 masked = self._masked(scan := _scanner().scan(value, known=self._known))
-            if self._learns_from(scan) and self._known.may_be_in(left):
+            if self._add_new_values(scan) and self._known.may_be_in(left):
                 masked = self._masked(_scanner().scan(value, known=self._known))
         except ScanError:
             return WITHHELD
         return masked
 
-    def _learns_from(self, scan: Scan) -> bool:
+    def _add_new_values(self, scan: Scan) -> bool:
         new = {(finding.type, finding.text) for finding in scan.findings} - self._seen
         self._seen |= new
         self._found += new
@@ -55,13 +58,11 @@ class Masker:
         return jsontext.loads(scan.mask(self._placeholder))
 
     def _placeholder(self, finding: Finding) -> str:
-        return f"<{finding.type.upper()}_{self._keys.name(finding.type, finding.canonical)[:10]}>"
+        return f"<{finding.type.upper()}_{self._keys.digest(finding.type, finding.canonical)[:10]}>"
 
 
-def _not_wholly_masked(
-    values: Iterable[Json], masks: Iterable[Json], texts: list[str]
-) -> list[str]:
-    """Each key, string and number as it was, so that a value masked only in part is seen whole."""
+def _unmasked_texts(values: Iterable[Json], masks: Iterable[Json], texts: list[str]) -> list[str]:
+    """Collect the original text of each key, string and number that is not fully masked."""
     for value, masked in zip(values, masks, strict=True):
         kind = type(masked)
         if kind is str:
@@ -69,9 +70,9 @@ def _not_wholly_masked(
                 texts += [value] if isinstance(value, str) else _digits(value)
         elif kind is dict:
             texts += value
-            _not_wholly_masked(value.values(), masked.values(), texts)
+            _unmasked_texts(value.values(), masked.values(), texts)
         elif kind is list:
-            _not_wholly_masked(value, masked, texts)
+            _unmasked_texts(value, masked, texts)
         elif masked is not None and kind is not bool:
             texts += _digits(value)
     return texts

@@ -1,4 +1,4 @@
-"""An agent's settings, the same from Python and from YAML."""
+"""Validated settings, which are the same in Python and in YAML."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ _S = TypeVar("_S", bound=BaseModel)
 
 Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[float, Field(gt=0)]
-Folded = Annotated[_T, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
-Many = Annotated[
+Lowercase = Annotated[_T, BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
+OneOrMany = Annotated[
     list[_T], BeforeValidator(lambda v: [v] if isinstance(v, str | int | float) else v or [])
 ]
 
@@ -44,7 +44,7 @@ class Settings(BaseModel):
 
 
 class Price(Settings):
-    """For a million tokens."""
+    """A model's price for a million tokens."""
 
     input: float = 0
     output: float = 0
@@ -64,10 +64,10 @@ def _key(key: str) -> str:
 
 
 class ModelSettings(Settings):
-    """Every key is listed, or a misspelt `base_url` would go to the provider as an option."""
+    """A model's settings. Unknown keys are refused, so that a typo is not sent to the provider."""
 
     name: str
-    provider: Folded[Literal["openai"]] = "openai"
+    provider: Lowercase[Literal["openai"]] = "openai"
     base_url: Annotated[str, AfterValidator(http_url)] | None = None
     api_key: Annotated[str, AfterValidator(_key)] | None = Field(None, repr=False)
     price: Price = Price()
@@ -76,23 +76,23 @@ class ModelSettings(Settings):
     top_p: float | None = None
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
-    reasoning_effort: Folded[str] | None = None
+    reasoning_effort: Lowercase[str] | None = None
     seed: int | None = None
     extra_body: dict[str, JsonValue] = {}
 
     @model_validator(mode="after")
-    def _hangs_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.api_key and not self.base_url:
             raise ValueError(
                 "api_key needs a base_url; through the gateway, the key goes under its models:"
             )
-        if taken := self.extra_body.keys() & {"model", "messages", "tools", "stream"}:
-            raise ValueError(f"extra_body cannot hold '{min(taken)}', which the kernel decides")
+        if reserved := self.extra_body.keys() & {"model", "messages", "tools", "stream"}:
+            raise ValueError(f"extra_body cannot hold '{min(reserved)}', which the kernel decides")
         return self
 
     @cached_property
     def options(self) -> dict[str, Any]:
-        """What goes to the provider with each request."""
+        """The options that are sent to the provider with each request."""
         own = {"name", "provider", "base_url", "api_key", "price", "extra_body"}
         return self.model_dump(exclude=own, exclude_none=True) | self.extra_body
 
@@ -115,7 +115,7 @@ class PromptParts(Settings):
 
 
 class Budget(Settings):
-    """In tokens."""
+    """Token budgets for the parts of a prompt."""
 
     system: Count = 4000
     memory: Count = 1000
@@ -125,7 +125,7 @@ class Budget(Settings):
 
 
 class Share(Settings):
-    readers: Many[str]
+    readers: OneOrMany[str]
     reference: bool = False
 
 
@@ -133,9 +133,9 @@ def _share(written: object) -> object:
     return written if isinstance(written, dict) else {"readers": written}
 
 
-class Teamwork(Settings):
-    task_type: Many[str]
-    needs: Many[str]
+class WorkflowSettings(Settings):
+    task_type: OneOrMany[str]
+    needs: OneOrMany[str]
     shares: dict[str, Annotated[Share, BeforeValidator(_share)]]
     min_confidence: Annotated[float, Field(ge=0, le=1)] | None
 
@@ -153,7 +153,7 @@ class OnFailure(Settings):
     fallback: Any = None
 
 
-def checked(kind: type[_S], value: object, where: str) -> _S:
+def validated(kind: type[_S], value: object, where: str) -> _S:
     try:
         return kind.model_validate(value)
     except ValidationError as error:
@@ -161,7 +161,7 @@ def checked(kind: type[_S], value: object, where: str) -> _S:
 
 
 def _explain(kind: type[BaseModel], where: str, error: Any) -> str:
-    """Quotes no value, since a misplaced one may be a key."""
+    """Describe a validation error without quoting the value, which may be a misplaced API key."""
     path = ".".join(map(str, (where, *error["loc"]))).lstrip(".")
     if error["type"] == "extra_forbidden" and len(error["loc"]) == 1:
         return f"{path}: no such key; choose from {', '.join(kind.model_fields)}"

@@ -1,4 +1,4 @@
-"""Reads the YAML that users write, and says where a fault is."""
+"""Reads users' YAML files, and reports errors with their file and line."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from maf.errors import ConfigError
 MAX_BYTES = 16 * 2**20
 MAX_VALUES = 1_000_000
 
-# Where YAML wants a space and gets one of these, it often reads on, and makes other keys of it.
+# YAML does not treat these as spaces, and often parses them silently as part of a key.
 _ODD = "[\u00a0\u2000-\u200b\u202f\u3000]"
 _ODD_SPACE = re.compile(rf"(?:\A *+-? *+|: *+|[,\[{{] *+){_ODD}|{_ODD}(?:#|\Z)")
 
@@ -26,18 +26,18 @@ _ODD_SPACE = re.compile(rf"(?:\A *+-? *+|: *+|[,\[{{] *+){_ODD}|{_ODD}(?:#|\Z)")
 class Entry(NamedTuple):
     section: str
     value: Json
-    place: str
+    location: str
 
 
 class _AsJson(SafeConstructor):
-    """A date stays text."""
+    """A constructor that keeps dates as strings."""
 
 
 _AsJson.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def entries_in(path: Path) -> Iterator[Entry]:
-    """Each top-level section of a file or a folder; a list gives an entry for each item."""
+def read_entries(path: Path) -> Iterator[Entry]:
+    """Yield each top-level section of a file or folder. A list yields one entry for each item."""
     listed = sorted(path.rglob("*")) if path.is_dir() else []
     files = [
         f
@@ -52,7 +52,7 @@ def entries_in(path: Path) -> Iterator[Entry]:
             raise ConfigError(f"{file}: cannot read it: {error.strerror}") from None
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            # The parser stumbles on a line with such a space, or on the next.
+            # The parser reports the line with the unusual space, or the one after it.
             near = file.read_text("utf-8", "replace").split("\n")[max(line - 2, 0) : line]
             for number, text in enumerate(near, max(line - 1, 1)):
                 _require_plain_spaces(text, file, number)
@@ -87,7 +87,7 @@ def _entries(file: Path) -> Iterator[Entry]:
 
 
 def _check_nodes(root: Node, file: Path) -> None:
-    """A few lines of aliases can stand for billions of values."""
+    """Refuse unusual spaces, and aliases that expand to too many values (a billion laughs)."""
     waiting = [root]
     for _ in range(MAX_VALUES):
         if not waiting:

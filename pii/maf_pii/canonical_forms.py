@@ -1,11 +1,11 @@
-"""One spelling for each value, so that it has one fingerprint however it was written."""
+"""Canonical forms, so that a value gets the same placeholder however it is formatted."""
 
 import ipaddress
 import unicodedata
 from collections.abc import Callable
 
 from maf_pii.lazy_regex import lazy
-from maf_pii.normalization import HAN, fold
+from maf_pii.normalization import HAN, normalize
 
 _SEPARATORS = b" \t\r\n-./()"
 _EXTENSION = lazy(r"(?i)(?:,? ?(?:extension|ext\.?|x|#)|转|分机) ?([0-9]{1,6})\Z")
@@ -24,8 +24,8 @@ def compact(text: str) -> str:
     return text.encode("utf-8", "replace").translate(None, _SEPARATORS).decode()
 
 
-def _other(text: str) -> str:
-    """Nothing is known of the format, so keep every break between digits."""
+def _generic(text: str) -> str:
+    """Canonicalise a value of unknown format, keeping the separators between digits."""
     return _INNER_BREAK.sub(" ", _JOINER.sub("", " ".join(text.casefold().split())))
 
 
@@ -51,11 +51,11 @@ def _phone(text: str) -> str:
     extension = _EXTENSION.search(text[-24:])
     if extension and compact(number := text[: -len(extension[0])]).lstrip("+").isdigit():
         return f"{_phone(number)}x{extension[1]}"
-    return _other(text)
+    return _generic(text)
 
 
 def _national(digits: str, written: str) -> str:
-    """Add the country where the number shows it: Chinese mobiles and North American numbers."""
+    """Add the country code where it can be inferred: Chinese mobiles and North American numbers."""
     size, first = len(digits), digits[0]
     if size == 11 and first == "1":
         # 1-312-555-0142 and 131 2555 0142 differ in their grouping alone.
@@ -79,8 +79,8 @@ def _ip_address(text: str) -> str:
         return text
 
 
-# Each takes text that is folded and trimmed.
-SPELLINGS: dict[str, Callable[[str], str]] = {
+# Each function takes text that is normalised and trimmed.
+CANONICALIZERS: dict[str, Callable[[str], str]] = {
     "person": _words,
     "address": _words,
     "email": _email,
@@ -96,4 +96,4 @@ def canonical(type: str, text: str) -> str:  # noqa: A002
     """Return the value without its formatting. A secret has no formatting, and is kept whole."""
     if type == "secret":
         return text
-    return SPELLINGS.get(type, _other)(fold(text).text.strip())
+    return CANONICALIZERS.get(type, _generic)(normalize(text).text.strip())

@@ -44,7 +44,7 @@ Models = Annotated[
     typer.Option("--ner", metavar="LANG=MODEL", help="A spaCy model for names in en or zh prose."),
 ]
 
-# A line's fields, each as it was written.
+# The fields of a JSON Lines record, each kept as raw JSON.
 Record = dict[str, msgspec.Raw]
 
 
@@ -63,7 +63,7 @@ def _read(file: Path | None) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         _fail(f"{name} is not UTF-8 (line {line}): save it as UTF-8")
-    # UTF-16 without its mark decodes as UTF-8, and every value in it would be missed.
+    # UTF-16 without a byte order mark decodes as UTF-8, and every value in it would be missed.
     if "\0" in text:
         _fail(f"{name} holds NUL bytes, as UTF-16 and binary files do: save it as UTF-8")
     return text

@@ -1,4 +1,4 @@
-"""What a scan returns, and how it fails."""
+"""The results and errors of a scan."""
 
 import re
 from typing import NamedTuple
@@ -17,14 +17,14 @@ TYPES: tuple[str, ...] = (
     "secret",
 )
 
-# Start, end and type: a `Span` without the cost of building one.
+# Start, end and type. It is a plain tuple because building a `Span` is slower.
 Hit = tuple[int, int, str]
 
 _TYPE_NAME = re.compile(r"(?=.{1,48}\Z)[a-z][a-z0-9]*(?:_[a-z0-9]+)*")
 
 
 class Span(NamedTuple):
-    """Where a value lies in a text, in code points, `end` exclusive."""
+    """The position of a value in a text, in code points. `end` is exclusive."""
 
     start: int
     end: int

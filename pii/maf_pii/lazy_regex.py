@@ -1,4 +1,4 @@
-"""Regexes that are compiled when first used. One that names the Han range takes milliseconds."""
+"""Regexes that compile on first use, because one with the Han range takes milliseconds."""
 
 import re
 from typing import Any, cast

@@ -1,4 +1,4 @@
-"""The forms that masked values take. None of them is ever a finding."""
+"""The formats of masked values. A scan never reports one as a finding."""
 
 import re
 
@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"[0-9A-Z]{8,}")
 
 
 def is_masked(text: str) -> bool:
-    """Say whether the text holds nothing but partial masks and punctuation."""
+    """Return whether the text holds only partial masks and punctuation."""
     return _ONLY_PARTIALS.fullmatch(text) is not None
 
 

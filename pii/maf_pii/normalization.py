@@ -1,4 +1,4 @@
-"""Undo the spellings that would hide a value, and keep the way back to the original offsets."""
+"""Normalises Unicode variants and escapes that would hide a value, and maps offsets back."""
 
 import unicodedata
 from bisect import bisect_right
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from maf_pii.lazy_regex import lazy
 
-# Stands in a view for text that is already masked or claimed. No rule reads across it.
+# Replaces text that is already masked or matched. No rule matches across it.
 GAP = "\ufffc"
 
 HAN = "\u3400-\u9fff"
@@ -16,7 +16,7 @@ _INVISIBLE = (
     "\u20e3\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef"
 )
 _INVISIBLE_RUN = lazy(f"[{_INVISIBLE}]+")
-_DISGUISE = lazy(
+_ESCAPE = lazy(
     rf"[{_INVISIBLE}]+|\\u[0-9a-fA-F]{{4}}|\\[nrt](?![a-z])|%(?:40|2[0BbCc]|3[AaDd])(?=[%\w])"
 )
 
@@ -26,7 +26,7 @@ def _plain_forms() -> dict[int, str]:
     forms |= dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
     forms[0x2019] = "'"
     forms[0x2206] = "Δ"  # Text taken from a PDF has the operator for the letter.
-    del forms[0x2014]  # An em dash parts clauses, not digit groups.
+    del forms[0x2014]  # An em dash separates clauses, not digit groups.
     for block in (range(0xFF01, 0xFF5F), range(0xFE50, 0xFE6C), range(0x1D400, 0x1D800)):
         for point in block:
             plain = unicodedata.normalize("NFKC", chr(point))
@@ -45,22 +45,24 @@ _VARIANT_RUN = lazy(
 _STRIDE = 1 << 16
 
 
-def narrow(text: str) -> str:
-    """Write full-width and other variant characters in ASCII. Offsets do not move."""
+def to_half_width(text: str) -> str:
+    """Convert full-width and other variant characters to ASCII. Offsets do not change."""
     if text.isascii():
         return text
     if len(text) > _STRIDE:
-        return "".join([narrow(text[at : at + _STRIDE]) for at in range(0, len(text), _STRIDE)])
+        return "".join(
+            [to_half_width(text[at : at + _STRIDE]) for at in range(0, len(text), _STRIDE)]
+        )
     return _VARIANT_RUN.sub(lambda run: run[0].translate(_PLAIN), text)
 
 
 def plain(text: str) -> str:
-    """Return the text as a reader sees it."""
-    return text if text.isascii() else _INVISIBLE_RUN.sub("", narrow(text))
+    """Return the text in half-width characters, with invisible characters removed."""
+    return text if text.isascii() else _INVISIBLE_RUN.sub("", to_half_width(text))
 
 
 class View:
-    """A text with some stretches replaced by one character or none."""
+    """A text with some ranges replaced by one character or none, which can map offsets back."""
 
     __slots__ = ("_resumes", "_source", "_starts", "text")
 
@@ -92,7 +94,7 @@ class View:
         return view
 
     def original(self, start: int, end: int) -> tuple[int, int]:
-        """Return where a non-empty stretch of this view lies in the original text."""
+        """Map a non-empty range of this view to offsets in the original text."""
         if self._source is None:
             return start, end
         first = bisect_right(self._starts, start) - 1
@@ -104,28 +106,28 @@ class View:
         )
 
 
-def _undisguised(disguise: str) -> str:
-    if disguise[0] == "%":
-        return chr(int(disguise[1:], 16))
-    if disguise[0] != "\\":
+def _unescape(escape: str) -> str:
+    if escape[0] == "%":
+        return chr(int(escape[1:], 16))
+    if escape[0] != "\\":
         return ""
-    return plain(chr(int(disguise[2:], 16))) if disguise[1] == "u" else "\n"
+    return plain(chr(int(escape[2:], 16))) if escape[1] == "u" else "\n"
 
 
-def fold(text: str) -> View:
-    """Return the view that rules read: narrow, with no invisible characters or escapes."""
-    view = View(narrow(text))
+def normalize(text: str) -> View:
+    """Return the view that rules search: half-width, with no invisible characters or escapes."""
+    view = View(to_half_width(text))
     if text.isascii() and "\\" not in text and "%" not in text:
         return view
     return view.replacing(
-        (match.start(), match.end(), _undisguised(match[0]))
+        (match.start(), match.end(), _unescape(match[0]))
         for at in range(0, len(text), _STRIDE)
-        for match in _DISGUISE.finditer(view.text, _past_disguise(view.text, at), at + _STRIDE + 8)
+        for match in _ESCAPE.finditer(view.text, _skip_invisible(view.text, at), at + _STRIDE + 8)
         if match.start() < at + _STRIDE
     )
 
 
-def _past_disguise(text: str, at: int) -> int:
-    """Skip what the stride before `at` has taken of a run of invisible characters."""
+def _skip_invisible(text: str, at: int) -> int:
+    """Skip the part of a run of invisible characters that the previous stride consumed."""
     run = _INVISIBLE_RUN.match(text, at - 1, at + 8) if at else None
     return run.end() if run else at

@@ -25,8 +25,8 @@ texts = st.lists(st.sampled_from(PIECES)).map("".join)
 
 
 @given(texts, texts, st.booleans())
-def test_nothing_can_close_its_fence(source, text, as_json):
-    fenced = context.fence(source, {"a": text} if as_json else text, 10_000)
+def test_content_cannot_close_its_untrusted_tag(source, text, as_json):
+    fenced = context.wrap_untrusted(source, {"a": text} if as_json else text, 10_000)
     tags = re.findall(r"<(?!EMAIL_0a1b2c3d4e>)", unicodedata.normalize("NFKC", fenced))
     assert (len(tags), fenced.split("\n")[0].count('"')) == (2, 2)
     assert fenced.count("<EMAIL_") == text.count("<EMAIL_")
@@ -35,16 +35,16 @@ def test_nothing_can_close_its_fence(source, text, as_json):
 
 
 @given(st.text("a你"), st.integers(1, 20))
-def test_a_cut_fits_and_says_so(text, tokens):
-    kept, _, mark = context.cut(text, tokens).partition("\n")
-    assert (context.tokens_in(kept) <= tokens, text.startswith(kept)) == (True, True)
+def test_truncated_text_fits_and_is_marked(text, tokens):
+    kept, _, mark = context.truncate(text, tokens).partition("\n")
+    assert (context.estimate_tokens(kept) <= tokens, text.startswith(kept)) == (True, True)
     assert bool(mark) == (kept != text)
 
 
 @given(
     st.lists(st.lists(st.integers(1, 3), max_size=4), min_size=1, max_size=4), st.integers(0, 400)
 )
-def test_a_call_is_never_parted_from_its_results(turns, tokens):
+def test_a_call_is_never_separated_from_its_results(turns, tokens):
     messages, question = [], 0
     for rounds in turns:
         question = len(messages)
@@ -58,9 +58,12 @@ def test_a_call_is_never_parted_from_its_results(turns, tokens):
                 }
             )
             messages += [{"role": "tool", "tool_call_id": i, "content": "r" * 60} for i in ids]
-    gone = context.overflow(messages, question, tokens)
+    gone = context.messages_to_drop(messages, question, tokens)
     kept = [message for at, message in enumerate(messages) if at not in gone]
     calls = [call["id"] for message in kept for call in message.get("tool_calls", ())]
     assert calls == [message["tool_call_id"] for message in kept if message["role"] == "tool"]
     assert (question in gone, kept[0]["role"], kept[-1]) == (False, "user", messages[-1])
-    assert sum(map(context.size_of, kept)) <= tokens or sum(m["role"] != "tool" for m in kept) <= 2
+    assert (
+        sum(map(context.message_tokens, kept)) <= tokens
+        or sum(m["role"] != "tool" for m in kept) <= 2
+    )

@@ -131,8 +131,8 @@ async def test_the_tasks_page(serve, tool):
     told = {}
 
     def answer(seen):
-        system, briefing = (message["content"] for message in seen.json["messages"])
-        told[name := system.split()[0]] = briefing
+        system, step_input = (message["content"] for message in seen.json["messages"])
+        told[name := system.split()[0]] = step_input
         said = answers[name]
         return completion(seen, said if isinstance(said, str) else json.dumps(said))
 

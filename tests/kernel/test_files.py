@@ -47,7 +47,7 @@ def file(tmp_path):
         ("seed: 1", "base-url: x", "agents.yaml:2: model.base-url: no such key"),
     ],
 )
-def test_a_fault_in_the_agents_file_names_its_place(file, old, new, words):
+def test_an_error_in_the_agents_file_names_its_place(file, old, new, words):
     with pytest.raises(ConfigError, match=words):
         load_agents(file(AGENTS.replace(old, new)))
 
@@ -77,10 +77,10 @@ pii: {ner: {en: en_core_web_sm}}
 
 
 def test_the_kernel_and_the_gateway_know_each_others_keys():
-    assert AgentSpec.model_fields.keys() == agents_file._OF_THE_KERNEL | agents_file._OF_THE_GATEWAY
+    assert AgentSpec.model_fields.keys() == agents_file._KERNEL_KEYS | agents_file._GATEWAY_KEYS
     assert (
         TaskSpec.model_fields.keys()
-        == TaskLimits.model_fields.keys() | agents_file._OF_THE_GATEWAYS_TASK
+        == TaskLimits.model_fields.keys() | agents_file._GATEWAY_TASK_KEYS
     )
 
 

@@ -1,4 +1,4 @@
-"""Replies that a real gateway gives only in bad times."""
+"""Replies that a real gateway gives only during failures."""
 
 from unittest.mock import Mock
 
@@ -28,7 +28,7 @@ def replies(monkeypatch):
 async def pay():
     async with aiohttp.ClientSession() as http:
         client = GatewayClient(
-            http, "http://gateway.test", "token", patience=OnFailure(backoff_s=0)
+            http, "http://gateway.test", "token", on_failure=OnFailure(backoff_s=0)
         )
         return await client.call(ToolRequest("pay"), "the-key")
 

@@ -1,4 +1,4 @@
-"""The kernel's masker takes short cuts. None may leave plain what two full scans would mask."""
+"""The kernel's masker has fast paths. None may leave unmasked what two full scans would mask."""
 
 import json
 import re
@@ -88,7 +88,7 @@ async def traced(gateway, *replies):
     return agent, await agent.run("Who?"), events
 
 
-async def test_a_name_that_a_field_gave_away_is_masked_in_later_prose(gateway, tool):
+async def test_a_name_found_by_its_field_is_masked_in_later_prose(gateway, tool):
     answers = {1: {"note": "ask zorblat quux"}, 2: {"customer_name": "Zorblat Quux"}}
     tool.answers["/orders"] = lambda seen: answers[seen.json["n"]]
     calls = [ToolRequest("query_orders", {"n": n}) for n in answers]

@@ -47,7 +47,7 @@ def delegating(other):
 
 
 SPLIT = json.dumps({"tasks": [{"task_type": "t", "payload": MODELS}]})
-SHAPES = {
+WORKFLOWS = {
     "alone": lambda last: last,
     "delegation": delegating,
     "pipeline": lambda last: Pipeline("p", [planner(MODELS), last]),
@@ -55,10 +55,10 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("workflow", WORKFLOWS)
 @pytest.mark.parametrize("kind", ["text", "task"])
-async def test_what_the_user_named_is_sent_and_what_a_model_named_is_held(tool, shape, kind):
-    step = SHAPES[shape](sender(USERS, MODELS))
+async def test_what_the_user_named_is_sent_and_what_a_model_named_is_held(tool, workflow, kind):
+    step = WORKFLOWS[workflow](sender(USERS, MODELS))
     held = await step.run(f"Tell {USERS}." if kind == "text" else Task(payload={"to": [USERS]}))
     again = await step.resume(held.session_id)
     assert (held.status, again.status) == ("WAITING_USER", "WAITING_USER")

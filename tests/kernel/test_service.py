@@ -124,7 +124,7 @@ async def test_another_worker_takes_over_from_one_that_is_killed(service, tool, 
 
 
 @pytest.mark.parametrize("state_store", ["redis"], indirect=True)
-async def test_a_task_that_keeps_breaking_off_is_dead_lettered(
+async def test_a_task_that_keeps_being_interrupted_is_dead_lettered(
     service, team, maf, redis, state_store, monkeypatch
 ):
     # One agent's token cannot serve a workflow of two.
@@ -158,7 +158,7 @@ async def test_the_queue_goes_by_priority_and_keeps_the_earlier_time(state_store
 
 async def test_a_save_that_is_given_up_and_then_fails_logs_nothing(caplog):
     async with Runtime() as resources:
-        first, late = (resources.slot(int, "task", "t") for _ in range(2))
+        first, late = (resources.stored(int, "task", "t") for _ in range(2))
         await first.save(1)
         saving = asyncio.create_task(late.save(2))
         await asyncio.sleep(0)

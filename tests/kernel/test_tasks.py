@@ -21,8 +21,8 @@ from maf import (
     ToolRequest,
     load_workflows,
 )
-from maf.demo import runner as tour
-from maf.demo.environment import set_up
+from maf.demo import runner
+from maf.demo.environment import demo_environment
 from maf.testing import ScriptedModel, replay
 from maf.workflows.tasks.join import Envelope, Join, Metadata
 from tests.support.lab import eventually
@@ -45,31 +45,31 @@ def data_in(text):
 
 async def test_the_daily_report_is_sent_once_after_approval(tmp_path):
     events = []
-    async with set_up(tmp_path, None) as stage:
-        token = await stage.command("token", "--operator", "o", "--role", "admin")
-        stage.env["MAF_OPERATOR_TOKEN"] = token
+    async with demo_environment(tmp_path, None) as demo:
+        token = await demo.command("token", "--operator", "o", "--role", "admin")
+        demo.env["MAF_OPERATOR_TOKEN"] = token
 
         def pipeline():
-            return tour.daily_report(stage, token, True, events.append)
+            return runner.daily_report(demo, token, True, events.append)
 
         held = await pipeline().run(Task(task_type="report", payload={"date_range": "2026-03-20"}))
-        assert ((await pipeline().resume(held.task_id)).status, stage.posted) == (
+        assert ((await pipeline().resume(held.task_id)).status, demo.posted) == (
             "WAITING_USER",
             [],
         )
-        await stage.command("approvals", "approve", held.waiting_for[0]["approval_id"])
+        await demo.command("approvals", "approve", held.waiting_for[0]["approval_id"])
         results = await asyncio.gather(*(pipeline().resume(held.task_id) for _ in range(2)))
-        assert ({r.status for r in results}, len(stage.posted)) == ({"COMPLETED"}, 1)
-        records = map(json.loads, (await stage.command("audit", "export")).splitlines())
+        assert ({r.status for r in results}, len(demo.posted)) == ({"COMPLETED"}, 1)
+        records = map(json.loads, (await demo.command("audit", "export")).splitlines())
     assert [r["tool"] for r in records if r.get("agent") == "data_fetcher" and "tool" in r] == [
         "query_sales"
     ]
-    (briefing,) = [
+    (step_input,) = [
         e.payload["message"]
         for e in events
         if (e.agent_id, e.event_type) == ("analyst", "scheduler.start")
     ]
-    assert data_in(briefing) == ['{"summary_orders":42,"summary_revenue":1834.5}']
+    assert data_in(step_input) == ['{"summary_orders":42,"summary_revenue":1834.5}']
 
 
 async def test_the_demo_says_that_its_model_is_scripted(maf):
@@ -115,12 +115,12 @@ async def test_raw_personal_data_never_reaches_a_lower_agents_prompt(team, tool)
         )
         for n, needs in (("a", ()), ("b", "summary_*"), ("c", ()))
     ]
-    for shape in (
+    for workflow in (
         Pipeline("p", [boss, low[0], low[1]]),
         Router("r", [boss, low[0]], aggregator=low[2]),
         TokenRing("ring", [boss, low[0], low[2]], fields={"boss": "summary_a", "a": "x", "c": "y"}),
     ):
-        assert (await shape.run(Task("t", "Write to tom@example.org"))).status == "COMPLETED"
+        assert (await workflow.run(Task("t", "Write to tom@example.org"))).status == "COMPLETED"
     assert not re.search("zorblat|ines@|tom@", str(prompts), re.IGNORECASE)
     assert sum("<PERSON_" in prompt for prompt in prompts) == 5
 
@@ -133,12 +133,14 @@ async def test_needs_injects_what_the_writer_also_shares_with_its_label(team):
     assert json.loads((await Pipeline("p", [first, second]).run("Go")).summary) == {
         "summary_y": ['{"for_b":4}']
     }
-    briefing = (await Pipeline("p", [first, second, reader]).run(Task(data_use="reports"))).summary
-    assert re.findall(r'source="(.*)" kind="(.*)">\n(.*)', briefing) == [
+    step_input = (
+        await Pipeline("p", [first, second, reader]).run(Task(data_use="reports"))
+    ).summary
+    assert re.findall(r'source="(.*)" kind="(.*)">\n(.*)', step_input) == [
         ("agent:a", "task data", '{"summary_x":1}'),
         ("agent:a", "reference", '{"glossary":2}'),
     ]
-    assert '"data_may_be_used_for":"reports"' in briefing
+    assert '"data_may_be_used_for":"reports"' in step_input
 
 
 async def test_50_tasks_finish_out_of_order_and_keep_their_own_data(team, state_store, tmp_path):
@@ -251,7 +253,7 @@ async def test_two_agents_that_keep_handing_a_task_back_reach_a_person(team, how
     assert (stopped.status, stopped.error.code) == ("FAILED", "STOPPED")
 
 
-async def test_a_conflict_waits_for_a_ruling_and_a_precedent_only_advises(team, state_store):
+async def test_a_conflict_waits_for_a_ruling_and_a_past_ruling_is_only_advice(team, state_store):
     def router():
         opinions = [
             agent(n, {"risk": risk, "by": n}, task_type="t")
@@ -343,7 +345,7 @@ async def test_an_invented_tool_in_one_branch_fails_the_whole_task(team):
         ("{name: a, pipeline: [a]}", "no agent"),
     ],
 )
-def test_a_fault_in_a_workflow_names_its_place(tmp_path, workflow, words):
+def test_an_error_in_a_workflow_names_its_place(tmp_path, workflow, words):
     (tmp_path / "a.yaml").write_text(
         f"agents: [{{name: a, model: m}}]\nworkflows:\n  - {workflow}\n"
     )

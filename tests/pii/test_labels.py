@@ -1,4 +1,4 @@
-"""What a key, a heading or a label gives away, in the forms that tools and people write."""
+"""Values found by their key, heading or label, in the formats that tools and people write."""
 
 import pytest
 

@@ -33,7 +33,7 @@ SENTENCE = "Yesterday Vasseur said that parcel {} was late."
 
 
 class Spy:
-    """Stands between a Ner and its English pipeline, and can hold or break it."""
+    """Wraps the English pipeline of a Ner, and can block it or make it fail."""
 
     def __init__(self, nlp):
         self.nlp = nlp

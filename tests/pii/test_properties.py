@@ -89,7 +89,7 @@ def test_a_planted_value_is_masked_wherever_it_lies(mask, value, steps):
 
 @seeded
 @given(documents)
-def test_the_short_cuts_find_what_the_general_search_finds(scanner, document):
+def test_the_fast_paths_find_what_the_general_search_finds(scanner, document):
     # A known value, even one that is absent, sends every string through the general search.
     general = scanner.scan(document, known=Known([("person", "absent from all documents")]))
     assert scanner.scan(document).findings == general.findings
@@ -97,13 +97,15 @@ def test_the_short_cuts_find_what_the_general_search_finds(scanner, document):
 
 @seeded
 @given(texts.filter(lambda text: "１" not in text))
-def test_no_gate_shuts_out_a_rule_that_would_find_something(text):
+def test_no_prefilter_excludes_a_rule_that_would_find_something(text):
     admitted = rules_for(text, "")
     # Two phone rules differ only in their prefilters, so either one covers for the other.
     searches = {(rule.regex, rule.check, rule.read) for rule in admitted}
     for rule in RULES:
         if (rule.regex, rule.check, rule.read) not in searches and not rule.needs_cue:
-            assert not any(rule.hit(match, "") for match in rule.pattern.finditer(text)), rule.gate
+            assert not any(rule.hit(match, "") for match in rule.pattern.finditer(text)), (
+                rule.prefilter
+            )
 
 
 def calls_to_mask(value):

@@ -1,4 +1,4 @@
-"""The gateway's client. It follows each refusal's disposition, and decides nothing itself."""
+"""The HTTP client for the gateway. It acts on each error's disposition and enforces no policy."""
 
 from __future__ import annotations
 
@@ -21,18 +21,19 @@ from maf.errors import Halt
 from maf.settings import OnFailure
 
 UNREACHABLE = "GATEWAY_UNREACHABLE"
-LONGEST_WAIT_S = 60
+MAX_WAIT_S = 60
 MAX_REQUEST_BYTES = 16 * 1024
 
 _POLL_S = 0.5
 _RECHECK_S = 3
 
-# After these a write may be under way. Told of them, a model might send it again, with a new key.
-_IN_DOUBT = (UNREACHABLE, "ERR733", "ERR765")
+# After these errors a write may still be in progress. They are never shown to the model, which
+# might repeat the write under a new idempotency key.
+_UNKNOWN_OUTCOME = (UNREACHABLE, "ERR733", "ERR765")
 
 
-def claims_of(token: str) -> Mapping[str, Json]:
-    """Unverified: the gateway verifies. This tells which task a token is bound to."""
+def unverified_claims(token: str) -> Mapping[str, Json]:
+    """Decode a JWT's claims without checking its signature, which is the gateway's job."""
     with suppress(IndexError, TypeError, ValueError):
         return dict(jsontext.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
     return {}
@@ -50,7 +51,7 @@ class GatewayClient:
     token: str
     task_id: str | None = None
     trace_id: str | None = None
-    patience: OnFailure = field(default_factory=OnFailure)
+    on_failure: OnFailure = field(default_factory=OnFailure)
 
     def headers(self) -> dict[str, str]:
         headers = {"Authorization": f"Bearer {self.token}"}
@@ -64,7 +65,7 @@ class GatewayClient:
         return list((await self._require("GET", "tools"))["tools"])
 
     async def call(self, request: ToolRequest, key: str) -> ToolResult:
-        """Raises Halt where the task must stop."""
+        """Call a tool with an idempotency key. Raises Halt if the task must stop."""
         headers = {"Idempotency-Key": key}
         name = quote(request.tool_name or " ", safe="", errors="replace")
         path = f"tools/{name.replace('.', '%2E')}"
@@ -72,12 +73,12 @@ class GatewayClient:
         if problem is None:
             return ToolResult("ok", value)
         disposition = problem.get("disposition")
-        if disposition not in ("correct", "retry", "wait") or problem["code"] in _IN_DOUBT:
+        if disposition not in ("correct", "retry", "wait") or problem["code"] in _UNKNOWN_OUTCOME:
             raise halt_for(problem)
         return ToolResult("held" if disposition == "wait" else "error", error=problem)
 
     async def hand_off(self, message: Mapping[str, Json]) -> Json:
-        """The message, as its target may see it."""
+        """Send a message to another agent, and return it as masked for that agent."""
         return await self._require("POST", "messages", message)
 
     async def is_pending(self, approval_id: str, wait_s: float = 0) -> bool:
@@ -90,29 +91,34 @@ class GatewayClient:
         )
 
     async def until_decided(self, approval_ids: Sequence[str], wait_s: float) -> None:
-        """With no approval to ask after, it waits a while, and the caller tries again."""
+        """Wait until one of the approvals is decided, for at most `wait_s`.
+
+        With no approval ids there is nothing to poll, so this sleeps briefly and the caller
+        retries.
+        """
         deadline = time.monotonic() + (wait_s if approval_ids else min(wait_s, _RECHECK_S))
         while (left := deadline - time.monotonic()) > 0:
-            each_s = min(left, LONGEST_WAIT_S) if len(approval_ids) == 1 else 0
+            each_s = min(left, MAX_WAIT_S) if len(approval_ids) == 1 else 0
             if not all([await self.is_pending(name, each_s) for name in approval_ids]):
                 return
             await asyncio.sleep(min(left, _POLL_S))
 
     async def is_agent(self) -> bool:
-        if (audience := claims_of(self.token).get("aud")) in ("maf:agent", "maf:operator"):
+        if (audience := unverified_claims(self.token).get("aud")) in ("maf:agent", "maf:operator"):
             return bool(audience == "maf:agent")
         _, problem = await self._send("GET", "tools", None, {})
         return problem is None or problem["code"] != "ERR701"
 
     async def as_agent(self, name: str, request: Json) -> GatewayClient:
-        """With an orchestrator's token: a client for one agent in this task.
+        """Exchange an orchestrator's token for a client that acts as one agent in this task.
 
-        The gateway trusts the values in `request`. Cutting a long one could make a new value.
+        The gateway trusts the values in `request`. An oversized request is omitted, because
+        truncating it could create a value that the user never wrote.
         """
-        opening: dict[str, Json] = {"agents": [name], "task_id": self.task_id}
+        body: dict[str, Json] = {"agents": [name], "task_id": self.task_id}
         if request is not None and len(jsontext.encode(request)) <= MAX_REQUEST_BYTES:
-            opening["request"] = request
-        opened = await self._require("POST", "tasks", opening)
+            body["request"] = request
+        opened = await self._require("POST", "tasks", body)
         return replace(self, token=opened["tokens"][name])
 
     async def close_task(self, *, compensate: bool = False) -> Json:
@@ -130,7 +136,7 @@ class GatewayClient:
     ) -> tuple[Json, dict[str, Json] | None]:
         url, tries = URL(f"{self.url}/v1/{path}", encoded=True), 0
         while True:
-            asked_s, replayed = 0.0, False
+            retry_after_s, replayed = 0.0, False
             try:
                 async with self.http.request(
                     method, url, data=body, headers=self.headers() | headers, allow_redirects=False
@@ -139,13 +145,15 @@ class GatewayClient:
                 if response.status == 200:
                     return value, None
                 problem = {"code": value["code"], **value}
-                asked_s = backoff.seconds_in(response.headers.get("Retry-After"))
+                retry_after_s = backoff.parse_retry_after(response.headers.get("Retry-After"))
                 replayed = "Idempotent-Replayed" in response.headers
             except (aiohttp.ClientError, KeyError, OSError, TypeError, ValueError) as error:
                 detail = f"No gateway answers at {url.origin()} ({type(error).__name__})."
                 problem = {"code": UNREACHABLE, "disposition": "retry", "detail": detail}
-            hopeless = replayed or asked_s > backoff.LONGEST_S or tries >= self.patience.retries
-            if problem.get("disposition") != "retry" or hopeless:
+            give_up = (
+                replayed or retry_after_s > backoff.MAX_DELAY_S or tries >= self.on_failure.retries
+            )
+            if problem.get("disposition") != "retry" or give_up:
                 return None, problem
-            await backoff.pause(self.patience.backoff_s, tries, asked_s)
+            await backoff.pause(self.on_failure.backoff_s, tries, retry_after_s)
             tries += 1

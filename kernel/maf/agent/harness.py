@@ -1,6 +1,7 @@
-"""The world around the loop: the prompt, the order of calls, the trace and the checkpoints.
+"""The loop's host, which builds prompts, orders tool calls, traces and checkpoints.
 
-What it takes from outside comes through `Outside`, which is live in a run and recorded in a replay.
+Model, tool, memory and session I/O goes through `Effects`. `LiveRun` implements it for a real run,
+and the replayer implements it from a recorded trace.
 """
 
 from __future__ import annotations
@@ -28,15 +29,17 @@ from maf.contracts import (
 from maf.errors import Halt, Suspended
 from maf.traces.recorder import Recorder
 
-MAX_CALLS_A_ROUND = 64
+MAX_CALLS_PER_ROUND = 64
 
-_SHOWN_OF_A_PROBLEM = ("code", "detail", "errors", "missing", "tool_status", "tool_body")
-_SUMMARISE = (
+_ERROR_FIELDS_FOR_MODEL = ("code", "detail", "errors", "missing", "tool_status", "tool_body")
+_SUMMARY_PROMPT = (
     "Summarise this conversation in a few lines. Keep facts, ids and what was already done."
 )
 
 
-class Outside(Protocol):
+class Effects(Protocol):
+    """The I/O that a run performs."""
+
     async def tools(self) -> list[Json]: ...
 
     async def complete(self, request: ModelRequest) -> ModelReply: ...
@@ -51,40 +54,44 @@ class Outside(Protocol):
 
 
 class Harness:
-    def __init__(self, profile: Profile, outside: Outside, trace: Recorder) -> None:
+    """Implements `LoopHost` for one run of one agent."""
+
+    def __init__(self, profile: Profile, effects: Effects, trace: Recorder) -> None:
         self.max_iterations = profile.max_iterations
-        self.fault_in = profile.fault_in
+        self.validation_error = profile.validation_error
         self._profile = profile
-        self._outside = outside
+        self._effects = effects
         self._trace = trace
         self._offered: list[Json] | None = None
         self._traced_system = ""
         self._traced_results: dict[tuple[str, int], str] = {}
-        """A result's message, masked: by its text, and the number of values seen by then."""
+        """Masked tool messages, keyed by their plain text and the number of values seen by then."""
 
     async def recall(self, session: Session) -> None:
         if self._profile.memory:
-            items = await self._outside.recall(session)
+            items = await self._effects.recall(session)
             self._trace.emit("memory.read", {"items": [asdict(item) for item in items]})
             if items:
                 lines = "\n".join(f"- {item.content}" for item in items)
-                session.run.recalled = context.fence("memory", lines, self._profile.budget.memory)
+                session.run.recalled = context.wrap_untrusted(
+                    "memory", lines, self._profile.budget.memory
+                )
 
     async def remember(self, session: Session) -> None:
         if self._profile.memory:
-            items = await self._outside.remember(session)
+            items = await self._effects.remember(session)
             self._trace.emit("memory.write", {"items": [asdict(item) for item in items]})
 
     async def think(self, session: Session) -> ModelReply:
-        run, tools = session.run, await self._offer()
+        run, tools = session.run, await self._tool_definitions()
         new = session.messages[len(session.messages) - run.untraced :]
-        await self._fit(session)
+        await self._trim_context(session)
         system, messages = self._profile.system_prompt(), list(session.messages)
         # Untrusted text never goes in the system message, which models trust most.
         for at, preface in ((run.question, run.recalled), (0, session.earlier)):
             if preface:
                 messages[at] = messages[at] | {"content": f"{preface}\n\n{messages[at]['content']}"}
-        # A prompt is the messages of all earlier events, and these.
+        # Only new messages are traced. Earlier events hold the rest of the prompt.
         prompt = self._as_traced(new)
         if system != self._traced_system:
             self._traced_system = system
@@ -92,26 +99,26 @@ class Harness:
             prompt["tools"] = [tool["function"]["name"] for tool in tools]
         request = ModelRequest([{"role": "system", "content": system}, *messages], tools)
         reply = await self._complete(session, "llm.call", request, prompt)
-        # Asking again would meet the same limit, and a call that was cut may still parse.
+        # A retry would hit the same limit, and a truncated call may still parse as valid JSON.
         if reply.cut_short:
             raise Halt("MAX_TOKENS", "The model's reply was cut short. Raise its max_tokens.")
-        if len(reply.calls) > MAX_CALLS_A_ROUND:
+        if len(reply.calls) > MAX_CALLS_PER_ROUND:
             raise Halt(
-                "TOO_MANY_CALLS", f"The model asked for over {MAX_CALLS_A_ROUND} calls at once."
+                "TOO_MANY_CALLS", f"The model asked for over {MAX_CALLS_PER_ROUND} calls at once."
             )
         run.untraced = 0
         return reply
 
     async def act(self, session: Session) -> None:
-        offered = {tool["function"]["name"] for tool in await self._offer()}
+        offered = {tool["function"]["name"] for tool in await self._tool_definitions()}
         unanswered = [pending for pending in session.run.pending if pending.content is None]
         budget = self._profile.budget
-        room = min(budget.tool_result, budget.working // 2 // len(session.run.pending))
-        # A name that was never offered goes first: if it is invented, nothing else should run.
+        max_tokens = min(budget.tool_result, budget.working // 2 // len(session.run.pending))
+        # Unknown tool names go first: if the model invented one, no other call should run.
         for pending in unanswered:
             if pending.call.name not in offered:
-                await self._call(pending, room, offered=False)
-        calls = [self._call(p, room, offered=True) for p in unanswered if p.content is None]
+                await self._call(pending, max_tokens, offered=False)
+        calls = [self._call(p, max_tokens, offered=True) for p in unanswered if p.content is None]
         if len(calls) == 1:
             return await calls[0]
         stops = [stop for stop in await asyncio.gather(*calls, return_exceptions=True) if stop]
@@ -124,21 +131,25 @@ class Harness:
             )
         return None
 
-    async def moved(self, session: Session, old: State) -> None:
+    async def on_transition(self, session: Session, old: State) -> None:
         self._trace.emit("state.change", old=old.value, new=session.state.value)
-        # The step that follows these two touches nothing outside, and is saved with its outcome.
+        # The next transition calls no model or tool, so its checkpoint covers these two states.
         if session.state not in (State.OBSERVING, State.FINALIZING):
-            await self._outside.save(session)
+            await self._effects.save(session)
         if session.state is State.EXECUTING:
             await self._trace.flush()
 
-    async def _offer(self) -> list[Json]:
+    async def _tool_definitions(self) -> list[Json]:
         if self._offered is None:
-            self._offered = self._profile.offer(await self._outside.tools())
+            self._offered = self._profile.tool_definitions(await self._effects.tools())
         return self._offered
 
     def _as_traced(self, messages: Sequence[Message]) -> dict[str, Json]:
-        """A result was masked as data, which is surer and cheaper than masking it again as text."""
+        """Mask messages for the trace.
+
+        Tool results reuse the masking done on their structured form, which is more accurate and
+        cheaper than masking them again as text.
+        """
         results, self._traced_results = self._traced_results, {}
         seen = self._trace.masker.values_seen
         ready = {
@@ -157,22 +168,22 @@ class Harness:
     ) -> ModelReply:
         started = time.monotonic()
         try:
-            reply = await self._outside.complete(request)
+            reply = await self._effects.complete(request)
         except Halt as halt:
             self._trace.emit(event, {"failure": asdict(halt.failure)}, **traced_prompt)
             raise
         session.run.usage += reply.usage
         calls = [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in reply.calls]
-        said = {"text": reply.text, "calls": calls, "cut_short": reply.cut_short}
-        facts = traced_prompt | vars(reply.usage) | {"latency_ms": _ms_since(started)}
-        self._trace.emit(event, {"reply": said, "raw": reply.raw}, **facts)
+        traced_reply = {"text": reply.text, "calls": calls, "cut_short": reply.cut_short}
+        fields = traced_prompt | vars(reply.usage) | {"latency_ms": _ms_since(started)}
+        self._trace.emit(event, {"reply": traced_reply, "raw": reply.raw}, **fields)
         return reply
 
-    async def _call(self, pending: Pending, room: int, *, offered: bool) -> None:
+    async def _call(self, pending: Pending, max_tokens: int, *, offered: bool) -> None:
         name, arguments, started = pending.call.name, None, time.monotonic()
         with suppress(ValueError):
             arguments = jsontext.loads(pending.call.arguments.strip() or "{}")
-        asked = {
+        call_fields = {
             "tool": name,
             "arguments": pending.call.arguments if arguments is None else arguments,
         }
@@ -182,14 +193,14 @@ class Harness:
             )
         else:
             try:
-                result = await self._outside.call(ToolRequest(name, arguments), pending.key)
+                result = await self._effects.call(ToolRequest(name, arguments), pending.key)
             except Halt as halt:
                 self._trace.emit(
-                    "tool.call", asked | {"failure": asdict(halt.failure)}, key=pending.key
+                    "tool.call", call_fields | {"failure": asdict(halt.failure)}, key=pending.key
                 )
                 raise
         took_ms = _ms_since(started)
-        traced = self._trace.masked(asked | {"data": result.data, "error": result.error})
+        traced = self._trace.masked(call_fields | {"data": result.data, "error": result.error})
         masked = None
         if "data" in traced:
             masked = ToolResult(result.status, traced.pop("data"), traced.pop("error"))
@@ -197,49 +208,57 @@ class Harness:
         self._trace.emit("tool.call", key=pending.key, latency_ms=took_ms, **traced)
         problem = result.error or {}
         if result.status == "held":
-            about: Json = {
+            ids: Json = {
                 k: problem[k] for k in ("code", "approval_id", "first_call_id") if k in problem
             }
-            raise Suspended(result.data or [{"agent": self._profile.name, "tool": name, **about}])
-        pending.content = self._message(name, result, room)
+            raise Suspended(result.data or [{"agent": self._profile.name, "tool": name, **ids}])
+        pending.content = self._message(name, result, max_tokens)
         if masked:
             key = (pending.content, self._trace.masker.values_seen)
-            self._traced_results[key] = self._message(traced["tool"], masked, room)
+            self._traced_results[key] = self._message(traced["tool"], masked, max_tokens)
 
-    def _message(self, name: str, result: ToolResult, room: int) -> str:
+    def _message(self, name: str, result: ToolResult, max_tokens: int) -> str:
         other, problem = self._profile.delegates.get(name), result.error or {}
-        shown = {"error": {key: problem[key] for key in _SHOWN_OF_A_PROBLEM if key in problem}}
+        shown = {"error": {key: problem[key] for key in _ERROR_FIELDS_FOR_MODEL if key in problem}}
         source = f"agent:{other.name}" if other else f"tool:{name}"
-        return context.fence(source, shown if problem else result.data, room)
+        return context.wrap_untrusted(source, shown if problem else result.data, max_tokens)
 
-    async def _fit(self, session: Session) -> None:
+    async def _trim_context(self, session: Session) -> None:
+        """Drop or summarise the oldest messages if the conversation exceeds the working budget."""
         run, budget = session.run, self._profile.budget
-        if context.tokens_in(run.message) > budget.working:
+        if context.estimate_tokens(run.message) > budget.working:
             raise Halt(
                 "OVER_BUDGET", f"The message is over the working budget of {budget.working} tokens."
             )
-        room = budget.working - context.tokens_in(session.earlier)
-        if not context.overflow(session.messages, run.question, room):
+        max_tokens = budget.working - context.estimate_tokens(session.earlier)
+        if not context.messages_to_drop(session.messages, run.question, max_tokens):
             return
-        # Making more room than is needed keeps the start of the prompt the same for a while.
-        gone = set(context.overflow(session.messages, run.question, budget.working * 2 // 3))
+        # Dropping more than is needed keeps the prompt's prefix stable for several rounds.
+        dropped = set(
+            context.messages_to_drop(session.messages, run.question, budget.working * 2 // 3)
+        )
         earlier = (
             "[Earlier messages were left out. Do not repeat calls that you may have made in them.]"
         )
         if budget.summarise:
-            old = [session.earlier, *(session.messages[at] for at in sorted(gone))]
-            asking = [
-                {"role": "system", "content": f"{_SUMMARISE} {context.DATA_RULE}"},
-                {"role": "user", "content": context.fence("conversation", old, budget.working)},
+            old = [session.earlier, *(session.messages[at] for at in sorted(dropped))]
+            summary_messages = [
+                {"role": "system", "content": f"{_SUMMARY_PROMPT} {context.UNTRUSTED_DATA_NOTICE}"},
+                {
+                    "role": "user",
+                    "content": context.wrap_untrusted("conversation", old, budget.working),
+                },
             ]
-            reply = await self._complete(session, "context.summary", ModelRequest(asking), {})
-            earlier = context.fence(
+            reply = await self._complete(
+                session, "context.summary", ModelRequest(summary_messages), {}
+            )
+            earlier = context.wrap_untrusted(
                 "summary of earlier messages", reply.text or "", budget.working // 6
             )
         session.earlier = earlier
-        session.messages = [m for at, m in enumerate(session.messages) if at not in gone]
-        run.question -= sum(at < run.question for at in gone)
-        self._trace.emit("context.drop", messages=len(gone))
+        session.messages = [m for at, m in enumerate(session.messages) if at not in dropped]
+        run.question -= sum(at < run.question for at in dropped)
+        self._trace.emit("context.drop", messages=len(dropped))
 
 
 def _ms_since(started: float) -> float:

@@ -1,4 +1,4 @@
-"""Runs an agent for real: against the gateway, a model, its memory and its checkpoints."""
+"""Runs an agent against the real gateway, model, memory and session store."""
 
 from __future__ import annotations
 
@@ -30,20 +30,20 @@ from maf.errors import ConfigError, Halt, ModelError, SessionError, Suspended
 from maf.masking import Masker
 from maf.memory.tiers import TIERS, Tier, Turn
 from maf.settings import ModelSettings
-from maf.stores.state import Slot
+from maf.stores.state import StoredValue
 from maf.traces.recorder import Recorder
 
 _PROFILE_ITEMS = 50
-_OWN_FAULTS = ("MAX_ITERATIONS", "MAX_TOKENS", "OVER_BUDGET", "TOO_MANY_CALLS")
+_DELEGATE_LIMIT_ERRORS = ("MAX_ITERATIONS", "MAX_TOKENS", "OVER_BUDGET", "TOO_MANY_CALLS")
 
 
-def result_of(profile: Profile, session: Session) -> Result:
+def session_result(profile: Profile, session: Session) -> Result:
     run = session.run
     status, summary, output = Status.RUNNING, "It has not ended.", None
     if run.failure:
         status, summary = Status.FAILED, str(run.failure)
     elif run.waiting_for:
-        status, summary = Status.WAITING_USER, describe(run.waiting_for)
+        status, summary = Status.WAITING_USER, describe_waits(run.waiting_for)
     elif session.state is State.WAITING_INPUT and run.answer is not None:
         status, summary = Status.COMPLETED, run.answer
         output = profile.output.parse(run.answer) if profile.output else run.answer
@@ -51,7 +51,7 @@ def result_of(profile: Profile, session: Session) -> Result:
     return Result(status, summary, output, run.failure, run.waiting_for, *ids, run.usage)
 
 
-def describe(waiting_for: Sequence[Json]) -> str:
+def describe_waits(waiting_for: Sequence[Json]) -> str:
     def one(wait: Json) -> str:
         if "approval_id" in wait:
             return f"approval {wait['approval_id']} of {wait['tool']}"
@@ -60,31 +60,31 @@ def describe(waiting_for: Sequence[Json]) -> str:
     return "It waits for a person: " + "; ".join(map(one, waiting_for))
 
 
-def begin(session: Session, run: Run) -> None:
+def begin_run(session: Session, run: Run) -> None:
     if session.state is not State.WAITING_INPUT and not session.run.failure:
         raise SessionError("This session's last message is not answered yet. Resume it first.")
     loop.close_calls(session)
     session.state, session.run = State.WAITING_INPUT, run
 
 
-async def work_once(
+async def run_nested(
     profile: Profile,
     scope: Scope,
     session_id: str,
-    briefing: Callable[[], Awaitable[str]],
+    build_input: Callable[[], Awaitable[str]],
     path: Path,
 ) -> Result:
-    """Answer one message in a session of its own, or raise Halt or Suspended.
+    """Run a delegate or a workflow step in its own session. Raises Halt or Suspended.
 
-    Asked again, it goes on from where it was.
+    A second call with the same `session_id` resumes from the last checkpoint.
     """
-    slot = scope.resources.slot(Session, "session", profile.name, session_id)
-    if (session := await slot.load()) is None:
-        run = Run(new_id(), scope.trace_id, await briefing())
+    stored = scope.resources.stored(Session, "session", profile.name, session_id)
+    if (session := await stored.load()) is None:
+        run = Run(new_id(), scope.trace_id, await build_input())
         session = Session(session_id, None, scope.task_id, run)
     if (profile.name, session_id) not in scope.sessions:
         scope.sessions.append((profile.name, session_id))
-    result = await LiveRun(profile, scope, slot, session, path).go_on()
+    result = await LiveRun(profile, scope, stored, session, path).run_until_stopped()
     if error := result.error:
         raise Halt(error.code, error.message, resumable=error.resumable)
     if result.waiting_for:
@@ -94,9 +94,11 @@ async def work_once(
 
 @dataclass(repr=False)
 class LiveRun:
+    """Drives one run of a session, and implements `Effects` for it."""
+
     profile: Profile
     scope: Scope
-    slot: Slot[Session]
+    stored: StoredValue[Session]
     session: Session
     path: Path
     _since: float = field(default_factory=time.monotonic)
@@ -104,11 +106,12 @@ class LiveRun:
     def __post_init__(self) -> None:
         self._masker = Masker(self.scope.resources.keys, self.session.personal)
 
-    async def go_on(self) -> Result:
+    async def run_until_stopped(self) -> Result:
+        """Run until the agent answers, fails, or has waited for a person as long as it may."""
         profile, session, run = self.profile, self.session, self.session.run
         ended = session.state is State.WAITING_INPUT and run.answer is not None
         if ended or (run.failure and not run.failure.resumable):
-            return result_of(profile, session)
+            return session_result(profile, session)
         ids = (run.trace_id, session.task_id, run.id, profile.name)
         trace = Recorder(self.scope.resources.traces, self._masker, *ids, self.scope.listener)
         trace.emit(
@@ -125,8 +128,8 @@ class LiveRun:
                 await self._advance(harness)
                 if not (run.waiting_for and self.scope.wait_s and len(self.path) == 1):
                     break
-                await self._wait_for_a_person()
-            result = result_of(profile, session)
+                await self._wait_for_approval()
+            result = session_result(profile, session)
             failure = run.failure.code if run.failure else None
             trace.emit(
                 "scheduler.end",
@@ -157,47 +160,47 @@ class LiveRun:
         run.answer = None
         return await self.save(self.session)
 
-    async def _wait_for_a_person(self) -> None:
-        """Asking after an approval leaves no audit record, where repeating the call would."""
+    async def _wait_for_approval(self) -> None:
+        """Poll the approval. Repeating the held call would write an audit record each time."""
         waits = self.session.run.waiting_for
         own = [
             w["approval_id"]
             for w in waits
             if "approval_id" in w and w["agent"] == self.profile.name
         ]
-        client = await self.scope.client_of(self.profile)
+        client = await self.scope.client_for(self.profile)
         await client.until_decided(own if len(own) == len(waits) else [], self.scope.wait_s)
 
     async def save(self, session: Session) -> None:
         now = time.monotonic()
         session.run.spent_s += now - self._since
         self._since = now
-        await self.slot.save(session)
+        await self.stored.save(session)
 
     async def tools(self) -> list[Json]:
-        return await (await self.scope.client_of(self.profile)).tools()
+        return await (await self.scope.client_for(self.profile)).tools()
 
     async def complete(self, request: ModelRequest) -> ModelReply:
-        patience, client = self.profile.on_failure, await self.scope.client_of(self.profile)
+        on_failure, client = self.profile.on_failure, await self.scope.client_for(self.profile)
         for model in self.profile.models:
-            for tries in range(patience.retries + 1):
+            for tries in range(on_failure.retries + 1):
                 try:
-                    if self.scope.pace:
-                        await self.scope.pace()
+                    if self.scope.throttle:
+                        await self.scope.throttle()
                     if isinstance(model, ModelSettings):
                         return await self.scope.resources.providers.complete(model, client, request)
                     return await model.complete(request)
                 except ModelError as error:
                     last = Halt("MODEL_ERROR", str(error), resumable=True)
-                    if not error.retryable or tries == patience.retries:
+                    if not error.retryable or tries == on_failure.retries:
                         break
-                    await backoff.pause(patience.backoff_s, tries, error.retry_after)
+                    await backoff.pause(on_failure.backoff_s, tries, error.retry_after)
         raise last
 
     async def call(self, request: ToolRequest, key: str) -> ToolResult:
         if other := self.profile.delegates.get(request.tool_name):
             return await self._delegate(other, request.arguments.get("message"), key)
-        return await (await self.scope.client_of(self.profile)).call(request, key)
+        return await (await self.scope.client_for(self.profile)).call(request, key)
 
     async def _delegate(self, other: Profile, message: Json, key: str) -> ToolResult:
         if not (message and isinstance(message, str)):
@@ -206,21 +209,23 @@ class LiveRun:
             )
         scope, path = self.scope, (*self.path, other.name)
 
-        async def briefing() -> str:
+        async def build_input() -> str:
             asked = await scope.hand_off(self.profile, other, message_id=key, payload=message)
-            fenced = context.fence(f"agent:{self.profile.name}", asked, other.budget.working // 2)
-            return f"Another agent asks for your help.\n{fenced}"
+            wrapped = context.wrap_untrusted(
+                f"agent:{self.profile.name}", asked, other.budget.working // 2
+            )
+            return f"Another agent asks for your help.\n{wrapped}"
 
         try:
-            await scope.take_hop(key, path, message)
-            result = await work_once(other, scope, key, briefing, path)
+            await scope.count_hop(key, path, message)
+            result = await run_nested(other, scope, key, build_input, path)
             answer = await scope.hand_off(
                 other, self.profile, message_id=key, payload=result.output
             )
         except Suspended as suspended:
             return ToolResult("held", suspended.waiting_for)
         except Halt as halt:
-            if halt.failure.code not in ("ERR703", *_OWN_FAULTS):
+            if halt.failure.code not in ("ERR703", *_DELEGATE_LIMIT_ERRORS):
                 raise
             return ToolResult(
                 "error", error={"code": halt.failure.code, "detail": halt.failure.message}
@@ -230,7 +235,7 @@ class LiveRun:
 
     async def recall(self, session: Session) -> Sequence[MemoryItem]:
         assert self.profile.memory
-        everything, related = (
+        latest, related = (
             MemoryQuery("", _PROFILE_ITEMS),
             MemoryQuery(session.run.message, self.profile.memory.top_k),
         )
@@ -238,9 +243,7 @@ class LiveRun:
             return [
                 item
                 for tier in TIERS
-                for item in await self._store(tier).read(
-                    related if tier == "long_term" else everything
-                )
+                for item in await self._store(tier).read(related if tier == "long_term" else latest)
             ]
         except ModelError as error:
             raise Halt("MODEL_ERROR", str(error), resumable=True) from None
@@ -255,7 +258,7 @@ class LiveRun:
         return items
 
     def _store(self, tier: Tier) -> MemoryStore:
-        return memory_of(
+        return memory_store(
             self.profile,
             self.scope.resources,
             tier,
@@ -265,7 +268,7 @@ class LiveRun:
         )
 
 
-def memory_of(
+def memory_store(
     profile: Profile,
     resources: Resources,
     tier: Tier,
@@ -273,7 +276,7 @@ def memory_of(
     user: str | None,
     session_id: str,
 ) -> MemoryStore:
-    """With no user named, a session's memory is its own, so that strangers share none."""
+    """Return one memory tier. Without a user it is scoped to the session, so it is never shared."""
     if profile.memory is None or tier not in TIERS:
         raise ConfigError(
             f"This needs an agent with memory, and one of the tiers {', '.join(TIERS)}."

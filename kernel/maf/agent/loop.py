@@ -1,4 +1,4 @@
-"""The agent loop. It only thinks: all that touches the outside is the World's."""
+"""The agent loop, as a state machine. It does no I/O itself and leaves that to a `LoopHost`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from maf.contracts import ModelReply
 from maf.errors import Halt
 
 
-class World(Protocol):
+class LoopHost(Protocol):
+    """What the loop needs from its surroundings. `Harness` implements it."""
+
     max_iterations: int
 
     async def recall(self, session: Session) -> None: ...
@@ -18,29 +20,30 @@ class World(Protocol):
     async def think(self, session: Session) -> ModelReply: ...
 
     async def act(self, session: Session) -> None:
-        """Give each pending call its content. Raises Suspended or Halt."""
+        """Run the pending tool calls and store their results. Raises Suspended or Halt."""
 
-    def fault_in(self, answer: str) -> str | None: ...
+    def validation_error(self, answer: str) -> str | None:
+        """Return why the answer is not acceptable, or None if it is."""
 
     async def remember(self, session: Session) -> None: ...
 
-    async def moved(self, session: Session, old: State) -> None:
-        """Checkpoints the session."""
+    async def on_transition(self, session: Session, old: State) -> None:
+        """Trace the change of state, and checkpoint the session."""
 
 
-async def _take_input(session: Session, world: World) -> str:
-    await world.recall(session)
+async def _take_input(session: Session, host: LoopHost) -> str:
+    await host.recall(session)
     session.run.question = len(session.messages)
     _add(session, role="user", content=session.run.message)
     return "message"
 
 
-async def _plan(session: Session, world: World) -> str:
+async def _plan(session: Session, host: LoopHost) -> str:
     run = session.run
-    if run.iterations >= world.max_iterations:
+    if run.iterations >= host.max_iterations:
         cause = f" {run.rejected}" if run.rejected else ""
         raise Halt("MAX_ITERATIONS", f"There was no answer after {run.iterations} rounds.{cause}")
-    reply = await world.think(session)
+    reply = await host.think(session)
     run.iterations, run.rejected = run.iterations + 1, ""
     if not reply.calls:
         _add(session, role="assistant", content=reply.text or "")
@@ -55,30 +58,30 @@ async def _plan(session: Session, world: World) -> str:
     return "calls"
 
 
-async def _execute(session: Session, world: World) -> str:
-    await world.act(session)
+async def _execute(session: Session, host: LoopHost) -> str:
+    await host.act(session)
     return "results"
 
 
-async def _observe(session: Session, _: World) -> str:
+async def _observe(session: Session, _: LoopHost) -> str:
     close_calls(session)
     return "observed"
 
 
-async def _finalize(session: Session, world: World) -> str:
+async def _finalize(session: Session, host: LoopHost) -> str:
     run = session.run
-    if fault := world.fault_in(run.answer) if run.answer else "It is empty.":
+    if error := host.validation_error(run.answer) if run.answer else "It is empty.":
         run.rejected = f"The last reply {'did not fit `output`' if run.answer else 'was empty'}."
         run.answer = None
-        _add(session, role="user", content=f"Your answer cannot be used. {fault} Answer again.")
+        _add(session, role="user", content=f"Your answer cannot be used. {error} Answer again.")
         return "rejected"
-    await world.remember(session)
+    await host.remember(session)
     return "accepted"
 
 
-_Step = Callable[[Session, World], Awaitable[str]]
+_Handler = Callable[[Session, LoopHost], Awaitable[str]]
 
-STATES: dict[State, tuple[_Step, dict[str, State]]] = {
+STATES: dict[State, tuple[_Handler, dict[str, State]]] = {
     State.WAITING_INPUT: (_take_input, {"message": State.PLANNING}),
     State.PLANNING: (_plan, {"calls": State.EXECUTING, "answer": State.FINALIZING}),
     State.EXECUTING: (_execute, {"results": State.OBSERVING}),
@@ -87,19 +90,19 @@ STATES: dict[State, tuple[_Step, dict[str, State]]] = {
 }
 
 
-async def advance(session: Session, world: World) -> None:
-    """Until there is an answer. After Suspended or Halt, the session is where it stopped."""
+async def advance(session: Session, host: LoopHost) -> None:
+    """Run until there is an answer. After Suspended or Halt, the session can resume from here."""
     while True:
         old = session.state
-        step, exits = STATES[old]
-        session.state = exits[await step(session, world)]
-        await world.moved(session, old)
+        handler, transitions = STATES[old]
+        session.state = transitions[await handler(session, host)]
+        await host.on_transition(session, old)
         if session.state is State.WAITING_INPUT:
             return
 
 
 def close_calls(session: Session) -> None:
-    """Results enter the context in the order of their calls, however they finished."""
+    """Append the tool results in call order, whatever order they finished in."""
     for pending in session.run.pending:
         content = pending.content or "The run stopped. This call may or may not have happened."
         _add(session, role="tool", tool_call_id=pending.call.id, content=content)

@@ -1,4 +1,4 @@
-"""What an agent is: its prompt, model, tools and limits, checked once."""
+"""An agent's validated configuration: its prompt, models, tools and limits."""
 
 from __future__ import annotations
 
@@ -10,70 +10,72 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from maf import jsontext
-from maf.agent.context import DATA_RULE
+from maf.agent.context import UNTRUSTED_DATA_NOTICE
 from maf.agent.models.scripted import ScriptedModel
 from maf.contracts import Json, Model, ToolSpec
 from maf.errors import ConfigError
 from maf.memory import Memory
-from maf.settings import Budget, ModelSettings, OnFailure, Script, Share, checked
+from maf.settings import Budget, ModelSettings, OnFailure, Script, Share, validated
 
 _CODE_FENCE = re.compile(r"\A```[a-z]*\n(.*)```\Z", re.DOTALL)
-_DEEPEST_EXPLAINED = 6
+_MAX_EXPLAINED_DEPTH = 6
 
 
-def unfenced(answer: str) -> str:
+def strip_code_fence(answer: str) -> str:
     return _CODE_FENCE.sub(r"\1", answer.strip())
 
 
-def model_from(written: object, where: str) -> Model | ModelSettings:
-    if isinstance(written, Mapping) and str(written.get("provider")).lower() == "scripted":
-        return ScriptedModel(*checked(Script, written, where).replies)
-    if hasattr(written, "complete"):
-        model: Model = written
+def build_model(config: object, where: str) -> Model | ModelSettings:
+    if isinstance(config, Mapping) and str(config.get("provider")).lower() == "scripted":
+        return ScriptedModel(*validated(Script, config, where).replies)
+    if hasattr(config, "complete"):
+        model: Model = config
         return model
-    return checked(ModelSettings, {"name": written} if isinstance(written, str) else written, where)
+    return validated(ModelSettings, {"name": config} if isinstance(config, str) else config, where)
 
 
 class Output:
-    """The shape of a final answer: a pydantic model, or a JSON Schema."""
+    """The schema of a final answer, as a pydantic model or a JSON Schema."""
 
-    def __init__(self, shape: type[BaseModel] | Mapping[str, Json]) -> None:
-        self._shape = shape
-        if isinstance(shape, Mapping):
+    def __init__(self, definition: type[BaseModel] | Mapping[str, Json]) -> None:
+        self._definition = definition
+        if isinstance(definition, Mapping):
             import jsonschema_rs
 
             try:
-                self._validator = jsonschema_rs.validator_for(dict(shape), offline=True)
+                self._validator = jsonschema_rs.validator_for(dict(definition), offline=True)
             except (ValueError, jsonschema_rs.ReferencingError):
                 raise ConfigError("output: not a valid JSON Schema") from None
-        self.schema = dict(shape) if isinstance(shape, Mapping) else shape.model_json_schema()
+        self.schema = (
+            dict(definition) if isinstance(definition, Mapping) else definition.model_json_schema()
+        )
 
     def parse(self, answer: str) -> Any:
-        """Raises ValueError, with what the model must mend."""
-        text = unfenced(answer)
-        if isinstance(self._shape, Mapping):
+        """Parse an answer. Raises ValueError with a message that tells the model what to fix."""
+        text = strip_code_fence(answer)
+        if isinstance(self._definition, Mapping):
             value = jsontext.loads(text)
             if self._validator.is_valid(value):
                 return value
-            # Under a recursive schema, the reasons multiply with each level of the answer.
-            if _nests_past(value, _DEEPEST_EXPLAINED):
+            # With a recursive schema, the number of errors multiplies with each level of nesting.
+            if _is_deeper_than(value, _MAX_EXPLAINED_DEPTH):
                 raise ValueError("it does not fit the schema")
-            faults = [
+            problems = [
                 f"{_path(e.instance_path)}{e.message}" for e in self._validator.iter_errors(value)
             ]
         else:
             try:
-                return self._shape.model_validate_json(text)
+                return self._definition.model_validate_json(text)
             except ValidationError as error:
-                faults = [f"{_path(e['loc'])}{e['msg']}" for e in error.errors()]
-        raise ValueError("; ".join(faults[:10]))
+                problems = [f"{_path(e['loc'])}{e['msg']}" for e in error.errors()]
+        raise ValueError("; ".join(problems[:10]))
 
 
-def _nests_past(value: Json, levels: int) -> bool:
+def _is_deeper_than(value: Json, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_nests_past(item, levels - 1) for item in inner)
+    return levels == 0 or any(_is_deeper_than(item, levels - 1) for item in inner)
 
 
 def _path(steps: Sequence[object]) -> str:
@@ -86,7 +88,7 @@ class Profile:
     description: str
     prompt: str
     models: Sequence[Model | ModelSettings]
-    """The model, and then its fallback."""
+    """The primary model, followed by its fallback if it has one."""
     tools: Mapping[str, ToolSpec] | None
     output: Output | None
     memory: Memory | None
@@ -100,29 +102,29 @@ class Profile:
     shares: Mapping[str, Share]
     min_confidence: float | None
     task_limits: Mapping[str, Json] = field(default_factory=dict)
-    """The `task:` section of the file that it came from."""
+    """The `task:` section of the file that defined the agent."""
     delegates: dict[str, Profile] = field(default_factory=dict)
-    """By the name of the tool that asks each."""
+    """The agents that it may delegate to, keyed by the name of the tool that calls each."""
 
     def system_prompt(self) -> str:
-        parts = [self.prompt, DATA_RULE]
+        parts = [self.prompt, UNTRUSTED_DATA_NOTICE]
         if self.output:
             schema = jsontext.dumps(self.output.schema)
             parts.append(f"Your final answer is JSON alone, and fits this schema: {schema}")
         return "\n\n".join(filter(None, parts))
 
-    def offer(self, granted: Sequence[Json]) -> list[Json]:
-        """The tools that the model is told of. Whether a call runs is for the gateway to say."""
+    def tool_definitions(self, granted: Sequence[Json]) -> list[Json]:
+        """Return the tools to show the model. The gateway still decides whether a call runs."""
         functions = [
             {
                 "name": tool["name"],
-                "description": self._described(tool),
+                "description": self._description(tool),
                 "parameters": {"properties": {}} | tool["input_schema"],
             }
             for tool in granted
             if self.tools is None or tool["name"] in self.tools
         ]
-        asking = {
+        delegate_schema = {
             "type": "object",
             "properties": {"message": {"type": "string"}},
             "required": ["message"],
@@ -131,13 +133,13 @@ class Profile:
             {
                 "name": name,
                 "description": f"Ask the agent {other.name}. {other.description}".strip(),
-                "parameters": asking,
+                "parameters": delegate_schema,
             }
             for name, other in self.delegates.items()
         ]
         return [{"type": "function", "function": function} for function in functions]
 
-    def fault_in(self, answer: str) -> str | None:
+    def validation_error(self, answer: str) -> str | None:
         try:
             if self.output:
                 self.output.parse(answer)
@@ -145,6 +147,6 @@ class Profile:
             return f"It does not fit the schema: {error}."
         return None
 
-    def _described(self, tool: Json) -> str:
+    def _description(self, tool: Json) -> str:
         own = self.tools[tool["name"]].description if self.tools else None
         return str(own or tool["description"])

@@ -1,4 +1,4 @@
-"""The connections and stores that runs share. They are open while any run uses them."""
+"""The connections and stores that runs share. They stay open while any run uses them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from maf.memory.tiers import MaskedStore, Memory, Tier
 from maf.settings import ModelSettings, http_url
 from maf.stores.keys import Keys, state_folder
 from maf.stores.sqlite import Database
-from maf.stores.state import Backend, Slot, open_state
+from maf.stores.state import Backend, StoredValue, open_state
 from maf.traces.store import TraceStore, open_traces
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _WORKING_HALF_LIFE_S = 86400
 
 @dataclass(repr=False)
 class Runtime:
-    """What is not given comes from the environment, when it is first needed."""
+    """A reference-counted handle on `Resources`. Unset fields fall back to the environment."""
 
     gateway_url: str | None = None
     token: str | None = None
@@ -57,8 +57,8 @@ class Runtime:
             await resources.closing.aclose()
 
 
-def _filed_token() -> str:
-    """Read for each run, since Kubernetes replaces a pod's token before it expires."""
+def _token_from_file() -> str:
+    """Read the token for each run, because Kubernetes rotates a pod's token before it expires."""
     if not (file := os.environ.get("MAF_TOKEN_FILE")):
         return ""
     try:
@@ -68,6 +68,8 @@ def _filed_token() -> str:
 
 
 class Resources:
+    """Connections and stores, each opened on first use."""
+
     def __init__(self, given: Runtime) -> None:
         self.given = given
         self.folder = state_folder()
@@ -75,7 +77,9 @@ class Resources:
 
     def gateway(self, token: str | None = None) -> GatewayClient:
         url = self.given.gateway_url or os.environ.get("MAF_GATEWAY_URL") or DEFAULT_GATEWAY
-        token = (token or self.given.token or os.environ.get("MAF_TOKEN") or _filed_token()).strip()
+        token = (
+            token or self.given.token or os.environ.get("MAF_TOKEN") or _token_from_file()
+        ).strip()
         if not (token and token.isascii() and token.isprintable()):
             raise ConfigError(
                 "Pass token=, or set MAF_TOKEN. Make one with: maf-gateway token --agent NAME"
@@ -85,15 +89,17 @@ class Resources:
         except ConfigError as error:
             raise ConfigError(f"gateway_url, or MAF_GATEWAY_URL: {error}") from None
 
-    def slot(self, shape: type[_T], kind: str, *names: str) -> Slot[_T]:
-        return Slot(self.state, self.keys, shape, f"{self.prefix(kind)}{self.keys.name(*names)}")
+    def stored(self, value_type: type[_T], kind: str, *names: str) -> StoredValue[_T]:
+        return StoredValue(
+            self.state, self.keys, value_type, f"{self.prefix(kind)}{self.keys.digest(*names)}"
+        )
 
     def prefix(self, kind: str) -> str:
-        """Kernels with different secrets can share one store."""
-        return f"{self.keys.name()[:8]}:{kind}:"
+        """Return a key prefix derived from the secret, so that kernels can share one store."""
+        return f"{self.keys.digest()[:8]}:{kind}:"
 
     def memory(self, memory: Memory, tier: Tier, masker: Masker, *owners: str) -> MemoryStore:
-        scope = self.keys.name(tier, *owners)
+        scope = self.keys.digest(tier, *owners)
         if memory.stores:
             return MaskedStore(memory.stores(scope, tier), masker)
         half_lives = {"long_term": memory.half_life_days * 86400, "working": _WORKING_HALF_LIFE_S}
@@ -142,7 +148,7 @@ class Resources:
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
-        # Calls that wait for a person hold their connections, so there is no limit on them.
+        # There is no connection limit, because each long poll for an approval holds a connection.
         http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S),

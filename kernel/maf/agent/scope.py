@@ -1,4 +1,4 @@
-"""The task that runs belong to: its ids, each agent's way to the gateway, and its hand-offs."""
+"""What the runs of one task share: its ids, a gateway client for each agent, and hop limits."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from maf.agent.gateway_client import GatewayClient, claims_of
+from maf.agent.gateway_client import GatewayClient, unverified_claims
 from maf.agent.profile import Profile
 from maf.agent.runtime import Resources
 from maf.contracts import Json
@@ -17,7 +17,7 @@ from maf.settings import MAX_HOPS
 from maf.traces.recorder import Listener
 
 Path = tuple[str, ...]
-"""The agents that work has passed through, in order."""
+"""The agents that the work has passed through, in order."""
 
 
 def new_id() -> str:
@@ -33,14 +33,14 @@ class Scope:
     wait_until: float = 0
     is_shared: bool = False
     request: Json = None
-    """The user's own words, until the gateway has them. Never anything that a model wrote."""
+    """The user's request, until it is sent to the gateway. It never holds model output."""
     max_hops: int = MAX_HOPS
     max_iterations: int | None = None
     on_hand_off: Callable[[str, Path, str | None], Awaitable[None]] | None = None
-    pace: Callable[[], Awaitable[None]] | None = None
+    throttle: Callable[[], Awaitable[None]] | None = None
     sessions: list[tuple[str, str]] = field(default_factory=list)
     _clients: dict[str, GatewayClient] = field(default_factory=dict)
-    _joining: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _clients_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def wait_s(self) -> float:
@@ -49,11 +49,11 @@ class Scope:
     def own_client(self, token: str | None = None) -> GatewayClient:
         return replace(self.resources.gateway(token), task_id=self.task_id, trace_id=self.trace_id)
 
-    async def client_of(self, agent: Profile) -> GatewayClient:
-        async with self._joining:
+    async def client_for(self, agent: Profile) -> GatewayClient:
+        async with self._clients_lock:
             if agent.name not in self._clients:
-                client = replace(self.own_client(agent.token), patience=agent.on_failure)
-                claims = claims_of(client.token)
+                client = replace(self.own_client(agent.token), on_failure=agent.on_failure)
+                claims = unverified_claims(client.token)
                 if not await client.is_agent():
                     client = await client.as_agent(agent.name, self.request)
                     self.request = None
@@ -62,7 +62,8 @@ class Scope:
                     and claims.get("sub") != agent.name
                     and self.is_shared
                 ):
-                    # One token for two agents would mask a hand-off for one, and show it to both.
+                    # With a shared token, a hand-off masked for one agent would be shown to
+                    # another.
                     raise ConfigError(
                         f"The token is not {agent.name}'s. "
                         "Give each agent its own, or use an orchestrator's."
@@ -70,13 +71,13 @@ class Scope:
                 self._clients[agent.name] = client
         return self._clients[agent.name]
 
-    async def take_hop(self, place: str, path: Path, message: str | None) -> None:
+    async def count_hop(self, step_id: str, path: Path, message: str | None) -> None:
         if len(path) - 1 > self.max_hops:
             raise Halt("MAX_HOPS", f"The work would pass {self.max_hops} hops: {' → '.join(path)}.")
         if self.on_hand_off:
-            await self.on_hand_off(place, path, message)
+            await self.on_hand_off(step_id, path, message)
 
     async def hand_off(self, sender: Profile, reader: Profile, /, **envelope: Json) -> Json:
-        """The payload, as the gateway lets the reader see it."""
+        """Send a message through the gateway, and return its payload as masked for the reader."""
         message = envelope | {"target": reader.name}
-        return (await (await self.client_of(sender)).hand_off(message))["payload"]
+        return (await (await self.client_for(sender)).hand_off(message))["payload"]

@@ -1,4 +1,7 @@
-"""A session as it is checkpointed: all that another process needs to go on with it."""
+"""The checkpoint of a session, which holds everything that another process needs to resume it.
+
+The field names are part of the stored format.
+"""
 
 from __future__ import annotations
 
@@ -18,31 +21,34 @@ class State(StrEnum):
 
 
 class Pending(msgspec.Struct):
+    """A tool call that the model asked for, and its result once there is one."""
+
     call: ToolCall
     key: str
-    """Fixed before the call is sent, so that sending it again cannot repeat its effect."""
+    """The idempotency key. It is saved before the call is sent, so a resend has no new effect."""
     content: str | None = None
 
 
 class Run(msgspec.Struct):
-    """One message, and the work on it."""
+    """The state of the work on one message."""
 
     id: str
     trace_id: str
     message: str
     from_user: bool = False
-    """False for a briefing, which holds what models wrote."""
+    """False for the input of a delegate or a workflow step, which contains model output."""
     question: int = 0
-    """Where the message stands in the conversation."""
+    """The index of the message in `Session.messages`."""
     recalled: str = ""
     iterations: int = 0
     spent_s: float = 0
     usage: Usage = msgspec.field(default_factory=Usage)
     pending: list[Pending] = []
     untraced: int = 0
+    """How many of the latest messages the trace does not have yet."""
     answer: str | None = None
     rejected: str = ""
-    """Why the last reply was no answer. It quotes nothing, since other agents may be told."""
+    """Why the last reply was rejected. It quotes no content, because other agents may see it."""
     failure: Failure | None = None
     waiting_for: list[dict[str, Json]] = []
 
@@ -55,6 +61,6 @@ class Session(msgspec.Struct):
     state: State = State.WAITING_INPUT
     messages: list[Message] = []
     earlier: str = ""
-    """Stands for the messages that were dropped."""
+    """A summary or notice that replaces the messages dropped from the context."""
     personal: list[tuple[str, str]] = []
-    """The personal values seen so far, so that the trace masks them wherever they come again."""
+    """The personal values seen so far, so that the trace masks them wherever they recur."""

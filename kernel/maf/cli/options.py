@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""Options and output helpers that the commands share."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ TraceStore = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def say(text: str, end: str = "\n") -> None:
-    """A model or a tool wrote some of it, and must not be able to steer the terminal."""
+def echo(text: str, end: str = "\n") -> None:
+    """Print text with control characters escaped, since a model or a tool may have written it."""
     safe = (c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
     print("".join(safe), end=end, flush=True)

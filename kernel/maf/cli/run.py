@@ -14,13 +14,13 @@ from typer import Argument, Option
 
 from maf import jsontext
 from maf.agent.scope import new_id
-from maf.cli.options import AgentName, AgentsFile, AsJson, Gateway, Token, say
+from maf.cli.options import AgentName, AgentsFile, AsJson, Gateway, Token, echo
 from maf.contracts import Result, Status, Usage
 from maf.demo.runner import run_demo
 from maf.errors import ConfigError
 from maf.testing.evaluation import Score, evaluate, load_cases
 from maf.workflows.agent import Agent
-from maf.workflows.agents_file import load_agents, named
+from maf.workflows.agents_file import load_agents, look_up
 
 _EXIT = {Status.COMPLETED: 0, Status.WAITING_USER: 3}
 _CHAT_WAITS_S = 3600
@@ -37,7 +37,7 @@ def demo(
     """
     base_url = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
     key = {"api_key": "${env:OPENAI_API_KEY}"} if os.environ.get("OPENAI_API_KEY") else {}
-    asyncio.run(run_demo({"name": model, "base_url": base_url, **key} if model else None, say))
+    asyncio.run(run_demo({"name": model, "base_url": base_url, **key} if model else None, echo))
 
 
 def run(
@@ -46,9 +46,9 @@ def run(
     agent: AgentName = None,
     gateway: Gateway = None,
     token: Token = None,
-    session: Annotated[str | None, Option(help="Go on with this conversation.")] = None,
+    session: Annotated[str | None, Option(help="Continue this conversation.")] = None,
     user: Annotated[str | None, Option(help="Whose memory to use.")] = None,
-    resume: Annotated[str | None, Option(help="A session that is held, or crashed.")] = None,
+    resume: Annotated[str | None, Option(help="Resume a held or crashed session.")] = None,
     wait: Annotated[float, Option(min=0, help="Seconds to wait for a person.")] = 0,
     json: AsJson = False,
 ) -> None:
@@ -56,7 +56,7 @@ def run(
     known = load_agents(agents, gateway_url=gateway, token=token)
     if agent is None and len(known) > 1:
         raise ConfigError(f"Choose an --agent: {', '.join(known)}")
-    chosen: Agent = named(known, agent or next(iter(known)))
+    chosen: Agent = look_up(known, agent or next(iter(known)))
     with asyncio.Runner() as runner:
         if resume:
             result = runner.run(chosen.resume(resume, wait_s=wait))
@@ -70,7 +70,7 @@ def run(
 
 def _chat(runner: asyncio.Runner, agent: Agent, session: str, user: str | None, json: bool) -> None:
     prompt = "> " if sys.stdin.isatty() else ""
-    say(prompt, end="")
+    echo(prompt, end="")
     for line in sys.stdin:
         if line.strip():
             _show(
@@ -78,7 +78,7 @@ def _chat(runner: asyncio.Runner, agent: Agent, session: str, user: str | None, 
             )
             while result.status is Status.WAITING_USER:
                 _show(result := runner.run(agent.resume(session, wait_s=_CHAT_WAITS_S)), json)
-        say(prompt, end="")
+        echo(prompt, end="")
 
 
 def _show(result: Result, json: bool) -> None:
@@ -86,7 +86,7 @@ def _show(result: Result, json: bool) -> None:
         sys.stdout.buffer.write(jsontext.encode(result) + b"\n")
         sys.stdout.flush()
         return
-    say(result.summary)
+    echo(result.summary)
     print(
         f"[{result.status}; session {result.session_id}; trace {result.trace_id}]", file=sys.stderr
     )
@@ -106,17 +106,17 @@ def eval_cases(
 
     def report(score: Score) -> None:
         title = score.case.name or score.case.input[:60]
-        say(f"[{next(done)}/{len(listed)}] {'FAIL' if score.faults else 'pass'}  {title}")
-        for fault in [*score.faults, f"trace {score.result.trace_id}"] if score.faults else ():
-            say(f"      {fault}")
+        echo(f"[{next(done)}/{len(listed)}] {'FAIL' if score.errors else 'pass'}  {title}")
+        for line in [*score.errors, f"trace {score.result.trace_id}"] if score.errors else ():
+            echo(f"      {line}")
 
     known = load_agents(agents, gateway_url=gateway, token=token)
     scores = asyncio.run(evaluate(listed, known, agent, concurrency, report))
-    passed = sum(not score.faults for score in scores)
-    say(f"Pass rate: {passed}/{len(scores)} ({passed / len(scores):.0%})")
+    passed = sum(not score.errors for score in scores)
+    echo(f"Pass rate: {passed}/{len(scores)} ({passed / len(scores):.0%})")
     if answers := [s.answer_is_right for s in scores if s.answer_is_right is not None]:
-        say(f"Accuracy: {sum(answers)}/{len(answers)} answers ({sum(answers) / len(answers):.0%})")
+        echo(f"Accuracy: {sum(answers)}/{len(answers)} answers ({sum(answers) / len(answers):.0%})")
     used = sum((score.result.usage for score in scores), Usage())
     price = f"{used.cost:.4f}" if used.cost else "unknown without the model's price"
-    say(f"Cost: {price} ({used.input_tokens} tokens in, {used.output_tokens} out)")
+    echo(f"Cost: {price} ({used.input_tokens} tokens in, {used.output_tokens} out)")
     raise typer.Exit(passed / len(scores) < min_pass_rate)

@@ -14,7 +14,7 @@ from aiohttp import web
 from typer import Option
 
 from maf.agent.runtime import Runtime
-from maf.cli.options import AgentsFile, Gateway, Token, say
+from maf.cli.options import AgentsFile, Gateway, Token, echo
 from maf.errors import ConfigError
 from maf.service.api import Api, health_app, read_callers
 from maf.service.queues import open_queue
@@ -28,8 +28,8 @@ _Store = Annotated[
     Option(envvar="MAF_STATE_STORE", help="A redis:// URL, to share tasks with workers."),
 ]
 _Host = Annotated[str, Option(envvar="MAF_SERVICE_HOST")]
-_Concurrency = Annotated[int, Option(min=0, envvar="MAF_CONCURRENCY", help="Tasks at once, here.")]
-_Pace = Annotated[float | None, Option(min=0.001, help="From this process.")]
+_Concurrency = Annotated[int, Option(min=0, envvar="MAF_CONCURRENCY", help="Tasks to run at once.")]
+_ModelRate = Annotated[float | None, Option(min=0.001, help="The limit for this process.")]
 
 
 def serve(
@@ -40,9 +40,9 @@ def serve(
     host: _Host = "127.0.0.1",
     port: Annotated[int, Option(envvar="MAF_SERVICE_PORT", min=0, max=65535)] = 8090,
     concurrency: _Concurrency = 50,
-    model_calls_per_second: _Pace = None,
+    model_calls_per_second: _ModelRate = None,
 ) -> None:
-    """Take tasks over HTTP, and work on them. With --concurrency 0, leave that to workers."""
+    """Serve the task API and run its tasks. With --concurrency 0, only workers run them."""
     callers = read_callers(os.environ.get("MAF_SERVICE_TOKENS", ""))
     if not (concurrency or is_redis(state_store)):
         raise ConfigError("Workers need --state-store redis://…; or give --concurrency.")
@@ -60,9 +60,9 @@ def worker(
         int | None, Option(envvar="MAF_HEALTH_PORT", min=0, max=65535, help="Serve /healthz here.")
     ] = None,
     concurrency: _Concurrency = 50,
-    model_calls_per_second: _Pace = None,
+    model_calls_per_second: _ModelRate = None,
 ) -> None:
-    """Work on the tasks that `maf serve` has put on Redis."""
+    """Run the tasks that `maf serve` has queued on Redis."""
     if not is_redis(state_store):
         raise ConfigError("A worker needs --state-store redis://…. `maf serve` alone needs none.")
     runtime = Runtime(gateway, token, state_store)
@@ -74,7 +74,7 @@ async def _work(
     runtime: Runtime,
     agents: Path | None,
     concurrency: int,
-    pace: float | None,
+    throttle: float | None,
     listening: tuple[str, int, dict[str, str] | None] | None,
 ) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
@@ -96,6 +96,6 @@ async def _work(
             except OSError as error:
                 raise ConfigError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
             where = f"on http://{host}:{runner.addresses[0][1]}"
-        working = Worker(resources, queue, workflows, concurrency, pace)
-        say(f"Ready {where}")
+        working = Worker(resources, queue, workflows, concurrency, throttle)
+        echo(f"Ready {where}")
         await working.run(stop)

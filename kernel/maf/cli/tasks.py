@@ -1,4 +1,4 @@
-"""`maf tasks`: the task service from a terminal."""
+"""`maf tasks`, the command-line client of the task service."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ import typer
 from typer import Argument, Option
 
 from maf import jsontext
-from maf.cli.options import AgentsFile, AsJson, say
+from maf.cli.options import AgentsFile, AsJson, echo
 from maf.contracts import Json
 from maf.errors import ConfigError, MafError
-from maf.workflows.agents_file import named
+from maf.workflows.agents_file import look_up
 from maf.workflows.workflows_file import load_workflows
 
 app = typer.Typer(help="Submit, follow, rule on and cancel tasks.", no_args_is_help=True)
@@ -44,33 +44,33 @@ def submit(
         "priority": priority.lower(),
         "data_use": data_use,
     }
-    say(_ask(url, token, "", body | ({"id": task_id} if task_id else {}))["id"])
+    echo(_request(url, token, "", body | ({"id": task_id} if task_id else {}))["id"])
 
 
 @app.command("list")
 def list_tasks(token: _Token, url: _Url = _DEFAULT, status: str = "") -> None:
-    """The latest tasks."""
-    for task in _ask(url, token, f"?status={quote(status)}")["tasks"]:
-        say(f"{task['id']}  {task['workflow']}  {task['status']}  {task['code'] or ''}".rstrip())
+    """List the latest tasks."""
+    for task in _request(url, token, f"?status={quote(status)}")["tasks"]:
+        echo(f"{task['id']}  {task['workflow']}  {task['status']}  {task['code'] or ''}".rstrip())
 
 
 @app.command()
 def show(task_id: str, token: _Token, url: _Url = _DEFAULT, json: AsJson = False) -> None:
-    """A task's result, or what it waits for, with any precedents."""
-    task = _ask(url, token, _path(task_id))
-    say(jsontext.dumps(task) if json else f"{task['status']}  {task['summary']}")
+    """Show a task's result, or what it waits for with similar past rulings."""
+    task = _request(url, token, _path(task_id))
+    echo(jsontext.dumps(task) if json else f"{task['status']}  {task['summary']}")
     for question in () if json else (w for w in task["waiting_for"] if "question_id" in w):
-        say(f"  {question['question_id']}  {jsontext.dumps(question['facts'])}")
+        echo(f"  {question['question_id']}  {jsontext.dumps(question['facts'])}")
         for precedent in question["precedents"]:
-            say(f"    earlier: {jsontext.dumps(precedent)}")
+            echo(f"    earlier: {jsontext.dumps(precedent)}")
 
 
 @app.command()
 def watch(task_id: str, token: _Token, url: _Url = _DEFAULT) -> None:
     """Print a task's events until it ends. Exits 1 unless it completed."""
-    _ask(url, token, _path(task_id, "events"))
-    task = _ask(url, token, _path(task_id))
-    say(f"{task['status']}  {task['summary']}")
+    _request(url, token, _path(task_id, "events"))
+    task = _request(url, token, _path(task_id))
+    echo(f"{task['status']}  {task['summary']}")
     raise typer.Exit(task["status"] != "COMPLETED")
 
 
@@ -86,7 +86,7 @@ def rule(
     note: str = "",
     question: Annotated[str | None, Option(help="Its id, if several are open.")] = None,
 ) -> None:
-    """Answer a task's question. With no option, it goes on as it is."""
+    """Answer a task's open question. With no options, the task continues unchanged."""
     if any("=" not in pair for pair in value or ()):
         raise ConfigError("Write --set FIELD=VALUE.")
     values = {name: _value(text) for name, _, text in (pair.partition("=") for pair in value or ())}
@@ -96,7 +96,7 @@ def rule(
         "note": note,
         "question_id": question,
     }
-    _ask(url, token, _path(task_id, "rulings"), ruling)
+    _request(url, token, _path(task_id, "rulings"), ruling)
 
 
 @app.command()
@@ -107,13 +107,13 @@ def cancel(
     compensate: Annotated[bool, Option("--compensate", help="Roll its changes back.")] = False,
 ) -> None:
     """Stop a task."""
-    _ask(url, token, _path(task_id, "cancel"), {"compensate": compensate})
+    _request(url, token, _path(task_id, "cancel"), {"compensate": compensate})
 
 
 @app.command()
 def draw(workflow: str, agents: AgentsFile = None) -> None:
     """Print a workflow as a Mermaid diagram. Needs no service."""
-    say(named(load_workflows(agents), workflow).mermaid())
+    echo(look_up(load_workflows(agents), workflow).mermaid())
 
 
 def _path(*parts: str) -> str:
@@ -128,7 +128,7 @@ def _value(text: str) -> Json:
     return text
 
 
-def _ask(url: str, token: str, path: str, body: Json = None) -> Json:
+def _request(url: str, token: str, path: str, body: Json = None) -> Json:
     async def send() -> Json:
         async with aiohttp.request(
             "GET" if body is None else "POST",
@@ -141,7 +141,7 @@ def _ask(url: str, token: str, path: str, body: Json = None) -> Json:
                 async for line in response.content:
                     if line.startswith(b"data: "):
                         event = jsontext.loads(line[6:])
-                        say(" ".join(str(event[key]) for key in event if key != "time"))
+                        echo(" ".join(str(event[key]) for key in event if key != "time"))
                 return None
             reply = jsontext.loads(await response.read())
         if response.status >= 400:

@@ -13,13 +13,13 @@ import typer
 from typer import Argument, Option
 
 from maf.agent.runtime import Runtime
-from maf.cli.options import AgentsFile, AsJson, TraceStore, say
+from maf.cli.options import AgentsFile, AsJson, TraceStore, echo
 from maf.errors import SessionError
 from maf.testing import replayer
 from maf.traces.files import as_line, read_trace
 from maf.traces.store import Row, Total
 from maf.traces.timeline import timeline, tokens_by
-from maf.workflows.agents_file import load_agents, named
+from maf.workflows.agents_file import load_agents, look_up
 
 _LISTED = 20
 
@@ -37,7 +37,7 @@ def trace(
     if json:
         sys.stdout.buffer.write("".join(f"{as_line(row)}\n" for row in rows).encode())
     for line in () if json else timeline(rows):
-        say(line)
+        echo(line)
     return None
 
 
@@ -53,10 +53,10 @@ def replay(
     if not names:
         raise SessionError("The trace holds no run.")
     for name in names:
-        if divergence := asyncio.run(replayer.replay(named(known, name), rows)):
-            say(f"{name}: {divergence}")
+        if divergence := asyncio.run(replayer.replay(look_up(known, name), rows)):
+            echo(f"{name}: {divergence}")
             raise typer.Exit(1)
-    say(f"No divergence in the runs of {', '.join(names)}.")
+    echo(f"No divergence in the runs of {', '.join(names)}.")
 
 
 async def _rows(store: str | None, trace_id: str) -> list[Row]:
@@ -74,8 +74,8 @@ async def _totals(store: str | None, since: float) -> list[Total]:
 def _list(totals: list[Total], hours: float) -> None:
     for total in totals[-_LISTED:]:
         began = datetime.fromtimestamp(total.time).astimezone().isoformat(timespec="seconds")
-        say(f"{total.trace_id}  {began}  {total.agent}  {total.tokens} tokens")
+        echo(f"{total.trace_id}  {began}  {total.agent}  {total.tokens} tokens")
     for line in (
         tokens_by(totals) if totals else [f"There is no trace in the last {hours:g} hours."]
     ):
-        say(line)
+        echo(line)

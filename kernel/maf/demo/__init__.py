@@ -1,1 +1,1 @@
-"""The daily report, through a real gateway."""
+"""`maf demo`, in which three agents produce a daily report through a real gateway."""

@@ -1,4 +1,4 @@
-"""The demo's sample tools, and a gateway in a process of its own."""
+"""Starts the demo's sample tools, and a gateway in a subprocess."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ from aiohttp import web
 
 from maf.contracts import Json
 from maf.errors import MafError
-from maf.yaml_files import entries_in
+from maf.yaml_files import read_entries
 
 _GATEWAY = (sys.executable, "-m", "maf_gateway")
 
 
 @dataclass
-class Stage:
+class DemoEnvironment:
     policy: Path
     env: dict[str, str]
     url: str = ""
     posted: list[str] = field(default_factory=list)
 
     async def command(self, *arguments: str) -> str:
-        """Runs `maf-gateway`."""
+        """Run a `maf-gateway` command and return its output."""
         pipe, both = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
         process = await asyncio.create_subprocess_exec(
             *_GATEWAY, *arguments, env=self.env, stdout=pipe, stderr=both
@@ -50,13 +50,15 @@ class Stage:
 
 
 @asynccontextmanager
-async def set_up(folder: Path, model: Mapping[str, Json] | None) -> AsyncIterator[Stage]:
+async def demo_environment(
+    folder: Path, model: Mapping[str, Json] | None
+) -> AsyncIterator[DemoEnvironment]:
     # The user's own settings may point at real stores.
     env = {name: value for name, value in os.environ.items() if not name.startswith("MAF_")}
-    stage = Stage(_write_policy(folder, model), env)
+    demo = DemoEnvironment(_write_policy(folder, model), env)
     async with AsyncExitStack() as stack:
         app = web.Application()
-        app.add_routes([web.post("/sales", stage.sales), web.post("/channel", stage.channel)])
+        app.add_routes([web.post("/sales", demo.sales), web.post("/channel", demo.channel)])
         await (runner := web.AppRunner(app)).setup()
         stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -64,25 +66,25 @@ async def set_up(folder: Path, model: Mapping[str, Json] | None) -> AsyncIterato
             "MAF_STATE": str(folder / "gateway"),
             "SHOP_URL": f"http://127.0.0.1:{runner.addresses[0][1]}",
         }
-        serve = ("serve", "--policy", str(stage.policy), "--port", "0", "--admin-port", "0")
+        serve = ("serve", "--policy", str(demo.policy), "--port", "0", "--admin-port", "0")
         gateway = await asyncio.create_subprocess_exec(
             *_GATEWAY, *serve, env=env, stderr=asyncio.subprocess.PIPE
         )
         stack.push_async_callback(_stop, gateway)
         assert gateway.stderr
-        said: list[str] = []
+        output: list[str] = []
         while b'"event": "ready"' not in (line := await gateway.stderr.readline()):
             if not line:
-                raise MafError(f"The gateway did not start:\n{''.join(said)}")
-            said.append(line.decode())
-        stage.url, env["MAF_ADMIN_URL"] = json.loads(line)["url"], json.loads(line)["admin_url"]
-        yield stage
+                raise MafError(f"The gateway did not start:\n{''.join(output)}")
+            output.append(line.decode())
+        demo.url, env["MAF_ADMIN_URL"] = json.loads(line)["url"], json.loads(line)["admin_url"]
+        yield demo
 
 
 def _write_policy(folder: Path, model: Mapping[str, Json] | None) -> Path:
     policy: dict[str, list[Json]] = {"models": [model]} if model else {}
     with resources.as_file(resources.files(__package__) / "daily_report.yaml") as file:
-        for section, entry, _ in entries_in(file):
+        for section, entry, _ in read_entries(file):
             uses = (
                 {"model": model["name"], "models": model["name"]}
                 if model and section == "agents"

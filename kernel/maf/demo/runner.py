@@ -1,4 +1,4 @@
-"""Runs the daily report, and tells what happens."""
+"""Runs the daily report and prints each step."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ from pathlib import Path
 from maf import jsontext
 from maf.contracts import AgentEvent, Json, Status
 from maf.demo import script
-from maf.demo.environment import Stage, set_up
+from maf.demo.environment import DemoEnvironment, demo_environment
 from maf.errors import MafError
 from maf.workflows.agents_file import load_agents
 from maf.workflows.pipeline import Pipeline
 from maf.workflows.tasks.record import Task
 
-Say = Callable[[str], None]
+Echo = Callable[[str], None]
 
 
 def daily_report(
-    stage: Stage, token: str, scripted: bool, on_event: Callable[[AgentEvent], None]
+    demo: DemoEnvironment, token: str, scripted: bool, on_event: Callable[[AgentEvent], None]
 ) -> Pipeline:
     steps = [
-        load_agents(stage.policy, **({"model": model} if scripted else {}))[name]
+        load_agents(demo.policy, **({"model": model} if scripted else {}))[name]
         for name, model in script.MODELS.items()
     ]
-    folder = stage.policy.parent
+    folder = demo.policy.parent
     return Pipeline(
         "daily_report",
         steps,
-        gateway_url=stage.url,
+        gateway_url=demo.url,
         token=token,
         on_event=on_event,
         state_store=str(folder / "state.sqlite3"),
@@ -39,8 +39,8 @@ def daily_report(
     )
 
 
-async def run_demo(model: Mapping[str, Json] | None, say: Say) -> None:
-    say(
+async def run_demo(model: Mapping[str, Json] | None, echo: Echo) -> None:
+    echo(
         f"The model is {model['name']}."
         if model
         else "No model is configured, so a scripted one plays each agent."
@@ -49,32 +49,32 @@ async def run_demo(model: Mapping[str, Json] | None, say: Say) -> None:
 
     def show(event: AgentEvent) -> None:
         if line := _line(event):
-            say(f"  {event.agent_id:<13}{line}")
+            echo(f"  {event.agent_id:<13}{line}")
 
     with tempfile.TemporaryDirectory(prefix="maf-demo-") as folder:
-        async with set_up(Path(folder), model) as stage:
-            token = await stage.command("token", "--operator", "demo", "--role", "orchestrator")
-            stage.env["MAF_OPERATOR_TOKEN"] = await stage.command(
+        async with demo_environment(Path(folder), model) as demo:
+            token = await demo.command("token", "--operator", "demo", "--role", "orchestrator")
+            demo.env["MAF_OPERATOR_TOKEN"] = await demo.command(
                 "token", "--operator", "ana", "--role", "approver"
             )
-            say("\nAn L1 fetcher, an L3 analyst and an L2 reporter make the daily report")
+            echo("\nAn L1 fetcher, an L3 analyst and an L2 reporter make the daily report")
             task = Task(task_type="report", payload={"date_range": "2026-03-20"})
-            result = await daily_report(stage, token, not model, show).run(task)
+            result = await daily_report(demo, token, not model, show).run(task)
             while result.status is Status.WAITING_USER:
-                say(f"\n{result.status}. Messages in the channel: {len(stage.posted)}")
+                echo(f"\n{result.status}. Messages in the channel: {len(demo.posted)}")
                 for arguments in (
                     ["list"],
                     *(["approve", w["approval_id"]] for w in result.waiting_for),
                 ):
-                    say(f"  $ maf-gateway approvals {' '.join(arguments)}")
-                    say(
+                    echo(f"  $ maf-gateway approvals {' '.join(arguments)}")
+                    echo(
                         "    "
-                        + (await stage.command("approvals", *arguments)).replace("\n", "\n    ")
+                        + (await demo.command("approvals", *arguments)).replace("\n", "\n    ")
                     )
-                say("\nA new pipeline, as after a restart, picks the task up from its store")
-                result = await daily_report(stage, token, not model, show).resume(task.id)
-            say(f"\n{result.status}: {result.summary}\nThe channel has: {stage.posted}")
-    if result.status is not Status.COMPLETED or not (model or len(stage.posted) == 1):
+                echo("\nA new pipeline, as after a restart, picks the task up from its store")
+                result = await daily_report(demo, token, not model, show).resume(task.id)
+            echo(f"\n{result.status}: {result.summary}\nThe channel has: {demo.posted}")
+    if result.status is not Status.COMPLETED or not (model or len(demo.posted) == 1):
         raise MafError("The report was not posted once.")
 
 

@@ -1,4 +1,4 @@
-"""The demo's scripted models. Each works from what its prompt holds, as a real one would."""
+"""The demo's scripted models. Like a real model, each uses only what is in its prompt."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from maf.agent.models.scripted import ScriptedModel
 from maf.contracts import Json, ModelRequest, ToolRequest
 
 
-def _fenced(request: ModelRequest) -> str:
+def _untrusted_content(request: ModelRequest) -> str:
     return str(request.messages[-1]["content"]).split("\n")[-2]
 
 
@@ -18,18 +18,18 @@ def _query(request: ModelRequest) -> ToolRequest:
 
 
 def _summarise(request: ModelRequest) -> str:
-    sales = json.loads(_fenced(request))
+    sales = json.loads(_untrusted_content(request))
     summary = {"summary_orders": sales["orders"], "summary_revenue": sales["revenue"]}
     return json.dumps(summary | {"raw_top_customer": sales["top_customer"]})
 
 
 def _analyse(request: ModelRequest) -> str:
-    orders, revenue = json.loads(_fenced(request)).values()
-    return f"{orders} orders brought in {revenue:.2f}, or {revenue / orders:.2f} each."
+    commands, revenue = json.loads(_untrusted_content(request)).values()
+    return f"{commands} orders brought in {revenue:.2f}, or {revenue / commands:.2f} each."
 
 
 def _post(request: ModelRequest) -> ToolRequest:
-    return ToolRequest("send_to_channel", {"text": _fenced(request)})
+    return ToolRequest("send_to_channel", {"text": _untrusted_content(request)})
 
 
 MODELS: dict[str, Json] = {

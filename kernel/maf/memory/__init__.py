@@ -1,4 +1,4 @@
-"""Working, long-term and profile memory, each a MemoryStore of one agent and one user."""
+"""Working, long-term and profile memory. Each is a MemoryStore for one agent and one user."""
 
 from maf.memory.tiers import Memory, Tier, Turn
 

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from maf import jsontext
 from maf.contracts import MemoryItem, MemoryQuery
-from maf.memory.terms import terms_in
+from maf.memory.terms import search_terms
 from maf.stores.sqlite import Database
 
 Embed = Callable[[Sequence[str]], Awaitable[Sequence[Sequence[float]]]]
 
 MAX_QUERY_TERMS = 200
 
-_FORGOTTEN_BELOW = 0.1
-_EMBEDDED_AT_ONCE = 64
+_MIN_STRENGTH = 0.1
+_EMBEDDING_BATCH_SIZE = 64
 _MIGRATIONS = (
     (
         """CREATE TABLE items (
@@ -44,7 +44,10 @@ def open_memory(path: Path) -> Database:
 
 @dataclass(frozen=True)
 class SqliteMemory:
-    """An item's strength is 1 + hits, halved for each half-life since it was last used."""
+    """A MemoryStore with decay.
+
+    An item's strength is 1 + hits, and halves with each half-life since it was last used.
+    """
 
     db: Database
     scope: str
@@ -63,7 +66,7 @@ class SqliteMemory:
                 "VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (self.scope, item.key, *values),
             ).lastrowid
-            words = " ".join(terms_in(item.content))
+            words = " ".join(search_terms(item.content))
             db.execute(
                 "INSERT INTO terms (rowid, scope, words) VALUES (?, ?, ?)", (row, self.scope, words)
             )
@@ -77,24 +80,26 @@ class SqliteMemory:
 
     async def read(self, query: MemoryQuery) -> list[MemoryItem]:
         await self.db.rows("DELETE FROM items WHERE fades_at <= ?", time.time())
-        most = max(query.top_k, 0)
+        limit = max(query.top_k, 0)
         if not query.query.strip():
             sql = "SELECT id FROM items WHERE scope = ? ORDER BY used_at DESC, id DESC LIMIT ?"
-            ids = [row for (row,) in await self.db.rows(sql, self.scope, most)]
+            ids = [row for (row,) in await self.db.rows(sql, self.scope, limit)]
         elif self.embed:
-            ids = (await self._by_meaning(self.embed, query.query))[:most]
+            ids = (await self._search_by_embedding(self.embed, query.query))[:limit]
         else:
-            ids = await self._by_words(query.query, most)
-        return await self.db.run(lambda db: [item for row in ids for item in self._hit(db, row)])
+            ids = await self._search_full_text(query.query, limit)
+        return await self.db.run(
+            lambda db: [item for row in ids for item in self._record_hit(db, row)]
+        )
 
     async def delete(self, key: str) -> None:
         await self.db.rows("DELETE FROM items WHERE scope = ? AND key = ?", self.scope, key)
 
     def _times(self, hits: int) -> tuple[float, float | None]:
-        now, halvings = time.time(), math.log2((1 + hits) / _FORGOTTEN_BELOW)
+        now, halvings = time.time(), math.log2((1 + hits) / _MIN_STRENGTH)
         return now, now + halvings * self.half_life_s if self.half_life_s else None
 
-    def _hit(self, db: sqlite3.Connection, row: int) -> list[MemoryItem]:
+    def _record_hit(self, db: sqlite3.Connection, row: int) -> list[MemoryItem]:
         sql = "SELECT key, content, metadata, hits + 1 FROM items WHERE id = ? AND scope = ?"
         if (found := db.execute(sql, (row, self.scope)).fetchone()) is None:
             return []
@@ -103,23 +108,26 @@ class SqliteMemory:
         db.execute(sql, (hits, *self._times(hits), row))
         return [MemoryItem(key, content, jsontext.loads(metadata), hits)]
 
-    async def _by_words(self, text: str, most: int) -> list[int]:
-        if not (terms := list(dict.fromkeys(terms_in(text)))[:MAX_QUERY_TERMS]):
+    async def _search_full_text(self, text: str, limit: int) -> list[int]:
+        if not (terms := list(dict.fromkeys(search_terms(text)))[:MAX_QUERY_TERMS]):
             return []
-        # A term has letters and digits alone, so in quotes it is never an operator.
+        # A term has only letters and digits, so in quotes it cannot be an FTS5 operator.
         match = f'scope:"{self.scope}" AND words:("' + '" OR "'.join(terms) + '")'
         sql = "SELECT rowid FROM terms WHERE terms MATCH ? ORDER BY bm25(terms, 0, 1) LIMIT ?"
-        return [row for (row,) in await self.db.rows(sql, match, most)]
+        return [row for (row,) in await self.db.rows(sql, match, limit)]
 
-    async def _by_meaning(self, embed: Embed, text: str) -> list[int]:
-        """Items are embedded when they are first searched, so a new model needs no migration."""
+    async def _search_by_embedding(self, embed: Embed, text: str) -> list[int]:
+        """Rank by cosine similarity.
+
+        Items are embedded on first search, so changing the model needs no migration.
+        """
         missing = "SELECT id, content FROM items WHERE scope = ? AND embedder IS NOT ? LIMIT ?"
         keep = "UPDATE items SET embedder = ?, vector = ? WHERE id = ? AND content = ?"
-        while rows := await self.db.rows(missing, self.scope, self.embedder, _EMBEDDED_AT_ONCE):
+        while rows := await self.db.rows(missing, self.scope, self.embedder, _EMBEDDING_BATCH_SIZE):
             vectors = await embed([content for _, content in rows])
             for row, vector in zip(rows, vectors, strict=True):
-                await self.db.rows(keep, self.embedder, _unit(vector).tobytes(), *row)
-        wanted = _unit((await embed([text]))[0])
+                await self.db.rows(keep, self.embedder, _normalized(vector).tobytes(), *row)
+        wanted = _normalized((await embed([text]))[0])
 
         def rank(db: sqlite3.Connection) -> list[int]:
             sql = "SELECT id, vector FROM items WHERE scope = ? AND embedder = ?"
@@ -130,6 +138,6 @@ class SqliteMemory:
         return await self.db.run(rank)
 
 
-def _unit(vector: Sequence[float]) -> array[float]:
+def _normalized(vector: Sequence[float]) -> array[float]:
     length = math.hypot(*vector) or 1
     return array("f", (part / length for part in vector))

@@ -1,4 +1,4 @@
-"""An agent's memory settings, and the mask in front of every store."""
+"""An agent's memory settings, and the wrapper that masks everything sent to a store."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ class Memory(Settings):
     half_life_days: Seconds = 30
     max_items: Count = 1000
     embeddings: Any = None
-    """A model's settings, with a `base_url`; or an async function from texts to vectors."""
+    """A model's settings with a `base_url`, or an async function from texts to vectors."""
     consolidate: Callable[[Turn], Iterable[MemoryItem] | Awaitable[Sequence[MemoryItem]]] | None = (
         keep_the_exchange
     )
-    """The facts to keep after a turn. `metadata["tier"]` places each; the default is long_term."""
+    """Returns the items to store after a turn. `metadata["tier"]` defaults to long_term."""
     stores: Callable[[str, Tier], MemoryStore] | None = None
-    """Your own store for a scope and tier, in place of SQLite."""
+    """Returns a custom store for a scope and tier, in place of SQLite."""
 
 
 @dataclass(frozen=True)

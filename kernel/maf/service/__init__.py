@@ -1,1 +1,1 @@
-"""Tasks as a service: an HTTP front, a queue, and workers that keep no state of their own."""
+"""The task service: an HTTP API, a queue and stateless workers."""

@@ -27,7 +27,7 @@ MAX_BODY_BYTES = 2**20
 MAX_LISTED = 200
 
 _CALLER = web.RequestKey("caller", str)
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 _POLL_S = 0.2
 _STATUSES = {NotFound: 404, SessionError: 409, ConfigError: 400}
 
@@ -37,9 +37,9 @@ class _Cancel(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read_callers(written: str) -> dict[str, str]:
-    """`NAME=TOKEN`, separated by commas or spaces."""
+    """Parse `NAME=TOKEN` pairs that are separated by commas or spaces."""
     callers = dict(pair.partition("=")[::2] for pair in written.replace(",", " ").split())
-    if not callers or min(map(len, callers.values())) < _SHORTEST_TOKEN:
+    if not callers or min(map(len, callers.values())) < _MIN_TOKEN_LENGTH:
         raise ConfigError(
             'Say who may call: export MAF_SERVICE_TOKENS="ana=$(openssl rand -hex 32)"'
         )
@@ -110,22 +110,24 @@ class Api:
             or workflow not in self._workflows
         ):
             raise ConfigError(f"'workflow' is one of: {', '.join(self._workflows)}.")
-        return await self._wake(await self._registry.create(_as(Task, body), workflow, queued=True))
+        return await self._enqueue(
+            await self._registry.create(_convert(Task, body), workflow, queued=True)
+        )
 
     async def _list(self, request: web.Request) -> web.Response:
         wanted = request.query.get("status", "").upper()
         if wanted not in ("", *Status):
             raise ConfigError(f"'status' is one of: {', '.join(Status)}.")
-        records = [r for r in await self._registry.everything() if wanted in ("", r.status)]
+        records = [r for r in await self._registry.list_all() if wanted in ("", r.status)]
         return _reply(
-            {"tasks": [_brief(record) for record in records[:MAX_LISTED]], "count": len(records)}
+            {"tasks": [_summary(record) for record in records[:MAX_LISTED]], "count": len(records)}
         )
 
     async def _show(self, request: web.Request) -> web.Response:
         record = await self._registry.require(request.match_info["id"])
         result = record.result()
         shown = ("summary", "output", "error", "waiting_for", "trace_id", "usage")
-        return _reply(_brief(record) | {name: getattr(result, name) for name in shown})
+        return _reply(_summary(record) | {name: getattr(result, name) for name in shown})
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
         record = await self._registry.require(request.match_info["id"])
@@ -149,23 +151,23 @@ class Api:
         return response
 
     async def _rule(self, request: web.Request) -> web.Response:
-        ruling = replace(_as(Ruling, await _body(request)), by=request[_CALLER])
-        return await self._wake(await self._registry.rule(request.match_info["id"], ruling))
+        ruling = replace(_convert(Ruling, await _body(request)), by=request[_CALLER])
+        return await self._enqueue(await self._registry.rule(request.match_info["id"], ruling))
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        compensate = _as(_Cancel, await _body(request)).compensate
-        return await self._wake(
+        compensate = _convert(_Cancel, await _body(request)).compensate
+        return await self._enqueue(
             await self._registry.cancel(request.match_info["id"], compensate=compensate)
         )
 
-    async def _wake(self, record: Record) -> web.Response:
+    async def _enqueue(self, record: Record) -> web.Response:
         if not record.has_ended:
             await self._queue.put(record.task.id, record.task.priority)
-        return _reply(_brief(record), 202)
+        return _reply(_summary(record), 202)
 
 
 def health_app() -> web.Application:
-    """All that a worker serves."""
+    """Return an app with only `/healthz`, for a worker."""
     app = web.Application()
     app.add_routes([web.get("/healthz", _health)])
     return app
@@ -182,16 +184,16 @@ async def _body(request: web.Request) -> dict[str, Json]:
     raise ConfigError("The body must be a JSON object.")
 
 
-def _as(shape: type[_T], body: dict[str, Json]) -> _T:
-    if unknown := body.keys() - shape.__annotations__.keys():
+def _convert(value_type: type[_T], body: dict[str, Json]) -> _T:
+    if unknown := body.keys() - value_type.__annotations__.keys():
         raise ConfigError(f"Unknown fields: {', '.join(sorted(unknown))[:200]}.")
     try:
-        return msgspec.convert(body, shape)
+        return msgspec.convert(body, value_type)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{error}.") from None
 
 
-def _brief(record: Record) -> dict[str, Json]:
+def _summary(record: Record) -> dict[str, Json]:
     code = record.failure.code if record.failure else None
     return {
         "id": record.task.id,

@@ -1,4 +1,4 @@
-"""The queue holds task ids, and delivers each at least once."""
+"""The task queue. It holds task ids, and delivers each at least once."""
 
 from __future__ import annotations
 
@@ -20,20 +20,20 @@ class Delivery(NamedTuple):
 
 class Queue(Protocol):
     async def put(self, task_id: str, priority: Priority, delay_s: float = 0) -> None:
-        """A task that is already scheduled keeps the earlier of its two times."""
+        """Schedule a task. If it is already scheduled, the earlier of the two times applies."""
 
-    async def take(self, most: int) -> list[Delivery]: ...
+    async def take(self, limit: int) -> list[Delivery]: ...
 
-    async def keep(self, deliveries: Sequence[Delivery]) -> None:
-        """Say that these are still being worked on."""
+    async def extend(self, deliveries: Sequence[Delivery]) -> None:
+        """Renew these deliveries, so that they are not redelivered to another worker."""
 
-    async def done(self, delivery: Delivery) -> None: ...
+    async def ack(self, delivery: Delivery) -> None: ...
 
-    async def bury(self, delivery: Delivery, cause: str) -> None: ...
+    async def dead_letter(self, delivery: Delivery, cause: str) -> None: ...
 
 
 class LocalQueue:
-    """For one process. The store has every task, so the queue is made again from it at start."""
+    """An in-process queue. It is rebuilt from the task store at startup."""
 
     def __init__(self) -> None:
         self._due: dict[Delivery, float] = {}
@@ -42,33 +42,33 @@ class LocalQueue:
         due, delivery = time.monotonic() + delay_s, Delivery(task_id, priority)
         self._due[delivery] = min(due, self._due.get(delivery, due))
 
-    async def take(self, most: int) -> list[Delivery]:
+    async def take(self, limit: int) -> list[Delivery]:
         now = time.monotonic()
         ready = [delivery for delivery, due in self._due.items() if due <= now]
-        taken = sorted(ready, key=lambda d: (PRIORITIES.index(d.priority), self._due[d]))[:most]
+        taken = sorted(ready, key=lambda d: (PRIORITIES.index(d.priority), self._due[d]))[:limit]
         for delivery in taken:
             del self._due[delivery]
         return taken
 
-    async def keep(self, deliveries: Sequence[Delivery]) -> None:
+    async def extend(self, deliveries: Sequence[Delivery]) -> None:
         pass
 
-    async def done(self, delivery: Delivery) -> None:
+    async def ack(self, delivery: Delivery) -> None:
         pass
 
-    async def bury(self, delivery: Delivery, cause: str) -> None:
-        """The task's own record says DEAD_LETTER."""
+    async def dead_letter(self, delivery: Delivery, cause: str) -> None:
+        """Do nothing, because the task's record already has the DEAD_LETTER failure."""
 
 
 async def open_queue(resources: Resources) -> Queue:
-    # A store that is out of reach, or in a newer format, fails here and not with the first task.
+    # Fail at startup, not at the first task, if the store is unreachable or has a newer format.
     await resources.state.get(resources.prefix("task"))
     if not isinstance(resources.state, SqliteState):
         from maf.service.redis_queue import RedisQueue
 
         return RedisQueue(resources)
     queue = LocalQueue()
-    for record in reversed(await Registry(resources).everything()):
+    for record in reversed(await Registry(resources).list_all()):
         if record.queued and not record.has_ended:
             await queue.put(record.task.id, record.task.priority)
     return queue

@@ -8,11 +8,11 @@ from typing import Any
 from maf.agent.runtime import Resources
 from maf.agent.scope import new_id
 from maf.service.queues import Delivery
-from maf.stores.redis_state import PREFIX, RedisState, ask
+from maf.stores.redis_state import PREFIX, RedisState, redis_call
 from maf.workflows.tasks.job import LEASE_S
 from maf.workflows.tasks.record import PRIORITIES, Priority
 
-MOST_BURIED = 10_000
+MAX_DEAD_LETTERS = 10_000
 
 _GROUP = "workers"
 _NOW = "local clock = redis.call('TIME'); local now = clock[1] * 1000 + math.floor(clock[2] / 1000)"
@@ -50,7 +50,7 @@ end
 return taken
 """
 )
-_DONE = (
+_ACK = (
     f"redis.call('XACK', KEYS[1], '{_GROUP}', ARGV[1]); return redis.call('XDEL', KEYS[1], ARGV[1])"
 )
 
@@ -61,33 +61,35 @@ class RedisQueue:
         self._redis = resources.state.client
         self._prefix = PREFIX + resources.prefix("queue")
         self._consumer = new_id()
-        self._put, self._take, self._done = map(self._redis.register_script, (_PUT, _TAKE, _DONE))
+        self._put, self._take, self._ack = map(self._redis.register_script, (_PUT, _TAKE, _ACK))
 
     async def put(self, task_id: str, priority: Priority, delay_s: float = 0) -> None:
         member = f"{PRIORITIES.index(priority)}{task_id}"
-        await ask(self._put([self._prefix + "schedule"], [int(delay_s * 1000), member]))
+        await redis_call(self._put([self._prefix + "schedule"], [int(delay_s * 1000), member]))
 
-    async def take(self, most: int) -> list[Delivery]:
+    async def take(self, limit: int) -> list[Delivery]:
         keys = [self._prefix + name for name in ("schedule", *PRIORITIES)]
-        taken = await ask(self._take(keys, [self._consumer, most, LEASE_S * 1000]))
+        taken = await redis_call(self._take(keys, [self._consumer, limit, LEASE_S * 1000]))
         return [
             Delivery(task.decode(), PRIORITIES[rank], entry.decode()) for rank, entry, task in taken
         ]
 
-    async def keep(self, deliveries: Sequence[Delivery]) -> None:
+    async def extend(self, deliveries: Sequence[Delivery]) -> None:
         for priority in {delivery.priority for delivery in deliveries}:
             ids: list[Any] = [d.receipt for d in deliveries if d.priority == priority]
             stream = self._prefix + priority
-            await ask(self._redis.xclaim(stream, _GROUP, self._consumer, 0, ids, justid=True))
+            await redis_call(
+                self._redis.xclaim(stream, _GROUP, self._consumer, 0, ids, justid=True)
+            )
 
-    async def done(self, delivery: Delivery) -> None:
-        await ask(self._done([self._prefix + delivery.priority], [delivery.receipt]))
+    async def ack(self, delivery: Delivery) -> None:
+        await redis_call(self._ack([self._prefix + delivery.priority], [delivery.receipt]))
 
-    async def bury(self, delivery: Delivery, cause: str) -> None:
-        await ask(
+    async def dead_letter(self, delivery: Delivery, cause: str) -> None:
+        await redis_call(
             self._redis.xadd(
                 self._prefix + "dead",
                 {"task": delivery.task_id, "cause": cause},
-                maxlen=MOST_BURIED,
+                maxlen=MAX_DEAD_LETTERS,
             )
         )

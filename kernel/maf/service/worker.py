@@ -1,4 +1,4 @@
-"""Takes tasks from the queue, and drives each as far as it goes."""
+"""A worker takes tasks from the queue and runs each until it ends or waits for a person."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from maf.contracts import Failure, Status
 from maf.errors import MafError, NotFound, SessionError, StoreError
 from maf.service.queues import Delivery, Queue
 from maf.workflows.step import Step
-from maf.workflows.tasks.driver import MOST_MISHAPS
+from maf.workflows.tasks.driver import MAX_FAILED_ATTEMPTS
 from maf.workflows.tasks.job import LEASE_S
 from maf.workflows.tasks.registry import Registry
 
 DRAIN_S = 25
 
 _IDLE_S = 0.05
-_AGAIN_S = 1
+_RETRY_S = 1
 
 _log = logging.getLogger("maf")
 
@@ -34,8 +34,10 @@ class Worker:
         concurrency: int,
         model_calls_per_s: float | None,
     ) -> None:
-        pace = self._pace if model_calls_per_s else None
-        self._drivers = {name: step._driver(resources, pace) for name, step in workflows.items()}
+        throttle = self._throttle if model_calls_per_s else None
+        self._drivers = {
+            name: step._driver(resources, throttle) for name, step in workflows.items()
+        }
         self._registry = Registry(resources)
         self._queue = queue
         self._concurrency = concurrency
@@ -44,8 +46,11 @@ class Worker:
         self._running: dict[asyncio.Task[None], Delivery] = {}
 
     async def run(self, stop: asyncio.Event) -> None:
-        """After `stop` it takes no more. What does not end in time is left for another worker."""
-        kept_at, deadline = time.monotonic(), None
+        """Run until `stop` is set, then drain.
+
+        Tasks still running after DRAIN_S are left for another worker.
+        """
+        extended_at, deadline = time.monotonic(), None
         try:
             while not stop.is_set() or self._running:
                 if stop.is_set() and time.monotonic() > (
@@ -53,14 +58,14 @@ class Worker:
                 ):
                     return
                 try:
-                    if time.monotonic() - kept_at > LEASE_S / 4:
-                        await self._queue.keep(list(self._running.values()))
-                        kept_at = time.monotonic()
+                    if time.monotonic() - extended_at > LEASE_S / 4:
+                        await self._queue.extend(list(self._running.values()))
+                        extended_at = time.monotonic()
                     if not stop.is_set():
                         await self._take()
                 except StoreError as error:
                     _log.warning("%s", error)
-                    await asyncio.sleep(_AGAIN_S)
+                    await asyncio.sleep(_RETRY_S)
                 await asyncio.sleep(_IDLE_S)
         finally:
             for task in list(self._running):
@@ -74,48 +79,48 @@ class Worker:
             task.add_done_callback(self._running.pop)
 
     async def _handle(self, delivery: Delivery) -> None:
-        # If the store fails here, the delivery is never marked done, and so comes again.
+        # If the store fails here, the delivery is not acknowledged and is delivered again.
         with suppress(StoreError):
-            if (again_s := await self._work(delivery)) is not None:
-                await self._queue.put(delivery.task_id, delivery.priority, again_s)
-            await self._queue.done(delivery)
+            if (retry_s := await self._work(delivery)) is not None:
+                await self._queue.put(delivery.task_id, delivery.priority, retry_s)
+            await self._queue.ack(delivery)
 
     async def _work(self, delivery: Delivery) -> float | None:
-        """When to look at the task again, if ever."""
+        """Run the task, and return the seconds until it is due again, or None if it is finished."""
         try:
             workflow = (await self._registry.require(delivery.task_id)).workflow
             if workflow not in self._drivers:
-                return await self._pass_on(delivery)
+                return await self._requeue_unknown_workflow(delivery)
             record = await self._drivers[workflow].drive(delivery.task_id)
         except NotFound:
-            await self._queue.bury(delivery, "it is not in the store")
+            await self._queue.dead_letter(delivery, "it is not in the store")
             return None
         except SessionError:
-            return _AGAIN_S
+            return _RETRY_S
         except Exception as error:
-            # Only the kernel's own messages are known to hold no data.
+            # Only the kernel's own error messages are known to contain no user data.
             cause = error if isinstance(error, MafError) else type(error).__name__
-            _log.error("Task %s broke off: %s", delivery.task_id, cause)
-            return _AGAIN_S
+            _log.error("Task %s was interrupted: %s", delivery.task_id, cause)
+            return _RETRY_S
         if record.failure and record.failure.code == "DEAD_LETTER":
-            await self._queue.bury(delivery, record.failure.message)
-        return None if record.has_ended else record.next_look_s
+            await self._queue.dead_letter(delivery, record.failure.message)
+        return None if record.has_ended else record.poll_delay_s
 
-    async def _pass_on(self, delivery: Delivery) -> float | None:
-        """During a rollout another worker may know the workflow, so it gets a few chances."""
-        slot = self._registry.slot(delivery.task_id)
-        if (record := await slot.load()) is None or record.has_ended:
+    async def _requeue_unknown_workflow(self, delivery: Delivery) -> float | None:
+        """Requeue a few times, because during a rollout another worker may know the workflow."""
+        stored = self._registry.stored(delivery.task_id)
+        if (record := await stored.load()) is None or record.has_ended:
             return None
-        if record.held_until <= time.time():
-            record.mishaps += 1
-            if record.mishaps > MOST_MISHAPS:
+        if record.lease_until <= time.time():
+            record.failed_attempts += 1
+            if record.failed_attempts > MAX_FAILED_ATTEMPTS:
                 record.failure = Failure("DEAD_LETTER", f"No worker knows '{record.workflow}'.")
-                record.move(Status.FAILED)
-                await self._queue.bury(delivery, record.failure.message)
-            await slot.save(record)
+                record.transition_to(Status.FAILED)
+                await self._queue.dead_letter(delivery, record.failure.message)
+            await stored.save(record)
         return None if record.has_ended else LEASE_S
 
-    async def _pace(self) -> None:
+    async def _throttle(self) -> None:
         now = time.monotonic()
         turn = max(self._next_call_at, now)
         self._next_call_at = turn + self._gap_s

@@ -1,1 +1,1 @@
-"""Where sessions and tasks are kept."""
+"""Encrypted storage for sessions and tasks."""

@@ -1,4 +1,4 @@
-"""The kernel's own keys, for its sessions and for the placeholders in its traces and memory."""
+"""The kernel's keys, which encrypt stored state and derive storage keys and placeholders."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from maf.errors import ConfigError, StoreError
 
-SHORTEST_SECRET = 16
+MIN_SECRET_LENGTH = 16
 
-# A sealed value is: format (1 byte), nonce (12), AES-256-GCM ciphertext and tag. The format also
-# stands for the shape of what is inside: sessions, tasks, orders and precedents.
+# An encrypted value is: format (1 byte), nonce (12 bytes), AES-256-GCM ciphertext and tag. The
+# format byte also versions the plaintext: sessions, tasks, commands and past rulings.
 _FORMAT = b"\x01"
 
 
@@ -27,41 +27,41 @@ def state_folder() -> Path:
 
 class Keys:
     def __init__(self, secret: str) -> None:
-        if len(secret) < SHORTEST_SECRET:
+        if len(secret) < MIN_SECRET_LENGTH:
             raise ConfigError(
                 "The kernel's secret is too short. Make one with: openssl rand -hex 32"
             )
         self._cipher = AESGCM(hashlib.blake2s(secret.encode(), person=b"maf-seal").digest())
-        self._naming = hashlib.blake2s(secret.encode(), person=b"maf-name").digest()
+        self._digest_key = hashlib.blake2s(secret.encode(), person=b"maf-name").digest()
 
     @classmethod
     def load(cls, folder: Path) -> Keys:
         given = os.environ.get("MAF_KERNEL_SECRET") or os.environ.get("MAF_SECRET")
-        return cls((given or _own_secret(folder / "secret")).strip())
+        return cls((given or _load_or_create_secret(folder / "secret")).strip())
 
-    def name(self, *parts: str) -> str:
-        """Stands for ids and values that may be personal."""
+    def digest(self, *parts: str) -> str:
+        """Return a keyed hash, to use in place of an id or value that may be personal."""
         data = ascii(parts).encode()
-        return hashlib.blake2s(data, key=self._naming, digest_size=16).hexdigest()
+        return hashlib.blake2s(data, key=self._digest_key, digest_size=16).hexdigest()
 
-    def seal(self, plain: bytes, place: str) -> bytes:
+    def encrypt(self, plain: bytes, storage_key: str) -> bytes:
         nonce = os.urandom(12)
-        return _FORMAT + nonce + self._cipher.encrypt(nonce, plain, place.encode())
+        return _FORMAT + nonce + self._cipher.encrypt(nonce, plain, storage_key.encode())
 
-    def unseal(self, sealed: bytes, place: str) -> bytes:
-        if sealed[:1] != _FORMAT:
+    def decrypt(self, encrypted: bytes, storage_key: str) -> bytes:
+        if encrypted[:1] != _FORMAT:
             raise StoreError("A newer version of MAF stored this. Upgrade to read it.")
         try:
-            return self._cipher.decrypt(sealed[1:13], sealed[13:], place.encode())
+            return self._cipher.decrypt(encrypted[1:13], encrypted[13:], storage_key.encode())
         except (InvalidTag, ValueError):
             raise StoreError("A stored value was altered, and cannot be read.") from None
 
 
-def _own_secret(file: Path) -> str:
+def _load_or_create_secret(file: Path) -> str:
     try:
         if not file.exists():
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Linked once it is whole, so that processes which start together agree.
+            # The file is linked only when complete, so processes that start together agree.
             with (
                 tempfile.NamedTemporaryFile("w", dir=file.parent) as draft,
                 suppress(FileExistsError),

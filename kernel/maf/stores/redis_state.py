@@ -15,7 +15,7 @@ from maf.errors import ConfigError, StoreError
 
 PREFIX = "maf-kernel:"
 FORMAT_VERSION = 1
-"""Of the layout of all keys under the prefix, the queue's too."""
+"""The version of the layout of all keys under the prefix, including the queue's."""
 
 _CONNECTIONS = 32
 _TIMEOUT_S = 10
@@ -26,7 +26,7 @@ return redis.call('EXPIRE', KEYS[1], ARGV[3])
 """
 
 
-async def ask(command: Awaitable[Any] | Any) -> Any:
+async def redis_call(command: Awaitable[Any] | Any) -> Any:
     try:
         return await command
     except (OSError, RedisError) as error:
@@ -54,30 +54,32 @@ class RedisState:
 
     async def require_format(self) -> None:
         if not self._format_is_known:
-            await ask(self.client.setnx(PREFIX + "format", FORMAT_VERSION))
-            if await ask(self.client.get(PREFIX + "format")) != b"%d" % FORMAT_VERSION:
+            await redis_call(self.client.setnx(PREFIX + "format", FORMAT_VERSION))
+            if await redis_call(self.client.get(PREFIX + "format")) != b"%d" % FORMAT_VERSION:
                 raise StoreError("A newer version of MAF uses this Redis. Upgrade to read it.")
             self._format_is_known = True
 
     async def get(self, key: str) -> tuple[int, bytes] | None:
         await self.require_format()
-        revision, value = await ask(self.client.hmget(PREFIX + key, ["revision", "value"]))
+        revision, value = await redis_call(self.client.hmget(PREFIX + key, ["revision", "value"]))
         return None if value is None else (int(revision), value)
 
     async def put(self, key: str, revision: int, value: bytes, seconds: float) -> bool:
         await self.require_format()
-        return bool(await ask(self._put([PREFIX + key], [revision, value, math.ceil(seconds)])))
+        return bool(
+            await redis_call(self._put([PREFIX + key], [revision, value, math.ceil(seconds)]))
+        )
 
     async def delete(self, key: str) -> None:
         await self.require_format()
-        await ask(self.client.unlink(PREFIX + key))
+        await redis_call(self.client.unlink(PREFIX + key))
 
     async def keys(self, prefix: str) -> list[str]:
         async def scan() -> set[bytes]:
             return {key async for key in self.client.scan_iter(f"{PREFIX}{prefix}*", 1000)}
 
         await self.require_format()
-        return [key.decode().removeprefix(PREFIX) for key in await ask(scan())]
+        return [key.decode().removeprefix(PREFIX) for key in await redis_call(scan())]
 
     async def close(self) -> None:
         await self.client.aclose()

@@ -1,4 +1,4 @@
-"""A SQLite file, worked on a thread of its own."""
+"""An async wrapper for a SQLite file, which runs all statements on one dedicated thread."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BUSY_S = 30
 
 class Database:
     def __init__(self, path: Path, migrations: Sequence[Sequence[str]], *, durable: bool) -> None:
-        """`user_version` counts the migrations that the file has had."""
+        """Configure the database. `PRAGMA user_version` counts the migrations already applied."""
         self._path = path
         self._migrations = migrations
         self._durable = durable
@@ -26,7 +26,7 @@ class Database:
         self._db: sqlite3.Connection | None = None
 
     async def run(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
-        """In one transaction."""
+        """Run `work` in one transaction."""
         try:
             return await asyncio.wrap_future(self._thread.submit(self._transact, work))
         except (OSError, sqlite3.Error) as error:
@@ -71,7 +71,7 @@ class Database:
 
 
 def _use_wal(db: sqlite3.Connection) -> None:
-    """This change does not wait for a lock, so processes that start together must try again."""
+    """Enable WAL mode. This pragma ignores the busy timeout, so it is retried here."""
     deadline = time.monotonic() + _BUSY_S
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Encrypted, expiring values that change by compare-and-set, in SQLite or Redis."""
+"""A key-value store with encryption, expiry and compare-and-set, on SQLite or Redis."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from maf import jsontext
-from maf.errors import ConfigError, MafError, StoreError, Taken
+from maf.errors import ConfigError, InUse, MafError, StoreError
 from maf.stores.keys import Keys
 from maf.stores.sqlite import Database
 
 _T = TypeVar("_T")
 
-KEPT_S = 30 * 86400
+RETENTION_S = 30 * 86400
 
 _MIGRATIONS = (
     (
@@ -31,7 +31,7 @@ class Backend(Protocol):
     async def get(self, key: str) -> tuple[int, bytes] | None: ...
 
     async def put(self, key: str, revision: int, value: bytes, seconds: float) -> bool:
-        """Stores `revision + 1`, if the key is at `revision`. An absent key is at 0."""
+        """Write the value as `revision + 1` if the key is at `revision`. An absent key is at 0."""
 
     async def delete(self, key: str) -> None: ...
 
@@ -96,35 +96,37 @@ def open_state(location: str | None, folder: Path) -> Backend:
     return SqliteState(sqlite_path(location, folder / "state.sqlite3", "redis://"))
 
 
-class Slot(Generic[_T]):
-    """One stored value. Saving fails if anyone else has saved it since this slot last looked."""
+class StoredValue(Generic[_T]):
+    """One value with optimistic locking. `save` raises InUse if another writer got in first."""
 
-    def __init__(self, backend: Backend, keys: Keys, shape: type[_T], key: str) -> None:
+    def __init__(self, backend: Backend, keys: Keys, value_type: type[_T], key: str) -> None:
         self._backend = backend
         self._keys = keys
-        self._shape = shape
+        self._value_type = value_type
         self._key = key
         self._revision = 0
         self._saving = asyncio.Lock()
 
     async def load(self) -> _T | None:
-        self._revision, sealed = await self._backend.get(self._key) or (0, None)
-        if sealed is None:
+        self._revision, encrypted = await self._backend.get(self._key) or (0, None)
+        if encrypted is None:
             return None
-        return msgspec.convert(jsontext.loads(self._keys.unseal(sealed, self._key)), self._shape)
+        return msgspec.convert(
+            jsontext.loads(self._keys.decrypt(encrypted, self._key)), self._value_type
+        )
 
-    async def save(self, value: _T, seconds: float = KEPT_S) -> None:
-        sealed = self._keys.seal(jsontext.encode(value), self._key)
-        # A save that is cancelled may still land, and the next one must know its revision.
-        if error := await asyncio.shield(self._save(sealed, seconds)):
+    async def save(self, value: _T, seconds: float = RETENTION_S) -> None:
+        encrypted = self._keys.encrypt(jsontext.encode(value), self._key)
+        # A cancelled save may still be written, and the next save must know its revision.
+        if error := await asyncio.shield(self._save(encrypted, seconds)):
             raise error
 
-    async def _save(self, sealed: bytes, seconds: float) -> MafError | None:
-        """The error is returned: raised after its caller has gone, asyncio would log it."""
+    async def _save(self, encrypted: bytes, seconds: float) -> MafError | None:
+        """Return the error, because asyncio would log one raised after the caller was cancelled."""
         async with self._saving:
             try:
-                if not await self._backend.put(self._key, self._revision, sealed, seconds):
-                    return Taken("Another process is working on this, so this one has stopped.")
+                if not await self._backend.put(self._key, self._revision, encrypted, seconds):
+                    return InUse("Another process is working on this, so this one has stopped.")
             except StoreError as error:
                 return error
             self._revision += 1

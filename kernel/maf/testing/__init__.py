@@ -1,4 +1,4 @@
-"""For users' own tests."""
+"""Helpers for testing agents: a scripted model and trace replay."""
 
 from maf.agent.models.scripted import ScriptedModel
 from maf.testing.replayer import Divergence, replay

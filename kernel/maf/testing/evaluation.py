@@ -1,4 +1,4 @@
-"""Runs cases against an agent, and scores its answers and its tool paths."""
+"""Runs evaluation cases against an agent, and scores its answers and tool calls."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ from pydantic import Field
 
 from maf.contracts import Result, Status
 from maf.errors import ConfigError
-from maf.settings import Folded, Many, Settings, checked
+from maf.settings import Lowercase, OneOrMany, Settings, validated
 from maf.workflows.agent import Agent
-from maf.workflows.agents_file import named
-from maf.yaml_files import entries_in
+from maf.workflows.agents_file import look_up
+from maf.yaml_files import read_entries
 
 
 class Case(Settings):
     input: str
     name: str | None = None
     agent: str | None = None
-    answer: Many[str] = Field(default_factory=list)
-    """Words or phrases that the answer must hold."""
-    tools: Many[str] | None = None
-    """The tools that it must call, all and in order."""
-    status: Folded[str] = "completed"
-    code: Folded[str] | None = None
+    answer: OneOrMany[str] = Field(default_factory=list)
+    """Words or phrases that the answer must contain."""
+    tools: OneOrMany[str] | None = None
+    """The exact sequence of tools that the agent must call."""
+    status: Lowercase[str] = "completed"
+    code: Lowercase[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Score:
     case: Case
     result: Result
     answer_is_right: bool | None
-    faults: Sequence[str]
+    errors: Sequence[str]
 
 
 def load_cases(path: Path) -> list[Case]:
     cases = []
-    for entry in entries_in(path):
+    for entry in read_entries(path):
         if entry.section == "cases":
             try:
-                cases.append(case := checked(Case, entry.value, ""))
+                cases.append(case := validated(Case, entry.value, ""))
                 if case.status.upper() not in (
                     Status.COMPLETED,
                     Status.FAILED,
@@ -52,7 +52,7 @@ def load_cases(path: Path) -> list[Case]:
                 ):
                     raise ConfigError("status: write completed, failed or waiting_user")
             except ConfigError as error:
-                raise ConfigError(f"{entry.place}: {error}") from None
+                raise ConfigError(f"{entry.location}: {error}") from None
     if not cases:
         raise ConfigError(f"{path}: there is nothing under cases:")
     return cases
@@ -62,21 +62,23 @@ async def evaluate(
     cases: Sequence[Case],
     agents: Mapping[str, Agent],
     default: str | None,
-    at_once: int,
+    concurrency: int,
     report: Callable[[Score], None],
 ) -> list[Score]:
-    places = asyncio.Semaphore(at_once)
+    semaphore = asyncio.Semaphore(concurrency)
     only = next(iter(agents)) if len(agents) == 1 else ""
-    chosen: list[Agent] = [named(agents, case.agent or default or only) for case in cases]
+    chosen: list[Agent] = [look_up(agents, case.agent or default or only) for case in cases]
 
     async def run(case: Case, agent: Agent) -> Score:
-        async with places, agent._runtime as resources:
+        async with semaphore, agent._runtime as resources:
             result = await agent.run(case.input)
             rows = await resources.traces.of_trace(result.trace_id)
         calls = [
             row.event().payload for row in rows if (row.type, row.agent) == ("llm.call", agent.name)
         ]
-        path = [call["name"] for said in calls for call in said.get("reply", {}).get("calls", ())]
+        path = [
+            call["name"] for payload in calls for call in payload.get("reply", {}).get("calls", ())
+        ]
         report(score := _score(case, result, path))
         return score
 
@@ -84,20 +86,20 @@ async def evaluate(
 
 
 def _score(case: Case, result: Result, path: list[str]) -> Score:
-    faults = []
+    errors = []
     code = result.error.code if result.error else ""
     if result.status.lower() != case.status or case.code not in (None, code.lower()):
-        faults.append(f"it ended as {result.status}: {result.summary}")
+        errors.append(f"it ended as {result.status}: {result.summary}")
     answered = result.summary if result.status is Status.COMPLETED else ""
-    if missing := [phrase for phrase in case.answer if not _holds(answered, phrase)]:
-        faults.append(f"the answer lacks {', '.join(map(repr, missing))}: {answered!r}")
+    if missing := [phrase for phrase in case.answer if not _contains_phrase(answered, phrase)]:
+        errors.append(f"the answer lacks {', '.join(map(repr, missing))}: {answered!r}")
     if case.tools is not None and path != case.tools:
-        faults.append(f"it called [{', '.join(path)}], not [{', '.join(case.tools)}]")
-    return Score(case, result, not missing if case.answer else None, faults)
+        errors.append(f"it called [{', '.join(path)}], not [{', '.join(case.tools)}]")
+    return Score(case, result, not missing if case.answer else None, errors)
 
 
-def _holds(answer: str, phrase: str) -> bool:
-    """Whole words and whole numbers: 42 is in neither 142 nor 42.5."""
+def _contains_phrase(answer: str, phrase: str) -> bool:
+    """Match whole words and numbers only, so that 42 matches neither 142 nor 42.5."""
     answer, phrase = (
         " ".join(unicodedata.normalize("NFKC", t).casefold().split()) for t in (answer, phrase)
     )

@@ -1,4 +1,4 @@
-"""Reruns a trace through today's agent, with no model, gateway or store behind it."""
+"""Replays a trace against the current agent, without calling a model, the gateway or a tool."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from maf import jsontext
 from maf.agent import loop
 from maf.agent.harness import Harness
-from maf.agent.live import result_of
+from maf.agent.live import session_result
 from maf.agent.profile import Profile
 from maf.agent.session import Run, Session
 from maf.contracts import (
@@ -50,7 +50,7 @@ class _Diverged(Exception):
 
 
 async def replay(agent: Agent, trace: str | Sequence[Row]) -> Divergence | None:
-    """The first divergence of the agent's runs in a trace, which is an id or its rows."""
+    """Return the first divergence of the agent's runs from a trace, given as an id or as rows."""
     async with agent._runtime as resources:
         rows = await resources.traces.of_trace(trace) if isinstance(trace, str) else trace
         keys = resources.keys
@@ -75,13 +75,15 @@ async def replay(agent: Agent, trace: str | Sequence[Row]) -> Divergence | None:
 
 
 class _Recording:
+    """Implements `Effects` from one recorded run, and compares each new event with it."""
+
     def __init__(self, profile: Profile, keys: Keys, events: Sequence[AgentEvent]) -> None:
         self._profile = profile
         self._masker = Masker(keys)
         self._events = events
-        self._left = deque(_as_one_go(events))
+        self._remaining = deque(_without_retries(events))
         self._step = 0
-        self._calls = {e.payload["key"]: e for e in self._left if e.event_type == "tool.call"}
+        self._calls = {e.payload["key"]: e for e in self._remaining if e.event_type == "tool.call"}
 
     async def play(self, run_id: str) -> None:
         session = Session("replay", None, "", Run(run_id, "", self._events[0].payload["message"]))
@@ -92,7 +94,7 @@ class _Recording:
             session.run.failure = halt.failure
         except Suspended as suspended:
             session.run.waiting_for = suspended.waiting_for
-        result = result_of(self._profile, session)
+        result = session_result(self._profile, session)
         code = result.error.code if result.error else None
         trace.emit(
             "scheduler.end", {"summary": result.summary}, status=result.status.value, code=code
@@ -108,9 +110,11 @@ class _Recording:
     async def complete(self, request: ModelRequest) -> ModelReply:
         if not request.tools and request.messages[0]["content"] != self._profile.system_prompt():
             return ModelReply("A summary.")
-        said = self._outcome(self._next("llm.call"))["reply"]
+        reply = self._outcome(self._next("llm.call"))["reply"]
         return ModelReply(
-            said["text"], [ToolCall(**call) for call in said["calls"]], cut_short=said["cut_short"]
+            reply["text"],
+            [ToolCall(**call) for call in reply["calls"]],
+            cut_short=reply["cut_short"],
         )
 
     async def call(self, request: ToolRequest, key: str) -> ToolResult:
@@ -128,7 +132,7 @@ class _Recording:
         pass
 
     def _next(self, event_type: str) -> AgentEvent:
-        found = self._left[0] if self._left else None
+        found = self._remaining[0] if self._remaining else None
         if found and found.event_type == event_type:
             return found
         if found and found.payload.get("code") == "TIMEOUT":
@@ -145,9 +149,9 @@ class _Recording:
         if event.event_type not in _COMPARED:
             return
         recorded = self._calls.get(event.payload.get("key")) or self._next(event.event_type)
-        self._left.remove(recorded)
+        self._remaining.remove(recorded)
         self._step += 1
-        now, then = _essence(event), _essence(recorded)
+        now, then = _comparable_fields(event), _comparable_fields(recorded)
         for what in now:
             if now[what] != then.get(what):
                 raise _Diverged(
@@ -155,8 +159,8 @@ class _Recording:
                 )
 
 
-def _as_one_go(events: Sequence[AgentEvent]) -> list[AgentEvent]:
-    """Leaves out each hold or failure that the run later got past."""
+def _without_retries(events: Sequence[AgentEvent]) -> list[AgentEvent]:
+    """Return the events to compare, omitting each hold or failure that was later retried."""
     kept: dict[object, AgentEvent] = {}
     system: dict[str, Json] = {}
     for number, event in enumerate(events):
@@ -175,18 +179,18 @@ def _as_one_go(events: Sequence[AgentEvent]) -> list[AgentEvent]:
     return list(kept.values())
 
 
-def _essence(event: AgentEvent) -> dict[str, Json]:
-    """What the agent's own settings and code decide. A tool's result is the recording's."""
+def _comparable_fields(event: AgentEvent) -> dict[str, Json]:
+    """Return the fields that depend on the agent's settings and code, and not on the recording."""
     payload = event.payload
-    essence: dict[str, Json] = {
+    fields: dict[str, Json] = {
         key: payload[key]
         for key in ("system", "tools", "tool", "arguments", "status", "code")
         if key in payload
     }
     if "messages" in payload:
-        essence["messages"] = [
+        fields["messages"] = [
             m["content"] if m["role"] == "user" else m["role"] for m in payload["messages"]
         ]
     if payload.get("status") == "COMPLETED":
-        essence["summary"] = payload["summary"]
-    return essence
+        fields["summary"] = payload["summary"]
+    return fields

@@ -1,1 +1,1 @@
-"""What each run did, masked, under the trace id that the gateway's audit has too."""
+"""Masked records of what each run did. A trace has the same id in the gateway's audit log."""

@@ -1,4 +1,4 @@
-"""A trace as JSON Lines, to keep beside a test."""
+"""Reads and writes a trace as JSON Lines, for use as a test fixture."""
 
 from __future__ import annotations
 

@@ -33,22 +33,28 @@ class Recorder:
         self.task_id = self.masker.value(self.task_id)
 
     def masked(self, data: dict[str, Json]) -> dict[str, Json]:
-        """Its own keys are the kernel's, and stay even if someone is called Data."""
+        """Mask the values. The top-level keys are kept, even if one matches a personal value."""
         if not isinstance(masked := self.masker.value(data), dict):
             return {"withheld": True}
         return dict(zip(data, masked.values(), strict=True))
 
-    def emit(self, event_type: str, data: dict[str, Json] | None = None, **facts: Json) -> None:
-        """`data` is masked here. `facts` are the kernel's own words, or are masked already."""
-        payload = facts | self.masked(data) if data else facts
-        tokens = facts.get("input_tokens", 0) + facts.get("output_tokens", 0)
+    def emit(self, event_type: str, data: dict[str, Json] | None = None, **fields: Json) -> None:
+        """Record an event.
+
+        `data` is masked here; `fields` must be masked already, or not sensitive.
+        """
+        payload = fields | self.masked(data) if data else fields
+        tokens = fields.get("input_tokens", 0) + fields.get("output_tokens", 0)
         names = (self.trace_id, self.task_id, self.run_id, self.agent, event_type)
         self.rows.append(row := Row(*names, time.time(), tokens, jsontext.dumps(payload)))
         if self.listener:
             self.listener(row.event())
 
     async def flush(self) -> None:
-        """The gateway's audit is the record of what happened, so a lost trace stops nothing."""
+        """Write the buffered events.
+
+        A failure is only logged, because the gateway's audit log is the authoritative record.
+        """
         if self.store and self.rows:
             rows, self.rows = self.rows, []
             try:

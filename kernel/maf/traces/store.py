@@ -14,7 +14,7 @@ from maf.errors import ConfigError
 from maf.stores.sqlite import Database
 from maf.stores.state import sqlite_path
 
-KEPT_S = 30 * 86400
+RETENTION_S = 30 * 86400
 
 TABLE = """
 CREATE TABLE maf_trace_events (
@@ -69,7 +69,7 @@ class TraceStore(Protocol):
 
 
 class Pruning:
-    """Says when old events are next due to be deleted."""
+    """Limits the deletion of expired events to once an hour."""
 
     def __init__(self) -> None:
         self._due = 0.0
@@ -78,7 +78,7 @@ class Pruning:
         if (now := time.time()) < self._due:
             return None
         self._due = now + 3600
-        return now - KEPT_S
+        return now - RETENTION_S
 
 
 class SqliteTraces:

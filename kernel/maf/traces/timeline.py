@@ -1,4 +1,4 @@
-"""A trace, as lines to read."""
+"""Formats a trace as a timeline for the terminal."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An agent, as users make and run one."""
+"""The public `Agent` class, which runs in a session of its own or as a step of a workflow."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from maf.agent.context import tokens_in
-from maf.agent.gateway_client import claims_of
-from maf.agent.live import LiveRun, begin, memory_of, result_of
-from maf.agent.profile import Output, Profile, model_from
+from maf.agent.context import estimate_tokens
+from maf.agent.gateway_client import unverified_claims
+from maf.agent.live import LiveRun, begin_run, memory_store, session_result
+from maf.agent.profile import Output, Profile, build_model
 from maf.agent.runtime import Resources, Runtime
 from maf.agent.scope import Scope, new_id
 from maf.agent.session import Run, Session
@@ -30,20 +30,20 @@ from maf.settings import (
     PromptParts,
     Seconds,
     Settings,
-    Teamwork,
-    checked,
+    WorkflowSettings,
+    validated,
 )
-from maf.stores.state import Slot
+from maf.stores.state import StoredValue
 from maf.traces.recorder import Listener
-from maf.workflows.step import Diagram, Ends, Step
-from maf.workflows.tasks.agent_step import take_turn
+from maf.workflows.step import Diagram, Endpoints, Step
+from maf.workflows.tasks.agent_step import run_agent_step
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.record import Task, Work
 
 _Given = Mapping[str, Any]
 
-# After these the gateway takes no more calls in the task.
-_ENDS_A_TASK = ("ERR711", "ERR712", "ERR742")
+# After these errors the gateway accepts no more calls in the task.
+_TASK_ENDING_CODES = ("ERR711", "ERR712", "ERR742")
 _TASK_ID = re.compile(r"[A-Za-z0-9_.:@/+=-]{1,128}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -80,38 +80,42 @@ class Agent(Step):
         on_event: Listener | None = None,
     ) -> None:
         super().__init__(name)
-        limits = checked(_Limits, {"max_iterations": max_iterations, "timeout_s": timeout_s}, "")
-        patience = _on_failure(on_failure)
+        limits = validated(_Limits, {"max_iterations": max_iterations, "timeout_s": timeout_s}, "")
+        retry_policy = _on_failure(on_failure)
         fallback = (
-            [model_from(patience.fallback, "on_failure.fallback")] if patience.fallback else []
+            [build_model(retry_policy.fallback, "on_failure.fallback")]
+            if retry_policy.fallback
+            else []
         )
         if not isinstance(system_prompt, str):
-            system_prompt = checked(PromptParts, system_prompt, "system_prompt").text()
+            system_prompt = validated(PromptParts, system_prompt, "system_prompt").text()
         specs = [
             ToolSpec(t) if isinstance(t, str) else t
             for t in ([tools] if isinstance(tools, str) else tools or ())
         ]
-        teamwork = {"task_type": task_type, "needs": needs, "shares": shares or {}}
-        team = checked(Teamwork, teamwork | {"min_confidence": min_confidence}, "")
+        workflow_keys = {"task_type": task_type, "needs": needs, "shares": shares or {}}
+        workflow = validated(
+            WorkflowSettings, workflow_keys | {"min_confidence": min_confidence}, ""
+        )
         self._profile = Profile(
             name=name,
             description=description,
             prompt=system_prompt,
-            models=[model_from(model, "model"), *fallback],
+            models=[build_model(model, "model"), *fallback],
             tools=None if tools is None else {spec.name: spec for spec in specs},
             output=None if output is None else Output(output),
             memory=_memory(memory),
-            budget=checked(Budget, budget or {}, "budget"),
-            on_failure=patience,
+            budget=validated(Budget, budget or {}, "budget"),
+            on_failure=retry_policy,
             max_iterations=limits.max_iterations,
             timeout_s=limits.timeout_s,
             token=token,
-            task_types=team.task_type,
-            needs=team.needs,
-            shares=team.shares,
-            min_confidence=team.min_confidence,
+            task_types=workflow.task_type,
+            needs=workflow.needs,
+            shares=workflow.shares,
+            min_confidence=workflow.min_confidence,
         )
-        if (size := tokens_in(self._profile.system_prompt())) > self._profile.budget.system:
+        if (size := estimate_tokens(self._profile.system_prompt())) > self._profile.budget.system:
             raise ConfigError(
                 f"system_prompt: it has about {size} tokens; shorten it, or raise budget.system"
             )
@@ -121,7 +125,7 @@ class Agent(Step):
             self.delegate_to(other)
 
     def delegate_to(self, other: Agent) -> None:
-        """Offer the model a tool that asks `other`."""
+        """Give the model a tool that delegates to `other`."""
         self._profile.delegates[re.sub(r"[^A-Za-z0-9_-]", "_", f"ask_{other.name}")[:64]] = (
             other._profile
         )
@@ -135,7 +139,10 @@ class Agent(Step):
         task_id: str | None = None,
         wait_s: float = 0,
     ) -> Result:
-        """`wait_s` is how long to wait for a person, before the result is WAITING_USER."""
+        """Answer a message or run a task.
+
+        Waits `wait_s` for a person before it returns WAITING_USER.
+        """
         if isinstance(message, Task):
             if (session_id, user, task_id) != (None, None, None):
                 raise ConfigError("session_id, user and task_id go with text. A Task has its id.")
@@ -149,31 +156,31 @@ class Agent(Step):
         is_new, session_id = not session_id, session_id or new_id()
         run = Run(new_id(), new_id(), message, from_user=True)
         async with self._runtime as resources:
-            slot = self._slot(resources, session_id)
-            if is_new or (session := await slot.load()) is None:
+            stored = self._stored(resources, session_id)
+            if is_new or (session := await stored.load()) is None:
                 session = Session(session_id, user, new_id(), run)
             elif session.user != user:
                 raise SessionError("This session is another user's.")
             else:
-                if session.run.failure and session.run.failure.code in _ENDS_A_TASK:
+                if session.run.failure and session.run.failure.code in _TASK_ENDING_CODES:
                     session.task_id = new_id()
-                begin(session, run)
-            bound_to = claims_of(resources.gateway().token).get("task")
+                begin_run(session, run)
+            bound_to = unverified_claims(resources.gateway().token).get("task")
             session.task_id = task_id or bound_to or session.task_id
-            return await self._go_on(resources, slot, session, wait_s)
+            return await self._run_session(resources, stored, session, wait_s)
 
     async def resume(self, session_id: str, /, *, wait_s: float = 0) -> Result:
-        """Go on after a hold, a crash, or a failure that is `resumable`."""
+        """Continue after a hold, a crash, or a failure that is `resumable`."""
         async with self._runtime as resources:
-            slot = self._slot(resources, session_id)
-            if session := await slot.load():
-                return await self._go_on(resources, slot, session, wait_s)
+            stored = self._stored(resources, session_id)
+            if session := await stored.load():
+                return await self._run_session(resources, stored, session, wait_s)
             return await super().resume(session_id, wait_s=wait_s)
 
     async def status(self, session_id: str, /) -> Status:
         async with self._runtime as resources:
-            if session := await self._slot(resources, session_id).load():
-                return result_of(self._profile, session).status
+            if session := await self._stored(resources, session_id).load():
+                return session_result(self._profile, session).status
             return await super().status(session_id)
 
     @asynccontextmanager
@@ -181,12 +188,12 @@ class Agent(Step):
         self, tier: Tier = "long_term", *, user: str | None = None, session_id: str = ""
     ) -> AsyncIterator[MemoryStore]:
         async with self._runtime as resources:
-            yield memory_of(
+            yield memory_store(
                 self._profile, resources, tier, Masker(resources.keys), user, session_id
             )
 
-    async def _walk(self, job: Job, place: str, work: Work) -> Work:
-        return await job.once(place, partial(take_turn, self._profile, job, place, work))
+    async def _execute(self, job: Job, step_id: str, work: Work) -> Work:
+        return await job.once(step_id, partial(run_agent_step, self._profile, job, step_id, work))
 
     def _agents(self) -> Iterator[Profile]:
         yield self._profile
@@ -194,17 +201,17 @@ class Agent(Step):
     def _task_types(self) -> list[str]:
         return list(self._profile.task_types)
 
-    def _draw(self, diagram: Diagram) -> Ends:
+    def _draw(self, diagram: Diagram) -> Endpoints:
         node = diagram.node(self.name)
         for other in self._profile.delegates.values():
             diagram.link([node], [diagram.node(other.name)], "may ask")
-        return Ends([node], [node])
+        return Endpoints([node], [node])
 
-    def _slot(self, resources: Resources, session_id: str) -> Slot[Session]:
-        return resources.slot(Session, "session", self.name, session_id)
+    def _stored(self, resources: Resources, session_id: str) -> StoredValue[Session]:
+        return resources.stored(Session, "session", self.name, session_id)
 
-    async def _go_on(
-        self, resources: Resources, slot: Slot[Session], session: Session, wait_s: float
+    async def _run_session(
+        self, resources: Resources, stored: StoredValue[Session], session: Session, wait_s: float
     ) -> Result:
         scope = Scope(
             resources,
@@ -215,22 +222,24 @@ class Agent(Step):
             is_shared=bool(self._profile.delegates),
             request=session.run.message if session.run.from_user else None,
         )
-        return await LiveRun(self._profile, scope, slot, session, (self.name,)).go_on()
+        return await LiveRun(
+            self._profile, scope, stored, session, (self.name,)
+        ).run_until_stopped()
 
 
 def _on_failure(given: Json) -> OnFailure:
     if isinstance(given, str) and given.lower() in ("fail", "retry"):
         given = {"retries": 0} if given.lower() == "fail" else {}
-    return checked(OnFailure, given or {}, "on_failure")
+    return validated(OnFailure, given or {}, "on_failure")
 
 
 def _memory(given: bool | _Given | Memory) -> Memory | None:
     if given is False or given is None:
         return None
-    memory = checked(Memory, {} if given is True else given, "memory")
+    memory = validated(Memory, {} if given is True else given, "memory")
     if memory.embeddings is None or callable(memory.embeddings):
         return memory
-    model = checked(ModelSettings, memory.embeddings, "memory.embeddings")
+    model = validated(ModelSettings, memory.embeddings, "memory.embeddings")
     if not model.base_url:
         raise ConfigError(
             "memory.embeddings: give a base_url; the gateway has no route for embeddings"

@@ -1,4 +1,4 @@
-"""Agents from the `agents:` section, which may share its file with the gateway's policy."""
+"""Loads the `agents:` section of a YAML file, which may also be the gateway's policy."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from typing import Any
 
 from maf.contracts import Json
 from maf.errors import ConfigError
-from maf.settings import TaskLimits, checked
+from maf.settings import TaskLimits, validated
 from maf.workflows.agent import Agent
-from maf.yaml_files import Entry, entries_in
+from maf.yaml_files import Entry, read_entries
 
-_OF_THE_GATEWAY = {
+_GATEWAY_KEYS = {
     "autonomy", "domains", "level", "max_calls_per_task", "max_tokens_per_day",
     "max_tokens_per_task", "models", "require_task_token",
 }  # fmt: skip
-_OF_THE_GATEWAYS_TASK = {"max_calls", "max_tokens", "rollback_s", "ttl_s"}
-_OF_THE_KERNEL = inspect.signature(Agent).parameters.keys() - {"on_event", "gateway_url", "token"}
+_GATEWAY_TASK_KEYS = {"max_calls", "max_tokens", "rollback_s", "ttl_s"}
+_KERNEL_KEYS = inspect.signature(Agent).parameters.keys() - {"on_event", "gateway_url", "token"}
 _REFERENCE = re.compile(r"\$\{env:(\w+)\}")
 
 
@@ -32,63 +32,63 @@ def agents_path(path: str | Path | None) -> Path:
 
 
 def load_agents(path: str | Path | None = None, **shared: Any) -> dict[str, Agent]:
-    """Those that have a `model`. `shared` holds arguments for each Agent, such as `token`."""
+    """Load each agent that has a `model`. `shared` holds arguments for all, such as `token`."""
     agents: dict[str, Agent] = {}
     delegating: list[tuple[Entry, Agent, list[str]]] = []
     path = agents_path(path)
-    entries = list(entries_in(path))
+    entries = list(read_entries(path))
     limits = _task_limits(entries)
     for entry in entries:
         if entry.section != "agents":
             continue
         try:
-            keys = _kernels_keys(entry.value) | shared
+            keys = _kernel_arguments(entry.value) | shared
             if "model" not in keys:
                 continue
             delegates = keys.pop("delegates", [])
             agent = Agent(**keys)
         except ConfigError as error:
-            raise ConfigError(f"{entry.place}: {error}") from None
+            raise ConfigError(f"{entry.location}: {error}") from None
         agent._profile.task_limits = limits
         if agents.setdefault(agent.name, agent) is not agent:
-            raise ConfigError(f"{entry.place}: '{agent.name}' is defined twice; rename one")
+            raise ConfigError(f"{entry.location}: '{agent.name}' is defined twice; rename one")
         delegating.append((entry, agent, delegates))
     for entry, agent, names in delegating:
         for name in names:
-            agent.delegate_to(named(agents, name, f"{entry.place}: "))
+            agent.delegate_to(look_up(agents, name, f"{entry.location}: "))
     if not agents:
         raise ConfigError(f"{path}: there is no entry under agents: that has a model")
     return agents
 
 
 def _task_limits(entries: Sequence[Entry]) -> dict[str, Json]:
-    """The kernel's keys in the `task:` section."""
-    for section, written, place in entries:
-        if section == "task" and isinstance(written, dict):
-            limits = {key: written[key] for key in written.keys() - _OF_THE_GATEWAYS_TASK}
-            checked(TaskLimits, limits, f"{place}: task")
+    """Return the kernel's keys from the `task:` section."""
+    for section, config, location in entries:
+        if section == "task" and isinstance(config, dict):
+            limits = {key: config[key] for key in config.keys() - _GATEWAY_TASK_KEYS}
+            validated(TaskLimits, limits, f"{location}: task")
             return limits
     return {}
 
 
-def named(known: Mapping[str, Any], name: str, place: str = "") -> Any:
+def look_up(known: Mapping[str, Any], name: str, location: str = "") -> Any:
     if name not in known:
         raise ConfigError(
-            f"{place}no agent with a model is called '{name}'; choose from: {', '.join(known)}"
+            f"{location}no agent with a model is called '{name}'; choose from: {', '.join(known)}"
         )
     return known[name]
 
 
-def _kernels_keys(written: Json) -> dict[str, Any]:
-    if not (isinstance(written, dict) and "name" in written):
+def _kernel_arguments(config: Json) -> dict[str, Any]:
+    if not (isinstance(config, dict) and "name" in config):
         raise ConfigError("an agent is a mapping with a name; start each with '- name:'")
-    for key in written.keys() - _OF_THE_KERNEL - _OF_THE_GATEWAY:
-        close = get_close_matches(str(key).lower(), [*_OF_THE_KERNEL, *_OF_THE_GATEWAY], 1)
+    for key in config.keys() - _KERNEL_KEYS - _GATEWAY_KEYS:
+        close = get_close_matches(str(key).lower(), [*_KERNEL_KEYS, *_GATEWAY_KEYS], 1)
         raise ConfigError(
             f"unknown key '{key}'" + (f"; did you mean '{close[0]}'?" if close else "")
         )
     keys = {
-        key: value for key, value in written.items() if key in _OF_THE_KERNEL and value is not None
+        key: value for key, value in config.items() if key in _KERNEL_KEYS and value is not None
     }
     for key in keys.keys() & {"tools", "delegates"}:
         keys[key] = [

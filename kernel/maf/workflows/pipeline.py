@@ -1,4 +1,4 @@
-"""Steps in a row."""
+"""The sequential workflow."""
 
 from __future__ import annotations
 
@@ -6,27 +6,27 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Unpack
 
-from maf.workflows.step import Diagram, Ends
+from maf.workflows.step import Diagram, Endpoints
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.record import Work
-from maf.workflows.workflow import Member, Options, Shape
+from maf.workflows.workflow import Member, Options, Workflow
 
 
-class Pipeline(Shape):
-    """Each result feeds the next step."""
+class Pipeline(Workflow):
+    """Runs its steps in order, and passes each result to the next step."""
 
     def __init__(self, name: str, steps: Sequence[Member], **options: Unpack[Options]) -> None:
         super().__init__(name, steps, options)
 
-    async def _walk(self, job: Job, place: str, work: Work) -> Work:
+    async def _execute(self, job: Job, step_id: str, work: Work) -> Work:
         for number, step in enumerate(self._members):
-            work = await step._walk(job, f"{place}/{number}:{step.name}", work)
+            work = await step._execute(job, f"{step_id}/{number}:{step.name}", work)
         return work
 
-    def _draw(self, diagram: Diagram) -> Ends:
+    def _draw(self, diagram: Diagram) -> Endpoints:
         diagram.open(self.name)
         ends = [step._draw(diagram) for step in self._members]
         for before, after in pairwise(ends):
             diagram.link(before.last, after.first)
         diagram.close()
-        return Ends(ends[0].first, ends[-1].last)
+        return Endpoints(ends[0].first, ends[-1].last)

@@ -1,4 +1,4 @@
-"""Steps in a circle."""
+"""The round-robin workflow."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ from itertools import pairwise
 from typing import Unpack
 
 from maf.errors import ConfigError, Halt
-from maf.workflows.step import Diagram, Ends
+from maf.workflows.step import Diagram, Endpoints
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.record import Piece, Work
-from maf.workflows.workflow import Member, Options, Shape
+from maf.workflows.workflow import Member, Options, Workflow
 
 
-class TokenRing(Shape):
-    """One token goes round for a number of laps. Each member may change its own fields alone."""
+class TokenRing(Workflow):
+    """Passes a shared object, the token, through its steps for a number of laps.
+
+    Each member may change only its own fields.
+    """
 
     def __init__(
         self,
@@ -37,38 +40,41 @@ class TokenRing(Shape):
             raise ConfigError(f"{name}: 'laps' is a whole number, from 1")
         self._laps = laps
 
-    async def _walk(self, job: Job, place: str, work: Work) -> Work:
+    async def _execute(self, job: Job, step_id: str, work: Work) -> Work:
         if self._laps > job.limits.max_iterations:
             raise Halt("MAX_ITERATIONS", f"{self.name} has more laps than max_iterations.")
         token, path = list(work.pieces), work.path
         for lap in range(self._laps):
-            # Laps are declared, so each counts its hops and hand-offs from the ring's start.
+            # The number of laps is fixed, so each lap counts its hops from the start of the ring.
             path = work.path
             for number, step in enumerate(self._members):
-                turn = await step._walk(
-                    job, f"{place}/{lap}.{number}:{step.name}", Work(work.task_type, token, path)
+                turn = await step._execute(
+                    job, f"{step_id}/{lap}.{number}:{step.name}", Work(work.task_type, token, path)
                 )
                 for piece in turn.pieces:
-                    token = _changed(token, piece, self._fields[step.name])
+                    token = _apply_changes(token, piece, self._fields[step.name])
                 path = turn.path
         return Work(work.task_type, token, path)
 
-    def _draw(self, diagram: Diagram) -> Ends:
+    def _draw(self, diagram: Diagram) -> Endpoints:
         diagram.open(self.name)
         ends = [step._draw(diagram) for step in self._members]
         for before, after in pairwise(ends):
             diagram.link(before.last, after.first)
         diagram.link(ends[-1].last, ends[0].first, f"{self._laps} laps")
         diagram.close()
-        return Ends(ends[0].first, ends[-1].last)
+        return Endpoints(ends[0].first, ends[-1].last)
 
 
-def _changed(token: Sequence[Piece], said: Piece, own: Sequence[str]) -> list[Piece]:
-    """Each field keeps its writer, who is the source when it is next handed on."""
-    if isinstance(said.payload, dict):
-        changes = {field: said.payload[field] for field in own if field in said.payload}
+def _apply_changes(token: Sequence[Piece], answer: Piece, own: Sequence[str]) -> list[Piece]:
+    """Merge a member's own fields into the token.
+
+    Each field keeps its writer, who is the source of its next hand-off.
+    """
+    if isinstance(answer.payload, dict):
+        changes = {field: answer.payload[field] for field in own if field in answer.payload}
     else:
-        changes = dict.fromkeys(own if len(own) == 1 else (), said.payload)
+        changes = dict.fromkeys(own if len(own) == 1 else (), answer.payload)
     kept = [
         Piece(p.source, {k: v for k, v in p.payload.items() if k not in changes}, p.addressed)
         if isinstance(p.payload, dict)
@@ -77,6 +83,6 @@ def _changed(token: Sequence[Piece], said: Piece, own: Sequence[str]) -> list[Pi
     ]
     return [
         piece
-        for piece in (*kept, Piece(said.source, changes, True))
+        for piece in (*kept, Piece(answer.source, changes, True))
         if piece.payload not in ({}, None)
     ]

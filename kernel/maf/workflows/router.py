@@ -1,4 +1,4 @@
-"""Branches side by side."""
+"""The fan-out and join workflow."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from typing import Unpack
 from maf import jsontext
 from maf.contracts import Json
 from maf.errors import Halt, Suspended
-from maf.workflows.step import Diagram, Ends, Step
+from maf.workflows.step import Diagram, Endpoints, Step
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.join import Join
 from maf.workflows.tasks.record import Entry, Piece, Work
-from maf.workflows.workflow import Member, Options, Shape
+from maf.workflows.workflow import Member, Options, Workflow
 
 MAX_SUBTASKS = 32
 
 
-class Router(Shape):
-    """Sends work to each branch that declares its `task_type`, in parallel, and gathers them."""
+class Router(Workflow):
+    """Runs each branch that declares the work's `task_type` in parallel, and joins the results."""
 
     def __init__(
         self,
@@ -50,23 +50,25 @@ class Router(Shape):
         members = [self._members[self._branch_count]] if self._has_supervisor else self._branches
         return [task_type for member in members for task_type in member._task_types()]
 
-    async def _walk(self, job: Job, place: str, work: Work) -> Work:
+    async def _execute(self, job: Job, step_id: str, work: Work) -> Work:
         parts = [work]
         if self._has_supervisor:
             supervisor = self._members[self._branch_count]
-            parts = _subtasks(await supervisor._walk(job, f"{place}/split", work))
-        routes = [(branch, part) for part in parts for branch in self._takers(part.task_type)]
+            parts = _subtasks(await supervisor._execute(job, f"{step_id}/split", work))
+        routes = [
+            (branch, part) for part in parts for branch in self._matching_branches(part.task_type)
+        ]
         joined = await job.once(
-            f"{place}/join", partial(self._fan_out, job, place, work.task_type, routes)
+            f"{step_id}/join", partial(self._fan_out, job, step_id, work.task_type, routes)
         )
-        joined = await self._agreed(job, place, joined)
+        joined = await self._resolve_conflicts(job, step_id, joined)
         if not self._has_aggregator:
             return joined
-        return await self._members[-1]._walk(job, f"{place}/gather", joined)
+        return await self._members[-1]._execute(job, f"{step_id}/gather", joined)
 
-    def _takers(self, task_type: str) -> list[Step]:
-        if takers := [branch for branch in self._branches if task_type in branch._task_types()]:
-            return takers
+    def _matching_branches(self, task_type: str) -> list[Step]:
+        if matching := [branch for branch in self._branches if task_type in branch._task_types()]:
+            return matching
         known = ", ".join(sorted({t for branch in self._branches for t in branch._task_types()}))
         raise Halt(
             "NO_ROUTE",
@@ -74,15 +76,15 @@ class Router(Shape):
         )
 
     async def _fan_out(
-        self, job: Job, place: str, task_type: str, routes: Sequence[tuple[Step, Work]]
+        self, job: Job, step_id: str, task_type: str, routes: Sequence[tuple[Step, Work]]
     ) -> Work:
         join: Join[Work] = Join(len(routes))
         waits: dict[int, Suspended] = {}
 
         async def follow(number: int, branch: Step, part: Work) -> None:
             try:
-                outcome = await branch._walk(job, f"{place}/{number}:{branch.name}", part)
-                join.put(job.envelope(place, number, branch.name, self.name, task_type, outcome))
+                outcome = await branch._execute(job, f"{step_id}/{number}:{branch.name}", part)
+                join.put(job.envelope(step_id, number, branch.name, self.name, task_type, outcome))
             except Suspended as suspended:
                 waits[number] = suspended
                 join.give_up(number)
@@ -98,10 +100,10 @@ class Router(Shape):
         finally:
             for branch in running:
                 branch.cancel()
-            endings = await asyncio.gather(*running, return_exceptions=True)
-        for ending in endings:
-            if isinstance(ending, Exception):
-                raise ending
+            outcomes = await asyncio.gather(*running, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
         if waits:
             raise Suspended(
                 [wait for number in sorted(waits) for wait in waits[number].waiting_for]
@@ -111,14 +113,16 @@ class Router(Shape):
         pieces = [piece for message in arrived for piece in message.payload.pieces]
         came = {message.sequence_no for message in arrived}
         if late := [branch.name for number, (branch, _) in enumerate(routes) if number not in came]:
-            job.record.note("join.gaps", place=place, branches=late)
+            job.record.add_event("join.gaps", place=step_id, branches=late)
             pieces.append(Piece(None, {"no_answer_in_time_from": late}))
         return Work(task_type, pieces, max((message.payload.path for message in arrived), key=len))
 
-    async def _agreed(self, job: Job, place: str, work: Work) -> Work:
-        said = [piece for piece in work.pieces if isinstance(piece.payload, dict)]
+    async def _resolve_conflicts(self, job: Job, step_id: str, work: Work) -> Work:
+        answers = [piece for piece in work.pieces if isinstance(piece.payload, dict)]
         claims = {
-            name: [{"agent": p.source, "value": p.payload[name]} for p in said if name in p.payload]
+            name: [
+                {"agent": p.source, "value": p.payload[name]} for p in answers if name in p.payload
+            ]
             for name in self._agree_on
         }
         disputed = {
@@ -130,26 +134,26 @@ class Router(Shape):
             return work
         fields = ", ".join(disputed)
         ruling = await job.ask(
-            place,
+            step_id,
             "conflict",
             f"{self.name}: {fields}",
             f"The agents disagree on {fields}.",
             disputed,
         )
-        parties = {piece.source for piece in said}
+        parties = {piece.source for piece in answers}
         job.record.workspace = [
             Entry(e.writer, e.key, ruling.values.get(e.key, e.value)) if e.writer in parties else e
             for e in job.record.workspace
         ]
         pieces = [
             Piece(p.source, {k: ruling.values.get(k, v) for k, v in p.payload.items()})
-            if p in said
+            if p in answers
             else p
             for p in work.pieces
         ]
         return Work(work.task_type, pieces, work.path)
 
-    def _draw(self, diagram: Diagram) -> Ends:
+    def _draw(self, diagram: Diagram) -> Endpoints:
         diagram.open(self.name)
         fork, join = diagram.node("route", "{}"), diagram.node("join", "()")
         first, last = [fork], [join]
@@ -164,19 +168,22 @@ class Router(Shape):
             after, last = self._members[-1]._draw(diagram)
             diagram.link([join], after)
         diagram.close()
-        return Ends(first, last)
+        return Endpoints(first, last)
 
 
 def _subtasks(split: Work) -> list[Work]:
-    """A supervisor names types of work. Which agent gets each is not its to say."""
+    """Parse a supervisor's answer.
+
+    It chooses task types, and cannot choose which agent runs them.
+    """
     piece = split.pieces[-1]
     listed: Json = piece.payload.get("tasks") if isinstance(piece.payload, dict) else piece.payload
     fits = isinstance(listed, list) and 0 < len(listed) <= MAX_SUBTASKS
     if not (
         fits and all(isinstance(t, dict) and isinstance(t.get("task_type"), str) for t in listed)
     ):
-        shape = jsontext.dumps({"tasks": [{"task_type": "…", "payload": "…"}]})
-        raise Halt("BAD_SPLIT", f"A supervisor answers {shape}, with 1 to {MAX_SUBTASKS} tasks.")
+        example = jsontext.dumps({"tasks": [{"task_type": "…", "payload": "…"}]})
+        raise Halt("BAD_SPLIT", f"A supervisor answers {example}, with 1 to {MAX_SUBTASKS} tasks.")
     return [
         Work(t["task_type"], [Piece(piece.source, t.get("payload"), True)], split.path)
         for t in listed

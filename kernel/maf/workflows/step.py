@@ -1,4 +1,4 @@
-"""What an agent and every shape have in common, so that they nest."""
+"""The interface that agents and workflows share, which lets them nest."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 from maf.agent.profile import Profile
 from maf.agent.runtime import Resources, Runtime
 from maf.contracts import Result, Status
-from maf.errors import ConfigError, Taken
-from maf.settings import TaskLimits, checked
+from maf.errors import ConfigError, InUse
+from maf.settings import TaskLimits, validated
 from maf.traces.recorder import Listener
 from maf.workflows.tasks.driver import Driver
 from maf.workflows.tasks.job import Job
@@ -24,8 +24,8 @@ from maf.workflows.tasks.registry import Registry
 _POLL_S = 0.5
 
 
-class Ends(NamedTuple):
-    """A step's nodes in a diagram: where work goes in, and where it comes out."""
+class Endpoints(NamedTuple):
+    """The entry and exit nodes of a step in a diagram."""
 
     first: list[str]
     last: list[str]
@@ -68,7 +68,7 @@ class Step(ABC):
         self.name = name
 
     @abstractmethod
-    async def _walk(self, job: Job, place: str, work: Work) -> Work: ...
+    async def _execute(self, job: Job, step_id: str, work: Work) -> Work: ...
 
     @abstractmethod
     def _agents(self) -> Iterator[Profile]: ...
@@ -77,13 +77,13 @@ class Step(ABC):
     def _task_types(self) -> list[str]: ...
 
     @abstractmethod
-    def _draw(self, diagram: Diagram) -> Ends: ...
+    def _draw(self, diagram: Diagram) -> Endpoints: ...
 
     def _own_limits(self) -> Mapping[str, float]:
         return {}
 
     async def __aenter__(self) -> Self:
-        """Keeps connections and stores open between runs."""
+        """Keep connections and stores open between runs."""
         await self._runtime.__aenter__()
         return self
 
@@ -91,16 +91,16 @@ class Step(ABC):
         await self._runtime.__aexit__()
 
     async def run(self, message: Task | str, *, wait_s: float = 0) -> Result:
-        """`wait_s` is how long to wait for a person, before the result is WAITING_USER."""
+        """Run a task. Waits `wait_s` for a person before it returns WAITING_USER."""
         task = message if isinstance(message, Task) else Task(payload=message)
         async with self._runtime as resources:
             await Registry(resources).create(task, self.name)
-            return await self._see_through(resources, task.id, wait_s)
+            return await self._run_task(resources, task.id, wait_s)
 
     async def resume(self, task_id: str, /, *, wait_s: float = 0) -> Result:
-        """Go on after an approval, a ruling or a crash."""
+        """Continue after an approval, a ruling or a crash."""
         async with self._runtime as resources:
-            return await self._see_through(resources, task_id, wait_s)
+            return await self._run_task(resources, task_id, wait_s)
 
     async def status(self, task_id: str, /) -> Status:
         async with self._runtime as resources:
@@ -109,19 +109,19 @@ class Step(ABC):
     async def rule(self, task_id: str, ruling: Ruling, *, wait_s: float = 0) -> Result:
         async with self._runtime as resources:
             await Registry(resources).rule(task_id, ruling)
-            return await self._see_through(resources, task_id, wait_s)
+            return await self._run_task(resources, task_id, wait_s)
 
     async def cancel(self, task_id: str, *, compensate: bool = False) -> Result:
         async with self._runtime as resources:
             await Registry(resources).cancel(task_id, compensate=compensate)
-            return await self._see_through(resources, task_id, 0)
+            return await self._run_task(resources, task_id, 0)
 
     def mermaid(self) -> str:
         self._draw(diagram := Diagram())
         return "\n  ".join(diagram.lines)
 
     def _driver(
-        self, resources: Resources, pace: Callable[[], Awaitable[None]] | None = None
+        self, resources: Resources, throttle: Callable[[], Awaitable[None]] | None = None
     ) -> Driver:
         agents: dict[str, Profile] = {}
         waiting = list(self._agents())
@@ -132,17 +132,17 @@ class Step(ABC):
             if agents.setdefault(agent.name, agent) is not agent:
                 raise ConfigError(f"Two different agents in {self.name} are called '{agent.name}'.")
         written = {**next(self._agents()).task_limits, **self._own_limits()}
-        limits = checked(TaskLimits, written, "limits")
-        return Driver(resources, self.name, self._walk, agents, limits, self._listener, pace)
+        limits = validated(TaskLimits, written, "limits")
+        return Driver(resources, self.name, self._execute, agents, limits, self._listener, throttle)
 
-    async def _see_through(self, resources: Resources, task_id: str, wait_s: float) -> Result:
+    async def _run_task(self, resources: Resources, task_id: str, wait_s: float) -> Result:
         driver, deadline = self._driver(resources), time.monotonic() + wait_s
         while True:
             try:
                 record = await driver.drive(task_id)
-            except Taken:
+            except InUse:
                 await asyncio.sleep(_POLL_S)
                 continue
             if record.has_ended or (left := deadline - time.monotonic()) <= 0:
                 return record.result()
-            await asyncio.sleep(min(left, record.next_look_s))
+            await asyncio.sleep(min(left, record.poll_delay_s))

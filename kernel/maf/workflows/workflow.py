@@ -1,4 +1,4 @@
-"""What the shapes share. Their members are agents, other shapes, or agents' names."""
+"""The base class of `Pipeline`, `Router` and `TokenRing`."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from maf.agent.profile import Profile
 from maf.agent.runtime import Runtime
 from maf.contracts import Json
 from maf.errors import ConfigError
-from maf.settings import TaskLimits, checked
+from maf.settings import TaskLimits, validated
 from maf.traces.recorder import Listener
-from maf.workflows.agents_file import load_agents, named
+from maf.workflows.agents_file import load_agents, look_up
 from maf.workflows.step import Step
 
 Member = Step | str
@@ -31,20 +31,22 @@ class Options(TypedDict, total=False):
     on_event: Listener
 
 
-class Shape(Step):
+class Workflow(Step):
+    """A step made of members, which are agents, other workflows, or the names of agents."""
+
     def __init__(self, name: str, members: Sequence[Member], options: Options) -> None:
         super().__init__(name)
         if isinstance(members, str) or not members:
             raise ConfigError(f"{name}: give it a list of at least one step")
         for key in options.keys() - Options.__annotations__.keys():
             raise ConfigError(f"{name}: unknown argument '{key}'")
-        checked(TaskLimits, options.get("limits", {}), "limits")
+        validated(TaskLimits, options.get("limits", {}), "limits")
         self._given, self._options, self._listener = list(members), options, options.get("on_event")
 
     @cached_property
     def _members(self) -> list[Step]:
         return [
-            m if isinstance(m, Step) else named(self._known, m, f"{self.name}: ")
+            m if isinstance(m, Step) else look_up(self._known, m, f"{self.name}: ")
             for m in self._given
         ]
 
@@ -55,7 +57,7 @@ class Shape(Step):
 
     @cached_property
     def _runtime(self) -> Runtime:  # type: ignore[override]
-        """What is not given is as its first member has it."""
+        """The first member's runtime, with this workflow's options applied over it."""
         keys = ("gateway_url", "token", "state_store", "trace_store")
         given: Json = {key: value for key in keys if (value := self._options.get(key))}
         return replace(self._members[0]._runtime, **given)

@@ -1,8 +1,8 @@
-"""Scans that ask a model for the names in prose.
+"""Runs NER scans on one background thread, in shared batches.
 
-A scan walks its value once to collect the prose, waits for the model, and walks again with the
-names. One thread serves every caller in rounds. Each round takes a share of each waiting scan, so
-that callers are batched together and a long document does not hold up short ones.
+A scan walks its value once to collect the prose, waits for the model, and walks it again with the
+names. Each batch takes chunks from every waiting scan in turn, so a long document does not hold up
+short ones.
 """
 
 import threading
@@ -14,18 +14,18 @@ from typing import Any
 
 from maf_pii.findings import Overloaded, ScanError
 from maf_pii.ner import prose
-from maf_pii.ner.spacy_model import Model
-from maf_pii.scan.detector import readable
+from maf_pii.ner.spacy_model import SpacyModel
+from maf_pii.scan.detector import scannable
 from maf_pii.scan.fields import Fields
 from maf_pii.scan.known import Known
 from maf_pii.scan.scanner import Scan, Scanner, scan_with
 
-# Characters a round. spaCy holds the GIL for parts of a batch, so batches stay small.
-_ROUND = 8000
+# spaCy holds the GIL for parts of a batch, so batches stay small.
+_BATCH_CHARACTERS = 8000
 
 # A string and its field's hint.
 _Source = tuple[str, str]
-# A string's language, its chunk, and where the chunk begins.
+# A source string, a language, a chunk of the string, and the chunk's offset.
 _Piece = tuple[_Source, str, str, int]
 
 
@@ -35,18 +35,18 @@ class _Job:
     ) -> None:
         self._arguments = (scanner, values, fields, known)
         self._scans: list[Scan] = []
-        self._names: dict[_Source, list[prose.Stretch]] = {}
+        self._names: dict[_Source, list[prose.Offsets]] = {}
         self._sources: list[list[_Source]] = []
         self.started = False
         self.pieces: deque[_Piece] = deque()
         self.result: Future[list[Scan]] = Future()
 
     def start(self, languages: Mapping[str, object]) -> None:
-        def collect(text: str, hint: str) -> Sequence[prose.Stretch]:
+        def collect(text: str, hint: str) -> Sequence[prose.Offsets]:
             source = (text, hint)
             if source not in self._names and len(text) > 4:
                 self._names[source] = []
-                view = readable(text).text
+                view = scannable(text).text
                 for start, end in prose.chunks(view):
                     chunk = view[start:end]
                     for language in prose.languages(chunk, hint):
@@ -61,12 +61,12 @@ class _Job:
             self._sources.append([])
             self._scans.append(scan_with(scanner, value, fields, known, collect))
 
-    def learn(self, piece: _Piece, names: Sequence[prose.Stretch]) -> None:
+    def add_names(self, piece: _Piece, names: Sequence[prose.Offsets]) -> None:
         source, _, _, offset = piece
         self._names[source] += [(offset + start, offset + end) for start, end in names]
 
     def finish(self) -> list[Scan]:
-        def names(text: str, hint: str) -> Sequence[prose.Stretch]:
+        def names(text: str, hint: str) -> Sequence[prose.Offsets]:
             return self._names.get((text, hint), ())
 
         scanner, values, fields, known = self._arguments
@@ -86,13 +86,13 @@ class _Job:
 
 
 class Ner:
-    """spaCy models by language ("en", "zh"), each a package or a folder.
+    """Finds names with spaCy. `models` maps "en" or "zh" to a package name or a folder.
 
     At most `queue_size` scans wait or run at once; one more raises Overloaded.
     """
 
     def __init__(self, models: Mapping[str, str], *, queue_size: int = 256) -> None:
-        self._models = {language: Model(language, name) for language, name in models.items()}
+        self._models = {language: SpacyModel(language, name) for language, name in models.items()}
         self._queue_size = queue_size
         self._jobs: list[_Job] = []
         self._changed = threading.Condition()
@@ -163,9 +163,9 @@ class Ner:
         for job in jobs:
             self._advance(job)
         waiting = [job for job in jobs if not job.result.done()]
-        batch = _share(waiting)
+        batch = _next_batch(waiting)
         for language, model in self._models.items():
-            _read(model, [(job, piece) for job, piece in batch if piece[1] == language])
+            _run_batch(model, [(job, piece) for job, piece in batch if piece[1] == language])
         for job in waiting:
             self._advance(job)
         return True
@@ -180,10 +180,10 @@ class Ner:
             job.fail(error)
 
 
-def _share(jobs: list[_Job]) -> list[tuple[_Job, _Piece]]:
-    """Take one piece from each job in turn until the round is full."""
+def _next_batch(jobs: list[_Job]) -> list[tuple[_Job, _Piece]]:
+    """Take one piece from each job in turn until the batch is full."""
     batch = []
-    room = _ROUND
+    room = _BATCH_CHARACTERS
     turns = deque(job for job in jobs if job.pieces)
     while turns and room > 0:
         job = turns.popleft()
@@ -194,7 +194,7 @@ def _share(jobs: list[_Job]) -> list[tuple[_Job, _Piece]]:
     return batch
 
 
-def _read(model: Model, batch: list[tuple[_Job, _Piece]]) -> None:
+def _run_batch(model: SpacyModel, batch: list[tuple[_Job, _Piece]]) -> None:
     try:
         found = model.names([piece[2] for _, piece in batch])
     except Exception as error:
@@ -203,7 +203,7 @@ def _read(model: Model, batch: list[tuple[_Job, _Piece]]) -> None:
         else:
             # One caller's text must not fail the others in its batch.
             for entry in batch:
-                _read(model, [entry])
+                _run_batch(model, [entry])
         return
     for (job, piece), names in zip(batch, found, strict=True):
-        job.learn(piece, names)
+        job.add_names(piece, names)

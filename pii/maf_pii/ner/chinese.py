@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterator
 
-from maf_pii.ner.prose import Reading, Stretch
+from maf_pii.ner.prose import Offsets, Prediction
 from maf_pii.normalization import HAN, View
 from maf_pii.rules.names import zh as names_zh
 from maf_pii.rules.wordlists.zh import (
@@ -36,40 +36,40 @@ _PLACE_ENDING = re.compile("[省市区县镇乡村州国湖河岛山港堡郡城
 _THING_ENDING = re.compile("(?:[省市区县湖乡语论赛室店路街]|帝国|山脉)\\Z")
 _COUNTRY = re.compile(r"\w+(?:[尼利比维西]亚|斯坦)")
 _REGNAL = re.compile("[一二三四五六七八九十]{1,2}世")
-_ELSE = ("GPE", "LOC", "NORP", "LANGUAGE", "FAC", "EVENT")
+_NON_PERSON_LABELS = ("GPE", "LOC", "NORP", "LANGUAGE", "FAC", "EVENT")
 
 
 class Chinese:
-    """`dictionary` holds everyday words. Without one, names come from the model's own reading."""
+    """`dictionary` holds common words. If it is empty, names come only from the model's output."""
 
     def __init__(self, dictionary: Container[str]) -> None:
         self._dictionary = dictionary
 
     def excerpt(self, text: str) -> View:
-        """Leave out what cannot hold a name, since the model's time goes by the character."""
+        """Drop the clauses that cannot hold a name, since the model's cost grows with length."""
         view = View(text).replacing(
             (*clause.span(), "")
             for clause in _CLAUSE.finditer(text)
             if not _COULD_BE_NAME.search(clause[0])
         )
         view = view.replacing((*code.span(), "1") for code in _CODE.finditer(view.text))
-        # Folding made the commas narrow, and the model has learnt the wide ones.
+        # The model was trained on full-width commas, which normalisation replaced.
         return view.replacing((*comma.span(), "，") for comma in re.finditer(",", view.text))
 
-    def names(self, text: str, reading: Reading) -> Iterator[Stretch]:
-        for start, end, label in reading.entities:
+    def names(self, text: str, prediction: Prediction) -> Iterator[Offsets]:
+        for start, end, label in prediction.entities:
             if label == "PERSON" and (name := _trimmed(text, start, end)):
                 yield name
         taken = {
             at
-            for start, end, label in reading.entities
-            if label in _ELSE
+            for start, end, label in prediction.entities
+            if label in _NON_PERSON_LABELS
             for at in range(start, end)
         }
-        starts = {start for start, _ in reading.words}
+        starts = {start for start, _ in prediction.words}
         if self._dictionary:
-            yield from self._unfamiliar(text, starts | {end for _, end in reading.words}, taken)
-        for start, end in reading.words:
+            yield from self._unfamiliar(text, starts | {end for _, end in prediction.words}, taken)
+        for start, end in prediction.words:
             if start in taken:
                 continue
             if _FOREIGN_NAME.fullmatch(text, start, end) and text[end - 1] != "亚":
@@ -80,21 +80,21 @@ class Chinese:
             if fits and _is_native(text[start : start + 3], whole=end - start == 3):
                 yield start, start + 3
 
-    def _unfamiliar(self, text: str, edges: set[int], taken: set[int]) -> Iterator[Stretch]:
-        """A surname and what follows is likely a name if no everyday word explains it."""
+    def _unfamiliar(self, text: str, edges: set[int], taken: set[int]) -> Iterator[Offsets]:
+        """Yield each surname and the characters after it that no common word explains."""
         position = 0
         while match := _CANDIDATE.search(text, position):
             start = match.start()
             position = start + 1
             if self._cuts_a_word(text, start, edges):
                 continue
-            weights = [
-                (weight + self._novelty(text[start:end]), end)
-                for weight, end in names_zh.readings(match, least_before=1)
+            scores = [
+                (score + self._rarity_score(text[start:end]), end)
+                for score, end in names_zh.scored_candidates(match, least_before=1)
                 if not self._cuts_a_word(text, end, edges)
                 and (start not in taken or _is_typical(text[start:end]))
             ]
-            if end := names_zh.best_end(match, weights):
+            if end := names_zh.best_end(match, scores):
                 position = end
                 yield start, end
 
@@ -105,7 +105,7 @@ class Chinese:
             for end in range(at + 1, min(start + 4, len(text)) + 1)
         )
 
-    def _novelty(self, name: str) -> int:
+    def _rarity_score(self, name: str) -> int:
         if name in self._dictionary:
             return 0
         if name[:2] in COMPOUND_SURNAMES:
@@ -121,14 +121,14 @@ class Chinese:
 
 
 def _is_typical(name: str) -> bool:
-    """The model takes many names for places. These are too like a name to believe it."""
+    """Return whether a name is typical enough to override the model's label of place."""
     if name[-1] in "山江河海湖川南东西州城门阳林国宁安泉":
         return len(name) == 3 and name[0] in PLAIN_SURNAMES
     return GIVEN.issuperset(name[2 if name[:2] in COMPOUND_SURNAMES else 1 :])
 
 
 def _is_native(word: str, *, whole: bool) -> bool:
-    """Say whether three characters, which the model took for one word or more, are a name."""
+    """Return whether three characters, segmented as one word or several, are a Chinese name."""
     if word[:2] in COMPOUND_SURNAMES:
         return whole and word[2] not in NEVER_GIVEN and word not in WORDS
     if word[2] == "和" or word in WORDS or word[:2] in WORDS or not _HAN_NAME.fullmatch(word):
@@ -138,7 +138,7 @@ def _is_native(word: str, *, whole: bool) -> bool:
     return whole and word[0] in COMMON_SURNAMES and word[2] in GIVEN and word[1] not in NEVER_GIVEN
 
 
-def _trimmed(text: str, start: int, end: int) -> Stretch | None:
+def _trimmed(text: str, start: int, end: int) -> Offsets | None:
     run = _HAN_NAME.search(text, start, end)
     if not run or run[0] in WORDS:
         return None

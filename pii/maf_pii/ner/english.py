@@ -1,15 +1,15 @@
-"""Names in English prose, from a model's entities and a dictionary of everyday words."""
+"""Finds names in English prose, from a model's entities and a dictionary of common words."""
 
 import re
 from collections.abc import Container, Iterator
 
 from maf_pii.ner.english_context import (
     follows_preposition,
+    has_person_context,
+    has_weak_person_context,
     opens_sentence,
-    speaks_of_a_person,
-    suggests_a_person,
 )
-from maf_pii.ner.prose import Reading, Stretch
+from maf_pii.ner.prose import Offsets, Prediction
 from maf_pii.normalization import HAN, View
 from maf_pii.rules.names.en import (
     SURNAME_ENDING,
@@ -44,7 +44,7 @@ _PARTICIPLE = re.compile(r"[A-Z][a-z]{2,16}(?:ed|ing) ")
 _LOWER_CASE = re.compile(rf"(?<![\w@#/.'-])(?!{CAPITAL}){LETTER}{{3,16}}(?![\w@/-]|\.[a-z])")
 _NEXT_LOWER_CASE = re.compile(rf"(?P<initial> [b-hj-z]\.?)? (?P<word>{LETTER}{{2,24}})(?![\w@/])")
 _LIST_GAP = re.compile(r" ?(?:,|,? and|&) ")
-_DRAWN_OUT = re.compile(r"(.)\1\1|ww\Z")
+_ELONGATED = re.compile(r"(.)\1\1|ww\Z")
 _PLACED = re.compile(r"\b(?:in|at|near) \Z")
 _IMPERATIVE = re.compile(r"(?:Bill|Mark|Grant) (?:to|as|it|the|this|all|access)\b")
 # Everyday words that the dictionary lacks.
@@ -69,12 +69,15 @@ _ALSO_WORDS = word_set(
 
 
 class English:
-    """`dictionary` holds everyday words in lower case. Without one, no word seems unfamiliar."""
+    """`dictionary` holds common words in lower case.
+
+    If it is empty, no word counts as unfamiliar.
+    """
 
     def __init__(self, dictionary: Container[str]) -> None:
         self._dictionary = dictionary
 
-    def _is_everyday(self, word: str) -> bool:
+    def _is_common_word(self, word: str) -> bool:
         if word in _GIVEN or word in MORE_SURNAMES:
             return False
         if is_word(word) or word in TECHNOLOGY or word in self._dictionary or word in _INFORMAL:
@@ -84,39 +87,39 @@ class English:
         return any(stem in self._dictionary for stem in stems)
 
     def _is_unfamiliar(self, word: str) -> bool:
-        if not self._dictionary or len(word) < 3 or _DRAWN_OUT.search(word):
+        if not self._dictionary or len(word) < 3 or _ELONGATED.search(word):
             return False
-        return not self._is_everyday(word)
+        return not self._is_common_word(word)
 
     def excerpt(self, text: str) -> View:
-        """Leave out a text with no telling capital: the model seldom finds a name in one."""
+        """Skip a text with no informative capital letter, where the model seldom finds a name."""
         for word in _CAPITALISED.finditer(text):
             lower = bare(word[0])
             if lower in FUNCTION_WORDS or lower in TECHNOLOGY:
                 continue
-            if word.start() or lower in AMBIGUOUS or not self._is_everyday(lower):
+            if word.start() or lower in AMBIGUOUS or not self._is_common_word(lower):
                 return View(text).replacing((*run.span(), " ") for run in _HAN_RUN.finditer(text))
         return View(text).replacing([(0, len(text), "")])
 
-    def names(self, text: str, reading: Reading) -> Iterator[Stretch]:
+    def names(self, text: str, prediction: Prediction) -> Iterator[Offsets]:
         found = [
             name
-            for start, end, label in reading.entities
+            for start, end, label in prediction.entities
             if label == "PERSON" and (name := self._trimmed(text, start, end))
         ]
         places = {
             at
-            for start, end, label in reading.entities
+            for start, end, label in prediction.entities
             if label in _PLACES
             for at in range(start, end)
         }
         found += self._missed(text, places)
         yield from (self._widened(text, *name) for name in found)
-        yield from self._companions(text, found)
+        yield from self._related_names(text, found)
         yield from self._lower_case(text)
 
-    def _widened(self, text: str, start: int, end: int) -> Stretch:
-        """Take in initials, a given name that the model left out, or a quoted "Surname, "."""
+    def _widened(self, text: str, start: int, end: int) -> Offsets:
+        """Extend a name over initials, a given name that the model missed, or a quoted surname."""
         reach = max(0, start - 32)
         if lead := _LEAD.search(text, reach, start):
             return lead.start(), end
@@ -126,22 +129,22 @@ class English:
         lower = bare(word[1])
         # The dictionary lists some given names, so a capital before a lone surname counts too.
         lone = " " not in text[start:end] and _ends_as_surname(bare(text[start:end]))
-        telling = lone and not (is_word(lower) or opens_sentence(text, word.start()))
-        joins = telling or lower in _GIVEN or self._is_unfamiliar(lower)
+        is_evidence = lone and not (is_word(lower) or opens_sentence(text, word.start()))
+        joins = is_evidence or lower in _GIVEN or self._is_unfamiliar(lower)
         return (word.start() if joins else start), end
 
-    def _trimmed(self, text: str, start: int, end: int) -> Stretch | None:
-        if (verb := _PARTICIPLE.match(text, start, end)) and self._is_everyday(
+    def _trimmed(self, text: str, start: int, end: int) -> Offsets | None:
+        if (verb := _PARTICIPLE.match(text, start, end)) and self._is_common_word(
             verb[0][:-1].lower()
         ):
             start = verb.end()
         first = next((w for w in _WORD.finditer(text, start, end) if not is_word(bare(w[0]))), None)
         if not first or not _CAPITALISED.match(text, start := first.start()):
             return None
-        words, end, stopper = name_words(text, start)
+        words, end, terminator = name_words(text, start)
         if not words or end - start < 3 or words[0] in TECHNOLOGY or words[0] in COUNTRIES:
             return None
-        if stopper in NOT_PEOPLE or (len(words) == 1 and names_a_thing(stopper)):
+        if terminator in NOT_PEOPLE or (len(words) == 1 and names_a_thing(terminator)):
             return None
         if words[0] in _GIVEN:
             return start, end
@@ -159,69 +162,69 @@ class English:
             return None
         if any(word in AMBIGUOUS or word in _SURNAMES for word in words):
             return start, end
-        if all(map(self._is_everyday, words)):
+        if all(map(self._is_common_word, words)):
             doubtful = len(words) > 1 or opens_sentence(text, start) or words[0] in _INFORMAL
             return None if doubtful or words[0][-1] == "s" else (start, end)
         return start, end
 
-    def _missed(self, text: str, places: set[int]) -> Iterator[Stretch]:
-        """The model takes many names that it has not met for companies, or passes over them."""
+    def _missed(self, text: str, places: set[int]) -> Iterator[Offsets]:
+        """Yield the unfamiliar names that the model skipped or labelled as organisations."""
         done = 0
         for word in _CAPITALISED.finditer(text):
             start = word.start()
             if start < done or not (read := name_words(text, start))[0]:
                 continue
-            words, end, stopper = read
+            words, end, terminator = read
             before = word_before(text, start)
-            if names_a_thing(stopper) or before == "the":
+            if names_a_thing(terminator) or before == "the":
                 done = end
             elif text[start:end].isupper():
                 done = end
-                if self._is_shouted_name(words):
+                if self._is_all_caps_name(words):
                     yield start, end
             elif (
-                start not in places or self._is_misplaced(words, text, start, end)
+                start not in places or self._is_mislabelled_place(words, text, start, end)
             ) and self._is_name(words, text, start, end):
                 done = end
                 yield start, end
 
-    def _is_shouted_name(self, words: list[str]) -> bool:
-        """Capitals are no evidence here, so one end must be listed and no word an everyday one."""
+    def _is_all_caps_name(self, words: list[str]) -> bool:
+        """Require a listed name at one end and no common word, since case is no evidence here."""
         listed = words[0] in _GIVEN or words[-1] in MORE_SURNAMES
         long = [word for word in words if len(word) > 1]
-        return listed and 2 <= len(long) <= 3 and not any(map(self._is_everyday, long))
+        return listed and 2 <= len(long) <= 3 and not any(map(self._is_common_word, long))
 
-    def _is_misplaced(self, words: list[str], text: str, start: int, end: int) -> bool:
-        """Say whether what the model took for a place or a people could still be a name."""
+    def _is_mislabelled_place(self, words: list[str], text: str, start: int, end: int) -> bool:
+        """Return whether an entity labelled as a place or nationality could be a name."""
         if words[0] in MORE_GIVEN or words[0] in MORE_SURNAMES:
             return not follows_preposition(text, start)
-        return words[-1] not in self._dictionary and speaks_of_a_person(text, start, end)
+        return words[-1] not in self._dictionary and has_person_context(text, start, end)
 
     def _is_name(self, words: list[str], text: str, start: int, end: int) -> bool:
         first, last = words[0], words[-1]
         before = word_before(text, start)
         if before in ("in", "at") or len(words) > 4 or not COUNTRIES.isdisjoint(words):
             return False
-        strange = self._is_unfamiliar(first)
+        unfamiliar = self._is_unfamiliar(first)
         surname = last in _SURNAMES or last in _GIVEN or self._is_unfamiliar(last)
         if len(words) > 1:
             if first in MORE_GIVEN and not is_word(last):
                 return True
-            return (strange or first in AMBIGUOUS) and (surname or _ends_as_surname(last))
+            return (unfamiliar or first in AMBIGUOUS) and (surname or _ends_as_surname(last))
         if before in _ARTICLES or first in TECHNOLOGY:
             return False
-        if first in MORE_GIVEN or (strange and _ends_as_surname(first)):
+        if first in MORE_GIVEN or (unfamiliar and _ends_as_surname(first)):
             return True
         if not (surname or first in AMBIGUOUS):
             return False
-        if speaks_of_a_person(text, start, end):
+        if has_person_context(text, start, end):
             return True
-        if strange and suggests_a_person(text, start, end):
+        if unfamiliar and has_weak_person_context(text, start, end):
             return True
         return first in MORE_SURNAMES and not follows_preposition(text, start)
 
-    def _companions(self, text: str, found: list[Stretch]) -> Iterator[Stretch]:
-        """Yield a name's words where they recur, and unfamiliar words listed beside a name."""
+    def _related_names(self, text: str, found: list[Offsets]) -> Iterator[Offsets]:
+        """Yield repeats of a name's words, and unfamiliar words in a list beside a name."""
         if not found:
             return
         parts = {part for start, end in found for part in text[start:end].split() if len(part) > 2}
@@ -235,7 +238,7 @@ class English:
             if word[0] in parts or (listed and likely and word[0].istitle()):
                 yield word.span()
 
-    def _lower_case(self, text: str) -> Iterator[Stretch]:
+    def _lower_case(self, text: str) -> Iterator[Offsets]:
         # Where the writer uses capitals, their absence is evidence against a name.
         uncased = text[1:].islower()
         for word in _LOWER_CASE.finditer(text):
@@ -261,7 +264,7 @@ class English:
     def _is_lone_name(self, word: str, text: str, start: int, end: int) -> bool:
         if word in _SURNAMES or (len(word) > 6 and _ends_as_surname(word)):
             return True
-        return len(word) > 4 and speaks_of_a_person(text, start, end)
+        return len(word) > 4 and has_person_context(text, start, end)
 
 
 def _ends_as_surname(word: str) -> bool:

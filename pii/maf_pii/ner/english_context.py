@@ -1,4 +1,4 @@
-"""What the words around a possible name say about it, in English prose."""
+"""Context words that indicate whether a candidate in English prose is a person's name."""
 
 import re
 
@@ -18,7 +18,7 @@ _SPEAKS = any_of(
     warned warns noted argued argues insisted admitted admits claimed recalled recalls whispered
     shouted mentioned suggested complained"""
 )
-_DEEDS = any_of(
+_ACTIONS = any_of(
     """called phoned emailed texted spoke speaks talks talked thinks thought believes wants wanted
     knows knew lives lived died married divorced met spent worked agreed loves loved likes liked
     hates hated feels felt smiled laughed cried sang sings plays played scored won studied studies
@@ -47,7 +47,7 @@ _BEFORE = re.compile(
     rf"|[\"”] ?{_SPEAKS}|\b(?:you|him|her|me) (?:and|&)|(?<![\w.])(?-i:[A-Z])\.) \Z"
 )
 _AFTER = re.compile(
-    rf"(?: (?:also|just|never|always|then|has|had|really))? (?:{_SPEAKS}|{_DEEDS})\b|,? who\b"
+    rf"(?: (?:also|just|never|always|then|has|had|really))? (?:{_SPEAKS}|{_ACTIONS})\b|,? who\b"
     rf"| ?' ?s (?:{_RELATIONS}|birthday|phone|email|address|house|face|voice|name)"
     rf"| (?:and|&) (?:I|his|her|me)\b| (?:was|is) (?:born|married|pregnant|my|our)\b"
     r"| (?:from|in) (?i:finance|sales|accounting|accounts|hr|legal|support|marketing|reception)\b"
@@ -69,12 +69,12 @@ def opens_sentence(text: str, start: int) -> bool:
 
 
 def follows_preposition(text: str, start: int) -> bool:
-    """Places, firms and products stand after a preposition or an article more often than people."""
+    """Return whether a preposition or article comes first, which suggests a place or a product."""
     return _PLACE_BEFORE.search(text, max(0, start - 8), start) is not None
 
 
-def speaks_of_a_person(text: str, start: int, end: int) -> bool:
-    """Say whether the neighbouring words are those that go with a person."""
+def has_person_context(text: str, start: int, end: int) -> bool:
+    """Return whether the neighbouring words are typical of a person."""
     if _BEFORE.search(text, max(0, start - 24), start):
         return True
     if follows_preposition(text, start):
@@ -84,8 +84,8 @@ def speaks_of_a_person(text: str, start: int, end: int) -> bool:
     return opens_sentence(text, start) and _SPOKEN_TO.match(text, end) is not None
 
 
-def suggests_a_person(text: str, start: int, end: int) -> bool:
-    """Weaker signs: being addressed at a sentence's end, or a `he` or `she` later in it."""
+def has_weak_person_context(text: str, start: int, end: int) -> bool:
+    """Return whether the candidate is addressed at a sentence's end, or precedes `he` or `she`."""
     if follows_preposition(text, start):
         return False
     before = text[max(0, start - 48) : start]

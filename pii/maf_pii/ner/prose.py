@@ -1,4 +1,4 @@
-"""Which text a name model reads."""
+"""Selects the text that is sent to the model, and splits it into chunks."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -8,7 +8,7 @@ from maf_pii.normalization import HAN, View
 from maf_pii.rules.hints import REFERENCE, THING, VERSION
 from maf_pii.rules.names.en import is_listed_name
 
-Stretch = tuple[int, int]
+Offsets = tuple[int, int]
 
 _CHUNK = 2000
 _BREAKS = ("\n", "。", ". ", "? ", "! ", ";", ",", " ")
@@ -17,20 +17,20 @@ _TWO_WORDS = lazy(rf"[^\W\d_{HAN}]{{2}}[ ,.:!?]?\s{{1,3}}[^\W\d_{HAN}]")
 _LABELS = (THING, REFERENCE, VERSION)
 
 
-class Reading(NamedTuple):
-    """What a model saw in a text: its entities with their labels, and its words."""
+class Prediction(NamedTuple):
+    """A model's output for one text: its labelled entities and its word boundaries."""
 
     entities: list[tuple[int, int, str]]
-    words: list[Stretch]
+    words: list[Offsets]
 
 
-class Reader(Protocol):
-    """What is particular to one language."""
+class NameFinder(Protocol):
+    """The processing before and after the model that is specific to one language."""
 
     def excerpt(self, text: str) -> View:
-        """Return the part of the text that is worth the model's time."""
+        """Return the part of the text that could contain a name."""
 
-    def names(self, text: str, reading: Reading) -> Iterator[Stretch]: ...
+    def names(self, text: str, prediction: Prediction) -> Iterator[Offsets]: ...
 
 
 def languages(chunk: str, hint: str) -> list[str]:
@@ -45,11 +45,11 @@ def languages(chunk: str, hint: str) -> list[str]:
     if words >= fewest and (characters or not is_title) and _TWO_WORDS.search(chunk):
         found.append("en")
     elif 2 <= words <= 3 and hint not in _LABELS and is_listed_name(chunk):
-        found.append("en")  # A name alone, as in a list or under a key that says nothing.
+        found.append("en")  # A bare name, as in a list or under an uninformative key.
     return found
 
 
-def chunks(text: str) -> Iterator[Stretch]:
+def chunks(text: str) -> Iterator[Offsets]:
     """Cut the text at the strongest break, so that a name is not cut in two."""
     start = 0
     while len(text) - start > _CHUNK:

@@ -1,4 +1,4 @@
-"""One spaCy model, reduced to finding names."""
+"""Loads one spaCy model, with only the components that finding names needs."""
 
 import secrets
 from collections import OrderedDict
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maf_pii.findings import ModelMissing
-from maf_pii.ner.prose import Reader, Reading, Stretch
+from maf_pii.ner.prose import NameFinder, Offsets, Prediction
 from maf_pii.normalization import GAP, View
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 LANGUAGES = ("en", "zh")
 
 _UNUSED = ["tagger", "morphologizer", "parser", "senter", "attribute_ruler"]
-_MOST_CACHED = 16384
+_MAX_CACHED = 16384
 _INSTALL_SPACY = 'run `pip install ".[ner]"` in a checkout of this project'
 
 
@@ -42,7 +42,7 @@ def _load(name: str) -> "Language":
 
 
 def _dictionary(nlp: "Language") -> frozenset[str]:
-    """Take the everyday words from the lemmatizer's tables, if the model has them."""
+    """Return the common words in the lemmatizer's tables, if the model has them."""
     lookups = getattr(dict(nlp.pipeline).get("lemmatizer"), "lookups", None)
     if lookups is None or not lookups.has_table("lemma_index"):
         return frozenset()
@@ -52,21 +52,28 @@ def _dictionary(nlp: "Language") -> frozenset[str]:
 
 
 def _segmenter_words(nlp: "Language") -> Container[str]:
-    """Take the everyday words from the Chinese word segmenter, if the model has one."""
+    """Return the common words of the Chinese word segmenter, if the model has one.
+
+    pkuseg has no documented way to list them. If these attributes go away, the set is empty and
+    fewer Chinese names are found.
+    """
     features = getattr(getattr(nlp.tokenizer, "pkuseg_seg", None), "feature_extractor", None)
     return getattr(features, "unigram", frozenset())
 
 
-def _reader(nlp: "Language") -> Reader:
-    # Their patterns take a while to compile, and rules alone do not need them.
+def _finder(nlp: "Language") -> NameFinder:
+    # These modules are slow to import, and a scan without NER does not need them.
     from maf_pii.ner.chinese import Chinese
     from maf_pii.ner.english import English
 
     return English(_dictionary(nlp)) if nlp.lang == "en" else Chinese(_segmenter_words(nlp))
 
 
-class Model:
-    """Not safe for two threads at once: `memory_zone()` changes the shared vocabulary."""
+class SpacyModel:
+    """A model with a result cache.
+
+    It is not thread-safe: `memory_zone()` changes the vocabulary.
+    """
 
     def __init__(self, language: str, name: str) -> None:
         if language not in LANGUAGES:
@@ -77,10 +84,10 @@ class Model:
                 f"{name!r} is a model for {nlp.lang!r}, not {language!r}: "
                 f"run `python -m spacy download {language}_core_web_sm`"
             )
-        self._reader = _reader(nlp)
+        self._finder = _finder(nlp)
         if "lemmatizer" in nlp.pipe_names:
             nlp.remove_pipe("lemmatizer")
-        # The small models' recogniser has an encoder of its own, and leaves this one unused.
+        # The small models' NER component has its own encoder, and does not use this one.
         shared = dict(nlp.pipeline).get("tok2vec")
         if shared is not None and "ner" not in getattr(shared, "listening_components", ["ner"]):
             nlp.remove_pipe("tok2vec")
@@ -92,38 +99,42 @@ class Model:
         self._nlp = nlp
         # The cache holds keyed hashes and offsets, never text.
         self._key = secrets.token_bytes(16)
-        self._cache: OrderedDict[bytes, tuple[Stretch, ...]] = OrderedDict()
+        self._cache: OrderedDict[bytes, tuple[Offsets, ...]] = OrderedDict()
 
-    def names(self, chunks: Sequence[str]) -> list[tuple[Stretch, ...]]:
+    def names(self, chunks: Sequence[str]) -> list[tuple[Offsets, ...]]:
         """Return the names in each chunk."""
-        # spaCy takes valid Unicode alone; a lone surrogate becomes one "?".
+        # spaCy accepts only valid Unicode, so a lone surrogate becomes one "?".
         texts = [chunk.replace(GAP, "_").encode(errors="replace") for chunk in chunks]
         keys = [blake2b(text, key=self._key, digest_size=16).digest() for text in texts]
         new = {
             k: text.decode() for k, text in zip(keys, texts, strict=True) if k not in self._cache
         }
-        for (key, text), reading in zip(new.items(), self._read(list(new.values())), strict=True):
-            self._cache[key] = tuple(self._reader.names(text, reading))
+        for (key, text), prediction in zip(
+            new.items(), self._read(list(new.values())), strict=True
+        ):
+            self._cache[key] = tuple(self._finder.names(text, prediction))
         for key in keys:
             self._cache.move_to_end(key)
         found = [self._cache[key] for key in keys]
-        while len(self._cache) > _MOST_CACHED:
+        while len(self._cache) > _MAX_CACHED:
             self._cache.popitem(last=False)
         return found
 
-    def _read(self, texts: list[str]) -> list[Reading]:
-        excerpts = [self._reader.excerpt(text) for text in texts]
+    def _read(self, texts: list[str]) -> list[Prediction]:
+        excerpts = [self._finder.excerpt(text) for text in texts]
         wanted = [excerpt.text for excerpt in excerpts if excerpt.text]
         if not wanted:
-            return [Reading([], [])] * len(texts)
+            return [Prediction([], [])] * len(texts)
         # Outside the zone, spaCy would keep every word it has read for as long as it runs.
         with self._nlp.memory_zone():
             documents = iter(list(self._nlp.pipe(wanted, batch_size=len(wanted))))
-            return [_reading(next(documents), e) if e.text else Reading([], []) for e in excerpts]
+            return [
+                _prediction(next(documents), e) if e.text else Prediction([], []) for e in excerpts
+            ]
 
 
-def _reading(document: "Doc", excerpt: View) -> Reading:
-    return Reading(
+def _prediction(document: "Doc", excerpt: View) -> Prediction:
+    return Prediction(
         [(*excerpt.original(e.start_char, e.end_char), e.label_) for e in document.ents],
         [excerpt.original(token.idx, token.idx + len(token)) for token in document],
     )

@@ -1,7 +1,6 @@
-"""The built-in rules. Where two overlap, the earlier one names the type."""
+"""The built-in rules. Where two matches overlap, the earlier rule decides the type."""
 
-from maf_pii.rules import banking, identity, network, phones, secrets
-from maf_pii.rules import key_values as pairs
+from maf_pii.rules import banking, identity, key_values, network, phones, secrets
 from maf_pii.rules.addresses import en as addresses_en
 from maf_pii.rules.addresses import zh as addresses_zh
 from maf_pii.rules.names import en as names_en
@@ -13,7 +12,7 @@ RULES: tuple[Rule, ...] = (
     network.EMAIL,
     banking.IBAN,
     *phones.INTERNATIONAL,
-    *identity.BY_FORM,
+    *identity.BY_FORMAT,
     *banking.CARDS,
     *network.IP_ADDRESSES,
     *identity.BY_CUE,
@@ -22,5 +21,5 @@ RULES: tuple[Rule, ...] = (
     *addresses_zh.RULES,
     *names_en.RULES,
     *names_zh.RULES,
-    *pairs.RULES,
+    *key_values.RULES,
 )

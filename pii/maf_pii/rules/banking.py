@@ -5,7 +5,7 @@ import re
 from maf_pii.canonical_forms import compact
 from maf_pii.findings import Hit
 from maf_pii.rules.hints import cue
-from maf_pii.rules.rule import CHECKED_END, END, GATE_START, START, Match, Rule
+from maf_pii.rules.rule import CHECKED_END, END, PREFILTER_START, START, Match, Rule
 
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 # One number in ten passes the Luhn check, so a bare one must also fit an issuer's range and length.
@@ -19,7 +19,7 @@ _ISSUED_NUMBER = re.compile(_ISSUED)
 
 
 def luhn(digits: str) -> bool:
-    """python-stdnum's check takes ten times as long, and this one runs on every long number."""
+    """Run the Luhn check. It runs on every long number, and python-stdnum's is ten times slower."""
     raw = digits.encode()
     return (sum(raw[-1::-2]) + sum(raw[-2::-2].translate(_DOUBLED)) - 48 * len(raw)) % 10 == 0
 
@@ -32,12 +32,12 @@ def _is_card(match: Match, hint: str) -> bool:
     valid = luhn(digits)
     if valid and _ISSUED_NUMBER.fullmatch(digits):
         return True
-    said = cue(match.string, match.start(), hint)
-    if said == "credit_card":
+    context = cue(match.string, match.start(), hint)
+    if context == "credit_card":
         # A mistyped card number gives away nearly all of the real one.
         return valid or (len(digits) in (15, 16, 19) and digits[0] in "3456")
-    # With no word for or against it, a number counts if it is grouped or stands in a sentence.
-    if not valid or said or not digits.startswith(("3", "4", "5", "6", "1800", "2131")):
+    # With no cue word, a number counts if it is grouped or appears in a sentence.
+    if not valid or context or not digits.startswith(("3", "4", "5", "6", "1800", "2131")):
         return False
     return len(digits) >= 15 or (digits == written and digits[0] in "56")
 
@@ -46,8 +46,8 @@ def _is_named(match: Match, hint: str) -> bool:
     return cue(match.string, match.start(), hint) == "credit_card"
 
 
-def _card(gate: str, regex: str) -> Rule:
-    return Rule("credit_card", gate, regex, check=_is_card)
+def _card(prefilter: str, regex: str) -> Rule:
+    return Rule("credit_card", prefilter, regex, check=_is_card)
 
 
 _GROUPED = r"0000[ .-]+0000[ .-]+0000"
@@ -55,7 +55,7 @@ _GROUP_START = r"(?<![0-9A-Za-z])(?<![0-9a-f]{4}-)[0-9]{4}(?P<gap>[ .-]| - |  )"
 CARDS = (
     Rule(
         "credit_card",
-        rf"{GATE_START}(?:0{{13,16}}|0{{19}})(?:$|[^0])",
+        rf"{PREFILTER_START}(?:0{{13,16}}|0{{19}})(?:$|[^0])",
         rf"(?=[2-6]){START}(?:{_ISSUED}){CHECKED_END}",
         check=lambda match, hint: luhn(match[0]),
     ),
@@ -123,7 +123,7 @@ def _read_iban(match: Match, hint: str) -> Hit | None:
 
 IBAN = Rule(
     "iban",
-    gate=rf"{GATE_START}(?:[A-Z]{{2}} ?00(?:[ -]?[0A-Z]){{11}}"
+    prefilter=rf"{PREFILTER_START}(?:[A-Z]{{2}} ?00(?:[ -]?[0A-Z]){{11}}"
     rf"|[A-Za-z]{{2}}00(?: ?[0A-Za-z]){{11}})",
     regex=r"(?<![0-9A-Za-z])(?<![0-9a-f]{4}-)[A-Za-z]{2} ?[0-9]{2}(?:[ -]?[0-9A-Za-z]){11,31}",
     read=_read_iban,

@@ -1,4 +1,4 @@
-"""A policy's own patterns. They run on RE2, which cannot backtrack."""
+"""User-defined patterns. They run on RE2, which does not backtrack."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +19,8 @@ def _options() -> Any:
     return options
 
 
-class Gate:
-    """Says in one linear pass which of several RE2 patterns occur in a text."""
+class PatternSet:
+    """Reports in one linear pass which of several RE2 patterns occur in a text."""
 
     def __init__(self, regexes: Sequence[str]) -> None:
         self._set = re2.Set.SearchSet(_options())
@@ -72,7 +72,7 @@ def matches(pattern: Pattern, text: str) -> Iterator[Hit]:
     """Yield the pattern's matches. One that spans windows comes in overlapping parts."""
     for at in range(0, len(text), _WINDOW):
         left = max(0, at - _MARGIN)
-        # RE2 takes valid Unicode alone; a lone surrogate becomes one "?".
+        # RE2 accepts only valid Unicode, so a lone surrogate becomes one "?".
         window = text[left : at + _WINDOW + _MARGIN].encode(errors="replace").decode()
         for match in pattern._compiled.finditer(window):
             start, end = left + match.start(), left + match.end()

@@ -1,7 +1,7 @@
-"""What a field's name, or the words before a value, say about that value.
+"""Derives a hint about a value from its field name, or from the cue words before it.
 
-A hint is a type's name or one of the constants below. It can make a doubtful value a finding, or
-clear one. Rules with a check digit do not let it clear theirs.
+A hint is the name of a type or one of the constants below. It can confirm a doubtful value as a
+finding, or rule it out. It never rules out a value with a valid check digit.
 """
 
 from collections.abc import Mapping
@@ -12,16 +12,16 @@ from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP, plain
 
 NONE = ""
-REFERENCE = "reference"  # an order number, a count, a time: digits that are nobody's
+REFERENCE = "reference"  # an order number, a count or a time: digits that identify no person
 VERSION = "version"
 THING = "thing"  # a product, file or place, or its name
 SOMEONE = "someone"  # a person's record, or perhaps a name
 NAME = "name"  # the name of a person or a thing; the neighbouring fields decide
 NAME_OF_SOMEONE = "name of someone"
-VALUE = "value"  # a neighbouring field may say of what
+VALUE = "value"  # a sibling field may say what kind of value
 TOKEN = "token"  # a secret if it looks like one
 LOCALITY = "locality"  # a city or postcode: part of an address when beside a street
-UNSETTLED = frozenset({NAME, VALUE, LOCALITY})
+AMBIGUOUS_HINTS = frozenset({NAME, VALUE, LOCALITY})
 
 
 def _table(**groups: str) -> dict[str, str]:
@@ -113,7 +113,7 @@ _DONE_BY = lazy(
 _KEY_WORD = lazy(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|(?<=[eE])164|(?<=[vV])[46]|[^\W\d_]+")
 _INHERITED = frozenset({"phone", "id_card", "credit_card", "address", "person", "secret", VERSION})
 
-LONGEST_KEY = 64
+MAX_KEY_LENGTH = 64
 
 
 def _lookup(words: list[str]) -> str:
@@ -141,7 +141,7 @@ def _name_hint(owner: str) -> str:
 
 @lru_cache(maxsize=4096)
 def key_hint(key: str, parent: str = NONE) -> str:
-    """Read a key of up to LONGEST_KEY characters, given the hint of the field that holds it."""
+    """Return the hint for a key of up to MAX_KEY_LENGTH characters, given its parent's hint."""
     key = plain(key)
     if _KEY_VARIABLE.search(key):
         return _lookup(key.lower().split("_")) or TOKEN
@@ -174,17 +174,17 @@ _STREET_KEY = lazy(r"street|\Aline|\Aaddress|(?:ing|home)_?address|街道|详细
 _NAMING_KEYS = ("name", "key", "field", "label", "type", "system", "Name", "Key")
 
 
-def settle(hint: str, record: Mapping[str, object]) -> str:
-    """Settle NAME, VALUE or LOCALITY by the other fields of the same record."""
+def disambiguate(hint: str, record: Mapping[str, object]) -> str:
+    """Resolve NAME, VALUE or LOCALITY from the other fields of the same record."""
     if hint == VALUE:
         for key in _NAMING_KEYS:
             name = record.get(key)
-            if isinstance(name, str) and len(name) <= LONGEST_KEY:
-                said = key_hint(name)
-                if said in _INHERITED or said in (TOKEN, NAME_OF_SOMEONE):
-                    return said
+            if isinstance(name, str) and len(name) <= MAX_KEY_LENGTH:
+                context = key_hint(name)
+                if context in _INHERITED or context in (TOKEN, NAME_OF_SOMEONE):
+                    return context
         return NONE
-    keys = [key.lower() for key in islice(record, 32) if len(key) <= LONGEST_KEY]
+    keys = [key.lower() for key in islice(record, 32) if len(key) <= MAX_KEY_LENGTH]
     hints = set(map(key_hint, keys))
     if hint == LOCALITY:
         beside_street = any(map(_STREET_KEY.search, keys))
@@ -236,16 +236,16 @@ _CLAUSE_END = lazy(rf"[{GAP}。;]|[a-z]{{4}}[.!] |\n\s*\n")
 _REACH = 56
 
 
-def cue_gate(kind: str) -> str:
-    """Return an RE2 pattern for any word that could make `cue` answer `kind`."""
-    words = [word for word, said in (_CUES | _TWO_WORD_CUES).items() if said == kind]
+def cue_prefilter(kind: str) -> str:
+    """Return an RE2 pattern for any word that could make `cue` return `kind`."""
+    words = [word for word, context in (_CUES | _TWO_WORD_CUES).items() if context == kind]
     latin = "|".join([word.replace(" ", r"[^a-z]+") for word in words if word.isascii()])
     han = "|".join([word for word in words if not word.isascii()])
     return f"(?i:(?:^|[^a-z])(?:{latin})(?:$|[^a-z]))|{han}"
 
 
 def cue(text: str, start: int, hint: str) -> str:
-    """Return what the words before `start` say, or else the field's hint."""
+    """Return the hint that the words before `start` give, or else the field's hint."""
     if not start:
         return hint
     before = _CLAUSE_END.split(text[max(0, start - _REACH) : start].lower())[-1]
@@ -253,11 +253,11 @@ def cue(text: str, start: int, hint: str) -> str:
     adjacent = True
     for at in range(len(words) - 1, -1, -1):
         word = words[at]
-        said = (at and _TWO_WORD_CUES.get(f"{words[at - 1]} {word}")) or _CUES.get(word)
+        context = (at and _TWO_WORD_CUES.get(f"{words[at - 1]} {word}")) or _CUES.get(word)
         if word == "号码" and at and words[at - 1] in _CUES:
             continue
-        # A word that clears a value must stand right before it.
-        if said and (adjacent or said not in (REFERENCE, VERSION)):
-            return said
+        # A word that rules a value out must come directly before it.
+        if context and (adjacent or context not in (REFERENCE, VERSION)):
+            return context
         adjacent = adjacent and word in _LINKS
     return hint

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from maf_pii.canonical_forms import compact
 from maf_pii.rules.hints import NONE, REFERENCE, cue
-from maf_pii.rules.rule import CHECKED_END, END, GATE_END, GATE_START, START, Match, Rule
+from maf_pii.rules.rule import CHECKED_END, END, PREFILTER_END, PREFILTER_START, START, Match, Rule
 
 _PROVINCE = r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])"
 _MONTH_DAY = r"(?:0[1-9]|1[0-2])[ -]?(?:0[1-9]|[12][0-9]|3[01])"
@@ -65,23 +65,23 @@ def _is_not_reference(match: Match, hint: str) -> bool:
     return cue(match.string, match.start(), hint) != REFERENCE
 
 
-def _is_introduced(match: Match, hint: str) -> bool:
+def _has_id_context(match: Match, hint: str) -> bool:
     written = match[0]
     if cue(match.string, match.start(), hint) != "id_card" or _DATE.fullmatch(written):
         return False
     if not 6 <= len(compact(written)) <= 20 or sum(map(str.isdigit, written)) < 5:
         return False
-    # "Passport ready, 13800138000": a mobile number is one whatever stands before it.
+    # A mobile number is not an ID, even after a cue: "Passport ready, 13800138000".
     return hint == "id_card" or not re.fullmatch(r"1[3-9][0-9]{9}", compact(written))
 
 
-def _id(gate: str, regex: str, check: Callable[[Match, str], bool], end: str = END) -> Rule:
-    return Rule("id_card", gate, f"{START}{regex}{end}", check=check)
+def _id(prefilter: str, regex: str, check: Callable[[Match, str], bool], end: str = END) -> Rule:
+    return Rule("id_card", prefilter, f"{START}{regex}{end}", check=check)
 
 
-BY_FORM = (
+BY_FORMAT = (
     _id(
-        rf"{GATE_START}0{{6}}[ -]?0000[ -]?00[ -]?00[ -]?000(?:[Xx]|0$|0[^0])",
+        rf"{PREFILTER_START}0{{6}}[ -]?0000[ -]?00[ -]?00[ -]?000(?:[Xx]|0$|0[^0])",
         rf"{_PROVINCE}[0-9]{{4}}[ -]?(?:19|20)[0-9]{{2}}[ -]?{_MONTH_DAY}[ -]?[0-9]{{3}}[0-9Xx]",
         _is_resident_id,
         CHECKED_END,
@@ -99,10 +99,10 @@ BY_FORM = (
         _is_not_reference,
     ),
     _id(r"[A-Z]0{6} ?\([0A]\)", r"[A-Z]{1,2}[0-9]{6} ?\([0-9A]\)", _is_hkid),
-    _id(rf"{GATE_START}[A-Z]0{{9}}{GATE_END}", r"[A-Z][12][0-9]{8}", _is_taiwan_id),
+    _id(rf"{PREFILTER_START}[A-Z]0{{9}}{PREFILTER_END}", r"[A-Z][12][0-9]{8}", _is_taiwan_id),
     _id(r"[STFG]0{7}[A-Z]", r"[STFG][0-9]{7}[A-Z]", _is_nric),
     _id(r"000\.000\.000-00", r"[0-9]{3}\.[0-9]{3}\.[0-9]{3}-[0-9]{2}", _checked_by("br.cpf")),
-    _id(rf"0{{8}}-?[A-Z]{GATE_END}", r"[0-9]{8}-?[A-Z]", _checked_by("es.dni")),
+    _id(rf"0{{8}}-?[A-Z]{PREFILTER_END}", r"[0-9]{8}-?[A-Z]", _checked_by("es.dni")),
     _id(r"[XYZ]-?0{7}-?[A-Z]", r"[XYZ]-?[0-9]{7}-?[A-Z]", _checked_by("es.nie")),
     _id(
         r"[A-Z]{6}00[A-Z]00[A-Z]000[A-Z]",
@@ -133,12 +133,12 @@ BY_FORM = (
 BY_CUE = (
     Rule(
         "id_card",
-        gate=r"0.*0.*0.*0.*0",
+        prefilter=r"0.*0.*0.*0.*0",
         regex=r"(?<![0-9A-Za-z])(?<![0-9A-Z][.-])(?<!\b[0-9]{2}/)"
         r"(?!(?:SSN|SIN|NHS|I?TIN|DNI|CPF|NIN|ID|NO) )"
         r"(?:[A-Z]{1,5}[ -]?|[a-z]{1,2})?"
         r"[0-9][0-9A-Z]{0,19}+(?:[ ./-][0-9][0-9A-Z]{0,11}+){0,6}(?:[ -]?[A-Zx])?(?![0-9A-Za-z])",
-        check=_is_introduced,
+        check=_has_id_context,
         needs_cue=True,
     ),
 )

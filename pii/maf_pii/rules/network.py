@@ -20,15 +20,15 @@ def _is_email(match: Match, hint: str) -> bool:
 
 EMAIL = Rule(
     "email",
-    gate=r"[^\s@]@[^\s@]+\.",
+    prefilter=r"[^\s@]@[^\s@]+\.",
     regex=rf"(?<![{_LETTER}_])[{_LETTER}_][{_LETTER}_.%+'-]{{0,127}}+"
     rf"@(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}(?P<ending>xn--[a-z0-9]{{2,24}}|[A-Za-z]{{2,24}}|рф)",
     check=_is_email,
 )
 
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"
-# Loopback, unspecified and netmask addresses point at nobody.
-_NOBODY = ("127.", "0.", "255.")
+# Loopback, unspecified and netmask addresses identify no one.
+_NON_IDENTIFYING = ("127.", "0.", "255.")
 _PRODUCT_BEFORE = lazy(
     r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)"
     r"|(?i:bump|upgrad|downgrad)\w* .{0,40}(?:to|from) )\Z"
@@ -37,7 +37,7 @@ _PRODUCT_BEFORE = lazy(
 
 def _is_ipv4(match: Match, hint: str) -> bool:
     text, start = match.string, match.start()
-    if match[0].startswith(_NOBODY) or cue(text, start, hint) == VERSION:
+    if match[0].startswith(_NON_IDENTIFYING) or cue(text, start, hint) == VERSION:
         return False
     return not (start and _PRODUCT_BEFORE.search(text, max(0, start - 56), start))
 
@@ -56,14 +56,14 @@ def _is_ipv6(match: Match, hint: str) -> bool:
 IP_ADDRESSES = (
     Rule(
         "ip_address",
-        gate=r"::|(?:[0a-fA-F]+:){6}",
+        prefilter=r"::|(?:[0a-fA-F]+:){6}",
         regex=r"(?<![0-9A-Za-z])(?:[0-9a-fA-F]{0,4}:){2,7}"
         r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9a-fA-F]{1,4}|(?<=::))(?![0-9A-Za-z]|:[0-9a-fA-F])",
         check=_is_ipv6,
     ),
     Rule(
         "ip_address",
-        gate=r"0\.0+\.0+\.0",
+        prefilter=r"0\.0+\.0+\.0",
         regex=rf"(?<![0-9A-Za-z])(?<![0-9]\.){_OCTET}(?:\.{_OCTET}){{3}}(?![0-9A-Za-z]|\.[0-9])",
         check=_is_ipv4,
     ),

@@ -6,12 +6,12 @@ from maf_pii.canonical_forms import compact
 from maf_pii.findings import Hit
 from maf_pii.lazy_regex import lazy
 from maf_pii.rules.hints import NONE, REFERENCE, VERSION, cue
-from maf_pii.rules.rule import END, GATE_END, GATE_START, START, Match, Rule
+from maf_pii.rules.rule import END, PREFILTER_END, PREFILTER_START, START, Match, Rule
 
 _EXTENSION = r"(?:(?:,? ?(?i:extension|ext\.?|x)|转|分机) ?[0-9]{1,6})?"
 # Not the tail of a code such as INV-212-555-0142.
 _ALONE = rf"{START}(?<![0-9A-Z][-_])"
-_GATE_ALONE = r"(?:^[-_]?|[^0A-Za-z_-]|[^0A-Z][-_])"
+_PREFILTER_ALONE = r"(?:^[-_]?|[^0A-Za-z_-]|[^0A-Z][-_])"
 _DATE = lazy(
     r"(?:19|20)[0-9]{2}([-/. ])[01]?[0-9]\1[0-3]?[0-9](?![0-9])"
     r"|[0-3]?[0-9]([-/. ])[0-3]?[0-9]\2(?:19|20)[0-9]{2}(?![0-9])"
@@ -24,12 +24,12 @@ _UNIT_AFTER = lazy(
 )
 _LINE = "office|home|work|mobile|cell|fax|phone|tel"
 _LABEL_AFTER = lazy(rf"(?i)[ (-]{{1,3}}(?:{_LINE})\b(?!:)")
-_TELLING_FORM = lazy(r"\([0-9]{2,3}\) ?[0-9]{3,5}[ -][0-9]{3,4}|[3-9][0-9](?:-[0-9]{2}){3,4}")
+_DISTINCTIVE_FORMAT = lazy(r"\([0-9]{2,3}\) ?[0-9]{3,5}[ -][0-9]{3,4}|[3-9][0-9](?:-[0-9]{2}){3,4}")
 _LEADS = lazy(
     rf"(?i)(?:{_LINE}|mob|ph|call|dial|ring|text|sms|whatsapp|contact|landline|hotline|number|no"
     r"|\b(?:at|on|to|is|was|or|and|me)|[^\x00-\x7f]|[0-9])s?\W{0,4}\Z"
 )
-_CLEARED = (REFERENCE, VERSION)
+_NEGATIVE_HINTS = (REFERENCE, VERSION)
 
 
 def _is_quantity(match: Match) -> bool:
@@ -75,18 +75,18 @@ def _read_international(match: Match, hint: str) -> Hit | None:
 
 def _is_chinese_mobile(match: Match, hint: str) -> bool:
     if match.end() - match.start() == len(match.string):
-        return hint not in _CLEARED or not match[0].isdigit()
-    return cue(match.string, match.start(), hint) not in _CLEARED and not (
+        return hint not in _NEGATIVE_HINTS or not match[0].isdigit()
+    return cue(match.string, match.start(), hint) not in _NEGATIVE_HINTS and not (
         match.string[match.start() - 1 : match.start()] in ("$", "¥")
         or match.string.startswith(("元", " bytes"), match.end())
     )
 
 
 def _is_north_american(match: Match, hint: str) -> bool:
-    said = cue(match.string, match.start(), hint)
-    if said == "phone" or "(" in match[0]:
+    context = cue(match.string, match.start(), hint)
+    if context == "phone" or "(" in match[0]:
         return True
-    if said in _CLEARED or _is_quantity(match):
+    if context in _NEGATIVE_HINTS or _is_quantity(match):
         return False
     if not match[0].isdigit():
         return " " not in match[0] or match["exchange"][0] > "1"
@@ -96,53 +96,55 @@ def _is_north_american(match: Match, hint: str) -> bool:
 
 def _is_dialled_with_trunk(match: Match, hint: str) -> bool:
     written = match[0]
-    said = cue(match.string, match.start(), hint)
+    context = cue(match.string, match.start(), hint)
     digits = compact(match["number"])
-    if said in _CLEARED or _DATE.match(written) or not 9 <= len(digits) <= 15:
+    if context in _NEGATIVE_HINTS or _DATE.match(written) or not 9 <= len(digits) <= 15:
         return False
-    if said == "phone":
+    if context == "phone":
         return True
     if written.isdigit():
         in_prose = len(written) < len(match.string)
-        return in_prose and said == NONE and _is_assigned(written, ("GB", "CN", "FR", "AU"))
+        return in_prose and context == NONE and _is_assigned(written, ("GB", "CN", "FR", "AU"))
     if digits.startswith("00"):
         return _is_assigned("+" + digits[2:], (None,))
     return len(digits) <= 12 and not re.fullmatch(r"[0-9]{5}-[0-9]{4}|[0-9]+\.[0-9]+", written)
 
 
-def _is_introduced(match: Match, hint: str) -> bool:
+def _has_phone_context(match: Match, hint: str) -> bool:
     number = match["number"]
     if not 7 <= len(compact(number)) <= 15 or _DATE.match(number):
         return False
-    said = cue(match.string, match.start(), hint)
-    if said == "phone":
+    context = cue(match.string, match.start(), hint)
+    if context == "phone":
         text, start = match.string, match.start()
         # "Message 48213377" and "call centre handled 1250000" hold no phone number.
         if hint != "phone" and number.isdigit() and len(number) < 10:
             return bool(_LEADS.search(text, max(0, start - 16), start)) and not _is_quantity(match)
         return not _is_quantity(match)
-    if said in _CLEARED:
+    if context in _NEGATIVE_HINTS:
         return False
-    return bool(_TELLING_FORM.fullmatch(number) or _LABEL_AFTER.match(match.string, match.end()))
+    return bool(
+        _DISTINCTIVE_FORMAT.fullmatch(number) or _LABEL_AFTER.match(match.string, match.end())
+    )
 
 
-_PLUS_GATE = r"\+ ?\(?0(?:[ ().-]{0,3}0){6}"
+_PLUS_PREFILTER = r"\+ ?\(?0(?:[ ().-]{0,3}0){6}"
 INTERNATIONAL = (
     # The two commonest plans have a fixed length, and need no look-up to find their end.
     Rule(
         "phone",
-        _PLUS_GATE,
+        _PLUS_PREFILTER,
         r"(?:(?:\+86|\(\+86\))[ -]?1[3-9](?:[ -]?[0-9]){9}"
         rf"|\+1[ .-]?\(?[0-9]{{3}}\)?[ .-]?[0-9]{{3}}[ .-]?[0-9]{{4}}){_EXTENSION}(?![0-9])",
     ),
     Rule(
         "phone",
-        _PLUS_GATE,
+        _PLUS_PREFILTER,
         r"\A(?P<number>\+[1-9](?:[ -]?[0-9]){7,13})\Z",
     ),
     Rule(
         "phone",
-        _PLUS_GATE,
+        _PLUS_PREFILTER,
         r"(?<![0-9+])(?P<number>(?:\(\+[1-9][0-9]{0,2}\)|\+ ?[1-9]|\+\([1-9][0-9]{0,2}\))"
         rf"(?:[ .-]?\([0-9]{{1,4}}\)|[ .-]?[0-9]){{5,18}}(?<=[0-9])){_EXTENSION}(?![0-9A-Za-z])",
         read=_read_international,
@@ -158,7 +160,7 @@ _ANY_NUMBER = (
 NATIONAL = (
     Rule(
         "phone",
-        rf"{GATE_START}(?:00)?0{{13}}{GATE_END}",
+        rf"{PREFILTER_START}(?:00)?0{{13}}{PREFILTER_END}",
         rf"(?=[08]){START}(?:00)?861[3-9][0-9]{{9}}{END}",
         check=_is_chinese_mobile,
     ),
@@ -177,7 +179,7 @@ NATIONAL = (
     ),
     Rule(
         "phone",
-        rf"{_GATE_ALONE}(?:000[ .-]|0[ .-]?)?\(?000\)?[ .-]{{0,2}}000[ .-]?0000(?:$|[^0])",
+        rf"{_PREFILTER_ALONE}(?:000[ .-]|0[ .-]?)?\(?000\)?[ .-]{{0,2}}000[ .-]?0000(?:$|[^0])",
         rf"{_ALONE}(?<![0-9] )(?:001[ .-]|1[ .-]?)?"
         rf"(?:\([2-9][0-9]{{2}}\)[ .-]{{0,2}}|[2-9][0-9]{{2}}[ .-]?)"
         rf"(?P<exchange>[0-9]{{3}})[ .-]?[0-9]{{4}}{_EXTENSION}{END}",
@@ -192,17 +194,17 @@ NATIONAL = (
     ),
     Rule(
         "phone",
-        rf"{_GATE_ALONE}\(?0(?:[ ()./-]{{0,2}}0){{8}}",
+        rf"{_PREFILTER_ALONE}\(?0(?:[ ()./-]{{0,2}}0){{8}}",
         rf"(?=\(?0){_ALONE}(?<![0-9][ :/])"
         rf"(?P<number>(?:\(0[1-9][0-9]{{0,3}}\) ?|00?[1-9][0-9]{{0,3}}[ ./-]?)"
         rf"[0-9]{{1,8}}(?:[ .-][0-9]{{2,8}}){{0,4}}){_EXTENSION}{END}",
         check=_is_dialled_with_trunk,
     ),
-    Rule("phone", _SEVEN_DIGITS, _ANY_NUMBER, check=_is_introduced, needs_cue=True),
+    Rule("phone", _SEVEN_DIGITS, _ANY_NUMBER, check=_has_phone_context, needs_cue=True),
     Rule(
         "phone",
         rf"\(000?\) ?000|(?:^|[^0])00-00-00-00|0[ (-]+(?i:{_LINE})",
         _ANY_NUMBER,
-        check=_is_introduced,
+        check=_has_phone_context,
     ),
 )

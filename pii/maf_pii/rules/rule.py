@@ -1,4 +1,4 @@
-"""The form of a built-in rule."""
+"""The `Rule` class, and regex fragments that the built-in rules share."""
 
 import re
 from collections.abc import Callable
@@ -13,37 +13,37 @@ Match = re.Match[str]
 # Chinese puts no space around a number.
 START = r"(?<![0-9A-Za-z])(?<![0-9]\.)(?<![0-9a-f]{4}-)"
 END = r"(?![0-9A-Za-z]|\.(?!0\b)[0-9]|-[0-9a-f]{4})"
-# A check digit is proof enough to let a word run on after the number, as it does in chat.
+# A check digit is strong enough evidence to allow a word right after the number, as in chat.
 CHECKED_END = r"(?![0-9]|[A-Za-z]{1,32}[0-9]|\.(?!0\b)[0-9]|-[0-9a-f]{4})"
-# The same edges in a gate, which cannot look around.
-GATE_START = r"(?:^|[^0A-Za-z])"
-GATE_END = r"(?:$|[^0A-Za-z])"
+# The same boundaries for a prefilter, since RE2 has no lookaround.
+PREFILTER_START = r"(?:^|[^0A-Za-z])"
+PREFILTER_END = r"(?:$|[^0A-Za-z])"
 
 # A letter or a capital of the Latin, Greek or Cyrillic alphabet.
 _ALPHABETS = [*range(0xC0, 0x250), *range(0x386, 0x3D0), *range(0x400, 0x460)]
 _CAPITALS = "A-Z" + "".join([letter for letter in map(chr, _ALPHABETS) if letter.isupper()])
 LETTER = "[A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036fΆ-ώЀ-џḀ-ỿ]"
 CAPITAL = f"[{_CAPITALS}]"
-GATE_CAPITAL = "[A-ZÀ-ÞĀ-ɏΆ-ϏЀ-Я]"
+PREFILTER_CAPITAL = "[A-ZÀ-ÞĀ-ɏΆ-ϏЀ-Я]"
 
 
 @dataclass(frozen=True)
 class Rule:
     """Finds one kind of value.
 
-    `gate` is an RE2 pattern over the text's shape, in which every digit is 0. It must match
-    wherever the rule could find something; the rule runs nowhere else.
+    `prefilter` is an RE2 pattern over the text with every digit replaced by 0. The rule runs only
+    if it matches, so it must match wherever the rule could find something.
 
-    `regex` marks the value as group `value`, or is the value. For the scan to stay linear, each
-    repeat in it is bounded, or else possessive and never followed by a failure.
+    `regex` matches the value, or marks it as the group `value`. To keep the scan linear, each
+    repeat in it is bounded, or is possessive and never followed by a failure.
 
-    `check` accepts or rejects a match, given the field's hint. `read` may choose the span as well.
+    `check` accepts or rejects a match, given the field's hint. `read` may also choose the span.
 
-    A rule that `needs_cue` runs only where the field or a word of the text names its type.
+    A rule with `needs_cue` runs only if the field name or a context word names its type.
     """
 
     type: str
-    gate: str
+    prefilter: str
     regex: str
     check: Callable[[Match, str], bool] | None = None
     read: Callable[[Match, str], Hit | None] | None = None
@@ -71,6 +71,6 @@ def word_set(words: str) -> frozenset[str]:
 
 
 def any_of(words: str) -> str:
-    """Return a regex for any of the words, longest first. An underscore stands for a space."""
+    """Return a regex for any of the words, longest first. An underscore means a space."""
     ordered = sorted(set(words.split()), key=lambda word: (-len(word), word))
     return f"(?:{'|'.join(ordered).replace('_', ' ')})"

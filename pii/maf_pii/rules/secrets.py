@@ -6,7 +6,7 @@ from maf_pii.findings import Hit
 from maf_pii.lazy_regex import lazy
 from maf_pii.masks import is_masked
 from maf_pii.normalization import GAP, HAN
-from maf_pii.rules.hints import LONGEST_KEY, TOKEN, key_hint
+from maf_pii.rules.hints import MAX_KEY_LENGTH, TOKEN, key_hint
 from maf_pii.rules.rule import Match, Rule, word_set
 
 # Each issuer's prefix, and the fewest characters that follow it.
@@ -32,13 +32,13 @@ _NO_SECRET = word_set(
     optional missing invalid incorrect wrong expired changed reset yes no string str not the
     bearer basic enabled disabled"""
 )
-_POINTS_ELSEWHERE = lazy(r"\$\{[^}]*\}|\$[A-Z_]+|\{\{.*\}\}|%s|os\.(?:environ|getenv).*")
+_VARIABLE_REFERENCE = lazy(r"\$\{[^}]*\}|\$[A-Z_]+|\{\{.*\}\}|%s|os\.(?:environ|getenv).*")
 _SCHEME = lazy(r"(?i:bearer|basic|token|digest) +")
 
 
 def is_secret(value: str, hint: str) -> bool:
-    """Say whether a value under a secret's name is one, not a status or a variable's name."""
-    if value.lower() in _NO_SECRET or is_masked(value) or _POINTS_ELSEWHERE.fullmatch(value):
+    """Return whether a value under a secret's key is a secret, not a status or a variable name."""
+    if value.lower() in _NO_SECRET or is_masked(value) or _VARIABLE_REFERENCE.fullmatch(value):
         return False
     if hint != TOKEN or _SCHEME.match(value):
         return True
@@ -67,28 +67,28 @@ _NEXT_PARAMETER = lazy(r"[&;,][A-Za-z_][\w-]{0,31}=|</")
 def _read_labelled(match: Match, hint: str) -> Hit | None:
     text, start = match.string, match.start()
     before = _NAME_BEFORE.search(text, max(0, start - 32), start)
-    name = ((before[0] if before else "") + match["name"])[-LONGEST_KEY:]
-    said = key_hint(name)
-    # The glimpse keeps a rejection cheap, however long the value runs.
-    glimpse = _VALUE.match(text, match.end(), match.end() + 1100)
-    if said not in ("secret", TOKEN) or not glimpse or not (form := glimpse.lastgroup):
+    name = ((before[0] if before else "") + match["name"])[-MAX_KEY_LENGTH:]
+    context = key_hint(name)
+    # The bounded preview keeps a rejection cheap, however long the value is.
+    preview = _VALUE.match(text, match.end(), match.end() + 1100)
+    if context not in ("secret", TOKEN) or not preview or not (form := preview.lastgroup):
         return None
-    value = glimpse[form]
+    value = preview[form]
     if form == "bare":
-        if _POINTS_ELSEWHERE.fullmatch(value.rstrip(".,;")):
+        if _VARIABLE_REFERENCE.fullmatch(value.rstrip(".,;")):
             return None
         value = _NEXT_PARAMETER.split(value, 1)[0].rstrip(".,;)]}")
-        spoken = not re.search("[:=>]", match["link"])
-        if spoken and value.startswith(("http://", "https://")):
+        in_prose = not re.search("[:=>]", match["link"])
+        if in_prose and value.startswith(("http://", "https://")):
             return None
         # "The password is stored in the vault" names no password.
-        if spoken and re.fullmatch(r"[A-Za-z][a-z-]*[!?:]?|[0-9]{1,2}|\W.*", value):
-            last_word = text[glimpse.end() : glimpse.end() + 1] in ("", "\n")
+        if in_prose and re.fullmatch(r"[A-Za-z][a-z-]*[!?:]?|[0-9]{1,2}|\W.*", value):
+            last_word = text[preview.end() : preview.end() + 1] in ("", "\n")
             if not (last_word and "is" in match["link"]) or _STATE.fullmatch(value):
                 return None
-    if len(value) < 3 or not is_secret(value, said):
+    if len(value) < 3 or not is_secret(value, context):
         return None
-    start = glimpse.start(form)
+    start = preview.start(form)
     if len(value) > 1024 and (rest := _VALUE.match(text, match.end())):
         return start, rest.end(form), "secret"
     return start, start + len(value), "secret"
@@ -107,50 +107,50 @@ _LABEL = (
 RULES = (
     Rule(
         "secret",
-        gate=r"PRIVATE KEY",
+        prefilter=r"PRIVATE KEY",
         # A key that was cut short has no last line, and is masked as far as it goes.
         regex=r"-----BEGIN [A-Z ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
         r"(?:[A-Za-z0-9+/=\s\\:,.]++|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?",
     ),
     Rule(
         "secret",
-        gate=rf"(?:^|[^A-Za-z0])(?:{_PREFIXES}){_BODY}{{10}}",
+        prefilter=rf"(?:^|[^A-Za-z0])(?:{_PREFIXES}){_BODY}{{10}}",
         regex=rf"{_EDGE}(?:{_ISSUED}){_BODY}{{10,512}}+(?:\.?{_BODY}{{16,512}}+){{0,8}}",
         check=_is_issued,
     ),
     Rule(
         "secret",
-        gate=r"(?:A[KS]IA|LTAI|AKID)[A-Za-z0]{12}|SG\.[\w-]{16}|0:AA[\w-]{8}",
+        prefilter=r"(?:A[KS]IA|LTAI|AKID)[A-Za-z0]{12}|SG\.[\w-]{16}|0:AA[\w-]{8}",
         regex=rf"{_EDGE}(?:A[KS]IA[A-Z0-9]{{16}}|LTAI[A-Za-z0-9]{{12,24}}|AKID[A-Za-z0-9]{{32}}"
         rf"|SG\.{_BODY}{{16,32}}\.{_BODY}{{16,64}}|[0-9]{{8,10}}:AA{_BODY}{{33}})(?![A-Za-z0-9])",
     ),
     Rule(
         "secret",
-        gate=r"eyJ[\w-]{7,}\.",
+        prefilter=r"eyJ[\w-]{7,}\.",
         regex=rf"(?<!{_BODY})eyJ{_BODY}{{7,3000}}+\.{_BODY}*+(?:\.{_BODY}++){{0,3}}",
     ),
     Rule(
         "secret",
-        gate=r"hooks\.slack\.com/|/api/webhooks/",
+        prefilter=r"hooks\.slack\.com/|/api/webhooks/",
         regex=r"(?:hooks\.slack\.com/(?:services|workflows)|discord(?:app)?\.com/api/webhooks)/"
         r"(?P<value>[A-Za-z0-9/_-]{16,256})",
     ),
     Rule(
         "secret",
-        gate=r"://[^\s/]*:[^\s/]+@",
+        prefilter=r"://[^\s/]*:[^\s/]+@",
         regex=rf"://[^\s/:@]{{0,128}}+:(?P<value>[^\s/{GAP}]{{1,256}})@(?=[\w\[])",
         check=lambda match, hint: is_secret(match["value"], "secret"),
     ),
     Rule(
         "secret",
-        gate=r"curl .*(?:-u|--user)",
+        prefilter=r"curl .*(?:-u|--user)",
         regex=r"curl [^\n]{0,256}?(?<= )(?:-u ?|--user[ =])[\"']?[^\s:\"']{1,64}+:"
         rf"(?P<value>[^\s\"'{GAP}]{{1,256}}+)",
         check=lambda match, hint: is_secret(match["value"], "secret"),
     ),
     Rule(
         "secret",
-        gate=r"(?i:bearer|basic) [\w.~+/=-]{12}|[?&](?:sig|X-Amz-Signature)=",
+        prefilter=r"(?i:bearer|basic) [\w.~+/=-]{12}|[?&](?:sig|X-Amz-Signature)=",
         regex=r"(?:\b(?:[Bb]earer|BEARER|(?<=[Aa]uthorization: )Basic) "
         r"|[?&](?:sig|X-Amz-Signature)=)"
         r"(?=[a-zA-Z._~+/=%-]{0,64}[0-9]|[a-z._-]{0,64}[A-Z][a-z]{0,8}[A-Z])"
@@ -158,7 +158,7 @@ RULES = (
     ),
     Rule(
         "secret",
-        gate=rf"(?i:{_LABEL})(?:\\?[\"']|\*\*)?(?:[ \t]*[:=>是为]|[ 0A-Za-z]|改|设)",
+        prefilter=rf"(?i:{_LABEL})(?:\\?[\"']|\*\*)?(?:[ \t]*[:=>是为]|[ 0A-Za-z]|改|设)",
         regex=rf"(?P<name>(?i:{_LABEL}))(?:\\?[\"']|\*\*)?"
         r"(?P<link>[ \t]{0,8}(?:=>|:=|[:=>])(?:\*\*)?[ \t]{0,8}"
         r"|(?: (?:for|of|to) [\w .@'-]{1,32}?)? (?:is|was)(?: now)?:? "

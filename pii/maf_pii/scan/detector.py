@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from maf_pii.canonical_forms import canonical
 from maf_pii.findings import TYPES, Hit
 from maf_pii.masks import MASK, TAG, is_masked
-from maf_pii.normalization import GAP, View, fold
-from maf_pii.rules.custom import Gate, Pattern, matches
+from maf_pii.normalization import GAP, View, normalize
+from maf_pii.rules.custom import Pattern, PatternSet, matches
 from maf_pii.rules.hints import TOKEN
 from maf_pii.rules.prefilter import rules_for
-from maf_pii.rules.whole_field import TELLING, field_type
+from maf_pii.rules.whole_field import WHOLE_FIELD_HINTS, field_type
 from maf_pii.scan import tables
 from maf_pii.scan.known import Known
 
@@ -20,7 +20,8 @@ _MARGIN = 4096
 _ROUNDS = 4
 
 _CUSTOM = "custom"
-# Who wins an overlap. Secrets come first, as they are masked for readers who see all else.
+# The lowest rank wins an overlap. Secrets come first, because they are masked even for readers who
+# may see everything else.
 _RANKS = {"secret": 0, "address": 3, "person": 4}
 _PATTERN_RANK, _RULE_RANK, _KNOWN_RANK = 1, 2, 5
 _CONTENT = re.compile(r"[^\W_](?:.*[^\W_])?[\u0300-\u036f]*", re.DOTALL)
@@ -64,7 +65,7 @@ def _resolve(text: str, candidates: list[Candidate]) -> list[Hit]:
             if claimed.find(1, start, end) < 0:
                 hits.append((start, end, kind))
             elif rank == _RULE_RANK:
-                continue  # Half a card is no card. The next round reads what is left.
+                continue  # Part of a match is not valid. The next round scans the rest.
             else:
                 for free in _UNCLAIMED.finditer(claimed, start, end):
                     if rest := _CONTENT.search(text, free.start(), free.end()):
@@ -92,28 +93,28 @@ def _masks(text: str) -> Iterator[tuple[int, int, str]]:
                 yield mask.start(), done, GAP
 
 
-def readable(text: str) -> View:
-    """Return the text as rules and models read it: folded, and without what is already masked."""
-    view = fold(text)
+def scannable(text: str) -> View:
+    """Return the text that rules and models search: normalised, and without existing masks."""
+    view = normalize(text)
     if "<" in view.text or "***" in view.text:
         return view.replacing(_masks(view.text))
     return view
 
 
 def unmasked(text: str) -> Iterator[tuple[int, int]]:
-    """Yield the stretches of a value that are not placeholders or masks."""
+    """Yield the ranges of a value that are not placeholders or masks."""
     edges = [0, *(edge for tag in TAG.finditer(text) for edge in tag.span()), len(text)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
-        stretch = text[start:end]
-        if not is_masked(stretch):
-            yield end - len(stretch.lstrip()), start + len(stretch.rstrip())
+        segment = text[start:end]
+        if not is_masked(segment):
+            yield end - len(segment.lstrip()), start + len(segment.rstrip())
 
 
 def field_kind(text: str, hint: str) -> str | None:
-    """Return the type that a field's name gives to what is not yet masked of its value."""
+    """Return the type that the field name implies for the unmasked part of its value."""
     edges = "" if hint in ("secret", TOKEN) else " <>(),;"
     for start, end in unmasked(text):
-        if kind := field_type(fold(text[start:end]).text.strip(edges), hint):
+        if kind := field_type(normalize(text[start:end]).text.strip(edges), hint):
             return kind
     return None
 
@@ -124,7 +125,7 @@ def _without(text: str, hits: list[Hit]) -> str:
 
 
 def _whole(text: str, offset: int, kind: str) -> list[Candidate]:
-    """Take all of a value that is not yet masked."""
+    """Return candidates that cover every unmasked part of a value."""
     return [
         (_RANKS[kind], (offset + rest.start(), offset + rest.end(), kind))
         for part in _BETWEEN_GAPS.finditer(text)
@@ -134,7 +135,7 @@ def _whole(text: str, offset: int, kind: str) -> list[Candidate]:
 
 def _in_tables(text: str) -> Iterator[Candidate]:
     for at, cell, hint in tables.cells(text):
-        if hint not in TELLING:
+        if hint not in WHOLE_FIELD_HINTS:
             for start, end, kind in _rule_hits(cell, hint):
                 yield _RANKS.get(kind, _RULE_RANK), (at + start, at + end, kind)
         elif whole := field_type(cell, hint):
@@ -142,11 +143,11 @@ def _in_tables(text: str) -> Iterator[Candidate]:
 
 
 class Detector:
-    """The built-in rules, with a policy's own patterns and allowed values."""
+    """Runs the built-in rules and custom patterns, and holds the allowlist."""
 
     def __init__(self, patterns: Iterable[Pattern], allow: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
-        self._gate = Gate([pattern.regex for pattern in self.patterns])
+        self._prefilter = PatternSet([pattern.regex for pattern in self.patterns])
         values = list(allow)
         self.allowed = frozenset(
             (kind, canonical(kind, value)) for kind in (*TYPES, _CUSTOM) for value in values
@@ -156,7 +157,7 @@ class Detector:
         return (kind if kind in TYPES else _CUSTOM, value) in self.allowed
 
     def matches_pattern(self, text: str) -> bool:
-        return bool(self._gate.present(text.encode("utf-8", "replace")))
+        return bool(self._prefilter.present(text.encode("utf-8", "replace")))
 
     def find(
         self,
@@ -166,11 +167,11 @@ class Detector:
         known: Known | None = None,
         names: Sequence[tuple[int, int]] = (),
     ) -> list[Hit]:
-        """Return hits in order, with no overlap. `names` are offsets into `readable(text)`."""
+        """Return hits in order, with no overlap. `names` are offsets into `scannable(text)`."""
         if label:
             found = self._search(text, hint, "", known, names)
             return self._labelled(text, label, [hit for hit in found if hit[2] == "secret"])
-        if hint not in TELLING:
+        if hint not in WHOLE_FIELD_HINTS:
             return self._search(text, hint, "", known, names)
         if not (kind := field_kind(text, hint)):
             found = self._search(text, hint, "", known, names)
@@ -189,14 +190,14 @@ class Detector:
         known: Known | None,
         names: Sequence[tuple[int, int]],
     ) -> list[Hit]:
-        """Run the rules. `rest`, if given, is the type of all that they leave."""
-        view = readable(text)
+        """Run the rules. If `rest` is given, everything that they do not match gets that type."""
+        view = scannable(text)
         given: list[Candidate] = [(_RANKS["person"], (*name, "person")) for name in names]
         if rest:
             given += _whole(view.text, 0, rest)
         found: list[Hit] = []
-        # Masking a value changes the edges of its neighbours. Reading on until nothing more is
-        # found is what makes a second masking change nothing.
+        # Masking a value changes its neighbours' boundaries. Repeating the search until it finds
+        # nothing makes masking idempotent.
         for _ in range(_ROUNDS):
             candidates = given + self._candidates(view.text, hint, known)
             if not candidates:
@@ -210,15 +211,15 @@ class Detector:
         return _merged(found) if len(found) > 1 else found
 
     def _labelled(self, text: str, label: str, secrets: list[Hit]) -> list[Hit]:
-        stretches = [(_KNOWN_RANK, (start, end, label)) for start, end in unmasked(text)]
-        return _resolve(text, stretches + [(0, secret) for secret in secrets])
+        segments = [(_KNOWN_RANK, (start, end, label)) for start, end in unmasked(text)]
+        return _resolve(text, segments + [(0, secret) for secret in secrets])
 
     def _candidates(self, text: str, hint: str, known: Known | None) -> list[Candidate]:
         candidates = [(_RANKS.get(hit[2], _RULE_RANK), hit) for hit in _rule_hits(text, hint)]
         if "\n" in text or "\r" in text:
             candidates += _in_tables(text)
         if self.patterns:
-            for at in self._gate.present(text.encode("utf-8", "replace")):
+            for at in self._prefilter.present(text.encode("utf-8", "replace")):
                 for start, end, kind in matches(self.patterns[at], text):
                     rank = 0 if kind == "secret" else _PATTERN_RANK
                     parts = _BETWEEN_GAPS.finditer(text, start, end)

@@ -1,6 +1,6 @@
-"""Where the findings lie in a document, and how to write it again without them.
+"""A tree of edits that records where the findings are, and applies the masking.
 
-An edit mirrors the part of the document that holds findings. Applying one copies that part and
+The tree mirrors the parts of the document that hold findings. Applying it copies those parts and
 shares the rest, so the original is never changed.
 """
 
@@ -78,22 +78,22 @@ class Members(msgspec.Struct, gc=False):
                 copy[key] = new
         if not self.keys:
             return copy
-        names = _Names(value)
+        names = _UniqueKeys(value)
         renamed = {
-            key: names.give(key, edit.apply(key, replace)) for key, edit in self.keys.items()
+            key: names.assign(key, edit.apply(key, replace)) for key, edit in self.keys.items()
         }
         return {renamed.get(key, key): member for key, member in copy.items()}
 
 
-class _Names:
-    """Keeps the masked keys of one object apart, as `<EMAIL>` and `<EMAIL> (2)`."""
+class _UniqueKeys:
+    """Keeps the masked keys of one object unique, as in `<EMAIL>` and `<EMAIL> (2)`."""
 
     def __init__(self, original: Container[str]) -> None:
         self._original = original
         self._given: set[str] = set()
         self._counts: dict[str, int] = {}
 
-    def give(self, old: str, new: str) -> str:
+    def assign(self, old: str, new: str) -> str:
         if new is old:
             return old
         name = new
@@ -105,7 +105,7 @@ class _Names:
 
 
 class Token(msgspec.Struct, gc=False):
-    """A string or number in JSON text. A key comes with its object."""
+    """A string or number in JSON text. For a key, `record` is the object that holds it."""
 
     start: int
     end: int
@@ -121,7 +121,7 @@ class Embedded(msgspec.Struct, gc=False):
     tokens: list[Token]
 
     def apply(self, value: Any, replace: Replace) -> Any:
-        names: dict[int, _Names] = {}
+        names: dict[int, _UniqueKeys] = {}
         pieces = []
         done = 0
         for token in self.tokens:
@@ -129,7 +129,7 @@ class Embedded(msgspec.Struct, gc=False):
             if new is token.value:
                 continue
             if token.record is not None:
-                new = names.setdefault(id(token.record), _Names(token.record)).give(
+                new = names.setdefault(id(token.record), _UniqueKeys(token.record)).assign(
                     token.value, new
                 )
             escaped = json.dumps(new, ensure_ascii=bool(_SURROGATE.search(new)))

@@ -1,4 +1,4 @@
-"""Read a string that is itself JSON, and find its tokens again."""
+"""Parses a string that holds JSON, and maps edits back to its tokens."""
 
 import json
 import re
@@ -20,8 +20,8 @@ class Number:
         self.text = text
 
 
-class _Repeat(str):
-    """A key that its object already has. It equals nothing else, so both values are scanned."""
+class _DuplicateKey(str):
+    """A repeated key in an object. It equals only itself, so both values are kept and scanned."""
 
     __slots__ = ()
 
@@ -37,7 +37,7 @@ def _record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record) < len(pairs):
         record = {}
         for key, value in pairs:
-            record[_Repeat(key) if key in record else key] = value
+            record[_DuplicateKey(key) if key in record else key] = value
     return record
 
 
@@ -47,7 +47,7 @@ _DECODER = json.JSONDecoder(
 
 
 def decode(text: str) -> Any:
-    """Return the object, list or string that the text spells, or None."""
+    """Return the object, list or string that the text encodes, or None."""
     try:
         return _DECODER.decode(text.lstrip("\ufeff"))
     except json.JSONDecodeError:

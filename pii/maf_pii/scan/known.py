@@ -1,4 +1,4 @@
-"""Find values again that a task has already seen, however they are now written."""
+"""Finds values that are already known to be sensitive, however they are formatted."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator
 from maf_pii.canonical_forms import canonical
 from maf_pii.findings import Hit, ScanError
 from maf_pii.lazy_regex import lazy
-from maf_pii.normalization import GAP, HAN, fold
+from maf_pii.normalization import GAP, HAN, normalize
 
-# A value begins and ends on a token's edge. Scripts written without spaces have one everywhere.
+# A value begins and ends at a token boundary. In scripts without spaces, each character is a token.
 _UNSPACED = f"{HAN}\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"
 _TOKEN = lazy(rf"[{_UNSPACED}{GAP}]|\d+|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f])++")
 _COUNTRY_CODE = lazy(
     r"\+(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[0-9]{3})(?=[0-9]{7})"
 )
 
-_SHORTEST = 2
+_MIN_LENGTH = 2
 _PREFIX = 6
 # Values built to share a prefix could make the search quadratic. Past this, it is refused.
-_EFFORT_PER_CHARACTER = 64
+_BUDGET_PER_CHARACTER = 64
 # Past this, looking for each value in turn costs more than one search for them all.
-_MOST_AT_A_GLANCE = 1000
+_MAX_FOR_QUICK_CHECK = 1000
 _NOT_IN_A_TOKEN = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
@@ -38,7 +38,7 @@ def _bare_text(text: str) -> str:
 
 
 def _spellings(kind: str, text: str) -> Iterator[str]:
-    yield fold(text).text
+    yield normalize(text).text
     if kind == "phone":
         number = canonical(kind, text)
         yield number
@@ -60,27 +60,27 @@ class Known:
         return bool(self._types)
 
     def add(self, values: Iterable[tuple[str, str]]) -> None:
-        """Not while another thread scans with this."""
+        """Add values. This is not safe while another thread scans with this instance."""
         lengths: dict[str, set[int]] = {}
         for kind, text in values:
             for bare in map(_bare_text, _spellings(kind, text)):
-                if len(bare) >= _SHORTEST and self._types.get(bare) != "secret":
+                if len(bare) >= _MIN_LENGTH and self._types.get(bare) != "secret":
                     self._types[bare] = kind
-                    prefix = bare[: _PREFIX if len(bare) >= _PREFIX else _SHORTEST]
+                    prefix = bare[: _PREFIX if len(bare) >= _PREFIX else _MIN_LENGTH]
                     lengths.setdefault(prefix, set()).add(len(bare))
         for prefix, sizes in lengths.items():
             self._lengths[prefix] = sorted(sizes.union(self._lengths.get(prefix, ())))[::-1]
 
     def may_be_in(self, texts: Iterable[str]) -> bool:
-        """A quick look: if it says no, a scan would find no known value in any of the texts."""
+        """A fast precheck. If it returns False, a scan would find no known value in the texts."""
         text = " ".join(texts)
         # JSON inside a string can escape a value any number of times.
-        if "\\" in text or len(self._types) > _MOST_AT_A_GLANCE:
+        if "\\" in text or len(self._types) > _MAX_FOR_QUICK_CHECK:
             return True
-        return any(map(_bare_text(fold(text).text).__contains__, self._types))
+        return any(map(_bare_text(normalize(text).text).__contains__, self._types))
 
     def find(self, text: str) -> Iterator[Hit]:
-        """Yield the longest value that starts at each token of a folded text."""
+        """Yield the longest value that starts at each token of a normalised text."""
         starts: dict[int, int] = {}
         ends: dict[int, int] = {}
         tokens = []
@@ -91,13 +91,13 @@ class Known:
             size += len(tokens[-1])
             ends[size] = token.end()
         bare = "".join(tokens)
-        effort = _EFFORT_PER_CHARACTER * size + 4096
+        budget = _BUDGET_PER_CHARACTER * size + 4096
         for at, start in starts.items():
             long = self._lengths.get(bare[at : at + _PREFIX], ())
-            for length in (*long, *self._lengths.get(bare[at : at + _SHORTEST], ())):
+            for length in (*long, *self._lengths.get(bare[at : at + _MIN_LENGTH], ())):
                 end = ends.get(at + length)
-                effort -= 1 + (length >> 8 if end else 0)
-                if effort < 0:
+                budget -= 1 + (length >> 8 if end else 0)
+                if budget < 0:
                     raise ScanError("the known values are too alike to search this text for")
                 if end and (kind := self._types.get(bare[at : at + length])):
                     yield start, end, kind

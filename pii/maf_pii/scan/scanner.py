@@ -11,7 +11,7 @@ from maf_pii.scan.detector import Detector
 from maf_pii.scan.edits import Edit, Leaf, Replace
 from maf_pii.scan.fields import Fields
 from maf_pii.scan.known import Known
-from maf_pii.scan.walk import Names, Roots, Walk
+from maf_pii.scan.walk import Names, PathCache, Walk
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -33,7 +33,7 @@ class Scan:
             return _encode(masked)
         except UnicodeEncodeError:
             pass
-        # Raised out here, because the error above holds the text.
+        # Raised outside the handler, because the original error holds the text.
         raise ScanError("the value holds a lone surrogate, which UTF-8 cannot express")
 
 
@@ -51,13 +51,13 @@ class NameModel(Protocol):
 class Scanner:
     """Finds personal data and secrets. One instance may be shared between threads."""
 
-    __slots__ = ("_detector", "_roots")
+    __slots__ = ("_detector", "_paths")
 
     def __init__(self, patterns: Iterable[Pattern] = (), allow: Iterable[str] = ()) -> None:
         if isinstance(allow, str):
             raise ValueError("allow takes a list of values, not one string")
         self._detector = Detector(patterns, allow)
-        self._roots = Roots()
+        self._paths = PathCache()
 
     def spans(self, text: str, *, ner: NameModel | None = None) -> list[Span]:
         """Return the findings in a text, in order. Text that is JSON is scanned as JSON."""
@@ -81,22 +81,22 @@ def scan_with(
     scanner: Scanner, value: Any, fields: Fields | None, known: Known | None, names: Names | None
 ) -> Scan:
     # A key that was clean in another scan may be one of this scan's known values.
-    roots = Roots() if known else scanner._roots
-    walk = Walk(scanner._detector, roots, known, names)
+    paths = PathCache() if known else scanner._paths
+    walk = Walk(scanner._detector, paths, known, names)
     try:
-        return Scan(value, walk.value(value, roots.get(fields)), walk.findings)
+        return Scan(value, walk.value(value, paths.get(fields)), walk.findings)
     except ScanError:
         raise
     except RecursionError:
         reason = "the value is nested too deeply"
     except Exception as error:
         reason = f"the scan failed with {type(error).__name__}"
-    # Raised out here, so that it is not chained to an error that may quote the text.
+    # Raised outside the handler, so that it is not chained to an error that may quote the text.
     raise ScanError(reason)
 
 
 def spans_of(scan: Scan) -> list[Span]:
-    """Return where the findings lie, given the scan of a string."""
+    """Return the positions of the findings, given the scan of a string."""
     return [Span(*hit) for hit in cast(Leaf, scan._edit).hits()] if scan._edit else []
 
 

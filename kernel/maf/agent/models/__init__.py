@@ -1,1 +1,1 @@
-"""Models: any provider with OpenAI's API, and a scripted one for tests."""
+"""Model clients: one for OpenAI-compatible APIs, and a scripted one for tests."""

@@ -1,4 +1,4 @@
-"""A provider with OpenAI's API: the gateway's model route, or a base URL that the user gives."""
+"""The client for OpenAI-compatible APIs, through the gateway or directly at a `base_url`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from maf.settings import ModelSettings
 
 _TIMEOUT_S = 600
 
-# Loading the system's certificates takes longer than many steps of a run.
+# Loading the system's certificates is slow, so all clients share one context.
 _tls = cache(ssl.create_default_context)
 
 
@@ -56,7 +56,7 @@ class _Completion(msgspec.Struct):
 class _Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """The library's come in part from OPENAI_* variables, which are not meant for any URL."""
+        """Omit the headers that come from OPENAI_* variables, which must not reach other hosts."""
         kind = "application/json"
         return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
 
@@ -108,7 +108,8 @@ class Providers:
         self, model: ModelSettings, gateway: GatewayClient | None, path: str, body: Json
     ) -> Json:
         headers: dict[str, str | openai.Omit]
-        # The gateway's token goes to the gateway alone, and a provider's key never does.
+        # The gateway's token is sent only to the gateway, and a provider's key only to the
+        # provider.
         if model.base_url or gateway is None:
             client = self._client(str(model.base_url), proxied=True)
             headers = {"Authorization": f"Bearer {model.api_key}" if model.api_key else openai.omit}
@@ -135,7 +136,7 @@ class Providers:
                     ) from None
             message = f"The model answered {error.status_code}: {detail}"
             raise ModelError(
-                message, retryable=retryable, retry_after=backoff.seconds_in(asked)
+                message, retryable=retryable, retry_after=backoff.parse_retry_after(asked)
             ) from None
         except (openai.APIError, ValueError) as error:
             raise ModelError(
@@ -143,7 +144,7 @@ class Providers:
             ) from None
 
     def _client(self, url: str, *, proxied: bool) -> _Client:
-        """HTTP_PROXY is for providers. The gateway is reached directly, as it is for tools."""
+        """Return a cached client. HTTP_PROXY applies to providers, but never to the gateway."""
         if (url, proxied) not in self._clients:
             http = openai.DefaultAsyncHttpxClient(
                 verify=_tls(), follow_redirects=False, trust_env=proxied

@@ -1,4 +1,4 @@
-"""A model that says what a test tells it to."""
+"""A fake model for tests that returns scripted replies."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import inspect
 from collections.abc import Mapping, Sequence
 
 from maf import jsontext
-from maf.agent.context import size_of, tokens_in
+from maf.agent.context import estimate_tokens, message_tokens
 from maf.contracts import Json, ModelReply, ModelRequest, ToolCall, ToolRequest, Usage
 from maf.errors import ModelError
 
 
 class ScriptedModel:
-    """A reply is text, a ToolRequest, a list of them, an exception, or a function of the request.
+    """Each reply is text, a ToolRequest, a list of them, an exception, or a function of the
+    request.
 
-    A conversation in which the model has spoken n times gets reply n, so one script serves any
-    number of sessions, in any process. The last reply repeats.
+    A conversation that already has n assistant messages gets reply n, and the last reply repeats.
+    The model keeps no state, so one script serves any number of sessions and processes.
     """
 
     def __init__(self, *replies: Json) -> None:
@@ -32,15 +33,17 @@ class ScriptedModel:
             reply = await reply
         if isinstance(reply, Exception):
             raise reply
-        read = sum(map(size_of, request.messages))
+        read = sum(map(message_tokens, request.messages))
         if isinstance(reply, str):
-            return ModelReply(reply, usage=Usage(read, tokens_in(reply)))
+            return ModelReply(reply, usage=Usage(read, estimate_tokens(reply)))
         requests = map(_request, reply if isinstance(reply, Sequence) else [reply])
         calls = [
             ToolCall(f"call_{turn}_{n}", r.tool_name, jsontext.as_text(r.arguments))
             for n, r in enumerate(requests)
         ]
-        return ModelReply(None, calls, Usage(read, sum(tokens_in(c.arguments) for c in calls)))
+        return ModelReply(
+            None, calls, Usage(read, sum(estimate_tokens(c.arguments) for c in calls))
+        )
 
 
 def _request(written: Json) -> ToolRequest:

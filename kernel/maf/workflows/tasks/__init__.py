@@ -1,5 +1,6 @@
-"""Tasks that several agents share.
+"""Durable execution of workflows.
 
-A task runs by walking its shape from the top. Each step's outcome is kept under its place in the
-shape, so after a hold or a crash the walk is made again, and finished steps are not.
+A task is one run of a workflow. Each step's result is saved under its step id, which is its path in
+the workflow. After a hold or a crash the workflow runs again from the top, and finished steps
+return their saved results.
 """

@@ -1,4 +1,4 @@
-"""One walk over a task's shape: what its steps share."""
+"""The state that the steps share during one attempt at a task."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from maf.agent.scope import Path, Scope
 from maf.contracts import AgentEvent, Json, Status
 from maf.errors import Halt, Suspended
 from maf.settings import TaskLimits
-from maf.stores.state import Slot
-from maf.workflows.tasks import past_rulings as precedents
+from maf.stores.state import StoredValue
+from maf.workflows.tasks import past_rulings
 from maf.workflows.tasks.join import Envelope, Metadata
-from maf.workflows.tasks.record import Orders, Record, Ruling, Work
+from maf.workflows.tasks.record import Commands, Record, Ruling, Work
 
-MOST_HAND_OFFS = 2
+MAX_HAND_OFFS = 2
 LEASE_S = 8
 
 
@@ -25,8 +25,8 @@ class Job:
     def __init__(
         self,
         record: Record,
-        slot: Slot[Record],
-        orders: Orders,
+        stored: StoredValue[Record],
+        commands: Commands,
         scope: Scope,
         limits: TaskLimits,
         agents: Mapping[str, Profile],
@@ -35,12 +35,12 @@ class Job:
         self.scope = scope
         self.limits = limits
         self.agents = agents
-        self._slot = slot
-        self._orders = orders
+        self._stored = stored
+        self._commands = commands
         self._since = time.monotonic()
-        self._agents_at_work = 0
+        self._running_agents = 0
         self._in_tools: Counter[str] = Counter()
-        self._listener, scope.listener = scope.listener, self._hear
+        self._listener, scope.listener = scope.listener, self._on_event
         scope.on_hand_off, scope.sessions = self._count_hand_off, record.sessions
         scope.max_hops, scope.max_iterations = limits.max_hops, limits.max_iterations
 
@@ -52,25 +52,26 @@ class Job:
         now = time.monotonic()
         self.record.spent_s += now - self._since
         self._since = now
-        self.record.held_until = 0 if release else time.time() + LEASE_S
-        await self._slot.save(self.record)
+        self.record.lease_until = 0 if release else time.time() + LEASE_S
+        await self._stored.save(self.record)
 
-    async def once(self, place: str, step: Callable[[], Awaitable[Work]]) -> Work:
-        if place not in self.record.done:
-            self.record.done[place] = await step()
+    async def once(self, step_id: str, step: Callable[[], Awaitable[Work]]) -> Work:
+        """Run a step and save its result, or return the result that an earlier attempt saved."""
+        if step_id not in self.record.done:
+            self.record.done[step_id] = await step()
             await self.save()
-        return self.record.done[place]
+        return self.record.done[step_id]
 
     def envelope(
-        self, place: str, number: int, source: str, target: str, task_type: str, payload: Json
+        self, step_id: str, number: int, source: str, target: str, task_type: str, payload: Json
     ) -> Envelope[Json]:
         metadata = Metadata(self.record.trace_id, self.limits.max_hops, int(self.left_s * 1000))
-        return Envelope(f"{place}#{number}", source, target, task_type, payload, number, metadata)
+        return Envelope(f"{step_id}#{number}", source, target, task_type, payload, number, metadata)
 
-    async def ask(self, place: str, kind: str, subject: str, text: str, facts: Json) -> Ruling:
-        """A person's ruling on this very question. Raises Suspended until there is one."""
-        question_id = self.scope.resources.keys.name(self.record.task.id, place, kind)[:12]
-        if (ruling := self._orders.rulings.get(question_id)) is None:
+    async def ask(self, step_id: str, kind: str, subject: str, text: str, facts: Json) -> Ruling:
+        """Return a person's ruling on this question. Raises Suspended until there is one."""
+        question_id = self.scope.resources.keys.digest(self.record.task.id, step_id, kind)[:12]
+        if (ruling := self._commands.rulings.get(question_id)) is None:
             question = {
                 "question_id": question_id,
                 "kind": kind,
@@ -79,46 +80,53 @@ class Job:
                 "facts": facts,
             }
             raise Suspended(
-                [question | {"precedents": await precedents.like(self.scope.resources, question)}]
+                [
+                    question
+                    | {
+                        "precedents": await past_rulings.most_similar(
+                            self.scope.resources, question
+                        )
+                    }
+                ]
             )
         if ruling.decision == "stop":
             raise Halt("STOPPED", f"{ruling.by or 'A person'} stopped it. {ruling.note}".strip())
         return ruling
 
     @contextmanager
-    def agent_at_work(self, name: str) -> Iterator[None]:
-        self._agents_at_work += 1
-        self._show_status()
+    def agent_running(self, name: str) -> Iterator[None]:
+        self._running_agents += 1
+        self._update_status()
         try:
             yield
         finally:
-            self._agents_at_work -= 1
+            self._running_agents -= 1
             self._in_tools.pop(name, None)
-            self._show_status()
+            self._update_status()
 
-    def _hear(self, event: AgentEvent) -> None:
+    def _on_event(self, event: AgentEvent) -> None:
         if event.event_type == "state.change":
             change = (event.payload["new"] == "EXECUTING") - (event.payload["old"] == "EXECUTING")
             self._in_tools[event.agent_id] += change
-            self._show_status()
+            self._update_status()
         if self._listener:
             self._listener(event)
 
-    def _show_status(self) -> None:
+    def _update_status(self) -> None:
         busy = Status.WAITING_TOOL if +self._in_tools else Status.WAITING_AGENT
-        if self.record.status is Status.RUNNING and self._agents_at_work:
-            self.record.move(Status.WAITING_AGENT)
-        self.record.move(busy if self._agents_at_work else Status.RUNNING)
+        if self.record.status is Status.RUNNING and self._running_agents:
+            self.record.transition_to(Status.WAITING_AGENT)
+        self.record.transition_to(busy if self._running_agents else Status.RUNNING)
 
-    async def _count_hand_off(self, place: str, path: Path, message: str | None) -> None:
+    async def _count_hand_off(self, step_id: str, path: Path, message: str | None) -> None:
         agent, times = path[-1], path.count(path[-1])
         if message is not None:
             places = self.record.handed.setdefault(
-                self.scope.resources.keys.name(agent, message), []
+                self.scope.resources.keys.digest(agent, message), []
             )
-            if place not in places:
-                places.append(place)
-            times = max(times, places.index(place) + 1)
-        if times > MOST_HAND_OFFS:
+            if step_id not in places:
+                places.append(step_id)
+            times = max(times, places.index(step_id) + 1)
+        if times > MAX_HAND_OFFS:
             text = f"{agent} has been handed this task {times} times. Should it go on?"
-            await self.ask(place, "handed_back", agent, text, {"path": list(path)})
+            await self.ask(step_id, "handed_back", agent, text, {"path": list(path)})

@@ -1,4 +1,4 @@
-"""Messages between agents, and gathering those of parallel branches."""
+"""The envelope of a message between agents, and the join that collects parallel results."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Join(Generic[_T]):
         self._over = asyncio.Event()
 
     def put(self, message: Envelope[_T]) -> None:
-        """A duplicate is dropped."""
+        """Accept a message, unless it is a duplicate."""
         if message.sequence_no in self._gaps:
             self._arrived[message.sequence_no] = message
             self.give_up(message.sequence_no)
@@ -46,7 +46,7 @@ class Join(Generic[_T]):
             self._over.set()
 
     async def gather(self, seconds: float | None) -> list[Envelope[_T]]:
-        """In order: all of them, or those that came in time."""
+        """Return the messages in order, once all have arrived or the time is up."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._over.wait(), seconds)
         return [self._arrived[number] for number in sorted(self._arrived)]

@@ -1,4 +1,4 @@
-"""Past rulings, masked, for the person who faces a like question. No code acts on them."""
+"""Masked past rulings, shown as `precedents` with a similar question. No code acts on them."""
 
 from __future__ import annotations
 
@@ -10,40 +10,40 @@ from maf.agent.runtime import Resources
 from maf.contracts import Json
 from maf.errors import SessionError
 from maf.masking import Masker
-from maf.memory.terms import terms_in
-from maf.stores.state import Slot
+from maf.memory.terms import search_terms
+from maf.stores.state import StoredValue
 from maf.workflows.tasks.record import Ruling
 
-KEPT = 200
-SHOWN = 3
+MAX_KEPT = 200
+MAX_SHOWN = 3
 
-_KEPT_S = 365 * 86400
+_RETENTION_S = 365 * 86400
 
 
-async def keep(resources: Resources, question: Json, ruling: Ruling) -> None:
-    told = {"facts": question["facts"], "values": ruling.values, "note": ruling.note}
-    precedent = Masker(resources.keys).value(told)
-    precedent |= {"decision": ruling.decision, "by": ruling.by, "time": int(time.time())}
-    slot = _slot(resources, question)
+async def save(resources: Resources, question: Json, ruling: Ruling) -> None:
+    details = {"facts": question["facts"], "values": ruling.values, "note": ruling.note}
+    past = Masker(resources.keys).value(details)
+    past |= {"decision": ruling.decision, "by": ruling.by, "time": int(time.time())}
+    stored = _stored(resources, question)
     while True:
         with suppress(SessionError):
-            return await slot.save([precedent, *(await slot.load() or [])][:KEPT], _KEPT_S)
+            return await stored.save([past, *(await stored.load() or [])][:MAX_KEPT], _RETENTION_S)
 
 
-async def like(resources: Resources, question: Json) -> list[Json]:
-    """Those on the same subject, with the most words in common first."""
+async def most_similar(resources: Resources, question: Json) -> list[Json]:
+    """Return past rulings on the same subject, ranked by the words that they share with it."""
     words = _words(Masker(resources.keys).value(question["facts"]))
 
-    def distance(precedent: Json) -> float:
-        other = _words(precedent["facts"])
+    def distance(past: Json) -> float:
+        other = _words(past["facts"])
         return 1 - len(words & other) / (len(words | other) or 1)
 
-    return sorted(await _slot(resources, question).load() or [], key=distance)[:SHOWN]
+    return sorted(await _stored(resources, question).load() or [], key=distance)[:MAX_SHOWN]
 
 
-def _slot(resources: Resources, question: Json) -> Slot[list[Json]]:
-    return resources.slot(list[Json], "precedents", question["kind"], question["subject"])
+def _stored(resources: Resources, question: Json) -> StoredValue[list[Json]]:
+    return resources.stored(list[Json], "precedents", question["kind"], question["subject"])
 
 
 def _words(facts: Json) -> set[str]:
-    return set(terms_in(jsontext.dumps(facts)))
+    return set(search_terms(jsontext.dumps(facts)))

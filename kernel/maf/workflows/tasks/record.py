@@ -1,4 +1,4 @@
-"""A task, as it is asked for and as it is stored."""
+"""A task's request and its stored state. The encoded field names are part of the stored format."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from maf.agent.live import describe
+from maf.agent.live import describe_waits
 from maf.agent.scope import Path, new_id
 from maf.contracts import Failure, Json, Result, Status, Usage
 from maf.errors import ConfigError
@@ -37,7 +37,7 @@ class Task:
     task_type: str = "default"
     payload: Json = None
     data_use: str | None = None
-    """What the data may be used for. Every agent is told; the gateway's policy is what binds."""
+    """What the data may be used for. Agents are told, but only the gateway's policy is enforced."""
     priority: Priority = "normal"
     id: str = field(default_factory=new_id)
 
@@ -52,25 +52,29 @@ class Task:
 
 @dataclass(frozen=True)
 class Ruling:
+    """A person's answer to a task's open question."""
+
     decision: Literal["continue", "stop"] = "continue"
     values: dict[str, Json] = field(default_factory=dict)
-    """For a conflict, the value of each field in dispute. For a doubt, any to replace."""
+    """For a conflict, a value for each disputed field. For low confidence, any replacements."""
     note: str = ""
     by: str = ""
     question_id: str | None = None
-    """Needed when several questions are open."""
+    """Required when several questions are open."""
 
 
 class Piece(msgspec.Struct, frozen=True):
-    """Something that one agent said, or with no source, that the task's author did."""
+    """One agent's output, or the task's own payload if `source` is None."""
 
     source: str | None
     payload: Json
     addressed: bool = False
-    """Its shape sends it to this reader, whatever `needs` and `shares` say."""
+    """True if the workflow delivers it regardless of `needs` and `shares`."""
 
 
 class Work(msgspec.Struct, frozen=True):
+    """The input or the output of a step."""
+
     task_type: str
     pieces: list[Piece]
     path: Path = ()
@@ -95,35 +99,38 @@ class Entry(msgspec.Struct, frozen=True):
     value: Json
 
 
-class Orders(msgspec.Struct):
-    """What people have said. It is stored apart, so that they need not wait for the worker."""
+class Commands(msgspec.Struct):
+    """Rulings and cancellation. They are stored apart from the task, so they need no lease."""
 
     rulings: dict[str, Ruling] = {}
     cancel: Literal["no", "plain", "compensate"] = "no"
 
 
 class Record(msgspec.Struct):
+    """The stored state of a task."""
+
     task: Task
     workflow: str
     trace_id: str = msgspec.field(default_factory=new_id)
     started_at: float = msgspec.field(default_factory=time.time)
     queued: bool = False
-    """The service took it, and not a program that runs it itself."""
+    """True if the task service accepted it, and False if a program runs it directly."""
     status: Status = Status.PENDING
     spent_s: float = 0
     usage: Usage = msgspec.field(default_factory=Usage)
 
     done: dict[str, Work] = {}
+    """The results of finished steps, by step id."""
     workspace: list[Entry] = []
     handed: dict[str, list[str]] = {}
-    """The places at which each agent was handed each message."""
+    """For each digest of an agent and a message, the ids of the steps that handed it over."""
     sessions: list[tuple[str, str]] = []
 
     waiting_for: list[dict[str, Json]] = []
     waiting_since: float = 0
-    held_until: float = 0
-    """The lease of the process that works on it."""
-    mishaps: int = 0
+    lease_until: float = msgspec.field(default=0, name="held_until")
+    """When the lease of the process that runs it expires, or 0 if it is released."""
+    failed_attempts: int = msgspec.field(default=0, name="mishaps")
 
     outcome: Work | None = None
     failure: Failure | None = None
@@ -136,21 +143,21 @@ class Record(msgspec.Struct):
         return not STATES[self.status]
 
     @property
-    def next_look_s(self) -> float:
-        """The longer a person has taken, the less often it is worth asking."""
+    def poll_delay_s(self) -> float:
+        """The delay until the next poll, which grows the longer the task has waited."""
         return min(max((time.time() - self.waiting_since) / 10, 0.5), 30)
 
-    def move(self, status: Status) -> None:
+    def transition_to(self, status: Status) -> None:
         if status is not self.status:
             if status not in STATES[self.status]:
                 raise RuntimeError(f"A task cannot go from {self.status} to {status}.")
             self.status = status
-            self.note("task.state", status=status.value)
+            self.add_event("task.state", status=status.value)
 
-    def note(self, event_type: str, **facts: Json) -> None:
-        """`facts` are names and codes, never data."""
+    def add_event(self, event_type: str, **fields: Json) -> None:
+        """Append an event. `fields` may hold names and codes, but never user data."""
         self.event_count += 1
-        event = {"number": self.event_count, "type": event_type, "time": time.time(), **facts}
+        event = {"number": self.event_count, "type": event_type, "time": time.time(), **fields}
         self.events = [*self.events[1 - MAX_EVENTS :], event]
 
     def result(self) -> Result:
@@ -160,7 +167,7 @@ class Record(msgspec.Struct):
         elif self.failure:
             summary = str(self.failure)
         else:
-            summary = describe(self.waiting_for) if self.waiting_for else "It has not ended."
+            summary = describe_waits(self.waiting_for) if self.waiting_for else "It has not ended."
         ids = (self.task.id, self.task.id, self.trace_id)
         return Result(
             self.status, summary, output, self.failure, self.waiting_for, *ids, self.usage

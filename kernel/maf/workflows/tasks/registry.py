@@ -1,4 +1,4 @@
-"""Stored tasks, and what people may do to one from outside: ask after it, rule on it, cancel it."""
+"""Creates, lists and loads stored tasks, and records rulings and cancellations."""
 
 from __future__ import annotations
 
@@ -10,27 +10,27 @@ from dataclasses import dataclass
 from maf import jsontext
 from maf.agent.runtime import Resources
 from maf.errors import ConfigError, NotFound, SessionError
-from maf.stores.state import Slot
-from maf.workflows.tasks import past_rulings as precedents
-from maf.workflows.tasks.record import Orders, Record, Ruling, Task
+from maf.stores.state import StoredValue
+from maf.workflows.tasks import past_rulings
+from maf.workflows.tasks.record import Commands, Record, Ruling, Task
 
 
 @dataclass(frozen=True)
 class Registry:
     resources: Resources
 
-    def slot(self, task_id: str) -> Slot[Record]:
-        return self.resources.slot(Record, "task", task_id)
+    def stored(self, task_id: str) -> StoredValue[Record]:
+        return self.resources.stored(Record, "task", task_id)
 
     async def create(self, task: Task, workflow: str, *, queued: bool = False) -> Record:
-        """Asking again with the same id gives the same task."""
-        slot, record = self.slot(task.id), Record(task, workflow, queued=queued)
+        """Store a new task. Submitting the same task again returns the existing record."""
+        stored, record = self.stored(task.id), Record(task, workflow, queued=queued)
         try:
             asked = jsontext.loads(jsontext.encode(task))
         except (TypeError, ValueError):
             raise ConfigError("A task's payload must be JSON data.") from None
         with suppress(SessionError):
-            await slot.save(record)
+            await stored.save(record)
             return record
         record = await self.require(task.id)
         if (record.workflow, jsontext.loads(jsontext.encode(record.task))) != (workflow, asked):
@@ -38,19 +38,19 @@ class Registry:
         return record
 
     async def require(self, task_id: str) -> Record:
-        if record := await self.slot(task_id).load():
+        if record := await self.stored(task_id).load():
             return record
         raise NotFound("There is no such task. It needs the same store and secret as before.")
 
-    async def everything(self) -> list[Record]:
-        """Newest first."""
+    async def list_all(self) -> list[Record]:
+        """Return every stored task, newest first."""
         resources = self.resources
         keys = await resources.state.keys(resources.prefix("task"))
-        loading = (Slot(resources.state, resources.keys, Record, key).load() for key in keys)
+        loading = (StoredValue(resources.state, resources.keys, Record, key).load() for key in keys)
         return sorted(filter(None, await asyncio.gather(*loading)), key=lambda r: -r.started_at)
 
-    async def orders(self, task_id: str) -> Orders:
-        return await self._orders(task_id).load() or Orders()
+    async def commands(self, task_id: str) -> Commands:
+        return await self._commands(task_id).load() or Commands()
 
     async def rule(self, task_id: str, ruling: Ruling) -> Record:
         record = await self.require(task_id)
@@ -65,33 +65,35 @@ class Registry:
         if is_conflict and ruling.values.keys() != question["facts"].keys():
             raise ConfigError(f"Give a value for each of: {', '.join(question['facts'])}.")
 
-        def add(orders: Orders) -> None:
-            if orders.rulings.setdefault(question["question_id"], ruling) is not ruling:
+        def add(commands: Commands) -> None:
+            if commands.rulings.setdefault(question["question_id"], ruling) is not ruling:
                 raise SessionError("This question has its ruling.")
 
-        await self._order(task_id, add)
-        await precedents.keep(self.resources, question, ruling)
+        await self._update_commands(task_id, add)
+        await past_rulings.save(self.resources, question, ruling)
         return record
 
     async def cancel(self, task_id: str, *, compensate: bool) -> Record:
         if (record := await self.require(task_id)).has_ended:
             raise SessionError("This task has ended.")
-        await self._order(
+        await self._update_commands(
             task_id, lambda o: setattr(o, "cancel", "compensate" if compensate else "plain")
         )
         return record
 
-    async def forget_work(self, task_id: str, sessions: Sequence[tuple[str, str]]) -> None:
-        """A task's sessions and rulings go when it ends."""
-        slots = (self.resources.slot(object, "session", *names) for names in sessions)
-        await asyncio.gather(self._orders(task_id).delete(), *(slot.delete() for slot in slots))
+    async def delete_working_state(self, task_id: str, sessions: Sequence[tuple[str, str]]) -> None:
+        """Delete the sessions and rulings of a task that has ended."""
+        slots = (self.resources.stored(object, "session", *names) for names in sessions)
+        await asyncio.gather(
+            self._commands(task_id).delete(), *(stored.delete() for stored in slots)
+        )
 
-    def _orders(self, task_id: str) -> Slot[Orders]:
-        return self.resources.slot(Orders, "orders", task_id)
+    def _commands(self, task_id: str) -> StoredValue[Commands]:
+        return self.resources.stored(Commands, "orders", task_id)
 
-    async def _order(self, task_id: str, change: Callable[[Orders], None]) -> None:
-        slot = self._orders(task_id)
+    async def _update_commands(self, task_id: str, change: Callable[[Commands], None]) -> None:
+        stored = self._commands(task_id)
         while True:
-            change(orders := await slot.load() or Orders())
+            change(commands := await stored.load() or Commands())
             with suppress(SessionError):
-                return await slot.save(orders)
+                return await stored.save(commands)

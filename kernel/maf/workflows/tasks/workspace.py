@@ -1,4 +1,7 @@
-"""What an agent may read of what others said. The writer must share it, and the reader need it."""
+"""The workspace that a task's agents share.
+
+A field is visible only if its writer `shares` it and the reader `needs` it.
+"""
 
 from __future__ import annotations
 
@@ -13,37 +16,40 @@ from maf.workflows.tasks.record import Entry, Piece
 TASK_DATA, REFERENCE = "task data", "reference"
 
 
-class Reading(NamedTuple):
+class Input(NamedTuple):
     source: str | None
     payload: Json
     kind: str
 
 
-def written(workspace: Sequence[Entry], writer: Profile, payload: Json) -> list[Entry]:
-    """An object's fields are its keys. Any other answer goes under the writer's name."""
+def with_answer(workspace: Sequence[Entry], writer: Profile, payload: Json) -> list[Entry]:
+    """Add an answer's shared fields.
+
+    An answer that is not an object goes under the writer's name.
+    """
     values = payload if isinstance(payload, dict) else {writer.name: payload}
     new = [Entry(writer.name, k, v) for k, v in values.items() if _matches(k, list(writer.shares))]
     return [e for e in workspace if not (e.writer == writer.name and e.key in values)] + new
 
 
-def readings(
+def inputs_for(
     reader: Profile,
     pieces: Sequence[Piece],
     workspace: Sequence[Entry],
     agents: Mapping[str, Profile],
-) -> Iterator[Reading]:
+) -> Iterator[Input]:
     for piece in pieces:
         writer = agents.get(piece.source or "")
         if writer is None or piece.addressed:
-            yield Reading(piece.source, piece.payload, TASK_DATA)
+            yield Input(piece.source, piece.payload, TASK_DATA)
         elif not isinstance(piece.payload, dict):
             from_workspace = writer.shares and _matches(writer.name, reader.needs)
             if not from_workspace and (not writer.shares or _kind(writer, writer.name, reader)):
-                yield Reading(piece.source, piece.payload, TASK_DATA)
+                yield Input(piece.source, piece.payload, TASK_DATA)
         elif not reader.needs:
             fields = piece.payload.items()
             shared = {k: v for k, v in fields if not writer.shares or _kind(writer, k, reader)}
-            yield Reading(piece.source, shared, TASK_DATA)
+            yield Input(piece.source, shared, TASK_DATA)
 
     needed: dict[tuple[str, str], dict[str, Json]] = {}
     for entry in workspace:
@@ -51,7 +57,7 @@ def readings(
             kind := _kind(agents[entry.writer], entry.key, reader)
         ):
             needed.setdefault((entry.writer, kind), {})[entry.key] = entry.value
-    yield from (Reading(writer, values, kind) for (writer, kind), values in needed.items())
+    yield from (Input(writer, values, kind) for (writer, kind), values in needed.items())
 
 
 def _kind(writer: Profile, key: str, reader: Profile) -> str | None:

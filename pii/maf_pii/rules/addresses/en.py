@@ -1,4 +1,4 @@
-"""Street addresses in the Latin alphabet. Each rule finds the street, which has a form."""
+"""Street addresses in the Latin alphabet. Each rule matches the street, and then expands it."""
 
 import re
 
@@ -15,10 +15,10 @@ from maf_pii.rules.addresses.parts import (
     UK_POSTCODE,
     UNIT,
     UNIT_WORD,
-    grow,
+    expand,
 )
 from maf_pii.rules.hints import REFERENCE, THING, cue, key_hint
-from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of, word_set
+from maf_pii.rules.rule import CAPITAL, LETTER, PREFILTER_CAPITAL, Match, Rule, any_of, word_set
 from maf_pii.rules.wordlists.en import FUNCTION_WORDS, NUMBERED, THINGS
 
 _STREET = any_of("street st str avenue ave road rd boulevard blvd lane ln drive highway hwy pkwy")
@@ -76,11 +76,11 @@ def _is_numbered_thing(name: str) -> bool:
 def _read_street(match: Match, hint: str) -> Hit | None:
     if _is_prose(match["name"]) or (hint == THING and len(match.string) < 64):
         return None
-    return grow(match.string, *match.span())
+    return expand(match.string, *match.span())
 
 
 def _read_whole(match: Match, hint: str) -> Hit | None:
-    return grow(match.string, *match.span())
+    return expand(match.string, *match.span())
 
 
 def _read_foreign(match: Match, hint: str) -> Hit | None:
@@ -91,8 +91,8 @@ def _read_foreign(match: Match, hint: str) -> Hit | None:
         return None
     is_english = match["kind"].lower() in ("via", "route", "place", "al", "largo", "plaza")
     if is_english and match["kind"].islower() and match["name"] != match["name"].lower():
-        return grow(text, start, end) if numbered_before and match["kind"] != "via" else None
-    return None if is_english and match[0].islower() else grow(text, start, end)
+        return expand(text, start, end) if numbered_before and match["kind"] != "via" else None
+    return None if is_english and match[0].islower() else expand(text, start, end)
 
 
 def _read_compound(match: Match, hint: str) -> Hit | None:
@@ -100,20 +100,20 @@ def _read_compound(match: Match, hint: str) -> Hit | None:
     doubtful = word.endswith("ring") or (word.endswith("tie") and len(word) < 10)
     if doubtful and not _UNIT_OR_CODE.match(match.string, match.end()):
         return None  # "Spring 2024", "Katie 12"
-    return grow(match.string, *match.span())
+    return expand(match.string, *match.span())
 
 
 _UNIT_OR_CODE = lazy(rf"[ ,\n]{{1,3}}(?:{UNIT}|[0-9]{{4,5}} {CAPITAL})")
 
 
-def _read_announced(match: Match, hint: str) -> Hit | None:
+def _read_after_cue(match: Match, hint: str) -> Hit | None:
     value = match["value"]
     if _is_prose(value) or not re.search("[0-9]", value) or _is_numbered_thing(match["name"] or ""):
         return None
     # In "Deliver to Ann Lee, 14 Mill Road", the number begins the address.
     if re.search(r"[^0-9], [0-9]+\Z", value) and _STREET_FOLLOWS.match(match.string, match.end()):
         return None
-    return grow(match.string, *match.span("value"))
+    return expand(match.string, *match.span("value"))
 
 
 _STREET_FOLLOWS = lazy(rf" (?:{NAME} ){{1,3}}(?i:{_STREET})\b")
@@ -123,21 +123,21 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
     """After its label, an address needs no number, but it has more than one part."""
     if key_hint(match["label"]) != "address" or _is_prose(match["value"]):
         return None
-    start, end, kind = grow(match.string, *match.span("value"))
+    start, end, kind = expand(match.string, *match.span("value"))
     return (start, end, kind) if re.search(r"[,\n]", match.string[start:end]) else None
 
 
 def _read_corner(match: Match, hint: str) -> Hit | None:
     if _is_prose(match["one"]):
         return None
-    return grow(match.string, *match.span())
+    return expand(match.string, *match.span())
 
 
 def _read_numbered(match: Match, hint: str) -> Hit | None:
     """A street of no known kind counts when a flat or a postcode goes with it."""
     if _is_prose(match["name"]) or _is_numbered_thing(match["name"]):
         return None
-    return grow(match.string, *match.span("value"))
+    return expand(match.string, *match.span("value"))
 
 
 def _read_before_flat(match: Match, hint: str) -> Hit | None:
@@ -148,15 +148,15 @@ def _read_before_flat(match: Match, hint: str) -> Hit | None:
     # In cased text, lower-case words before a number are the sentence that leads to the address.
     if words.islower() and not match.string[max(0, match.start() - 64) : match.end() + 8].islower():
         return None
-    return grow(match.string, *match.span("value"))
+    return expand(match.string, *match.span("value"))
 
 
-def _read_posted(match: Match, hint: str) -> Hit | None:
+def _read_with_postcode(match: Match, hint: str) -> Hit | None:
     """Lines of any form count if they run on to a town and its postcode."""
     name = match["name"]
     if _is_prose(name) or not THINGS.isdisjoint(name.lower().split()):
         return None
-    start, end, kind = grow(match.string, *match.span())
+    start, end, kind = expand(match.string, *match.span())
     code = _TOWN_AND_CODE.search(match.string, match.end(), end)
     if not code or cue(match.string, code.start("code"), "") == REFERENCE:
         return None
@@ -166,7 +166,7 @@ def _read_posted(match: Match, hint: str) -> Hit | None:
 _POSTCODE = rf"(?:[0-9]{{5,6}}|[0-9]{{3}}-[0-9]{{4}}|{UK_POSTCODE}|{CA_POSTCODE})"
 _TOWN_AND_CODE = lazy(rf"{LETTER},?(?: -)? (?P<code>{_POSTCODE})(?![0-9])")
 _TESTING = lazy(r"(?i)\b(?:tests?|passed|failed|ran|running|sudo|bedrooms?|rooms?)\b")
-_ANNOUNCED = (
+_CUE_PHRASE = (
     r"(?i:\b(?:address(?:es)?(?: is| was| to| as|:)|(?:live[sd]?|living|resid(?:es?|ing)|located"
     r"|situated|based|stay(?:s|ing)) (?:at|in|on)|(?:ship|deliver|mail|sen[dt]|mov|return)"
     r"[a-z]{0,4}(?: [a-z]{2,8})? to)):?"
@@ -229,7 +229,7 @@ RULES = (
     ),
     Rule(
         "address",
-        rf"(?i:{UNIT_WORD})\.? ?#?[A-Za-z]?0|0[,\s]\s?000 ?0+ {GATE_CAPITAL}",
+        rf"(?i:{UNIT_WORD})\.? ?#?[A-Za-z]?0|0[,\s]\s?000 ?0+ {PREFILTER_CAPITAL}",
         rf"{EDGE}(?P<value>{_NUMBERED_STREET})"
         rf"(?=\.?[ ,\r\n>]{{1,6}}(?i:apt|apartment|suite|flat)\b"
         rf"|(?:,\s{{1,2}}|\r?\n)(?:[0-9]{{4,5}}|[0-9]{{3}} [0-9]{{2}}) {CAPITAL})",
@@ -251,10 +251,10 @@ RULES = (
     ),
     Rule(
         "address",
-        rf"{_ANNOUNCED}\s.*0",
-        rf"{_ANNOUNCED}\s{{1,3}}(?P<value>(?:{HOUSE},? ){{0,2}}{_NUMBERED_STREET}"
+        rf"{_CUE_PHRASE}\s.*0",
+        rf"{_CUE_PHRASE}\s{{1,3}}(?P<value>(?:{HOUSE},? ){{0,2}}{_NUMBERED_STREET}"
         rf"|{HOUSE},? {NAME}|{HOUSE} {ANY_WORD}(?: {ANY_WORD}){{0,2}}? {HOUSE})",
-        read=_read_announced,
+        read=_read_after_cue,
     ),
     Rule(
         "address",
@@ -273,7 +273,8 @@ RULES = (
     ),
     Rule(
         "address",
-        rf"000 (?:{GATE_CAPITAL}\S* (?:[a-z]{{1,3}} )*)+0|000 0+ {GATE_CAPITAL}\S* {GATE_CAPITAL}",
+        rf"000 (?:{PREFILTER_CAPITAL}\S* (?:[a-z]{{1,3}} )*)+0"
+        rf"|000 0+ {PREFILTER_CAPITAL}\S* {PREFILTER_CAPITAL}",
         r"(?=[0-9])(?:(?<=\b(?:at|to|in|on|of|is) )|(?<=\bfrom )|(?<=[\n(])|(?<=[:?,] )|\A)"
         rf"(?P<value>[0-9]{{3,5}} (?:{_NUMBERED_STREET}"
         rf"|{HOUSE} (?P<after>{NAME} {NAME})(?<!\.)))"
@@ -286,14 +287,14 @@ RULES = (
         rf"{EDGE}(?:{UNIT},? |(?:[NSEW][0-9]{{1,3}}[NSEW])?{HOUSE} "
         rf"|(?=(?:{NAME} ){{1,3}}(?:(?i:{_STREET})|{_CAPITAL_STREET}),))"
         rf"(?P<name>{NAME}(?: {NAME}){{0,4}})(?=,|\r?\n)",
-        read=_read_posted,
+        read=_read_with_postcode,
     ),
     Rule(
         "address",
-        rf"(?:live[sd]?|living|house is|home is) (?:on|in|at) {GATE_CAPITAL}",
+        rf"(?:live[sd]?|living|house is|home is) (?:on|in|at) {PREFILTER_CAPITAL}",
         r"\b(?:live[sd]?|living|house is|home is) (?:on|in|at) "
         rf"(?P<value>(?:{NAME} ){{1,3}}(?i:{_STREET}))(?![\w-])",
-        read=lambda match, hint: grow(match.string, *match.span("value")),
+        read=lambda match, hint: expand(match.string, *match.span("value")),
     ),
     Rule(
         "address",
@@ -320,7 +321,7 @@ def _read_house_first(match: Match) -> Hit | None:
     words = match["name"] or match["after"]
     if _is_prose(words) or not THINGS.isdisjoint(words.lower().split()):
         return None
-    return grow(match.string, *match.span("value"))
+    return expand(match.string, *match.span("value"))
 
 
 _STATUS = lazy(

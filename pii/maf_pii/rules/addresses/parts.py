@@ -1,7 +1,7 @@
-"""The parts of an address in the Latin alphabet, and how a street is grown into a whole one.
+"""The parts of an address in the Latin alphabet, and the expansion of a street to a full address.
 
-Growth runs back over the house, flat and building, and on through the town, region, postcode and
-country.
+A match expands backwards over the house, flat and building, and forwards over the town, region,
+postcode and country.
 """
 
 import re
@@ -50,17 +50,17 @@ _PART = lazy(
 _PLACE_JOINERS = word_set("de del da do dos la le les el di am an der im sur en upon on of nad u")
 _SENTENCE_GOES_ON = lazy(r" (?!and\b|or\b|for\b|[bi][yn]\b|on\b|at\b)[a-z]|'")
 _ABBREVIATION = lazy(r"(?i)\b(?:st|str|ave?|rd|dr|blvd|ln|ct|pl|ft|mt|ste|col|[a-z]|[0-9]+)\Z")
-_MOST_PARTS = 14
+_MAX_PARTS = 14
 
 
-def grow(text: str, start: int, end: int) -> Hit:
+def expand(text: str, start: int, end: int) -> Hit:
     if before := BEFORE.search(text, max(0, start - 40), start):
         start = before.start()
     if premises := _PREMISES_BEFORE.search(text, max(0, start - 64), start):
         start = premises.start()
     uncased = not any(map(str.isupper, text[start:end]))
     position, places = end, 0
-    for _ in range(_MOST_PARTS):
+    for _ in range(_MAX_PARTS):
         part = _PART.match(text, position)
         if not part or not part["gap"]:
             break

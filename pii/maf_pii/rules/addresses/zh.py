@@ -1,4 +1,4 @@
-"""Chinese street addresses, grown from the house or building number."""
+"""Chinese street addresses, expanded from the house or building number."""
 
 import re
 
@@ -71,13 +71,13 @@ def _read(match: Match, hint: str) -> Hit | None:
     return None if text.startswith(("线", "口", "出口"), match.end()) else (start, end, "address")
 
 
-def _read_announced(match: Match, hint: str) -> Hit | None:
+def _read_after_cue(match: Match, hint: str) -> Hit | None:
     if not re.search(rf".[省市区县镇乡]|.{_WAY}|.{_ESTATE}", match["value"]):
         return None
     return match.start("value"), match.end("value"), "address"
 
 
-_ANNOUNCED = r"(?:地址|住址|居住地|户籍地?|家住|现住|住在)"
+_CUE_PHRASE = r"(?:地址|住址|居住地|户籍地?|家住|现住|住在)"
 
 RULES = (
     Rule(
@@ -115,10 +115,10 @@ RULES = (
     ),
     Rule(
         "address",
-        _ANNOUNCED,
-        rf"{_ANNOUNCED}[是为在]?[: ]{{0,3}}+(?P<value>(?:(?![的了吗呢吧是请])[{HAN}]){{2,24}}"
+        _CUE_PHRASE,
+        rf"{_CUE_PHRASE}[是为在]?[: ]{{0,3}}+(?P<value>(?:(?![的了吗呢吧是请])[{HAN}]){{2,24}}"
         rf"(?:{_WAY}|{_ESTATE}))(?<!里)(?![{HAN}0-9A-Za-z])",
-        read=_read_announced,
+        read=_read_after_cue,
     ),
     # After a label and a colon, a city and its district are proof enough of what follows them.
     Rule(

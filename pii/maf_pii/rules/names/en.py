@@ -1,4 +1,4 @@
-"""Names in the Latin alphabet that a title, a label or a given name gives away."""
+"""Names in the Latin alphabet that are marked by a title, a label or a common given name."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ import unicodedata
 from maf_pii.findings import Hit
 from maf_pii.lazy_regex import lazy
 from maf_pii.rules.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
-from maf_pii.rules.rule import CAPITAL, GATE_CAPITAL, LETTER, Match, Rule, any_of
+from maf_pii.rules.rule import CAPITAL, LETTER, PREFILTER_CAPITAL, Match, Rule, any_of
 from maf_pii.rules.wordlists.en import (
     AMBIGUOUS,
     FUNCTION_WORDS,
@@ -24,11 +24,11 @@ WORD = rf"{LETTER}{{1,24}}+(?:['-](?![sS]\b|ll\b|d\b|ve\b|re\b|t\b|m\b){LETTER}{
 _NEXT_WORD = lazy(rf" ?({WORD})(\.(?= ))?(?![0-9@_]|\.[a-z]|://)")
 _WORD_BEFORE = lazy(r"([A-Za-z]+)\.? \Z")
 _NOT_AFTER = frozenset({"the", "san", "santa", "saint", "st", "los", "fort", "lake", "hurricane"})
-_MOST_WORDS = 4
+_MAX_WORDS = 4
 
 
 def bare(word: str) -> str:
-    """Return a word as the lists spell it."""
+    """Return a word in lower case and without accents, as the word lists have it."""
     if word.isascii():
         return word.lower()
     letters = unicodedata.normalize("NFKD", word.lower().replace("ø", "o").replace("ł", "l"))
@@ -42,8 +42,8 @@ def is_word(word: str) -> bool:
 def name_words(text: str, start: int, *, any_case: bool = False) -> tuple[list[str], int, str]:
     """Read a name from `start`. Return its words, its end, and a capitalised word that ended it."""
     words: list[str] = []
-    kept, end, position, stopper = 0, start, start, ""
-    while len(words) < _MOST_WORDS + 2 and (match := _NEXT_WORD.match(text, position)):
+    kept, end, position, terminator = 0, start, start, ""
+    while len(words) < _MAX_WORDS + 2 and (match := _NEXT_WORD.match(text, position)):
         written, word = match[1], bare(match[1])
         initial = len(word) == 1 and (written.isupper() or any_case)
         if initial and (match[2] or words):
@@ -53,7 +53,7 @@ def name_words(text: str, start: int, *, any_case: bool = False) -> tuple[list[s
         elif not (any_case or written[0].isupper() or (words and word[:3] in ("al-", "el-"))):
             break
         elif is_word(word) and not (word in AMBIGUOUS and not words):
-            stopper = word if written[0].isupper() else ""
+            terminator = word if written[0].isupper() else ""
             break
         else:
             position = end = match.end(1)
@@ -61,11 +61,11 @@ def name_words(text: str, start: int, *, any_case: bool = False) -> tuple[list[s
         words.append(word)
         if initial and match[2] and kept == 1 == len(words) - 1:
             end, kept = match.end(1), 2  # "Maria G."
-    return words[:kept], end, stopper
+    return words[:kept], end, terminator
 
 
-def names_a_thing(stopper: str) -> bool:
-    return stopper in NOT_PEOPLE or stopper in THINGS
+def names_a_thing(terminator: str) -> bool:
+    return terminator in NOT_PEOPLE or terminator in THINGS
 
 
 def word_before(text: str, start: int) -> str:
@@ -80,10 +80,10 @@ def _read_given(match: Match, hint: str) -> Hit | None:
     text, start = match.string, match.start()
     if hint in (THING, REFERENCE, LOCALITY) and (start == 0 or text[:256].istitle()):
         return None
-    words, end, stopper = name_words(text, start)
+    words, end, terminator = name_words(text, start)
     if not words or word_before(text, start) in _NOT_AFTER:
         return None
-    if names_a_thing(stopper) and (len(words) == 1 or stopper in NOT_PEOPLE or hint == NAME):
+    if names_a_thing(terminator) and (len(words) == 1 or terminator in NOT_PEOPLE or hint == NAME):
         return None
     surname = _SURNAME_FIRST.search(text, max(0, start - 32), start) if match[0].isupper() else None
     if surname and first in GIVEN and not is_word(bare(surname[1])):
@@ -107,13 +107,13 @@ SURNAME_ENDING = lazy(
 
 
 def _read_name(match: Match, hint: str) -> Hit | None:
-    words, end, stopper = name_words(match.string, match.end())
-    return (match.end(), end, "person") if words and stopper not in NOT_PEOPLE else None
+    words, end, terminator = name_words(match.string, match.end())
+    return (match.end(), end, "person") if words and terminator not in NOT_PEOPLE else None
 
 
 def _read_initialled(match: Match, hint: str) -> Hit | None:
-    words, end, stopper = name_words(match.string, match.start())
-    if len(words) < 3 or names_a_thing(stopper) or hint == THING or words[0] in NUMBERED:
+    words, end, terminator = name_words(match.string, match.start())
+    if len(words) < 3 or names_a_thing(terminator) or hint == THING or words[0] in NUMBERED:
         return None
     if words[1] in ("a", "i") and not match["dot"] and words[0] not in GIVEN:
         return None
@@ -140,12 +140,15 @@ _PREDICATE = lazy(r"(?:ed|ing|ly|wrong|correct)\Z")
 def _read_labelled(match: Match, hint: str) -> Hit | None:
     text, start = match.string, match.end()
     label = match["label"]
-    said = key_hint(label)
-    if said not in ("person", NAME_OF_SOMEONE, SOMEONE, "name") and label.lower() not in _HEADERS:
+    context = key_hint(label)
+    if (
+        context not in ("person", NAME_OF_SOMEONE, SOMEONE, "name")
+        and label.lower() not in _HEADERS
+    ):
         return None
-    sure = said in ("person", NAME_OF_SOMEONE)
-    words, end, stopper = name_words(text, start, any_case=sure)
-    if not words or names_a_thing(stopper):
+    sure = context in ("person", NAME_OF_SOMEONE)
+    words, end, terminator = name_words(text, start, any_case=sure)
+    if not words or names_a_thing(terminator):
         return None
     # "User: Reset everything" is a line of dialogue.
     ends_value = not re.match(r" [a-z]{1,24}\b(?![=:])|[0-9-]", text[end : end + 32])
@@ -156,8 +159,13 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
 
 def _read_addressed(match: Match, hint: str) -> Hit | None:
     text, start = match.string, match.end()
-    words, end, stopper = name_words(text, start)
-    if not words or names_a_thing(stopper) or words[0] in _NOBODY or text[start:end].isupper():
+    words, end, terminator = name_words(text, start)
+    if (
+        not words
+        or names_a_thing(terminator)
+        or words[0] in _GENERIC_ADDRESSEES
+        or text[start:end].isupper()
+    ):
         return None
     listed = words[0] in GIVEN or words[0] in AMBIGUOUS
     if listed or (match["greeting"] and text[end : end + 1] in ",!\n:") or len(words) > 1:
@@ -166,7 +174,9 @@ def _read_addressed(match: Match, hint: str) -> Hit | None:
 
 
 _HEADERS = ("from", "to", "cc", "by")
-_NOBODY = frozenset({"sir", "madam", "world", "folks", "guys", "friend", "friends", "colleagues"})
+_GENERIC_ADDRESSEES = frozenset(
+    {"sir", "madam", "world", "folks", "guys", "friend", "friends", "colleagues"}
+)
 _TITLE = any_of(
     "mr mrs ms\\. Mr Mrs Ms Miss Mx Dr Prof Professor Doctor Sir Dame Rev Sgt Capt Lt Col Sen "
     "Senator Judge Herr Frau Mme Señor Señora Sra"
@@ -186,25 +196,25 @@ _LISTED = any_of(" ".join(GIVEN | AMBIGUOUS).title())
 _EDGE = rf"(?<!{LETTER})(?<![0-9@_/.#-])"
 
 RULES = (
-    Rule("person", rf"{_TITLE}\.? {GATE_CAPITAL}", rf"{_EDGE}{_TITLE}\.? ", read=_read_name),
+    Rule("person", rf"{_TITLE}\.? {PREFILTER_CAPITAL}", rf"{_EDGE}{_TITLE}\.? ", read=_read_name),
     Rule("person", _STATED, rf"{_STATED}:? ", read=_read_stated),
     Rule(
         "person",
-        rf"[A-Za-z][\"'*]* ?[:=][ \"'*]*{GATE_CAPITAL}|(?i:name)[\"'*]* ?[:=>]",
+        rf"[A-Za-z][\"'*]* ?[:=][ \"'*]*{PREFILTER_CAPITAL}|(?i:name)[\"'*]* ?[:=>]",
         r"(?<![A-Za-z_])(?P<label>(?:[A-Za-z]{1,12}+ )?[A-Za-z_]{2,24}+)[\"'*]{0,2} ?[:=>]"
         r"[ \"'*]{0,4}+(?=[^\W\d])",
         read=_read_labelled,
     ),
     Rule(
         "person",
-        rf"(?i:{_GREETING}|{_CLOSING}|{_INTRODUCTION})[,:]?\s+{GATE_CAPITAL}",
+        rf"(?i:{_GREETING}|{_CLOSING}|{_INTRODUCTION})[,:]?\s+{PREFILTER_CAPITAL}",
         rf"(?<![A-Za-z])(?:(?P<greeting>(?i:{_GREETING}),? |(?i:{_CLOSING}),[ \r\n]{{1,6}})"
         rf"|(?i:{_INTRODUCTION})[,:]? )(?={CAPITAL})",
         read=_read_addressed,
     ),
     Rule(
         "person",
-        rf"[^\s0] [A-Z]\.? {GATE_CAPITAL}",
+        rf"[^\s0] [A-Z]\.? {PREFILTER_CAPITAL}",
         rf"{_EDGE}{CAPITAL}{LETTER}{{1,24}}+ [A-Z](?P<dot>\.)? {CAPITAL}(?!{CAPITAL})",
         read=_read_initialled,
     ),
@@ -219,7 +229,7 @@ RULES = (
 
 
 def is_listed_name(value: str) -> bool:
-    """Say whether a field that could name anything holds a full name, by the lists alone."""
+    """Return whether a value is a full name, judging only by the word lists."""
     words, end, _ = name_words(value, 0)
     if end < len(value) or not 2 <= len(words) <= 3 or not TECHNOLOGY.isdisjoint(words):
         return False
@@ -227,7 +237,7 @@ def is_listed_name(value: str) -> bool:
 
 
 def is_name(value: str, hint: str) -> bool:
-    """Say whether a whole field is a name, given a hint that it may be."""
+    """Return whether a whole field is a name, given a hint that it may be."""
     parts = value.replace(",", " ").split()
     if not 0 < len(parts) <= 8 or not re.fullmatch(r"[^\W\d_](?:[^\d_@/:=()<>])*", value):
         return False

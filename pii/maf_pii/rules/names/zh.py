@@ -1,4 +1,4 @@
-"""Chinese names. Nothing marks their edges, so each candidate is weighed with its neighbours."""
+"""Chinese names. They have no word boundaries, so each candidate is scored with its context."""
 
 from collections.abc import Iterable, Iterator
 
@@ -28,7 +28,7 @@ _LABELS = """姓名 名字 户名 名叫 我叫 他叫 她叫 叫做 联系人 �
     推荐人 就诊人 代表人 人员 名单 成员 甲方 乙方 签名"""
 _TITLES = """先生 女士 小姐 老师 同学 同志 医生 大夫 经理 主任 教授 律师 师傅 博士 院长 校长 局长
     总监 阿姨 警官 护士"""
-_BELONGINGS = """身份 电话 手机 号码 邮箱 身份证 证件 护照 银行卡 卡号 微信 地址 住址 联系方式 账号
+_DETAILS = """身份 电话 手机 号码 邮箱 身份证 证件 护照 银行卡 卡号 微信 地址 住址 联系方式 账号
     账户 工号 简历 病历 社保 驾照 车牌 家住"""
 
 _LABEL_BEFORE = lazy(
@@ -45,13 +45,13 @@ _VALUE_AFTER = lazy(
     r"|[A-Za-z0-9._]{1,32}@)| ?\(?收\)?[ ,]"
 )
 _DETAILS_AFTER = lazy(
-    rf"[ ,:(/、的]{{0,2}}{any_of(_BELONGINGS)}|的(?:[号卡]|快递|订单|包裹|工资|父|母|妻|丈夫|儿|女)"
+    rf"[ ,:(/、的]{{0,2}}{any_of(_DETAILS)}|的(?:[号卡]|快递|订单|包裹|工资|父|母|妻|丈夫|儿|女)"
 )
 _FOLLOWS = NEVER_GIVEN | frozenset("表提负完确同今昨明刚正再先曾现目于因一下上出回发带任担认告称指")
 _PLACE_AFTER = lazy(
     r"[省市区县镇乡村州路街巷湖河站]|大[道街厦学]|[东西南北中]路|公[司园]|集团|银行|科技|酒店|广场|小区|牌"
 )
-_PERSONAL = lazy(rf"{any_of(_BELONGINGS)}|[0-9]{{4}}[ -]?[0-9]{{4}}|@")
+_PERSONAL = lazy(rf"{any_of(_DETAILS)}|[0-9]{{4}}[ -]?[0-9]{{4}}|@")
 _HAN_OR_KANA = lazy(f"[{HAN}々\u3041-\u30ff]+")
 _ORGANISATION = lazy(r"公司|集团|银行|中心|[店厂部局院所司组队]\Z|系统|客服|管理员|匿名|未知|用户")
 
@@ -62,7 +62,7 @@ _LISTED_BEFORE = lazy(rf"{_TYPICAL}、\Z")
 _LISTED_AFTER = lazy(rf"、{_TYPICAL}(?![{HAN}])")
 
 CANDIDATE = rf"(?P<surname>{_COMPOUND}|{_SURNAME})[{HAN}]{{1,2}}"
-_ENOUGH = 7
+_MIN_SCORE = 7
 
 
 def _is_han(character: str) -> bool:
@@ -89,14 +89,14 @@ def _evidence_after(text: str, end: int) -> int:
 
 def _evidence_within(surname: str, given: str) -> int:
     typical = sum(character in GIVEN for character in given)
-    weight = 1 + len(given) if typical == len(given) else typical
+    score = 1 + len(given) if typical == len(given) else typical
     if len(surname) == 2 or surname in PLAIN_SURNAMES:
-        return weight + 2
-    return weight + (surname not in RARE_SURNAMES)
+        return score + 2
+    return score + (surname not in RARE_SURNAMES)
 
 
-def readings(match: Match, least_before: int = 0) -> Iterator[tuple[int, int]]:
-    """Yield the weight and the end of each name that a match of CANDIDATE could be."""
+def scored_candidates(match: Match, least_before: int = 0) -> Iterator[tuple[int, int]]:
+    """Yield the score and the end of each name that a match of CANDIDATE could be."""
     text, start, surname = match.string, match.start(), match["surname"]
     before = max(least_before, _evidence_before(text, start))
     for end in range(match.end("surname") + 1, match.end() + 1):
@@ -105,27 +105,27 @@ def readings(match: Match, least_before: int = 0) -> Iterator[tuple[int, int]]:
             return
         if _DETAILS_AFTER.match(text, end - 1):
             return
-        weight = before + _evidence_within(surname, given) + _evidence_after(text, end)
+        score = before + _evidence_within(surname, given) + _evidence_after(text, end)
         if text[start:end] in WORDS or text[start : start + 3] in WORDS:
-            weight -= 3 if given[0] in GIVEN else 5
+            score -= 3 if given[0] in GIVEN else 5
         elif text[start : start + 2] in WORDS:
-            weight -= 1
+            score -= 1
         if _PLACE_AFTER.match(text, end):
-            weight -= 3
-        yield weight, end
+            score -= 3
+        yield score, end
 
 
-def best_end(match: Match, weighed: Iterable[tuple[int, int]]) -> int | None:
-    """Return where the weightiest reading ends, if it is enough to be a name."""
-    weight, end = max(weighed, default=(0, 0))
-    if weight >= _ENOUGH:
+def best_end(match: Match, scored: Iterable[tuple[int, int]]) -> int | None:
+    """Return the end of the best candidate, if its score is high enough."""
+    score, end = max(scored, default=(0, 0))
+    if score >= _MIN_SCORE:
         return end
-    doubtful = weight >= _ENOUGH - 1 - (match["surname"] in COMMON_SURNAMES)
+    doubtful = score >= _MIN_SCORE - 1 - (match["surname"] in COMMON_SURNAMES)
     return end if doubtful and _is_supported(match.string, match.start(), end) else None
 
 
 def _is_supported(text: str, start: int, end: int) -> bool:
-    """Say whether personal details are near, or the candidate stands in a list of names."""
+    """Return whether personal details are nearby, or the candidate is in a list of names."""
     if _PERSONAL.search(text, max(0, start - 32), end + 32):
         return True
     listed = _LISTED_BEFORE.search(text, max(0, start - 4), start) or _LISTED_AFTER.match(text, end)
@@ -140,12 +140,12 @@ def _read_name(match: Match, hint: str) -> Hit | None:
         before = _evidence_before(text, start)
         known = before and (surname in COMMON_SURNAMES or before > 1)
         return (start, match.end("surname"), "person") if known else None
-    end = best_end(match, readings(match))
+    end = best_end(match, scored_candidates(match))
     return (start, end, "person") if end else None
 
 
 def is_name(value: str, hint: str) -> bool:
-    """Say whether a whole field is a Chinese name, given a hint that it may be."""
+    """Return whether a whole field is a Chinese name, given a hint that it may be."""
     name = value.replace(" ", "")
     if not _HAN_OR_KANA.fullmatch(name.replace("·", "")) or _ORGANISATION.search(name):
         return False
@@ -168,9 +168,9 @@ _FOREIGN = f"[{''.join(sorted(FOREIGN))}]"
 RULES = (
     Rule(
         "person",
-        gate=r"[·•・‧]",
+        prefilter=r"[·•・‧]",
         regex=rf"{_FOREIGN}{{2,8}}+(?:[·•・‧](?:[A-Z][·.])?{_FOREIGN}{{1,8}}+){{1,4}}",
         check=lambda match, hint: hint != THING,
     ),
-    Rule("person", gate=f"{_SURNAME}|{_COMPOUND}", regex=CANDIDATE, read=_read_name),
+    Rule("person", prefilter=f"{_SURNAME}|{_COMPOUND}", regex=CANDIDATE, read=_read_name),
 )

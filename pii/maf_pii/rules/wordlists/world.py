@@ -1,6 +1,6 @@
 """More names in the Latin alphabet, in lower case and without accents.
 
-They are less certain than those of `words_en`, so they count in prose that a model reads, and in
+They are less certain than those of `en.py`, so they count in prose that a model reads, and in
 fields that name someone, but no rule searches for them.
 """
 
