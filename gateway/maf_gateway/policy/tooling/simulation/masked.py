@@ -9,7 +9,7 @@ import msgspec
 
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.compile.expressions import Expression, Reading, readings
+from maf_gateway.policy.compile.expressions import Expression, Reading
 from maf_gateway.policy.compile.schemas import Schema
 from maf_pii import PLACEHOLDER
 
@@ -35,7 +35,7 @@ def legible(expression: Expression, scope: Mapping[str, Json]) -> Mapping[str, J
 
     Reading such a field then fails, unless the rest of the expression settles the answer.
     """
-    read = [r for r in readings(expression.source) if r.root in scope]
+    read = [r for r in expression.readings if r.root in scope]
     hidden = {(r.root, *r.path[:1]) for r in read if _meets_mask(scope[r.root], r)}
     if not hidden:
         return scope
