@@ -1,29 +1,39 @@
-"""What the MCP door and the MCP client both know of the protocol."""
+"""The names of `mcp_types`, and what else the MCP endpoint and the MCP client share."""
 
 from __future__ import annotations
 
 import base64
 import re
+from importlib import import_module
 from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
+from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    from mcp_types import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        """Importing `mcp_types` would add a fifth to every start, so its first use does it."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return globals().setdefault(name, getattr(import_module("mcp_types"), name))
+
+
+# These are not the package's lists, which an upgrade would extend to revisions untried here.
 STATELESS = "2026-07-28"
 HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26")
 
-META_VERSION = "io.modelcontextprotocol/protocolVersion"
-META_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
-META_CLIENT = "io.modelcontextprotocol/clientInfo"
-META_SERVER = "io.modelcontextprotocol/serverInfo"
-
-PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
-METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
-HEADER_MISMATCH = -32020
-UNSUPPORTED_VERSION = -32022
-
-IMPLEMENTATION = {"name": "maf-gateway", "version": version("maf-core")}
+PROGRESS = "notifications/progress"
+IMPLEMENTATION: dict[str, Any] = {"name": "maf-gateway", "version": version("maf-core")}
 
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
+
+
+def dump(message: BaseModel) -> dict[str, Any]:
+    """Defaults belong to the newest revision, so they are left out. Numbers stay exact."""
+    return message.model_dump(by_alias=True, exclude_unset=True)
 
 
 def to_header(text: str) -> str:

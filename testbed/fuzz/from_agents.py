@@ -89,7 +89,7 @@ async def mcp_request(rig: Rig, choose: Choices) -> None:
         if choose.one_in(4):
             meta[key] = f"a{choose.below(1000)}"
     if choose.one_in(2):
-        meta |= {mcp.META_VERSION: mcp.STATELESS, mcp.META_CAPABILITIES: {}}
+        meta |= {mcp.PROTOCOL_VERSION_META_KEY: mcp.STATELESS, mcp.CLIENT_CAPABILITIES_META_KEY: {}}
         mirrored = {"MCP-Protocol-Version": mcp.STATELESS, "Mcp-Method": method, "Mcp-Name": name}
         headers |= {key: choose.bent(text, one_in=12) for key, text in mirrored.items()}
     body = choose.as_json(choose.planted(choose.twisted(message), plant))

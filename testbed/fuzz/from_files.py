@@ -68,7 +68,7 @@ async def policy(rig: Rig, choose: Choices) -> None:
         written = SourceMap(file)
         cases = read_cases(written)
         risks(written)
-        jsondata.encode(list(map(listing, written.policy.tools.values())))
+        jsondata.encode([mcp.dump(listing(tool)) for tool in written.policy.tools.values()])
         written.policy.routes.find("shop", "GET", ["items", "pdf", choose.bent("x1", words=["."])])
         if cases and choose.one_in(2):
             await judge_cases(written, [choose.of(cases)])

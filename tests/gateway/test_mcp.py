@@ -3,6 +3,8 @@
 import asyncio
 import re
 import socket
+import subprocess
+import sys
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -14,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from maf_gateway import mcp_protocol
 from maf_gateway.upstreams.mcp import upstream
+from maf_gateway.upstreams.mcp.session import pin_of
 from tests.support import mcp_server
 from tests.support.lab import eventually
 
@@ -104,6 +107,40 @@ async def test_the_envelope_is_checked(embedded_lab):
     assert metadata.json["resource"] == f"{gateway.url}/mcp"
 
 
+async def test_a_malformed_request_is_not_quoted(embedded_lab):
+    gateway = await embedded_lab.start(POLICY)
+    for member in ("id", "method", "params"):
+        reply = await gateway.post("/mcp", PING | {member: ["ines@example.com"]})
+        assert (reply.json["error"]["code"], b"ines" in reply.body) == (-32600, False)
+
+
+async def test_numbers_and_nulls_pass_unchanged(embedded_lab, tool):
+    gateway = await embedded_lab.start(POLICY)
+    exact = b'{"amount":0.1000000000000000000001,"big":1%s,"none":null}' % (b"0" * 30)
+    tool.answers["/customer"] = lambda _: web.Response(body=exact, content_type="application/json")
+    call = b'"method":"tools/call","params":{"name":"customer","arguments":{"id":%d}}' % 10**30
+    reply = await gateway.post("/mcp", b'{"jsonrpc":"2.0","id":%d,%s}' % (10**30, call))
+    assert b'"structuredContent":' + exact in reply.body
+    assert reply.json["id"] == tool.seen[0].json["id"] == 10**30
+
+
+def test_a_pin_is_what_released_policies_hold():
+    definition = {
+        "name": "find",
+        "title": None,
+        "inputSchema": {"type": "object", "default": None},
+        "annotations": {"readOnlyHint": True, "unknown": 1},
+        "icons": [],
+    }
+    digest = "f23e9626a3ae965eeaa1759640f2a273b9be452f4c81a90c7a016f6712dc1a44"
+    assert pin_of(definition) == f"sha256:{digest}"
+
+
+def test_a_start_does_not_import_the_mcp_types():
+    check = "import sys, maf_gateway.server; sys.exit('mcp_types' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
 MIRRORED = """
 tools:
   - name: find
@@ -136,7 +173,10 @@ async def test_the_sdk_calls_a_tool_that_mirrors_arguments(embedded_lab, tool, m
 
 async def test_a_mirrored_argument_must_agree_with_its_header(embedded_lab, tool):
     gateway = await embedded_lab.start(MIRRORED)
-    meta = {mcp_protocol.META_VERSION: mcp_protocol.STATELESS, mcp_protocol.META_CAPABILITIES: {}}
+    meta = {
+        mcp_protocol.PROTOCOL_VERSION_META_KEY: mcp_protocol.STATELESS,
+        mcp_protocol.CLIENT_CAPABILITIES_META_KEY: {},
+    }
 
     async def call(arguments, mirrored, agent="bot"):
         params = {"name": "find", "arguments": arguments, "_meta": meta}

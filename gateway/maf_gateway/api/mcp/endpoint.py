@@ -24,8 +24,7 @@ from maf_gateway.trace_context import TraceParent
 MAX_WAIT_S = 4
 
 _METADATA = "/.well-known/oauth-protected-resource"
-_CAPABILITIES: dict[str, Any] = {"tools": {}}
-_PRIVATE = {"ttlMs": 0, "cacheScope": "private"}
+_PRIVATE: dict[str, Any] = {"ttl_ms": 0, "cache_scope": "private"}
 
 
 class McpApi:
@@ -77,7 +76,8 @@ class McpApi:
             reply = error.reply_to(body.value)
         else:
             if message.stateless:
-                result |= {"resultType": "complete", "_meta": {mcp.META_SERVER: mcp.IMPLEMENTATION}}
+                server = {mcp.SERVER_INFO_META_KEY: mcp.IMPLEMENTATION}
+                result |= {"resultType": "complete", "_meta": server}
             reply, status = {"jsonrpc": "2.0", "id": message.id, "result": result}, 200
         if events.response:
             await events.write({"data": reply})
@@ -107,29 +107,38 @@ class McpApi:
             case "tools/list", stateless:
                 agent, _ = self._gateway.handler.agent_of(call.policy, call.token)
                 listed = list(map(tools.listing, self._gateway.interventions.tools_of(agent)))
-                return {"tools": listed, **(_PRIVATE if stateless else {})}
+                return mcp.dump(mcp.ListToolsResult(tools=listed, **_PRIVATE if stateless else {}))
             case "server/discover", True:
-                versions = [mcp.STATELESS, *mcp.HANDSHAKES]
-                return {"supportedVersions": versions, "capabilities": _CAPABILITIES, **_PRIVATE}
+                return mcp.dump(_discovered())
             case "initialize", False:
-                asked = message.params.get("protocolVersion")
-                return {
-                    "protocolVersion": asked if asked in mcp.HANDSHAKES else mcp.HANDSHAKES[0],
-                    "capabilities": _CAPABILITIES,
-                    "serverInfo": mcp.IMPLEMENTATION,
-                }
+                return mcp.dump(_initialized(message.params.get("protocolVersion")))
             case "ping", False:
                 return {}
         raise RpcError(mcp.METHOD_NOT_FOUND, "This server offers tools, and has no such method.")
+
+
+def _discovered() -> mcp.DiscoverResult:
+    return mcp.DiscoverResult(
+        supported_versions=[mcp.STATELESS, *mcp.HANDSHAKES],
+        capabilities=mcp.ServerCapabilities(tools=mcp.ToolsCapability()),
+        **_PRIVATE,
+    )
+
+
+def _initialized(asked: Any) -> mcp.InitializeResult:
+    return mcp.InitializeResult(
+        protocol_version=asked if asked in mcp.HANDSHAKES else mcp.HANDSHAKES[0],
+        capabilities=_discovered().capabilities,
+        server_info=mcp.Implementation(**mcp.IMPLEMENTATION),
+    )
 
 
 async def _report(events: EventWriter, token: object, numbers: dict[str, float]) -> None:
     """A client that does not read must not hold up a server that others share."""
     if not events.is_backed_up:
         params = {"progressToken": token, **numbers}
-        await events.write(
-            {"data": {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}}
-        )
+        note = mcp.JSONRPCNotification(jsonrpc="2.0", method=mcp.PROGRESS, params=params)
+        await events.write({"data": mcp.dump(note)})
 
 
 def _check_argument_headers(request: web.Request, agent: Agent, message: Message) -> None:

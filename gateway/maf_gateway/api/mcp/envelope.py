@@ -13,18 +13,20 @@ from maf_gateway import forms
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.jsondata import Json
 
+_SHAPE = "A request has a method, an id, and named params."
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class RpcError(Exception):
     def __init__(self, code: int, message: str, data: Json = None) -> None:
         super().__init__(code)
-        self._error = {"code": code, "message": message} | ({} if data is None else {"data": data})
+        self._error = mcp.ErrorData(code=code, message=message, **({"data": data} if data else {}))
         self.status = 404 if code == mcp.METHOD_NOT_FOUND else 400
 
     def reply_to(self, request: Json) -> dict[str, Any]:
         number = request.get("id") if isinstance(request, dict) else None
-        return {"jsonrpc": "2.0", "id": number if _is_id(number) else None, "error": self._error}
+        number = number if type(number) in (int, str) else None
+        return mcp.dump(mcp.JSONRPCError(jsonrpc="2.0", id=number, error=self._error))
 
 
 class Message(NamedTuple):
@@ -39,29 +41,31 @@ def read_message(body: Json, headers: Mapping[str, str]) -> Message | None:
     """None for a notification or a reply, which need no answer."""
     if not isinstance(body, dict) or body.get("jsonrpc") != "2.0":
         raise RpcError(mcp.INVALID_REQUEST, "Send one JSON-RPC 2.0 message.")
-    method, params = body.get("method"), body.get("params")
+    method = body.get("method")
     if (method is None and ("result" in body or "error" in body)) or (method and "id" not in body):
         return None
-    params = {} if params is None else params
-    if not (isinstance(method, str) and _is_id(body.get("id")) and isinstance(params, dict)):
-        raise RpcError(mcp.INVALID_REQUEST, "A request has a method, an id, and named params.")
+    try:
+        request = mcp.JSONRPCRequest.model_validate(body)
+    except ValueError:
+        # The library's own message would quote the caller's values.
+        raise RpcError(mcp.INVALID_REQUEST, _SHAPE) from None
+    params = request.params or {}
     if not isinstance(meta := params.get("_meta") or {}, dict):
         raise RpcError(mcp.INVALID_PARAMS, "params._meta must be an object.")
     version = headers.get("MCP-Protocol-Version")
-    stateless = mcp.META_VERSION in meta or version not in (None, *mcp.HANDSHAKES)
+    stateless = mcp.PROTOCOL_VERSION_META_KEY in meta or version not in (None, *mcp.HANDSHAKES)
     if stateless:
-        _check_stateless(method, params, meta, version, headers)
-    return Message(body["id"], method, params, meta, stateless)
+        _check_stateless(request.method, params, meta, version, headers)
+    return Message(request.id, request.method, params, meta, stateless)
 
 
 def _check_stateless(
     method: str, params: Json, meta: Json, version: str | None, headers: Mapping[str, str]
 ) -> None:
-    if mcp.META_VERSION not in meta or mcp.META_CAPABILITIES not in meta:
-        raise RpcError(
-            mcp.INVALID_PARAMS, f"_meta needs {mcp.META_VERSION} and {mcp.META_CAPABILITIES}."
-        )
-    mirrored = {"MCP-Protocol-Version": meta[mcp.META_VERSION], "Mcp-Method": method}
+    needed = mcp.PROTOCOL_VERSION_META_KEY, mcp.CLIENT_CAPABILITIES_META_KEY
+    if not all(key in meta for key in needed):
+        raise RpcError(mcp.INVALID_PARAMS, f"_meta needs {' and '.join(needed)}.")
+    mirrored = {"MCP-Protocol-Version": meta[mcp.PROTOCOL_VERSION_META_KEY], "Mcp-Method": method}
     if method == "tools/call" and params.get("name") is not None:
         mirrored["Mcp-Name"] = params["name"]
     for header, value in mirrored.items():
@@ -69,7 +73,7 @@ def _check_stateless(
             raise RpcError(mcp.HEADER_MISMATCH, f"The {header} header does not match the body.")
     if version != mcp.STATELESS:
         versions = {"supported": [mcp.STATELESS, *mcp.HANDSHAKES], "requested": version}
-        raise RpcError(mcp.UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
+        raise RpcError(mcp.UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", versions)
 
 
 def check_mirrored(schema: Json, value: Json, headers: MultiMapping[str]) -> None:
@@ -90,7 +94,3 @@ def _says(text: str | None, value: Json) -> bool:
     if type(value) in (int, float) and text and _DECIMAL.fullmatch(text):
         return Decimal(text) == Decimal(str(value))
     return text == forms.as_text(value)
-
-
-def _is_id(value: Json) -> bool:
-    return type(value) in (int, str)

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from maf_gateway import jsondata, media
+from maf_gateway import mcp_protocol as mcp
 from maf_gateway.api import wire
 from maf_gateway.api.mcp.envelope import RpcError
 from maf_gateway.call import Outcome
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.mcp_protocol import INVALID_PARAMS
 from maf_gateway.policy.model import Tool
 
 _BLOCKS = ("text", "image", "audio", "resource", "resource_link")
@@ -23,28 +23,26 @@ _NEXT = {
 }
 
 
-def listing(tool: Tool) -> dict[str, Any]:
+def listing(tool: Tool) -> mcp.Tool:
     """With no output schema: masking may change any field, and a mismatch ends some runs."""
     description = tool.spec.description
     if tool.spec.requires:
         description += f" Call {', '.join(tool.spec.requires)} first."
-    return {
-        "name": tool.name,
-        "description": description.strip(),
-        "inputSchema": {
-            "properties": {},
-            **(tool.input_schema.document if tool.input_schema else {}),
-            "type": "object",
-        },
-        "annotations": {
-            "readOnlyHint": tool.effect == "read",
-            "destructiveHint": tool.effect == "mutating",
-            "openWorldHint": tool.external,
-        },
-    }
+    schema = tool.input_schema.document if tool.input_schema else {}
+    return mcp.Tool(
+        name=tool.name,
+        description=description.strip(),
+        input_schema={"properties": {}, **schema, "type": "object"},
+        annotations=mcp.ToolAnnotations(
+            read_only_hint=tool.effect == "read",
+            destructive_hint=tool.effect == "mutating",
+            open_world_hint=tool.external,
+        ),
+    )
 
 
 def result_of(outcome: Outcome) -> dict[str, Any]:
+    """A success is no `CallToolResult`, which drops unknown members and slows every call."""
     call, result = outcome
     if isinstance(result, Refusal):
         return _refused(result, call.id)
@@ -62,7 +60,7 @@ def _refused(refusal: Refusal, call_id: str) -> dict[str, Any]:
     code, problem = refusal.code, wire.problem_document(refusal, call_id)
     message = f"{code.name} {code.title}. {refusal.detail}"
     if code is Code.ERR711:
-        raise RpcError(INVALID_PARAMS, message, problem)
+        raise RpcError(mcp.INVALID_PARAMS, message, problem)
     message += f" {_NEXT[code.disposition]}"
     if refusal.retry_after:
         message += f" Wait {wire.whole_seconds(refusal.retry_after)} s first."
@@ -70,8 +68,7 @@ def _refused(refusal: Refusal, call_id: str) -> dict[str, Any]:
         if name in refusal.members:
             message += f" {name}: {jsondata.encode(refusal.members[name]).decode()}"
     # Some frameworks show a model the text alone, and others the structured content alone.
-    return {
-        "content": [{"type": "text", "text": message}],
-        "structuredContent": {"message": message, **problem},
-        "isError": True,
-    }
+    text, structured = mcp.TextContent(type="text", text=message), {"message": message, **problem}
+    return mcp.dump(
+        mcp.CallToolResult(content=[text], structured_content=structured, is_error=True)
+    )

@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, suppress
 from typing import Protocol
 
 from maf_gateway import bodies, jsondata, media
+from maf_gateway import mcp_protocol as mcp
 from maf_gateway.jsondata import Json
-from maf_gateway.mcp_protocol import METHOD_NOT_FOUND
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.model import Policy, Tool
@@ -41,7 +41,7 @@ class Link(Protocol):
 async def _tell_progress(link: Link, value: Json) -> None:
     """Small numbers alone pass: a message, or a number as long as a phone's, would need a scan."""
     match value:
-        case {"method": "notifications/progress", "params": {"progressToken": str(token), **rest}}:
+        case {"method": mcp.PROGRESS, "params": {"progressToken": str(token), **rest}}:
             numbers = {key: rest.get(key) for key in ("progress", "total")}
             small = {
                 k: n for k, n in numbers.items() if isinstance(n, int | float) and abs(n) < _MOST
@@ -187,9 +187,10 @@ class StdioLink:
             ):
                 reply.set_result((message, size))
         elif not self._sandbox.stdin.transport.get_write_buffer_size():
-            refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "Not supported"}}
-            answer = {"result": {}} if message["method"] == "ping" else refusal
-            self._write({"jsonrpc": "2.0", "id": number, **answer})
+            error = mcp.ErrorData(code=mcp.METHOD_NOT_FOUND, message="Not supported")
+            refusal = mcp.JSONRPCError(jsonrpc="2.0", id=number, error=error)
+            pong = mcp.JSONRPCResponse(jsonrpc="2.0", id=number, result={})
+            self._write(mcp.dump(pong if message["method"] == "ping" else refusal))
 
     async def _drain(self) -> None:
         while data := await self._sandbox.stderr.read(65536):

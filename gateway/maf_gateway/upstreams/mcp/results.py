@@ -5,17 +5,18 @@ from __future__ import annotations
 import msgspec
 
 from maf_gateway import jsondata, media
+from maf_gateway import mcp_protocol as mcp
 from maf_gateway.jsondata import Json
-from maf_gateway.mcp_protocol import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 from maf_gateway.policy.model import Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import json_or_text
 
 _REFUSED, _FAILED = 422, 500
-_NOT_RUN = (INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND)
 
 
 class _Result(msgspec.Struct, rename="camel"):
+    """`CallToolResult` would drop a block's unknown members, and refuse a new kind of block."""
+
     content: list[dict[str, Json]] = []
     structured_content: Json = None
     is_error: bool | None = None
@@ -27,7 +28,8 @@ def answer_of(tool: Tool, reply: Answer, max_depth: int) -> Answer:
         return reply
     try:
         if error := reply.value.get("error"):
-            return _answer(_REFUSED, error) if error["code"] in _NOT_RUN else Answer(_FAILED)
+            not_run = mcp.INVALID_PARAMS, mcp.INVALID_REQUEST, mcp.METHOD_NOT_FOUND
+            return _answer(_REFUSED, error) if error["code"] in not_run else Answer(_FAILED)
         result = msgspec.convert(reply.value["result"], _Result)
         if result.result_type != "complete":
             return _answer(_REFUSED, "The tool asks for input that the gateway cannot give.")

@@ -42,19 +42,20 @@ class Session:
             if isinstance(versions, list) and mcp.STATELESS in versions:
                 return
         self._version = mcp.HANDSHAKES[0]
-        hello = {
-            "protocolVersion": self._version,
-            "capabilities": {},
-            "clientInfo": mcp.IMPLEMENTATION,
-        }
-        version = (await self._result(policy, server, "initialize", hello)).get("protocolVersion")
-        if version not in (*mcp.HANDSHAKES, "2024-11-05"):
+        hello = mcp.InitializeRequestParams(
+            protocol_version=self._version,
+            capabilities=mcp.ClientCapabilities(),
+            client_info=mcp.Implementation(**mcp.IMPLEMENTATION),
+        )
+        agreed = await self._result(policy, server, "initialize", mcp.dump(hello))
+        if (version := agreed.get("protocolVersion")) not in (*mcp.HANDSHAKES, "2024-11-05"):
             raise Unavailable("it speaks no revision of MCP that this gateway does")
         self._version = version
-        ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+        ready = mcp.dump(mcp.JSONRPCNotification(jsonrpc="2.0", method="notifications/initialized"))
         await self.link.send(policy, server, ready, {"MCP-Protocol-Version": version})
 
     async def definitions(self, policy: Policy, server: Tool) -> dict[str, Json]:
+        """Each is kept as it was sent, since `Tool` would change what its pin is a hash of."""
         found: dict[str, Json] = {}
         cursor: dict[str, Json] = {}
         for _ in range(MAX_PAGES):
@@ -99,9 +100,9 @@ class Session:
     ) -> Answer:
         if self._version == mcp.STATELESS:
             envelope = {
-                mcp.META_VERSION: self._version,
-                mcp.META_CAPABILITIES: {},
-                mcp.META_CLIENT: mcp.IMPLEMENTATION,
+                mcp.PROTOCOL_VERSION_META_KEY: self._version,
+                mcp.CLIENT_CAPABILITIES_META_KEY: {},
+                mcp.CLIENT_INFO_META_KEY: mcp.IMPLEMENTATION,
             }
             params = params | {"_meta": params.get("_meta", {}) | envelope}
             headers = headers | {"Mcp-Method": method}
@@ -109,8 +110,10 @@ class Session:
             headers = {}
         if method != "initialize":
             headers["MCP-Protocol-Version"] = self._version
-        message = {"jsonrpc": "2.0", "id": next(self._numbers), "method": method, "params": params}
-        return await self.link.send(policy, tool, message, headers)
+        number = next(self._numbers)
+        request = mcp.JSONRPCRequest(jsonrpc="2.0", id=number, method=method, params=params)
+        # Unlike a dump, this does not copy the arguments, which may be large.
+        return await self.link.send(policy, tool, dict(request), headers)
 
 
 def _mirrored(schema: Json, value: Json) -> Iterator[tuple[str, str]]:
