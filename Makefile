@@ -63,7 +63,7 @@ test-parts: $(SERVERS)/.ready $(HELM)/.ready
 pytest: setup test-parts
 	$(BIN)/pytest --numprocesses 3 --quiet
 
-bench: setup $(SERVERS)/.ready $(PEERS)/.ready
+bench: setup $(SERVERS)/.ready $(if $(filter --no-peers,$(ARGS)),,$(PEERS)/.ready)
 	$(BIN)/python -m benchmarks.gateway $(ARGS)
 
 soak: setup $(SERVERS)/.ready

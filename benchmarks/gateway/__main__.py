@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import subprocess
 import sys
 import time
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.gateway import chart, launch, meters, peers, report
+from benchmarks.gateway import chart, launch, meters, peers, report, revisions
 from benchmarks.gateway.setups import BARE, GROWTH, MB_1, SETUPS, Setup
 from benchmarks.gateway.subject import Subject
 
@@ -27,7 +29,8 @@ async def compare(setups: list[Setup], rounds: int, calls: int) -> tuple[list[Su
             await subject.warm_up(calls)
         for number in range(rounds):
             print(f"Round {number + 1} of {rounds}", file=sys.stderr)
-            for subject in subjects:
+            # The order alternates, so that neither of a pair gains from always going first.
+            for subject in reversed(subjects) if number % 2 else subjects:
                 await subject.measure(calls)
         for subject in subjects:
             subject.weigh_stores()
@@ -47,6 +50,22 @@ def _chosen(text: str) -> list[Setup]:
     return [setup for setup in SETUPS if setup.name in names]
 
 
+def _commit(revision: str) -> str:
+    try:
+        return revisions.commit_of(revision)
+    except subprocess.CalledProcessError:
+        raise argparse.ArgumentTypeError(f"git knows no commit {revision!r}") from None
+
+
+def paired(setups: list[Setup], commit: str) -> list[Setup]:
+    """Each gateway is followed by the commit's, so that the two run seconds apart."""
+    return [
+        replace(setup, commit=side)
+        for setup in setups
+        for side in ((None, commit) if setup.kind == "gateway" else (None,))
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gateway", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
@@ -54,22 +73,28 @@ def main() -> None:
     names = ", ".join(setup.name for setup in SETUPS)
     parser.add_argument("--only", type=_chosen, default=SETUPS, metavar="NAME,...", help=names)
     parser.add_argument("--chart", type=Path, metavar="PATH", help="write an SVG chart there")
+    parser.add_argument("--no-peers", action="store_true", help="skip LiteLLM and ContextForge")
+    parser.add_argument("--against", type=_commit, metavar="REV", help="run its gateway as well")
     options = parser.parse_args()
     if min(options.rounds, options.calls) < 1:
         parser.error("--rounds and --calls must be at least 1")
     if options.chart and not options.chart.parent.is_dir():
         parser.error(f"there is no folder {options.chart.parent} for the chart")
 
-    absent = [s for s in options.only if s.kind == "peer" and not peers.is_installed(s)]
+    wanted = [s for s in options.only if not (s.kind == "peer" and options.no_peers)]
+    absent = [s for s in wanted if s.kind == "peer" and not peers.is_installed(s)]
     for setup in absent:
         print(f"Left out: {setup.title} is not installed. Run scripts/install-peers.\n")
-    setups = [setup for setup in options.only if setup not in absent]
+    setups = [setup for setup in wanted if setup not in absent]
+    if options.against:
+        revisions.install(options.against)
+        setups = paired(setups, options.against)
     started = time.monotonic()
     subjects, sync_ms = asyncio.run(compare(setups, options.rounds, options.calls))
     report.show(subjects, sync_ms)
     print(f"\n{options.rounds} × {options.calls} calls took {time.monotonic() - started:.0f} s.")
     if failed := [subject for subject in subjects if subject.errors]:
-        sys.exit("\n".join(f"First error of {s.setup.name}: {s.errors[0]}" for s in failed))
+        sys.exit("\n".join(f"First error of {s.setup.label}: {s.errors[0]}" for s in failed))
     if options.chart:
         options.chart.write_text(chart.draw(subjects), encoding="utf-8")
 

@@ -29,7 +29,7 @@ def draw(subjects: list[Subject]) -> str:
     rows = [
         (subject.setup, multiples)
         for subject in subjects
-        if not subject.setup.tools
+        if not (subject.setup.tools or subject.setup.commit)
         and subject.setup.kilobytes == 1
         and (multiples := [m for m in ratios(subject.cpu_us, subjects[0].cpu_us) if m])
     ]

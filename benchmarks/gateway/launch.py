@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.gateway import meters, policies, traffic
+from benchmarks.gateway import meters, policies, revisions, traffic
 from benchmarks.gateway.setups import Setup
-from maf_gateway.demo.process import GatewayProcess
+from maf_gateway.demo.process import COMMAND, GatewayProcess
 from maf_gateway.stores import sqlite_fast, sqlite_ledger
 from testbed import servers
 
@@ -82,8 +82,9 @@ async def start_gateway(stack: AsyncExitStack, setup: Setup, tool_url: str) -> R
         stores["PostgreSQL"] = psutil.Process(int(postmaster))
         sizes["ledger"] = partial(meters.postgres_bytes, env["MAF_POSTGRES"])
         sizes["fast"] = partial(meters.redis_figure, redis, "used_memory")
+    command = revisions.command(setup.commit) if setup.commit else COMMAND
     started = time.perf_counter()
-    gateway = await GatewayProcess.start(folder / "log", env)
+    gateway = await GatewayProcess.start(folder / "log", env, command)
     stack.push_async_callback(gateway.stop)
     return Running(
         gateway.url,
@@ -92,5 +93,6 @@ async def start_gateway(stack: AsyncExitStack, setup: Setup, tool_url: str) -> R
         traffic.requests(setup),
         partial(traffic.is_right, setup),
         stores,
-        sizes,
+        # Another revision may keep its state in other files.
+        {} if setup.commit else sizes,
     )

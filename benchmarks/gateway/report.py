@@ -6,6 +6,7 @@ import os
 import platform
 import sqlite3
 import subprocess
+from dataclasses import replace
 from importlib.metadata import version
 from statistics import fmean, median
 
@@ -22,9 +23,11 @@ _GATEWAY_ON = (
 )
 
 
-def show(subjects: list[Subject], sync_ms: float) -> None:
+def show(everything: list[Subject], sync_ms: float) -> None:
+    subjects = [subject for subject in everything if not subject.setup.commit]
     tables.show("What ran", _software(subjects))
     tables.show("Cost of a call", _costs(subjects))
+    tables.show("The working tree against a revision", _against(everything))
     tables.show("Peers", _peers(subjects))
     tables.show("Growth", _growth(subjects))
     tables.show("1 KB calls, one at a time", _small_calls(subjects))
@@ -75,6 +78,23 @@ def _costs(subjects: list[Subject]) -> _Rows:
             "Errors": len(subject.errors),
         }
         for subject in subjects
+    ]
+
+
+def _against(subjects: list[Subject]) -> _Rows:
+    by_setup = {subject.setup: subject for subject in subjects}
+    pairs = [(by_setup[replace(s.setup, commit=None)], s) for s in subjects if s.setup.commit]
+    return [
+        {
+            "Setup": new.setup.title,
+            f"CPU × {old.setup.commit} (range)": _spread(ratios(new.cpu_us, old.cpu_us)),
+            "CPU µs a call": f"{median(new.cpu_us):.0f} against {median(old.cpu_us):.0f}",
+            "Latency ×": f"{median(ratios(new.latency_ms, old.latency_ms)):.2f}",
+            "MB": f"{new.resident_mb:.0f} against {old.resident_mb:.0f}",
+            "Ready, s": f"{new.running.ready_s:.1f} against {old.running.ready_s:.1f}",
+            "Errors": f"{len(new.errors)} against {len(old.errors)}",
+        }
+        for new, old in pairs
     ]
 
 

@@ -23,6 +23,12 @@ class Setup:
     connections: int = 200
     share: float = 1
     """Of a round's calls, so that a slow setup takes no longer than the others."""
+    commit: str | None = None
+    """The git commit whose gateway runs, in place of the working tree's."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} at {self.commit}" if self.commit else self.name
 
     def part_of(self, calls: int) -> int:
         return max(round(calls * self.share), 2)

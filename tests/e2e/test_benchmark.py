@@ -4,10 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.gateway import chart, report, soak, traffic
-from benchmarks.gateway.__main__ import compare
+from benchmarks.gateway import chart, report, revisions, soak, traffic
+from benchmarks.gateway.__main__ import compare, paired
 from benchmarks.gateway.setups import BARE, KB_10, TASK
 from benchmarks.parties import result_for
+from maf_gateway.demo.process import COMMAND
 
 
 @pytest.fixture(autouse=True)
@@ -16,13 +17,15 @@ def _in_a_temporary_folder(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-async def test_a_short_comparison_gets_right_replies_and_reports_them(capsys):
+async def test_a_short_comparison_gets_right_replies_and_reports_them(capsys, monkeypatch):
+    monkeypatch.setattr(revisions, "command", lambda _: COMMAND)
     grown = replace(KB_10, tools=10)
-    subjects, sync_ms = await compare([BARE, TASK, grown], rounds=1, calls=200)
-    assert [subject.errors for subject in subjects] == [[]] * 3
-    assert 0 < subjects[1].bytes_a_call["ledger"] < subjects[2].bytes_a_call["ledger"]
+    subjects, sync_ms = await compare([*paired([BARE, TASK], "abc"), grown], rounds=1, calls=200)
+    assert [subject.errors for subject in subjects] == [[]] * 4
+    assert 0 < subjects[1].bytes_a_call["ledger"] < subjects[3].bytes_a_call["ledger"]
     report.show(subjects, sync_ms)
-    assert f"| {TASK.title} | 200 |" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert printed.count(f"| {TASK.title} | 200 |") == printed.count("| CPU × abc (range) |") == 1
     assert f"MAF: {TASK.title}" in ElementTree.fromstring(chart.draw(subjects)).itertext()
 
 
