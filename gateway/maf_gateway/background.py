@@ -1,4 +1,4 @@
-"""A gateway's chores: watching its stores, sweeping what expired, and pruning the audit."""
+"""Background jobs: watching the stores, sweeping what expired, and pruning the audit."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from maf_gateway.audit import record, retention
 from maf_gateway.errors import Unavailable
 from maf_gateway.logs import log
 from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.stores import Stores
 from maf_gateway.stores.fast import UNLIMITED, Kind, Quota
 from maf_gateway.stores.ledger import Change
-from maf_gateway.stores.opening import Stores
 
 _CHECK_S = 0.5
 _SWEEP_S = 10
@@ -26,23 +26,22 @@ class BackgroundJobs:
     def __init__(self, stores: Stores, policies: PolicyWatcher) -> None:
         self._stores = stores
         self._policies = policies
-        self.down: dict[str, str] = {}
-        """Each store that fails its check, with the cause."""
-        self._chores: list[tuple[float, Callable[[], Awaitable[None]]]] = [
+        self.down = stores.down
+        self._jobs: list[tuple[float, Callable[[], Awaitable[None]]]] = [
             (_CHECK_S, self._check_ledger),
             (_CHECK_S, self._check_fast_state),
             (_SWEEP_S, self._sweep),
             (_PRUNE_S, self._prune),
         ]
 
-    def every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-        self._chores.append((seconds, chore))
+    def every(self, seconds: float, job: Callable[[], Awaitable[None]]) -> None:
+        self._jobs.append((seconds, job))
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as chores:
-            chores.create_task(self._policies.watch())
-            for seconds, chore in self._chores:
-                chores.create_task(_every(seconds, chore))
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(self._policies.watch())
+            for seconds, job in self._jobs:
+                jobs.create_task(_every(seconds, job))
 
     async def check_stores(self) -> None:
         """Each check writes, since a full disk or a read-only standby still answers reads."""
@@ -80,10 +79,10 @@ class BackgroundJobs:
             await retention.prune(self._stores.ledger.backend, self._stores.keyring, before)
 
 
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+async def _every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
-            await chore()
+            await job()
         except Unavailable:
             pass  # The check of the stores reports it, once.
         except Exception as error:

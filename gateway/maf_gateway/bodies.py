@@ -1,12 +1,15 @@
-"""Reading an HTTP body within a limit, and working on a large one off the event loop."""
+"""Reads and parses a body within its limits, and works on a large one off the event loop."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, Protocol, TypeVar
 
 from aiohttp import StreamReader
+
+from maf_gateway import jsondata
+from maf_gateway.errors import Code, Refusal
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -17,6 +20,31 @@ _LARGE_BYTES = 32 * 1024
 
 class TooLarge(Exception):
     pass
+
+
+class Body(NamedTuple):
+    value: jsondata.Json
+    size: int
+
+
+class Limits(Protocol):
+    @property
+    def max_request_bytes(self) -> int: ...
+
+    @property
+    def max_depth(self) -> int: ...
+
+
+async def parse_body(data: bytes, limits: Limits) -> Body:
+    if len(data) > limits.max_request_bytes:
+        raise Refusal(Code.ERR723, f"The body is over {limits.max_request_bytes} bytes.")
+    try:
+        value = await work_on(len(data), jsondata.parse, data, limits.max_depth)
+    except jsondata.TooDeep:
+        raise Refusal(Code.ERR723, f"The body nests over {limits.max_depth} levels.") from None
+    except jsondata.NotJson as error:
+        raise Refusal(Code.ERR721, f"The body must be JSON in UTF-8. {error}.") from None
+    return Body(value, len(data))
 
 
 async def read_at_most(stream: StreamReader, limit: int) -> bytes:

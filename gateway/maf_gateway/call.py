@@ -1,77 +1,60 @@
-"""A call as every front door hands it to the pipeline, and the outcome that it gets back."""
+"""A call as every API hands it to the pipeline, and the outcome that it gets back."""
 
 from __future__ import annotations
 
-import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from maf_gateway import bodies, jsondata
 from maf_gateway.audit import record as audit
-from maf_gateway.errors import Code, Refusal
+from maf_gateway.bodies import Body, parse_body
+from maf_gateway.claim import ClaimAttempt
+from maf_gateway.errors import Code, Decision, Refusal
+from maf_gateway.findings import Allowance, Clearance, Hold, TraceEntry
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.compile.trust import Whole
+from maf_gateway.masking import Masked, PersonalValues
+from maf_gateway.model_api import Prompt, Reply
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
-from maf_gateway.policy.schema.spec import LimitsSpec
+from maf_gateway.principal import ANONYMOUS, Principal, Task
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress
-from maf_gateway.upstreams.request import Framing as Framing
-from maf_pii import Known
+from maf_gateway.upstreams.request import Framing
 
 _T = TypeVar("_T")
 
-
-class Task(NamedTuple):
-    key: str
-    """Names the task in the stores. It is one agent's own, unless tokens share the task."""
-    label: str
-    """The id as the audit shows it."""
-    shared: bool
-
-    def state(self, name: str) -> str:
-        """The key of one part of the task's fast state."""
-        return f"{{task:{self.key}}}:{name}"
+Sender = Callable[[], Awaitable[Answer]]
 
 
-class Body(NamedTuple):
-    value: Json
-    size: int
+class Kind(StrEnum):
+    TOOL = "tool call"
+    STEP = "skill step"
+    MODEL = "model call"
+    HANDOFF = "hand-off"
+    SNAPSHOT = "snapshot"
+    UNDO = "undo"
+    ACTION = "action"
+    """An operator's or orchestrator's request, which an admin service handles."""
 
 
-async def parse_body(data: bytes, limits: LimitsSpec) -> Body:
-    if len(data) > limits.max_request_bytes:
-        raise Refusal(Code.ERR723, f"The body is over {limits.max_request_bytes} bytes.")
-    try:
-        value = await bodies.work_on(len(data), jsondata.parse, data, limits.max_depth)
-    except jsondata.TooDeep:
-        raise Refusal(Code.ERR723, f"The body nests over {limits.max_depth} levels.") from None
-    except jsondata.NotJson as error:
-        raise Refusal(Code.ERR721, f"The body must be JSON in UTF-8. {error}.") from None
-    return Body(value, len(data))
-
-
-async def _gone() -> Body:
-    raise Refusal(Code.ERR721, "The call has ended.")
-
-
-class Allowance(NamedTuple):
-    """A rate limit as the caller is told of it."""
-
-    limit: int
-    window_s: int
-    remaining: int
-    reset_s: float
+_RECORD_KINDS: dict[Kind, audit.Kind] = {
+    Kind.MODEL: "model",
+    Kind.HANDOFF: "message",
+    Kind.ACTION: "action",
+}
+INNER_APIS = {Kind.STEP: "skill", Kind.SNAPSHOT: "snapshot", Kind.UNDO: "rollback"}
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Call:
-    door: str
+    kind: Kind
+    api: str
     policy: Policy
     token: str | None
     read_body: Callable[[], Awaitable[Body]]
@@ -81,107 +64,128 @@ class Call:
     idempotency_key: str | None = None
     approval_token: str | None = None
     traceparent: TraceParent | None = None
-    parent: str | None = None
-    """The call that this one is a step or a snapshot of."""
+    parent: Call | None = None
+    """The call that this one is a step, a snapshot or an undo of."""
+    undoes: str | None = None
     wait_s: float | None = None
     max_wait_s: float = math.inf
     framing: Framing | None = None
     """Set by the proxy, which keeps a request's form and shows a tool's failures as they are."""
+    read_prompt: Callable[[Json], Prompt] | None = None
     sink: Callable[[bytes], Awaitable[bool]] | None = None
     """Sends an event on at once, and returns False if the caller has left."""
     on_progress: Progress | None = None
     malformed: str | None = None
-    """What the door found wrong. The pipeline refuses and records it, once it knows the caller."""
-
+    """What the API found wrong. The pipeline refuses and records it, once it knows the caller."""
     id: str = field(default_factory=audit.new_id)
     started: float = field(default_factory=time.monotonic)
 
-    # The pipeline's steps fill in the rest. Reading one too early raises, which refuses the call.
-    record: audit.AuditRecord = field(init=False)
-    agent: Agent = field(init=False)
-    grant: Grant = field(init=False)
-    tool: Tool = field(init=False)
-    arguments: Json = field(init=False)
-    crowded: bool = False
-    task: Task | None = None
+    # What the checks find, in their order. Reading one too early raises, which refuses the call.
+    principal: Principal = ANONYMOUS
     task_checked: bool = False
-    held_by: str | None = None
-    untrusted: Mapping[str, Whole] = field(default_factory=dict)
-    """The values that no trusted source gave, by where they stand in the arguments."""
+    prompt: Prompt = field(init=False)
+    tool: Tool = field(init=False)
+    grant: Grant = field(init=False)
+    arguments: Json = field(init=False)
+    scan: Masked = field(init=False)
+    holds: tuple[Hold, ...] = ()
+    reply: Reply = field(init=False)
+    send: Sender | None = None
+    attempt: ClaimAttempt | None = None
+    clearance: Clearance | None = None
     allowance: Allowance | None = None
-    from_other_task: bool = False
-    awaits: str | None = None
-    """The pending approval that holds this very call."""
-    on_event: Callable[[Answer], Awaitable[bool]] | None = None
+    snapshot: bytes | None = None
+    sent: bool = False
+    """This call, or one of its steps or its snapshot, was handed to an upstream."""
     answer: Answer | None = None
-    """Unmasked: a door reads its status and media type, and never its body."""
-    has_steps: bool = False
+    """Unmasked: an API reads its status and media type, and never its body."""
+    stream_error: Exception | None = None
+    result: Body = field(init=False)
+    result_scan: Masked | None = None
+    output: bytes = b"null"
+    """JSON that is fit for the caller to see."""
+
+    # What the pipeline and the request handler keep.
+    pii: PersonalValues = field(default_factory=PersonalValues)
+    on_event: Callable[[Answer], Awaitable[bool]] | None = None
+    cleanups: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
+    """Locks and quotas are released by these, newest first, once the upstream has answered."""
+    check: str = ""
+    trace: list[TraceEntry] | None = None
+    """Kept for `explain`, and shared with inner calls."""
+    record: audit.AuditRecord = field(init=False)
     recorded: bool = False
-    changes: tuple[Change, ...] = ()
-    """Written with the record."""
     commit: Callable[[Record, Sequence[Change]], Awaitable[object]] | None = None
-    """Writes the record and the changes, where a claim must be settled in the same step."""
-
-    # Each of these maps placeholders to their values.
-    task_values: dict[str, str] | None = None
-    revealed: dict[str, str] = field(default_factory=dict)
-    seen: dict[str, str] = field(default_factory=dict)
-    found: dict[str, str] = field(default_factory=dict)
-    to_remember: dict[str, str] = field(default_factory=dict)
-    known: tuple[Mapping[str, str], Known] | None = None
-    """The values last searched for, and their index, which each event of a stream uses again."""
-
+    """Writes the record, where a claim must be settled in the same step."""
     _body: Body | Refusal | None = None
 
-    def open_record(self, kind: audit.Kind) -> None:
-        self.record = audit.AuditRecord(
-            audit.FORMAT_VERSION, kind, self.id, audit.now(), self.policy.version, self.door
-        )
-        self.record.parent = self.parent
-        if self.traceparent:
-            self.record.trace_id = self.traceparent.trace_id
+    @property
+    def agent(self) -> Agent:
+        return self.principal.agent
 
-    def start_over(self, policy: Policy) -> None:
-        """Forget what the steps found, since policy and state may have changed meanwhile."""
-        self.policy = policy
-        self.open_record(self.record.kind)
-        self.task_checked = False
-        self.held_by = self.allowance = self.awaits = self.commit = self.task_values = None
-        self.revealed, self.untrusted = {}, {}
+    @property
+    def task(self) -> Task | None:
+        return self.principal.task
 
-    def end(self) -> None:
-        """These refer back to the call, and would keep all its data until the next collection."""
-        self.commit = self.sink = self.on_event = self.on_progress = None
-        self.read_body = _gone
-
-    def inner(self, door: str, tool: str, arguments: bytes) -> Call:
-        """A call that the gateway makes in the course of this one."""
-
-        async def read_body() -> Body:
-            return await parse_body(arguments, self.policy.limits)
-
-        call = Call(door, self.policy, self.token, read_body, tool, self.task_id)
-        call.seen = self.seen | self.found
-        call.traceparent, call.parent = (
-            self.traceparent and self.traceparent.within(self.id),
-            self.id,
-        )
-        return call
-
-    async def keep_step(self) -> None:
-        """Let other calls catch up: a step that many run back to back stays in the CPU's cache."""
-        if self.crowded:
-            await asyncio.sleep(0)
+    @property
+    def elapsed_ms(self) -> float:
+        return round((time.monotonic() - self.started) * 1000, 3)
 
     @property
     def wait_left_s(self) -> float:
         wait_s = min(self.wait_s or 0, self.max_wait_s)
         return max(self.started + wait_s - time.monotonic(), 0)
 
-    def join(self, task: Task | None) -> None:
-        self.task = task
-        if task:
-            self.record.task, self.record.task_shared = task.label, task.shared
+    def open_record(self) -> None:
+        kind = _RECORD_KINDS.get(self.kind, "call")
+        self.record = audit.AuditRecord(
+            audit.FORMAT_VERSION, kind, self.id, audit.now(), self.policy.version, self.api
+        )
+        if self.traceparent:
+            self.record.trace_id = self.traceparent.trace_id
+        if self.parent:
+            self.record.parent, self.record.undoes = self.parent.id, self.undoes
+            self.act_as(self.principal)
+
+    def act_as(self, principal: Principal) -> None:
+        self.principal, record = principal, self.record
+        record.agent, record.operator = principal.agent.name or record.agent, principal.operator
+        if task := principal.task:
+            record.task, record.task_shared = task.label, task.shared
+
+    def note(self, finding: str, *at: str | int, verdict: Decision = "allow") -> None:
+        """Add to the trace. `at` is the key in the policy that the finding rests on."""
+        if self.trace is not None:
+            self.trace.append(TraceEntry(self.id, self.label, self.check, verdict, finding, at))
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name}" if self.parent else ""
+
+    def start_over(self, policy: Policy) -> None:
+        """Forget what the checks found, since policy and state may have changed meanwhile."""
+        self.policy, self.task_checked, self.holds = policy, False, ()
+        self.attempt = self.clearance = self.allowance = self.answer = self.commit = None
+        self.pii.in_task, self.pii.revealed = None, {}
+        # The record keeps the time at which the call arrived, from which its duration counts.
+        arrived = self.record.time
+        self.open_record()
+        self.record.time = arrived
+
+    def end(self) -> None:
+        """These refer back to the call, and would keep all its data until the next collection."""
+        self.commit = self.sink = self.send = self.on_event = self.on_progress = None
+        self.stream_error = None
+        self.read_body = _ended
+
+    def inner(self, kind: Kind, tool: str, arguments: bytes) -> Call:
+        """A call that the gateway makes in the course of this one."""
+        read_body = partial(parse_body, arguments, self.policy.limits)
+        call = Call(kind, INNER_APIS[kind], self.policy, self.token, read_body, tool, self.task_id)
+        call.parent, call.principal, call.trace = self, self.principal, self.trace
+        call.traceparent = self.traceparent and self.traceparent.within(self.id)
+        call.pii.known = self.pii.known | self.pii.in_result
+        return call
 
     async def body(self) -> Body:
         if self._body is None:
@@ -198,6 +202,10 @@ class Call:
             return msgspec.convert((await self.body()).value, shape)
         except msgspec.ValidationError as error:
             raise Refusal(Code.ERR721, f"The body is not as this route needs: {error}.") from None
+
+
+async def _ended() -> Body:
+    raise Refusal(Code.ERR721, "The call has ended.")
 
 
 class Outcome(NamedTuple):

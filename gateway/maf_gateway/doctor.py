@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from maf_gateway import extras
-from maf_gateway.controls.finder import Finder
 from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.identity.key_sets import fetch_keys
+from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import SECRET_FILE, Keyring, load_keyring
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.model import Policy

@@ -3,55 +3,63 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
+
+Decision = Literal["allow", "deny", "hold"]
+Blame = Literal["agent", "tool"] | None
+PolicyPath = tuple[str | int, ...]
+"""Names a key in the policy files, such as `("tools", "pay", "rate_limit")`."""
 
 
 class Code(Enum):
-    """Each code's HTTP status, constant title, and what a client should do next."""
+    """Each code's HTTP status, title, what a client should do next, the audit's decision, and
+    whom the autonomy breaker blames. A tool's own failure is recorded as allowed."""
 
-    ERR701 = (401, "No valid token", "stop")
-    ERR702 = (403, "Tool not granted", "correct")
-    ERR703 = (403, "Denied by a rule", "correct")
-    ERR704 = (403, "Agent stopped", "stop")
-    ERR711 = (404, "Tool not registered", "stop")
-    ERR712 = (409, "Task closed", "stop")
-    ERR713 = (503, "Tool disabled", "correct")
-    ERR721 = (400, "Malformed request", "correct")
-    ERR722 = (422, "Invalid arguments", "correct")
-    ERR723 = (413, "Request past a limit", "correct")
-    ERR724 = (502, "Unusable result", "correct")
-    ERR731 = (400, "Idempotency key required", "correct")
-    ERR732 = (422, "Idempotency key used with other arguments", "correct")
-    ERR733 = (409, "First call still running", "retry")
-    ERR734 = (502, "Outcome unknown", "wait")
-    ERR741 = (429, "Rate limit reached", "retry")
-    ERR742 = (429, "Task budget spent", "stop")
-    ERR751 = (428, "Approval required", "wait")
-    ERR752 = (403, "Approval rejected or expired", "correct")
-    ERR753 = (403, "Approval token does not fit", "correct")
-    ERR754 = (409, "Prerequisite has not run", "correct")
-    ERR761 = (424, "Tool refused the call", "correct")
-    ERR762 = (502, "Tool failed", "retry")
-    ERR763 = (504, "Tool timed out", "retry")
-    ERR764 = (503, "Circuit open", "retry")
-    ERR765 = (503, "Gateway cannot check or record the call", "retry")
+    ERR701 = (401, "No valid token", "stop", "deny", None)
+    ERR702 = (403, "Tool not granted", "correct", "deny", "agent")
+    ERR703 = (403, "Denied by a rule", "correct", "deny", "agent")
+    ERR704 = (403, "Agent stopped", "stop", "deny", None)
+    ERR711 = (404, "Tool not registered", "stop", "deny", "agent")
+    ERR712 = (409, "Task closed", "stop", "deny", "agent")
+    ERR713 = (503, "Tool disabled", "correct", "deny", None)
+    ERR721 = (400, "Malformed request", "correct", "deny", "agent")
+    ERR722 = (422, "Invalid arguments", "correct", "deny", "agent")
+    ERR723 = (413, "Request past a limit", "correct", "deny", "agent")
+    ERR724 = (502, "Unusable result", "correct", "allow", "tool")
+    ERR731 = (400, "Idempotency key required", "correct", "deny", "agent")
+    ERR732 = (422, "Idempotency key used with other arguments", "correct", "deny", "agent")
+    ERR733 = (409, "First call still running", "retry", "deny", None)
+    ERR734 = (502, "Outcome unknown", "wait", "allow", "tool")
+    ERR741 = (429, "Rate limit reached", "retry", "deny", None)
+    ERR742 = (429, "Task budget spent", "stop", "deny", "agent")
+    ERR751 = (428, "Approval required", "wait", "hold", None)
+    ERR752 = (403, "Approval rejected or expired", "correct", "deny", "agent")
+    ERR753 = (403, "Approval token does not fit", "correct", "deny", "agent")
+    ERR754 = (409, "Prerequisite has not run", "correct", "hold", "agent")
+    ERR761 = (424, "Tool refused the call", "correct", "allow", "tool")
+    ERR762 = (502, "Tool failed", "retry", "allow", "tool")
+    ERR763 = (504, "Tool timed out", "retry", "allow", "tool")
+    ERR764 = (503, "Circuit open", "retry", "deny", "tool")
+    ERR765 = (503, "Gateway cannot check or record the call", "retry", "deny", None)
     # Operators and orchestrators meet these; a tool call never does.
-    ERR771 = (403, "Role not permitted", "stop")
-    ERR772 = (404, "Not found", "correct")
-    ERR773 = (409, "Conflict with the current state", "correct")
-    ERR774 = (405, "Method not allowed", "correct")
+    ERR771 = (403, "Role not permitted", "stop", "deny", None)
+    ERR772 = (404, "Not found", "correct", "deny", None)
+    ERR773 = (409, "Conflict with the current state", "correct", "deny", None)
+    ERR774 = (405, "Method not allowed", "correct", "deny", None)
 
-    def __init__(self, status: int, title: str, disposition: str) -> None:
-        self.status = status
-        self.title = title
-        self.disposition = disposition
+    def __init__(
+        self, status: int, title: str, disposition: str, decision: Decision, blames: Blame
+    ) -> None:
+        self.status, self.title, self.disposition = status, title, disposition
+        self.decision: Decision = decision
+        self.blames: Blame = blames
 
 
 class Refusal(Exception):
     """Ends a call with an error code.
 
     `detail` and `members` go to the caller. `rule` and `reason` go to the audit alone, and must
-    hold no value from the call.
+    hold no value from the call. `at` is the key in the policy that `explain` points to.
     """
 
     def __init__(
@@ -61,18 +69,15 @@ class Refusal(Exception):
         *,
         rule: str | None = None,
         reason: str | None = None,
+        at: PolicyPath = (),
         alert: bool = False,
         retry_after: float | None = None,
         **members: Any,
     ) -> None:
         super().__init__(code.name)
-        self.code = code
-        self.detail = detail
-        self.rule = rule
-        self.reason = reason
-        self.alert = alert
-        self.retry_after = retry_after
-        self.members = members
+        self.code, self.detail, self.members = code, detail, members
+        self.rule, self.reason, self.at = rule, reason, at
+        self.alert, self.retry_after = alert, retry_after
 
 
 class WriteConflict(Exception):
@@ -87,19 +92,24 @@ class SetupError(Exception):
     """A command cannot start. The message says how to fix it, and holds no secret."""
 
 
-def invalid_arguments(breaches: list[dict[str, str]]) -> Refusal:
+def invalid_arguments(breaches: list[dict[str, str]], at: PolicyPath = ()) -> Refusal:
     listed = "; ".join(f"{b['field'] or 'the arguments'}: {b['message']}" for b in breaches[:10])
-    return Refusal(Code.ERR722, f"Correct the arguments. {listed}.", errors=breaches)
+    return Refusal(Code.ERR722, f"Correct the arguments. {listed}.", at=at, errors=breaches)
 
 
 def invalid_argument(field: str, message: str) -> Refusal:
     return invalid_arguments([{"field": field, "message": message}])
 
 
-def tool_disabled(reason: str | None = None) -> Refusal:
-    return Refusal(Code.ERR713, "This tool is switched off. Go on without it.", reason=reason)
+def unusable_result(cause: str, *, has_effect: bool, at: PolicyPath = ()) -> Refusal:
+    ran = " The call itself did run." if has_effect else ""
+    return Refusal(Code.ERR724, f"The result {cause}.{ran}", reason=f"the result {cause}", at=at)
 
 
-def unavailable(reason: str) -> Refusal:
+def tool_disabled(reason: str | None = None, at: PolicyPath = ()) -> Refusal:
+    return Refusal(Code.ERR713, "This tool is disabled. Go on without it.", reason=reason, at=at)
+
+
+def unavailable(reason: str, at: PolicyPath = ()) -> Refusal:
     detail = "The gateway cannot check or record this now. Repeat it unchanged in a moment."
-    return Refusal(Code.ERR765, detail, reason=reason, retry_after=1)
+    return Refusal(Code.ERR765, detail, reason=reason, at=at, retry_after=1)

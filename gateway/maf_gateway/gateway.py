@@ -1,48 +1,32 @@
-"""Puts a gateway together from its parts."""
+"""Puts a live gateway together from its parts."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from maf_gateway import pipeline
 from maf_gateway.admin.approvals import ApprovalService
 from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.admin.rollback import Rollback
 from maf_gateway.admin.tasks import TaskService
 from maf_gateway.admin.unknown_outcomes import UnknownOutcomes
-from maf_gateway.audit.spans import Tracer, open_tracer
+from maf_gateway.audit.spans import open_tracer
 from maf_gateway.background import BackgroundJobs
-from maf_gateway.controls.finder import Finder
+from maf_gateway.call import Call
+from maf_gateway.checks.authenticate import agent_of, authenticate
+from maf_gateway.dispatch import Dispatcher
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Refusal
 from maf_gateway.identity.issuers import Issuers
+from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import load_keyring
-from maf_gateway.metrics import Metrics
-from maf_gateway.pipeline.alerts import Alerts
-from maf_gateway.pipeline.checkpoints import Inspector
-from maf_gateway.pipeline.desk import RequestHandler
-from maf_gateway.pipeline.dispatch import Dispatch
-from maf_gateway.pipeline.errands import Errands
-from maf_gateway.pipeline.holds import Holds
-from maf_gateway.pipeline.messages import Messages
-from maf_gateway.pipeline.model_calls import ModelCalls
-from maf_gateway.pipeline.once import Once
-from maf_gateway.pipeline.oversight import AutonomyBreaker
-from maf_gateway.pipeline.pins import Pins
-from maf_gateway.pipeline.provenance import Provenance
-from maf_gateway.pipeline.tool_calls import ToolCalls
-from maf_gateway.policy.model import Policy
+from maf_gateway.policy.model import Agent, Policy
 from maf_gateway.policy.watch import PolicyWatcher
-from maf_gateway.state.approvals import Approvals
-from maf_gateway.state.claims import Claims, OpenCalls
-from maf_gateway.state.impact_totals import ImpactTotals
-from maf_gateway.state.journal import Journal
-from maf_gateway.state.kill_switches import KillSwitches
-from maf_gateway.state.tasks import Tasks
-from maf_gateway.state.trust import TrustedValues
-from maf_gateway.state.vault import Vault
-from maf_gateway.state.workspaces import Workspaces
-from maf_gateway.stores.opening import Locations, Stores, open_stores
+from maf_gateway.state.pins import Pins
+from maf_gateway.stores.opening import Locations, open_stores
 from maf_gateway.tokens import Tokens
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
@@ -58,90 +42,45 @@ _UNKNOWN_S = 5
 
 class Gateway:
     def __init__(
-        self,
-        policies: PolicyWatcher,
-        stores: Stores,
-        finder: Finder,
-        upstreams: tuple[HttpUpstream, LocalUpstream, McpUpstream],
-        tracer: Tracer | None,
-        dispatcher: Callable[..., Dispatch] = Dispatch,
+        self, env: Environment, policies: PolicyWatcher, issuers: Issuers, pins: Pins
     ) -> None:
-        self.policies, self.stores = policies, stores
-        ledger, fast = stores.ledger, stores.fast
-        keyring, fingerprints = stores.keyring, stores.fingerprints
-        http, local, mcp = upstreams
-        self.issuers = Issuers(policies)
-        tokens = self.tokens = Tokens(keyring, self.issuers.vouch)
-        metrics = self.metrics = Metrics()
-        self.background = BackgroundJobs(stores, policies)
-        self.webhook_sender = WebhookSender(ledger, metrics)
+        self.env, self.policies, self.issuers, self.run = env, policies, issuers, env.run
+        self.stores, self.tokens, self.metrics = env.stores, env.tokens, env.metrics
+        self.handler = env.handler
+        self.approvals, self.kill_switches = ApprovalService(env), KillSwitchService(env)
+        self.tasks, self.rollback = TaskService(env), Rollback(env)
+        self.unknown_outcomes = UnknownOutcomes(env)
+        self.webhook_sender = WebhookSender(env.ledger, env.metrics)
 
-        tasks, vault = Tasks(fast, ledger, fingerprints), Vault(fast, keyring)
-        claims, open_calls = Claims(ledger, keyring, fingerprints), OpenCalls(ledger, keyring)
-        approvals, impact_totals = (
-            Approvals(ledger, keyring, fingerprints),
-            ImpactTotals(ledger, fingerprints),
-        )
-        journal, workspaces = Journal(ledger, keyring), Workspaces(ledger, keyring)
-        switches = self._switches = KillSwitches(ledger)
-
-        handler = RequestHandler(
-            tokens, tasks, switches, Alerts(fast), ledger, metrics, tracer, self.background.down
-        )
-        checkpoints = Inspector(finder, vault, fingerprints)
-        breaker = self._oversight = AutonomyBreaker(ledger, fast, switches, metrics)
-        provenance = Provenance(TrustedValues(fast, fingerprints), ledger)
-        holds = Holds(handler, ledger, approvals, impact_totals, tasks, provenance, tokens, metrics)
-        pins = Pins(ledger, switches, mcp, metrics)
-        dispatch = dispatcher(
-            http, local, mcp, pins, workspaces, switches, tasks, policies, fast, ledger
-        )
-        errands = Errands(handler, checkpoints, claims, switches, dispatch)
-        once = Once(ledger, fast, tasks, claims, holds, errands, journal, dispatch)
-
-        self.handler = handler
-        self.rollback = Rollback(handler, ledger, tasks, open_calls, journal, workspaces, errands)
-        control = self.task_control = TaskService(
-            handler, tokens, tasks, vault, checkpoints, provenance, self.rollback
-        )
-        self.tool_calls = ToolCalls(
-            handler,
-            ledger,
-            policies,
-            tasks,
-            control,
-            switches,
-            checkpoints,
-            provenance,
-            holds,
-            dispatch,
-            once,
-            breaker,
-        )
-        self.model_calls = ModelCalls(
-            handler, ledger, fast, checkpoints, control, breaker, http, metrics
-        )
-        self.messages = Messages(handler, tasks, checkpoints)
-        self.decisions = ApprovalService(handler, approvals, holds, checkpoints, tokens, metrics)
-        self.interventions = KillSwitchService(handler, switches, breaker, checkpoints, fast)
-        self.unknown_outcomes = UnknownOutcomes(handler, ledger, open_calls, checkpoints, metrics)
-
-        metrics.ready.set_function(lambda: self.ready)
-        metrics.policy_stale.set_function(lambda: policies.error is not None)
-        self.background.every(_SWITCHES_S, self.read_switches)
-        self.background.every(_OUTBOX_S, lambda: self.webhook_sender.deliver(policies.current))
-        self.background.every(_REMOTES_S, self.issuers.refresh)
-        self.background.every(_REMOTES_S, lambda: pins.check(policies.current))
-        self.background.every(_SWITCHES_S, lambda: approvals.void_changed(policies.current))
-        self.background.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
+        env.metrics.ready.set_function(lambda: self.ready)
+        env.metrics.policy_stale.set_function(lambda: policies.error is not None)
+        jobs = self.background = BackgroundJobs(env.stores, policies)
+        jobs.every(_SWITCHES_S, self.read_switches)
+        jobs.every(_OUTBOX_S, lambda: self.webhook_sender.deliver(policies.current))
+        jobs.every(_REMOTES_S, issuers.refresh)
+        jobs.every(_REMOTES_S, lambda: pins.check(policies.current))
+        jobs.every(_SWITCHES_S, lambda: env.approvals.void_changed(policies.current))
+        jobs.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
 
     @property
     def ready(self) -> bool:
-        return not (self.handler.draining or self.background.down)
+        return not (self.handler.draining or self.stores.down)
+
+    def agent_of(self, policy: Policy, token: str | None) -> Agent:
+        return agent_of(self.env, policy, token)[0]
+
+    async def refuse(self, call: Call, refusal: Refusal) -> None:
+        """Record a request that an API could not make a call of."""
+
+        async def work(_: Call) -> bytes:
+            await authenticate(call, self.env)
+            raise refusal
+
+        await self.handler.handle(call, work)
 
     async def read_switches(self) -> None:
-        await self._switches.refresh()
-        await self._oversight.check_lapses(self.policies.current)
+        await self.env.kill_switches.refresh()
+        await self.env.breaker.check_lapses(self.policies.current)
 
 
 @asynccontextmanager
@@ -166,6 +105,11 @@ async def assemble(
         policies = PolicyWatcher(policy, prepare)
         keyring = load_keyring(at.state, create=True)
         stores = await stack.enter_async_context(open_stores(at, keyring))
-        gateway = Gateway(policies, stores, finder, (http, local, mcp), tracer)
+        issuers = Issuers(policies)
+        tokens = Tokens(keyring, issuers.vouch)
+        env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
+        pins = Pins(env.ledger, env.kill_switches, mcp, env.metrics)
+        env.upstreams = Dispatcher(env, http, local, mcp, pins)
+        gateway = Gateway(env, policies, issuers, pins)
         stack.push_async_callback(gateway.webhook_sender.close)
         yield gateway

@@ -5,8 +5,9 @@ from __future__ import annotations
 from unittest.mock import patch
 
 from maf_gateway.call import Call
+from maf_gateway.claim import ClaimAttempt
 from maf_gateway.cli import main
-from maf_gateway.state.claims import ClaimAttempt, Claims
+from maf_gateway.state.claims import Claims
 
 _attempt_for = Claims.attempt_for
 

@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from maf_gateway.api import proxy
-from maf_gateway.controls.masking import Masked
-from maf_gateway.pipeline.checkpoints import Inspector
+from maf_gateway.inspection.inspector import Inspector
+from maf_gateway.masking import Masked
 from testbed.fuzz.rig import Rig
 from testbed.fuzz.targets import TARGETS, fault_of
 
@@ -40,7 +40,7 @@ async def fails(*_):
     ("holder", "name", "defect", "verdict"),
     [
         (Masked, "for_level", lambda self, _: self._scan.mask(lambda _: None), "reached the agent"),
-        (Inspector, "check_result", fails, "a traceback"),
+        (Inspector, "scan_result", fails, "a traceback"),
         (proxy, "_reply", lambda _: 1 / 0, "a traceback"),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maf_gateway.controls import autonomy
+from maf_gateway.autonomy import health
 from maf_gateway.policy.schema.spec import AutonomySpec
 from tests.support.lab import eventually
 
@@ -122,11 +122,9 @@ async def test_autonomy_lapses_until_it_is_reviewed(lab):
 
 
 def demoted_at(marks, spec):
-    keep = autonomy.marks_needed(spec)
+    keep = health.marks_needed(spec)
     tails = (marks[:end][-keep:] for end in range(1, len(marks) + 1))
-    return next(
-        (n for n, tail in enumerate(tails, 1) if autonomy.reason_to_demote(spec, tail)), None
-    )
+    return next((n for n, tail in enumerate(tails, 1) if health.reason_to_demote(spec, tail)), None)
 
 
 @pytest.mark.parametrize(
@@ -151,5 +149,5 @@ def test_the_defaults_forgive_a_hiccup_and_catch_a_trend(marks, at):
 )
 def test_the_kept_tail_gives_the_same_verdict_as_the_whole_history(marks, evaluations, window):
     spec = AutonomySpec(evaluations=evaluations, window=window, min_calls=3)
-    tail = marks[-autonomy.marks_needed(spec) :]
-    assert autonomy.reason_to_demote(spec, tail) == autonomy.reason_to_demote(spec, marks)
+    tail = marks[-health.marks_needed(spec) :]
+    assert health.reason_to_demote(spec, tail) == health.reason_to_demote(spec, marks)

@@ -124,11 +124,11 @@ async def test_reveal_fills_in_that_type_that_task_and_that_argument(gateway, to
 
 async def test_the_vault_is_emptied_when_the_task_closes_or_expires(lab):
     gateway = await lab.start(POLICY + "task: {ttl_s: 1}")
-    tasks = gateway.gateway.task_control
+    env = gateway.gateway.env
     emails = [(await gateway.call("crm", task=task)).json["email"] for task in ("closes", "ends")]
-    assert await tasks.vault.values(tasks.tasks.named("closes", "bot"))
+    assert await env.vault.values(env.tasks.named("closes", "bot"))
     assert (await gateway.post("/v1/tasks/closes/close")).code == "ok"
-    assert await tasks.vault.values(tasks.tasks.named("closes", "bot")) == {}
+    assert await env.vault.values(env.tasks.named("closes", "bot")) == {}
     await asyncio.sleep(1.1)
     assert (await gateway.call("mail", {"to": [emails[1]]}, task="ends")).code == "ERR722"
 

@@ -146,12 +146,18 @@ def test_tests_may_stand_outside_the_policy_and_never_change_or_stop_it(run):
 @pytest.mark.parametrize(
     ("agent", "tool", "arguments", "words", "written"),
     [
-        ("boss", "refund", {"amount": 13}, "deny rule no_13 matches", "rule: no_13"),
-        ("boss", "refund", {"amount": 100}, "hold level the impact is not", "approval_threshold"),
-        ("boss", "refund", {}, "deny arguments", "input_schema: {amount"),
-        ("boss", "lookup", {"id": ".."}, "deny arguments", "input_schema: {id"),
-        ("clerk", "refund", {}, "deny grant", "name: clerk"),
-        ("clerk", "lookup", {"id": "7"}, "pass masking clerk gets", "name: clerk"),
+        ("boss", "refund", {"amount": 13}, "deny rules no_13 matches", "rule: no_13"),
+        (
+            "boss",
+            "refund",
+            {"amount": 100},
+            "hold approval the impact is not",
+            "approval_threshold",
+        ),
+        ("boss", "refund", {}, "deny input_schema", "input_schema: {amount"),
+        ("boss", "lookup", {"id": ".."}, "deny build_request", "endpoint: http://crm"),
+        ("clerk", "refund", {}, "deny granted", "name: clerk"),
+        ("clerk", "lookup", {"id": "7"}, "pass mask_result clerk gets", "name: clerk"),
     ],
 )
 def test_explain_ends_at_the_line_that_decided(run, agent, tool, arguments, words, written):
@@ -165,7 +171,8 @@ def test_explain_ends_at_the_line_that_decided(run, agent, tool, arguments, word
 def test_explain_follows_a_skill_to_the_step_that_stopped_it(run):
     tests = [case("tool: settle, arguments: {id: a}, results: {lookup: {owed: 13}}, expect: deny")]
     output = " ".join(run("explain", "--case", "n", tests=tests)[1].split())
-    assert "pass step lookup p/main.yaml:22 deny step refund: no_13 p/main.yaml:29" in output
+    assert "pass granted skill step lookup: boss has it p/main.yaml:27" in output
+    assert "deny rules skill step refund: no_13 matches p/main.yaml:29" in output
 
 
 def test_the_table_says_who_may_do_what(run):

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
-from maf_gateway.pipeline.alerts import EVENTS_A_MINUTE
+from maf_gateway.webhooks.alerts import EVENTS_A_MINUTE
 from tests.support.lab import eventually
 
 KEY = "whsec_" + base64.b64encode(b"a key that the tests plant").decode()

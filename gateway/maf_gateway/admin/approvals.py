@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -13,14 +12,13 @@ from msgspec.structs import asdict, replace
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Outcome
+from maf_gateway.checks.authenticate import authenticate
+from maf_gateway.checks.kill_switch import agent_enabled
+from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.metrics import Metrics
-from maf_gateway.pipeline.checkpoints import Inspector
-from maf_gateway.pipeline.desk import RequestHandler
-from maf_gateway.pipeline.holds import Holds
 from maf_gateway.policy.model import Policy
-from maf_gateway.state.approvals import Approval, Approvals, no_such_approval
-from maf_gateway.tokens import Operator, Role, Tokens
+from maf_gateway.state.approvals import Approval, no_such_approval
+from maf_gateway.tokens import Operator, Role
 from maf_gateway.webhooks import outbox
 
 
@@ -30,22 +28,17 @@ class Note(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class ApprovalService:
-    handler: RequestHandler
-    approvals: Approvals
-    holds: Holds
-    checkpoints: Inspector
-    tokens: Tokens
-    metrics: Metrics
+    env: Environment
 
     async def pending(
         self, policy: Policy, operator: Operator, after: str, limit: int
     ) -> list[dict[str, Any]]:
         """Oldest first."""
-        ids = sorted([queued async for queued in self.approvals.all_queued() if queued > after])
+        ids = sorted([queued async for queued in self.env.approvals.all_queued() if queued > after])
         shown: list[dict[str, Any]] = []
         for start in range(0, len(ids), limit):
-            for approval in await self.approvals.many(ids[start : start + limit]):
-                if await self.holds.status(policy, approval) == "pending" and _may_see(
+            for approval in await self.env.approvals.many(ids[start : start + limit]):
+                if await self.env.approvals.status(policy, approval) == "pending" and _may_see(
                     policy, operator, approval
                 ):
                     shown.append(await self._shown(policy, operator, approval))
@@ -54,22 +47,23 @@ class ApprovalService:
         return shown
 
     async def one(self, policy: Policy, operator: Operator, approval_id: str) -> dict[str, Any]:
-        approval = (await self.approvals.require(approval_id)).approval
+        approval = (await self.env.approvals.require(approval_id)).approval
         if not _may_see(policy, operator, approval):
             raise no_such_approval()
         return await self._shown(policy, operator, approval)
 
     async def for_agent(self, call: Call, approval_id: str) -> dict[str, Any]:
-        call.open_record("action")
-        self.handler.identify_agent(call)
-        approval = (await self.approvals.require(approval_id)).approval
+        call.open_record()
+        await authenticate(call, self.env)
+        await agent_enabled(call, self.env)
+        approval = (await self.env.approvals.require(approval_id)).approval
         in_shared_task = any(task and task.shared for task in (approval.task, call.task))
         if approval.agent != call.agent.name or (in_shared_task and approval.task != call.task):
             raise no_such_approval()
         if approval.state == "pending" and call.wait_s:
-            await self.holds.wait(call, approval_id)
-            approval = (await self.approvals.require(approval_id)).approval
-        status = await self.holds.status(call.policy, approval)
+            await self.env.approvals.wait(call, approval_id, lambda: self.env.handler.draining)
+            approval = (await self.env.approvals.require(approval_id)).approval
+        status = await self.env.approvals.status(call.policy, approval)
         return {
             "id": approval.id,
             "status": status,
@@ -79,68 +73,66 @@ class ApprovalService:
         }
 
     async def decide(self, call: Call, approval_id: str, *, approve: bool) -> Outcome:
-        return await self.handler.handle(
-            call, "action", partial(self._decide, approval_id, approve)
-        )
+        return await self.env.handler.handle(call, partial(self._decide, approval_id, approve))
 
     async def _decide(self, approval_id: str, approve: bool, call: Call) -> bytes:
         record, policy = call.record, call.policy
         record.action = "approve" if approve else "reject"
-        operator = self.handler.identify_operator(call, Role.APPROVER)
-        found = await self.approvals.require(approval_id)
+        operator = self.env.handler.identify_operator(call, Role.APPROVER)
+        found = await self.env.approvals.require(approval_id)
         approval = found.approval
         record.approval_id, record.agent, record.tool = approval.id, approval.agent, approval.tool
         record.concerns = approval.call_id
-        call.join(approval.task)
+        call.act_as(call.principal._replace(task=approval.task))
         if not _is_named(policy, operator, approval):
             raise Refusal(Code.ERR771, "The policy names other people to decide for this tool.")
         if reason := (await call.body_as(Note)).reason:
-            held = await self.approvals.arguments(approval)
+            held = await self.env.approvals.arguments(approval)
             level = (
                 min(agent.level, approval.level)
                 if (agent := policy.agents.get(approval.agent))
                 else 1
             )
-            reason = await self.checkpoints.mask_note(call, reason, held.values, level)
+            reason = await self.env.inspector.mask_note(call, reason, held.values, level)
 
         while True:
-            status = await self.holds.status(policy, found.approval)
+            status = await self.env.approvals.status(policy, found.approval)
             # Until it is spent, an approval can be taken back.
             if status != "pending" and (approve or status != "approved"):
                 raise Refusal(Code.ERR773, f"This approval is {status}.")
             if approve:
-                decided = _approved(policy, operator, found.approval)
+                decided = _approved(policy, operator, found.approval, self.env.clock.time())
             else:
                 decided = _rejected(operator, found.approval, reason)
             record.approvers = list(decided.approved_by) or None
-            changes = [self.approvals.changing(found, decided)]
+            changes = [self.env.approvals.changing(found, decided)]
             if decided.state != "pending":
                 said = {"approval_id": approval.id, "status": decided.state, "by": operator.name}
                 changes += outbox.announcing(policy, "approval.decided", tool=approval.tool, **said)
-            if await self.handler.commit_action(call, changes):
+            if await self.env.handler.commit_action(call, changes):
                 break
-            found = await self.approvals.require(approval_id)
+            found = await self.env.approvals.require(approval_id)
 
         if decided.state != "pending":
-            self.metrics.approvals.labels(decided.state).inc()
+            self.env.metrics.approvals.labels(decided.state).inc()
         token = self._token(decided) if decided.state == "approved" else None
         reply = {"id": decided.id, "status": decided.state, "approved_by": decided.approved_by}
         return jsondata.encode(reply | {"token": token})
 
     def _token(self, approval: Approval) -> str:
         # A JWT counts whole seconds, and the ledger has the last word.
-        seconds = approval.expires_at - time.time() + 1
-        return self.tokens.for_approval(approval.id, approval.binding, seconds)
+        seconds = approval.expires_at - self.env.clock.time() + 1
+        return self.env.tokens.for_approval(approval.id, approval.binding, seconds)
 
     async def _shown(
         self, policy: Policy, operator: Operator, approval: Approval
     ) -> dict[str, Any]:
-        held = await self.approvals.arguments(approval)
+        held = await self.env.approvals.arguments(approval)
         tool = policy.tools.get(approval.tool)
         exact = operator.may(Role.APPROVER) and _is_named(policy, operator, approval)
         return {
             "id": approval.id,
-            "status": await self.holds.status(policy, approval),
+            "status": await self.env.approvals.status(policy, approval),
             "agent": approval.agent,
             "level": approval.level,
             "task": approval.task.label if approval.task else None,
@@ -179,13 +171,13 @@ def _person(name: str) -> str:
     return name.strip().casefold()
 
 
-def _approved(policy: Policy, operator: Operator, approval: Approval) -> Approval:
+def _approved(policy: Policy, operator: Operator, approval: Approval, now: float) -> Approval:
     if _person(operator.name) in map(_person, approval.approved_by):
         raise Refusal(Code.ERR773, "You have approved this already. It needs another person.")
     approval = replace(approval, approved_by=(*approval.approved_by, operator.name))
     if len(approval.approved_by) < policy.tools[approval.tool].spec.approvals_required:
         return approval
-    expires_at = min(time.time() + policy.approvals.token_ttl_s, approval.kept_until)
+    expires_at = min(now + policy.approvals.token_ttl_s, approval.kept_until)
     return replace(approval, state="approved", expires_at=expires_at)
 
 

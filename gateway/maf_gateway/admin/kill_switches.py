@@ -1,4 +1,4 @@
-"""An operator's switches: stop or restore an agent, and disable or enable a tool."""
+"""The kill switches: stop or restore an agent, and disable or enable a tool."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ from typing import Any, Literal
 from maf_gateway import jsondata
 from maf_gateway.admin.approvals import Note
 from maf_gateway.call import Call, Outcome
+from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.pipeline.checkpoints import Inspector
-from maf_gateway.pipeline.desk import RequestHandler
-from maf_gateway.pipeline.oversight import AutonomyBreaker
 from maf_gateway.policy.model import Agent, Policy, Tool
 from maf_gateway.state import circuit
-from maf_gateway.state.kill_switches import KillSwitches, clearing, setting
-from maf_gateway.stores.fast import FastState
+from maf_gateway.state.kill_switches import clearing, setting
 from maf_gateway.tokens import Role
 
 Verb = Literal["stop", "restore", "disable", "enable"]
@@ -24,35 +21,31 @@ Verb = Literal["stop", "restore", "disable", "enable"]
 
 @dataclass(frozen=True)
 class KillSwitchService:
-    handler: RequestHandler
-    switches: KillSwitches
-    breaker: AutonomyBreaker
-    checkpoints: Inspector
-    fast: FastState
+    env: Environment
 
     def tools_of(self, agent: Agent) -> list[Tool]:
         """Those that it is granted, and that are switched on."""
-        self.switches.require_not_stopped(agent.name)
+        self.env.kill_switches.require_not_stopped(agent.name)
         return [grant.tool for grant in agent.grants.values() if self._is_on(grant.tool)]
 
     async def agents(self, policy: Policy) -> list[dict[str, Any]]:
-        return [await self.breaker.state_of(agent) for agent in policy.agents.values()]
+        return [await self.env.breaker.state_of(agent) for agent in policy.agents.values()]
 
     def tools(self, policy: Policy) -> list[dict[str, Any]]:
         return [self.state_of(tool) for tool in policy.tools.values()]
 
     async def run(self, call: Call, verb: Verb, name: str) -> Outcome:
-        return await self.handler.handle(call, "action", partial(self._switch, verb, name))
+        return await self.env.handler.handle(call, partial(self._switch, verb, name))
 
     async def _switch(self, verb: Verb, name: str, call: Call) -> bytes:
         call.record.action = verb
-        by = self.handler.identify_operator(call, Role.ADMIN).name
+        by = self.env.handler.identify_operator(call, Role.ADMIN).name
         policy, of_agent = call.policy, verb in ("stop", "restore")
         if name not in (policy.agents if of_agent else policy.tools):
             raise Refusal(Code.ERR772, f"The policy has no such {'agent' if of_agent else 'tool'}.")
         call.record.agent, call.record.tool = (name, None) if of_agent else (None, name)
         if reason := (await call.body_as(Note)).reason:
-            reason = await self.checkpoints.mask_note(call, reason, {}, level=1)
+            reason = await self.env.inspector.mask_note(call, reason, {}, level=1)
         changes = {
             "stop": [setting("stopped", name, by, reason)],
             "restore": [
@@ -63,22 +56,22 @@ class KillSwitchService:
             "disable": [setting("disabled", name, by, reason)],
             "enable": [clearing("disabled", name)],
         }
-        await self.handler.commit_action(call, changes[verb])
-        await self.switches.refresh()
+        await self.env.handler.commit_action(call, changes[verb])
+        await self.env.kill_switches.refresh()
         if of_agent:
-            return jsondata.encode(self.breaker.status_of(policy.agents[name]))
+            return jsondata.encode(self.env.breaker.status_of(policy.agents[name]))
         return jsondata.encode(self.state_of(policy.tools[name]))
 
     def _is_on(self, tool: Tool) -> bool:
-        return tool.spec.enabled and not self.switches.is_disabled(tool.name)
+        return tool.spec.enabled and not self.env.kill_switches.is_disabled(tool.name)
 
     def state_of(self, tool: Tool) -> dict[str, Any]:
-        disabled = self.switches.get("disabled", tool.name)
+        disabled = self.env.kill_switches.get("disabled", tool.name)
         return {"name": tool.name, "enabled": self._is_on(tool), "disabled": disabled}
 
     async def circuit_of(self, tool: Tool) -> dict[str, Any]:
         """A look, which takes no place in the circuit."""
-        seen = await self.fast.take([circuit.gate(tool), circuit.failures(tool)])
+        seen = await self.env.fast.take([circuit.gate(tool), circuit.failures(tool)])
         is_open, failures = seen.used
         state = "open" if is_open else "half-open" if circuit.probe(tool, failures) else "closed"
         return {"state": state, "failures": failures, "wait_s": seen.waits[0]}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -14,16 +13,15 @@ import msgspec
 from maf_gateway import jsondata
 from maf_gateway.audit import history
 from maf_gateway.audit.record import own_action
-from maf_gateway.call import Call, Outcome, Task
+from maf_gateway.call import Call, Kind, Outcome
+from maf_gateway.claim import undone_key
+from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.pipeline.desk import RequestHandler
-from maf_gateway.pipeline.errands import Errands
 from maf_gateway.policy.compile.expressions import EvaluationError
-from maf_gateway.state.claims import OpenCalls, undone_key
-from maf_gateway.state.journal import Journal
-from maf_gateway.state.tasks import Tasks
+from maf_gateway.principal import Task
+from maf_gateway.state.claims import OpenCalls
 from maf_gateway.state.workspaces import Workspaces
-from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.stores.ledger import Change
 from maf_gateway.tokens import Role
 
 _POLL_S = 0.1
@@ -55,18 +53,14 @@ class Report(msgspec.Struct):
     steps: list[StepReport]
 
 
-@dataclass(frozen=True)
 class Rollback:
-    handler: RequestHandler
-    ledger: Ledger
-    tasks: Tasks
-    open_calls: OpenCalls
-    journal: Journal
-    workspaces: Workspaces
-    errands: Errands
+    def __init__(self, env: Environment) -> None:
+        self.env, self.ledger, self.tasks = env, env.ledger, env.tasks
+        self.open_calls = OpenCalls(env.ledger, env.stores.keyring)
+        self.workspaces = Workspaces(env.ledger, env.stores.keyring)
 
     async def run(self, call: Call) -> Outcome:
-        return await self.handler.handle(call, "action", self._roll_back)
+        return await self.env.handler.handle(call, self._roll_back)
 
     async def compensate(self, call: Call, task: Task) -> Report:
         events = await history.of_task(self.ledger.backend, task.label)
@@ -77,10 +71,10 @@ class Rollback:
 
     async def _roll_back(self, call: Call) -> bytes:
         call.record.action = "rollback"
-        self.handler.identify_operator(call, Role.ADMIN)
+        self.env.handler.identify_operator(call, Role.ADMIN)
         order = await call.body_as(_Order)
         task = await self._task_meant(call.task_id or "", order)
-        call.join(task)
+        call.act_as(call.principal._replace(task=task))
         return jsondata.encode(await self._carry_out(call, task, order))
 
     async def _task_meant(self, task_id: str, order: _Order) -> Task:
@@ -173,7 +167,7 @@ class Rollback:
             )
             record.task, record.task_shared = task.label, task.shared
             if not await self.ledger.commit(record.stored(), restoring):
-                return "failed", "a later change to the workspace still stands"
+                return "failed", "a later change to the workspace has not been undone"
         if verdict[0] == "undone" and not dry_run:
             until = time.time() + _UNDONE_KEPT_S
             undone = map(undone_key, (step.intent.call_id, *step.skills))
@@ -194,7 +188,7 @@ class Rollback:
             # Putting a snapshot back does no harm if the change never happened.
             if not (tool.idempotent and tool.rollback.reads("snapshot")):
                 return "cannot_undo", "the tool failed, so nobody knows whether it acted"
-        if (facts := await self.journal.facts(call_id)) is None:
+        if (facts := await self.env.journal.facts(call_id)) is None:
             return "cannot_undo", "it is older than task.rollback_s, or than the tool's rollback"
         try:
             arguments = tool.rollback.body(facts)
@@ -202,9 +196,10 @@ class Rollback:
             return "cannot_undo", f"the rollback's argument '{error}' cannot be worked out"
         if dry_run:
             return "to_undo", None
-        call.seen = facts.get("seen", {})
-        undo, result = await self.errands.undo(call, task, step, tool.rollback.tool, arguments)
-        if not isinstance(result, Refusal):
+        undo = call.inner(Kind.UNDO, tool.rollback.tool, arguments)
+        undo.principal = call.principal.on_behalf_of(step.intent.agent or "")
+        undo.undoes, undo.pii.known = call_id, facts.get("seen", {})
+        if not isinstance(result := (await self.env.run(undo)).result, Refusal):
             return "undone", None
         first = result.members.get("first_call_id", undo.id)
         return "failed", f"{result.code.name} ({result.code.title.lower()}) in call {first}"

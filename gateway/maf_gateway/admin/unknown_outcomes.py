@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,14 +11,11 @@ from maf_gateway.admin.approvals import Note
 from maf_gateway.audit import history
 from maf_gateway.audit.record import own_action
 from maf_gateway.call import Call, Outcome
+from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.logs import log
-from maf_gateway.metrics import Metrics
-from maf_gateway.pipeline.checkpoints import Inspector
-from maf_gateway.pipeline.desk import RequestHandler
 from maf_gateway.policy.model import Policy
 from maf_gateway.state.claims import OpenCall, OpenCalls
-from maf_gateway.stores.ledger import Ledger
 from maf_gateway.tokens import Role
 from maf_gateway.webhooks import outbox
 
@@ -30,13 +26,9 @@ class _Resolution(Note, kw_only=True):
     outcome: str
 
 
-@dataclass(frozen=True)
 class UnknownOutcomes:
-    handler: RequestHandler
-    ledger: Ledger
-    open_calls: OpenCalls
-    checkpoints: Inspector
-    metrics: Metrics
+    def __init__(self, env: Environment) -> None:
+        self.env, self.open_calls = env, OpenCalls(env.ledger, env.stores.keyring)
 
     async def page(self, after: str, limit: int) -> list[dict[str, Any]]:
         calls = []
@@ -56,17 +48,17 @@ class UnknownOutcomes:
             )
             record.task_shared = call.task_shared
             events = outbox.announcing(policy, "outcome.unknown", call_id=call.call_id, **subject)
-            if await self.ledger.commit(record.stored(), [marking, *events]):
+            if await self.env.ledger.commit(record.stored(), [marking, *events]):
                 log(logging.WARNING, "alert", code=code, call_id=call.call_id, **subject)
-                self.metrics.alerts.labels(code).inc()
+                self.env.metrics.alerts.labels(code).inc()
 
     async def resolve(self, call: Call, call_id: str) -> Outcome:
-        return await self.handler.handle(call, "action", partial(self._resolve, call_id))
+        return await self.env.handler.handle(call, partial(self._resolve, call_id))
 
     async def _resolve(self, call_id: str, call: Call) -> bytes:
         record = call.record
         record.action = "resolve"
-        self.handler.identify_operator(call, Role.ADMIN)
+        self.env.handler.identify_operator(call, Role.ADMIN)
         resolution = await call.body_as(_Resolution)
         outcome = "_".join(resolution.outcome.lower().replace("-", " ").split())
         if outcome not in _OUTCOMES:
@@ -75,16 +67,16 @@ class UnknownOutcomes:
         record.agent, record.tool, record.concerns = first.agent, first.tool, first.call_id
         record.task, record.task_shared = first.task, first.task_shared
         if resolution.reason:
-            await self.checkpoints.mask_note(call, resolution.reason, {}, level=1)
+            await self.env.inspector.mask_note(call, resolution.reason, {}, level=1)
         record.reason = _OUTCOMES[outcome]
         changes = await self.open_calls.resolving(first, happened=outcome == "happened")
-        if not (changes and await self.handler.commit_action(call, changes)):
+        if not (changes and await self.env.handler.commit_action(call, changes)):
             raise Refusal(Code.ERR773, "This call is still running, or its outcome is known.")
         return jsondata.encode({"call_id": first.call_id, "outcome": outcome})
 
     async def _find(self, call_id: str) -> OpenCall:
         """A retry that got ERR734 stands for the call that it repeated."""
-        if (event := await history.of_call(self.ledger.backend, call_id)) is None:
+        if (event := await history.of_call(self.env.ledger.backend, call_id)) is None:
             raise Refusal(Code.ERR772, "There is no such call.")
         found = await self.open_calls.get(event.call_id)
         if not found and event.code == Code.ERR734.name and event.concerns:

@@ -83,4 +83,4 @@ async def trace(gateway: Gateway, call: Call, fingerprint: str | None = None) ->
         value, types = str((await call.body_as(_LineageQuery)).value), call.policy.pii_types
         return jsondata.encode(await lineage.trace_value(backend, fingerprints, value, types))
 
-    return await gateway.handler.handle(call, "action", steps)
+    return await gateway.handler.handle(call, steps)

@@ -53,31 +53,31 @@ class OperatorApi:
 
     async def _approvals(self, request: web.Request) -> web.Response:
         operator = self._operator(request, Role.APPROVER, Role.AUDITOR)
-        pending = partial(self._gateway.decisions.pending, self._gateway.policies.current, operator)
+        pending = partial(self._gateway.approvals.pending, self._gateway.policies.current, operator)
         return await _page(request, "approvals", "id", pending)
 
     async def _approval(self, request: web.Request) -> web.Response:
         operator = self._operator(request, Role.APPROVER, Role.AUDITOR)
         policy, approval_id = self._gateway.policies.current, request.match_info["id"]
-        return wire.json_reply(await self._gateway.decisions.one(policy, operator, approval_id))
+        return wire.json_reply(await self._gateway.approvals.one(policy, operator, approval_id))
 
     async def _decide(self, approve: bool, request: web.Request) -> web.Response:
         call, approval_id = self._call(request), request.match_info["id"]
-        return wire.reply(await self._gateway.decisions.decide(call, approval_id, approve=approve))
+        return wire.reply(await self._gateway.approvals.decide(call, approval_id, approve=approve))
 
     async def _agents(self, request: web.Request) -> web.Response:
         self._operator(request, Role.APPROVER, Role.AUDITOR)
-        agents = await self._gateway.interventions.agents(self._gateway.policies.current)
+        agents = await self._gateway.kill_switches.agents(self._gateway.policies.current)
         return wire.json_reply({"agents": agents})
 
     async def _tools(self, request: web.Request) -> web.Response:
         self._operator(request, Role.APPROVER, Role.AUDITOR)
-        tools = self._gateway.interventions.tools(self._gateway.policies.current)
+        tools = self._gateway.kill_switches.tools(self._gateway.policies.current)
         return wire.json_reply({"tools": tools})
 
     async def _switch(self, verb: Verb, request: web.Request) -> web.Response:
         call, name = self._call(request), request.match_info["name"]
-        return wire.reply(await self._gateway.interventions.run(call, verb, name))
+        return wire.reply(await self._gateway.kill_switches.run(call, verb, name))
 
     async def _unknown(self, request: web.Request) -> web.Response:
         self._operator(request, Role.AUDITOR)

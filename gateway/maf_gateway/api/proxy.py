@@ -13,7 +13,7 @@ from maf_gateway import forms, jsondata, media
 from maf_gateway.api import wire
 from maf_gateway.api.proxy_arguments import read_arguments
 from maf_gateway.api.streaming import EventWriter
-from maf_gateway.call import Call, Outcome
+from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.errors import Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.policy.model import Policy
@@ -29,7 +29,7 @@ class ProxyApi:
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         policy = self._gateway.policies.current
-        call = wire.call_from(request, "proxy", policy)
+        call = wire.call_from(request, "proxy", policy, Kind.TOOL)
         service, *segments = (unquote(part) for part in request.rel_url.raw_path.split("/")[2:])
         if any("\ufffd" in segment for segment in segments):
             call.malformed = "The path must be UTF-8."
@@ -42,7 +42,7 @@ class ProxyApi:
 
         events = EventWriter(request, call)
         call.sink = lambda event: events.write(jsondata.decode(event), _status(call))
-        outcome = await self._gateway.tool_calls.run(call)
+        outcome = await self._gateway.run(call)
         if events.response is None:
             return _reply(outcome)
         if isinstance(outcome.result, Refusal):

@@ -14,13 +14,15 @@ from aiohttp import web
 
 from maf_gateway import forms, media
 from maf_gateway.api import wire
-from maf_gateway.call import Body, Call, Framing, parse_body
+from maf_gateway.bodies import Body, parse_body
+from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.text_types import typed
 from maf_gateway.policy.model import Tool
 from maf_gateway.policy.schema.spec import Location
+from maf_gateway.upstreams.request import Framing
 
 # `curl -d` calls any body a form.
 _OPENS_OBJECT = re.compile(rb'\s*\{\s*["}]')

@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from maf_gateway.api import wire
-from maf_gateway.call import Call
+from maf_gateway.call import Call, Kind
 from maf_gateway.gateway import Gateway
 from maf_gateway.policy.model import Tool
 
@@ -40,29 +40,30 @@ class RestApi:
             web.post("/v1/tasks/{id}/close", self._close_task),
         ]
 
-    def _call(self, request: web.Request, name: str = "") -> Call:
-        return wire.call_from(request, "rest", self._gateway.policies.current, name)
+    def _call(self, request: web.Request, kind: Kind = Kind.ACTION) -> Call:
+        return wire.call_from(request, "rest", self._gateway.policies.current, kind)
 
     async def _list_tools(self, request: web.Request) -> web.Response:
         gateway = self._gateway
-        agent, _ = gateway.handler.agent_of(gateway.policies.current, wire.bearer(request))
-        return wire.json_reply({"tools": list(map(listing, gateway.interventions.tools_of(agent)))})
+        agent = gateway.agent_of(gateway.policies.current, wire.bearer(request))
+        return wire.json_reply({"tools": list(map(listing, gateway.kill_switches.tools_of(agent)))})
 
     async def _call_tool(self, request: web.Request) -> web.Response:
-        call = self._call(request, request.match_info["name"])
-        return wire.reply(await self._gateway.tool_calls.run(call))
+        call = self._call(request, Kind.TOOL)
+        call.name = request.match_info["name"]
+        return wire.reply(await self._gateway.run(call))
 
     async def _approval(self, request: web.Request) -> web.Response:
         call, approval_id = self._call(request), request.match_info["id"]
-        return wire.json_reply(await self._gateway.decisions.for_agent(call, approval_id))
+        return wire.json_reply(await self._gateway.approvals.for_agent(call, approval_id))
 
     async def _hand_off(self, request: web.Request) -> web.Response:
-        return wire.reply(await self._gateway.messages.run(self._call(request)))
+        return wire.reply(await self._gateway.run(self._call(request, Kind.HANDOFF)))
 
     async def _open_task(self, request: web.Request) -> web.Response:
-        return wire.reply(await self._gateway.task_control.open_task(self._call(request)))
+        return wire.reply(await self._gateway.tasks.open_task(self._call(request)))
 
     async def _close_task(self, request: web.Request) -> web.Response:
         call = self._call(request)
         call.task_id = request.match_info["id"]
-        return wire.reply(await self._gateway.task_control.close_task(call))
+        return wire.reply(await self._gateway.tasks.close_task(call))

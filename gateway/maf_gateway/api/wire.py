@@ -1,4 +1,4 @@
-"""What the HTTP doors share: the request's headers and body in, JSON and problem details out."""
+"""What the HTTP APIs share: the request's headers and body in, JSON and problem details out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from multidict import istr
 
 from maf_gateway import bodies, jsondata
 from maf_gateway.audit.record import new_id
-from maf_gateway.call import Body, Call, Outcome, parse_body
+from maf_gateway.bodies import Body, parse_body
+from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.schema.spec import LimitsSpec
@@ -39,9 +40,9 @@ def bearer(request: web.Request) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def call_from(request: web.Request, door: str, policy: Policy, name: str = "") -> Call:
+def call_from(request: web.Request, api: str, policy: Policy, kind: Kind = Kind.ACTION) -> Call:
     headers = request.headers
-    call = Call(door, policy, bearer(request), partial(read_json, request, policy.limits), name)
+    call = Call(kind, api, policy, bearer(request), partial(read_json, request, policy.limits))
     call.task_id = headers.get(_TASK_ID)
     call.approval_token = headers.get(_APPROVAL_TOKEN) or None
     call.traceparent = TraceParent.parse(headers.get(_TRACEPARENT))

@@ -10,7 +10,8 @@ from typing import Literal
 import msgspec
 
 from maf_gateway.audit.reading import links_with
-from maf_gateway.audit.record import Decision, Kind, term
+from maf_gateway.audit.record import Kind, term
+from maf_gateway.errors import Decision
 from maf_gateway.stores.backend import Backend
 
 HAPPENED, DID_NOT_HAPPEN = "it happened", "it did not happen"

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from maf_gateway import jsondata
+from maf_gateway.errors import Decision
 from maf_gateway.keys import Fingerprints
 from maf_gateway.stores.ledger import Record
 from maf_pii import Scanner
@@ -19,7 +20,6 @@ FORMAT_VERSION = 1
 _SCANNER = Scanner()
 
 Kind = Literal["call", "intent", "stream", "model", "message", "action"]
-Decision = Literal["allow", "deny", "hold"]
 
 
 class PiiFinding(msgspec.Struct, frozen=True, gc=False):
@@ -37,6 +37,7 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     time: datetime
     policy_version: str
     door: str
+    """The API that the call came through, or what made the gateway call a tool itself."""
     agent: str | None = None
     level: int | None = None
     operator: str | None = None

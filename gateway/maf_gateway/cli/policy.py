@@ -102,8 +102,8 @@ def explain(
         ]
         print_columns([[name.replace("_", " ").upper() for name in Permission._fields], *rows])
         return
-    steps, outcome = asyncio.run(explain_case(written, asked))
-    print_columns([(*step[:3], str(step.place or "")) for step in steps])
+    trace, outcome = asyncio.run(explain_case(written, asked))
+    print_columns(trace)
     print(f"\nDecision: {outcome}")
 
 

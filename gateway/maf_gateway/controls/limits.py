@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from maf_gateway.call import Allowance, Call
+from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.findings import Allowance
 from maf_gateway.policy.model import Tool
 from maf_gateway.stores.fast import Kind, Quota
 

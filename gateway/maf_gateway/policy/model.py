@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import Expression
 from maf_gateway.policy.compile.issuers import Issuer
 from maf_gateway.policy.compile.programs import Program
-from maf_gateway.policy.compile.remotes import McpTool
+from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpTool
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.compile.trust import REQUEST, FieldPath, TrustedArgument
@@ -76,6 +76,12 @@ class Tool:
     def is_skill(self) -> bool:
         return isinstance(self.runs, Skill)
 
+    @property
+    def at(self) -> tuple[str, str]:
+        """Its entry in the policy files. A model is compiled into a tool, with a prefix."""
+        is_model = self.name.startswith(MODEL_PREFIX)
+        return "models" if is_model else "tools", self.name.removeprefix(MODEL_PREFIX)
+
     def state(self, name: str) -> str:
         """The key of one part of the tool's fast state."""
         return f"{{tool:{self.name}}}:{name}"
@@ -132,9 +138,8 @@ class Grant:
         return self._rules("tool_result")
 
     @cached_property
-    def failure_rules(self) -> tuple[Rule, ...]:
-        """A condition on the result's fields was written for a success."""
-        return tuple(r for r in self.result_rules if not (r.when and "result" in r.when.variables))
+    def scans_results(self) -> bool:
+        return any(rule.spec.condition.data_contains for rule in self.result_rules)
 
     @property
     def reads_arguments(self) -> bool:
@@ -152,13 +157,13 @@ class Agent:
     name: str
     level: int
     spec: AgentSpec
-    grants: Mapping[str, Grant]
-    model_grants: Mapping[str, Grant]
-    narrowed_by: Mapping[str, str]
+    grants: Mapping[str, Grant] = field(default_factory=dict)
+    model_grants: Mapping[str, Grant] = field(default_factory=dict)
+    narrowed_by: Mapping[str, str] = field(default_factory=dict)
     """For each tool that a whitelist took from the agent's list, that rule's name."""
-    message_rules: tuple[Rule, ...]
-    facts: Mapping[str, Any]
-    """What a condition sees as `agent`."""
+    message_rules: tuple[Rule, ...] = ()
+    facts: tuple[Mapping[str, Any], ...] = ()
+    """What a condition sees as `agent`. After a demotion, it is tried at both levels."""
     when_demoted: Agent | None = None
 
     @property

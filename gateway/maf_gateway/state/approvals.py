@@ -11,8 +11,7 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -20,11 +19,13 @@ from msgspec.structs import replace
 
 from maf_gateway import jsondata
 from maf_gateway.audit.origins import Origin
-from maf_gateway.call import Call, Task
+from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.keys import Fingerprints, Keyring
 from maf_gateway.policy.model import Policy
-from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.principal import Task
+from maf_gateway.state.tasks import Tasks
+from maf_gateway.stores import Stores
+from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
 
 Status = Literal["pending", "approved", "rejected", "spent", "expired"]
@@ -32,6 +33,7 @@ Status = Literal["pending", "approved", "rejected", "spent", "expired"]
 _ID = re.compile(r"[0-9a-f]{28}")
 _QUEUES = "approval-queue/"
 _KEPT_AFTER_S = 86400
+_POLL_S = 0.1
 
 
 class Approval(msgspec.Struct, frozen=True):
@@ -58,11 +60,11 @@ class Approval(msgspec.Struct, frozen=True):
     """The reason, masked for the agent."""
     origins: tuple[Origin, ...] = ()
 
-    def status(self, policy: Policy) -> Status:
+    def status(self, policy: Policy, now: float) -> Status:
         if self.state in ("rejected", "spent", "expired"):
             return self.state
         tool = policy.tools.get(self.tool)
-        lasts = tool and tool.definition == self.definition and time.time() < self.expires_at
+        lasts = tool and tool.definition == self.definition and now < self.expires_at
         return self.state if lasts else "expired"
 
 
@@ -86,12 +88,12 @@ class Queue(NamedTuple):
 
 
 class Approvals:
-    def __init__(self, ledger: Ledger, keyring: Keyring, fingerprints: Fingerprints) -> None:
-        self._ledger = ledger
-        self._fingerprints = fingerprints
+    def __init__(self, stores: Stores, tasks: Tasks) -> None:
+        self._ledger, self._clock, self._tasks = stores.ledger, stores.clock, tasks
+        self._fingerprints = stores.fingerprints
         self._voided_for: str | None = None
-        self._approvals = Sealed(ledger, keyring, Approval)
-        self._arguments = Sealed(ledger, keyring, HeldArguments)
+        self._approvals = Sealed(stores.ledger, stores.keyring, Approval)
+        self._arguments = Sealed(stores.ledger, stores.keyring, HeldArguments)
 
     def binding(self, call: Call) -> str:
         task, tool = call.task.key if call.task else "", call.tool
@@ -133,13 +135,35 @@ class Approvals:
     async def many(self, ids: Sequence[str]) -> list[Approval]:
         return [found.approval for found in await asyncio.gather(*map(self.get, ids)) if found]
 
+    async def status(self, policy: Policy, approval: Approval) -> Status:
+        """An approval also expires with its task."""
+        status, task = approval.status(policy, self._clock.time()), approval.task
+        is_open = status in ("pending", "approved")
+        return "expired" if is_open and task and await self._tasks.was_closed(task) else status
+
+    async def wait(self, call: Call, approval_id: str, gives_up: Callable[[], bool]) -> None:
+        """Until it is decided, or the caller's time to wait is up."""
+        while call.wait_left_s and not gives_up():
+            await asyncio.sleep(min(call.wait_left_s, _POLL_S))
+            found = await self.get(approval_id)
+            if found is None or await self.status(call.policy, found.approval) != "pending":
+                return
+
+    async def with_room(self, policy: Policy, queue: Queue) -> Queue | None:
+        """A long queue loses the approvals that have ended. None if too many are still pending."""
+        if len(queue.ids) < (most := policy.approvals.max_pending):
+            return queue
+        statuses = {a.id: await self.status(policy, a) for a in await self.many(queue.ids)}
+        ids = [name for name, status in statuses.items() if status in ("pending", "approved")]
+        return queue._replace(ids=ids) if list(statuses.values()).count("pending") < most else None
+
     async def void_changed(self, policy: Policy) -> None:
         """So that putting a tool back as it was does not revive its approvals."""
         if policy.version == self._voided_for:
             return
         async for approval_id in self.all_queued():
             found = await self.get(approval_id)
-            if found and found.approval.state != found.approval.status(policy):
+            if found and found.approval.state != found.approval.status(policy, self._clock.time()):
                 voided = replace(found.approval, state="expired")
                 await self._ledger.commit(None, [self.changing(found, voided)])
         self._voided_for = policy.version
@@ -147,7 +171,7 @@ class Approvals:
     def new(
         self, call: Call, binding: str, reason: str, so_far: float, origins: Sequence[Origin]
     ) -> Approval:
-        now, settings = time.time(), call.policy.approvals
+        now, settings = self._clock.time(), call.policy.approvals
         return Approval(
             # Ids sort by age.
             id=f"{int(now * 1000):012x}{os.urandom(8).hex()}",
@@ -159,7 +183,7 @@ class Approvals:
             tool=call.tool.name,
             definition=call.tool.definition,
             reason=reason,
-            rule=call.held_by,
+            rule=next((hold.rule for hold in call.holds if hold.rule), None),
             impact=call.record.impact,
             impact_so_far=so_far,
             created_at=now,
@@ -171,7 +195,7 @@ class Approvals:
     def creating(self, approval: Approval, call: Call, queue: Queue) -> list[Change]:
         """Each creation changes the agent's queue, so of two at once, one fails and starts over."""
         until, masked = approval.kept_until, jsondata.encode(call.record.arguments)
-        held = HeldArguments(jsondata.encode(call.arguments), masked, call.to_remember)
+        held = HeldArguments(jsondata.encode(call.arguments), masked, call.pii.in_request)
         return [
             Change(queue.key, queue.stored, " ".join([*queue.ids, approval.id]).encode()),
             Change.put(f"held/{approval.binding}", approval.id.encode(), until),

@@ -9,7 +9,10 @@ A success closes the circuit; a failed probe opens it again. A 4xx answer is a s
 
 from __future__ import annotations
 
+import logging
+
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.logs import log
 from maf_gateway.policy.model import Tool
 from maf_gateway.stores.fast import UNLIMITED, FastState, Kind, Quota
 
@@ -32,20 +35,19 @@ def probe(tool: Tool, failed: int) -> Quota | None:
     return Quota(tool.state("probe"), Kind.LEASE, 1, tool.longest_s)
 
 
-def is_open(wait: float) -> Refusal:
-    return Refusal(Code.ERR764, "The tool keeps failing. Try again later.", retry_after=wait)
+def is_open(tool: Tool, wait: float) -> Refusal:
+    detail = "The tool keeps failing. Try again later."
+    return Refusal(Code.ERR764, detail, at=(*tool.at, "circuit"), retry_after=wait)
 
 
-async def note_success(fast: FastState, tool: Tool) -> None:
-    await fast.drop(failures(tool).key)
-
-
-async def note_failure(fast: FastState, tool: Tool) -> bool:
-    """True when this failure opens the circuit."""
+async def note(fast: FastState, tool: Tool, *, failed: bool) -> None:
+    if not failed:
+        await fast.drop(failures(tool).key)
+        return
     circuit = tool.spec.circuit
     seconds = circuit.cooldown_s + _FAILURES_REMEMBERED_S
     taken = await fast.take([Quota(failures(tool).key, Kind.COUNT, UNLIMITED, seconds)])
-    if taken.used[0] + 1 < circuit.failures:
-        return False
-    opened = await fast.take([Quota(gate(tool).key, Kind.COUNT, 1, circuit.cooldown_s)])
-    return opened.refused is None
+    if taken.used[0] + 1 >= circuit.failures:
+        opened = await fast.take([Quota(gate(tool).key, Kind.COUNT, 1, circuit.cooldown_s)])
+        if opened.refused is None:
+            log(logging.WARNING, "circuit_opened", tool=tool.name)

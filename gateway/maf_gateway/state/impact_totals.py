@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import time
+import asyncio
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from maf_gateway.call import Call
-from maf_gateway.keys import Fingerprints
-from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.stores import Stores
+from maf_gateway.stores.ledger import Change
 
 _decode = msgspec.msgpack.Decoder(tuple[float, float]).decode
 
@@ -26,15 +27,19 @@ class ImpactTotal(NamedTuple):
 
 
 class ImpactTotals:
-    def __init__(self, ledger: Ledger, fingerprints: Fingerprints) -> None:
-        self._ledger = ledger
-        self._fingerprints = fingerprints
+    def __init__(self, stores: Stores) -> None:
+        self._ledger, self._clock = stores.ledger, stores.clock
+        self._fingerprints = stores.fingerprints
+        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, call: Call) -> asyncio.Lock:
+        return self._locks.setdefault((call.task or call.agent.name, call.name), asyncio.Lock())
 
     async def of(self, call: Call) -> ImpactTotal:
         """Calls that name no task count together, for a window that the first of them starts."""
         scope = ("task", call.task.key) if call.task else ("agent", call.agent.name)
         key = f"impact/{self._fingerprints.of('impact', *scope, call.tool.name)}"
-        stored, now = await self._ledger.get(key), time.time()
+        stored, now = await self._ledger.get(key), self._clock.time()
         total, ends = (
             _decode(stored) if stored else (0, now + call.policy.approvals.impact_window_s)
         )

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import time
-
 import msgspec
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call
 from maf_gateway.jsondata import Json
-from maf_gateway.keys import Keyring
-from maf_gateway.stores.ledger import Change, Ledger
+from maf_gateway.stores import Stores
+from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
 
 
 class Journal:
-    def __init__(self, ledger: Ledger, keyring: Keyring) -> None:
-        self._entries = Sealed(ledger, keyring, bytes)
+    def __init__(self, stores: Stores) -> None:
+        self._entries, self._clock = Sealed(stores.ledger, stores.keyring, bytes), stores.clock
 
     def noting(self, call: Call, **facts: bytes | None) -> Change:
         """Each fact is JSON, and its name is a variable of the tool's `rollback`.
@@ -24,9 +22,10 @@ class Journal:
         `seen` keeps the call's personal values, so that the undo's record masks them too.
         """
         known = {name: msgspec.Raw(fact) for name, fact in facts.items() if fact is not None}
-        entry = jsondata.encode({"args": call.arguments, "seen": call.seen | call.found, **known})
+        seen = call.pii.known | call.pii.in_result
+        entry = jsondata.encode({"args": call.arguments, "seen": seen, **known})
         return self._entries.put(
-            f"undo/{call.id}", entry, time.time() + call.policy.task.rollback_s
+            f"undo/{call.id}", entry, self._clock.time() + call.policy.task.rollback_s
         )
 
     async def facts(self, call_id: str) -> dict[str, Json] | None:

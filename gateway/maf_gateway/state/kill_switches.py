@@ -1,4 +1,4 @@
-"""Stopped agents, disabled tools and demotions.
+"""Kill switches and demotions: stopped agents, and disabled tools and models.
 
 They live in the ledger. Each replica polls them for reads, and a write checks them in its claim.
 """
@@ -64,7 +64,7 @@ class KillSwitches:
         """Fails a commit if the switch is no longer as this replica last saw it."""
         return Change.check(_key(kind, name), self._stored.get(_key(kind, name)))
 
-    def standing(self, agent: Agent) -> Agent:
+    def at_present_level(self, agent: Agent) -> Agent:
         if agent.when_demoted and _key("demoted", agent.name) in self._stored:
             return agent.when_demoted
         return agent

@@ -1,6 +1,6 @@
 """The values behind a task's placeholders, encrypted, for as long as the task lives.
 
-What one call brings is sealed as one parcel, since every call pays for keeping and few read.
+What one call brings is sealed as one entry, since every call pays for keeping and few read.
 """
 
 from __future__ import annotations
@@ -11,9 +11,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from maf_gateway import bodies
-from maf_gateway.call import Task
-from maf_gateway.keys import Keyring
-from maf_gateway.stores.fast import FastState
+from maf_gateway.principal import Task
+from maf_gateway.stores import Stores
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(dict[str, str]).decode
@@ -24,9 +23,8 @@ def type_of(placeholder: str) -> str:
 
 
 class Vault:
-    def __init__(self, fast: FastState, keyring: Keyring) -> None:
-        self._fast = fast
-        self._keyring = keyring
+    def __init__(self, stores: Stores) -> None:
+        self._fast, self._keyring = stores.fast, stores.keyring
 
     async def keep(self, task: Task, values: Mapping[str, str], seconds: float) -> None:
         key = task.state("vault")
@@ -36,14 +34,14 @@ class Vault:
 
     async def values(self, task: Task) -> dict[str, str]:
         key = task.state("vault")
-        parcels = (await self._fast.get(key)).values()
-        return await bodies.work_on(sum(map(len, parcels)), self._open, key, parcels)
+        entries = (await self._fast.get(key)).values()
+        return await bodies.work_on(sum(map(len, entries)), self._open, key, entries)
 
     async def empty(self, task: Task) -> None:
         await self._fast.drop(task.state("vault"))
 
-    def _open(self, key: str, parcels: Iterable[bytes]) -> dict[str, str]:
+    def _open(self, key: str, entries: Iterable[bytes]) -> dict[str, str]:
         values: dict[str, str] = {}
-        for parcel in parcels:
-            values |= _unpack(self._keyring.unseal(parcel, key))
+        for entry in entries:
+            values |= _unpack(self._keyring.unseal(entry, key))
         return values

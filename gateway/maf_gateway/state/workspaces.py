@@ -9,8 +9,9 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
-from maf_gateway.call import Call, Task
+from maf_gateway.call import Call
 from maf_gateway.keys import Keyring
+from maf_gateway.principal import Task
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.stores.sealed import Sealed
 

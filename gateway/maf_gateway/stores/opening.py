@@ -7,10 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from maf_gateway.clock import Clock
 from maf_gateway.errors import SetupError
 from maf_gateway.extras import require_extra
-from maf_gateway.keys import Fingerprints, Keyring
-from maf_gateway.stores import sqlite_ledger
+from maf_gateway.keys import Keyring
+from maf_gateway.stores import Stores, sqlite_ledger
 from maf_gateway.stores.backend import Backend
 from maf_gateway.stores.fast import FastState
 from maf_gateway.stores.fingerprint_key import agree_on_secret
@@ -26,17 +27,12 @@ class Locations:
     postgres: str | None = None
 
 
-@dataclass(frozen=True)
-class Stores:
-    ledger: Ledger
-    fast: FastState
-    keyring: Keyring
-    fingerprints: Fingerprints
-
-
 @asynccontextmanager
-async def open_stores(at: Locations, keyring: Keyring) -> AsyncIterator[Stores]:
-    """For a gateway: creates and migrates them."""
+async def open_stores(
+    at: Locations, keyring: Keyring, clock: Clock | None = None
+) -> AsyncIterator[Stores]:
+    """For a gateway: creates and migrates them. Another `clock` needs the embedded stores."""
+    clock = clock or Clock()
     async with AsyncExitStack() as stack:
         if not (at.redis and at.postgres):
             stack.enter_context(lock_folder(at.state))
@@ -57,9 +53,9 @@ async def open_stores(at: Locations, keyring: Keyring) -> AsyncIterator[Stores]:
                     "Another gateway uses this PostgreSQL database without Redis, so each would "
                     "count its own limits. Give both the same --redis."
                 )
-            fast = SqliteFastState(at.state)
+            fast = SqliteFastState(at.state, clock)
             stack.push_async_callback(fast.close)
-        yield Stores(ledger, fast, keyring, fingerprints)
+        yield Stores(ledger, fast, keyring, fingerprints, clock)
 
 
 @asynccontextmanager

@@ -9,12 +9,12 @@ from __future__ import annotations
 import asyncio
 import logging
 import sqlite3
-import time
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from maf_gateway.clock import Clock
 from maf_gateway.errors import Unavailable
 from maf_gateway.logs import log
 from maf_gateway.stores.fast import Kind, Quota, Taken
@@ -51,7 +51,8 @@ _DROP_KEY = "DELETE FROM keys WHERE key = ?"
 
 
 class SqliteFastState:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, clock: Clock) -> None:
+        self._clock = clock
         self._db = connect(state / FILE, MIGRATIONS, synchronous="NORMAL")
         self._db.execute("PRAGMA busy_timeout = 0")
         self._leases: defaultdict[str, deque[float]] = defaultdict(deque)
@@ -64,7 +65,7 @@ class SqliteFastState:
 
     async def take(self, quotas: Sequence[Quota]) -> Taken:
         self._require_working()
-        now, tick = time.time(), time.monotonic()
+        now, tick = self._clock.time(), self._clock.monotonic()
         used: list[int] = []
         waits = []
         refused = None
@@ -101,14 +102,14 @@ class SqliteFastState:
 
     async def put(self, key: str, fields: Mapping[str, bytes], seconds: float) -> None:
         self._require_working()
-        now = time.time()
+        now = self._clock.time()
         if 0 < self._key(key)[1] <= now:
             await self.drop(key)
         self._set(key, 0, now + seconds)
         self._unsaved_fields.setdefault(key, {}).update(fields)
 
     async def get(self, key: str, fields: Sequence[str] | None = None) -> dict[str, bytes]:
-        if self._key(key)[1] <= time.time():
+        if self._key(key)[1] <= self._clock.time():
             return {}
         found = dict(self._run(_GET_FIELDS, key)) | self._unsaved_fields.get(key, {})
         return found if fields is None else {name: found[name] for name in fields if name in found}
@@ -124,12 +125,14 @@ class SqliteFastState:
             kept.pop(key, None)
 
     async def sweep(self) -> int:
-        tick = time.monotonic()
+        tick = self._clock.monotonic()
         for key in [key for key in self._leases if not self._live_leases(key, tick)]:
             del self._leases[key]
         self._save()
         expired = "SELECT id FROM keys WHERE expires_at <= ? LIMIT 200"
-        return len(self._run(f"DELETE FROM keys WHERE id IN ({expired}) RETURNING id", time.time()))
+        return len(
+            self._run(f"DELETE FROM keys WHERE id IN ({expired}) RETURNING id", self._clock.time())
+        )
 
     async def close(self) -> None:
         self._save()

@@ -36,17 +36,17 @@ async def one(visit: Visit) -> Page:
 async def decide(visit: Visit) -> URL:
     named = visit.request.match_info
     call, approve = visit.call(reason=visit.reason), named["verb"] == "approve"
-    decided = await result_of(visit.gateway.decisions.decide(call, named["id"], approve=approve))
+    decided = await result_of(visit.gateway.approvals.decide(call, named["id"], approve=approve))
     return URL(ROOT) / "approvals" / str(decided["id"])
 
 
 async def _pending(visit: Visit) -> list[dict[str, Any]]:
     operator, after = visit.session.operator, visit.asked("after")
-    return await visit.gateway.decisions.pending(visit.policy, operator, after, PAGE + 1)
+    return await visit.gateway.approvals.pending(visit.policy, operator, after, PAGE + 1)
 
 
 async def _one(visit: Visit, approval_id: str) -> dict[str, Any]:
-    return await visit.gateway.decisions.one(visit.policy, visit.session.operator, approval_id)
+    return await visit.gateway.approvals.one(visit.policy, visit.session.operator, approval_id)
 
 
 async def _if_kept(visit: Visit, approval_id: str) -> dict[str, Any] | None:

@@ -55,18 +55,18 @@ async def policy(_: Visit) -> Page:
 async def switch(visit: Visit) -> URL:
     named = visit.request.match_info
     verb, call = cast(Verb, named["verb"]), visit.call(reason=visit.reason)
-    await result_of(visit.gateway.interventions.run(call, verb, named["name"]))
+    await result_of(visit.gateway.kill_switches.run(call, verb, named["name"]))
     return URL(ROOT) / named["things"] / named["name"]
 
 
 async def _agent(visit: Visit, agent: Agent, records: int) -> dict[str, Any]:
-    state = await visit.gateway.interventions.breaker.state_of(agent)
+    state = await visit.gateway.env.breaker.state_of(agent)
     return state | {"agent": agent, "calls": await _calls(visit, records, "agent", agent.name)}
 
 
 async def _tool(visit: Visit, tool: Tool, records: int) -> dict[str, Any]:
-    interventions = visit.gateway.interventions
-    state = interventions.state_of(tool) | {"circuit": await interventions.circuit_of(tool)}
+    switches = visit.gateway.kill_switches
+    state = switches.state_of(tool) | {"circuit": await switches.circuit_of(tool)}
     return state | {"tool": tool, "calls": await _calls(visit, records, "tool", tool.name)}
 
 

@@ -67,7 +67,7 @@ class Sessions:
             await handler.commit_action(call, [kept])
             return cookie.encode()
 
-        return await handler.handle(call, "action", steps)
+        return await handler.handle(call, steps)
 
     async def sign_out(self, call: Call, session: Session) -> Outcome:
         async def steps(call: Call) -> bytes:
@@ -75,14 +75,14 @@ class Sessions:
             await self._gateway.handler.commit_action(call, [Change.put(session.key, None)])
             return b"null"
 
-        return await self._gateway.handler.handle(call, "action", steps)
+        return await self._gateway.handler.handle(call, steps)
 
     async def record_forgery(self, call: Call, session: Session, refusal: Refusal) -> None:
         async def steps(call: Call) -> bytes:
             call.record.action, call.record.operator = "submit_form", session.operator.name
             raise refusal
 
-        await self._gateway.handler.handle(call, "action", steps)
+        await self._gateway.handler.handle(call, steps)
 
     def _key(self, cookie: str) -> str:
         return f"console-session/{self._fingerprints.of('console session', cookie)}"

@@ -13,7 +13,8 @@ from maf_gateway import jsondata
 from maf_gateway.api import wire
 from maf_gateway.api.console.sessions import Session
 from maf_gateway.audit import activity
-from maf_gateway.call import Body, Call, Outcome
+from maf_gateway.bodies import Body
+from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.errors import Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.jsondata import Json
@@ -36,7 +37,7 @@ def call_with(policy: Policy, token: str | None, **body: Json) -> Call:
     async def read_body() -> Body:
         return Body(body, len(jsondata.encode(body)))
 
-    return Call(API, policy, token, read_body)
+    return Call(Kind.ACTION, API, policy, token, read_body)
 
 
 async def result_of(action: Awaitable[Outcome]) -> Json:

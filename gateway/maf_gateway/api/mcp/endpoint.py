@@ -14,7 +14,8 @@ from maf_gateway.api import wire
 from maf_gateway.api.mcp import tools
 from maf_gateway.api.mcp.envelope import Message, RpcError, check_mirrored, read_message
 from maf_gateway.api.streaming import EventWriter
-from maf_gateway.call import Body, Call, parse_body
+from maf_gateway.bodies import Body, parse_body
+from maf_gateway.call import Call, Kind
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.policy.model import Agent, Policy
@@ -51,9 +52,9 @@ class McpApi:
         policy = self._gateway.policies.current
         if (origin := request.headers.get("Origin")) is not None and not _allows(policy, origin):
             raise Refusal(Code.ERR703, "This origin is not in the policy's mcp.allowed_origins.")
-        call = wire.call_from(request, "mcp", policy)
+        call = wire.call_from(request, "mcp", policy, Kind.TOOL)
         try:
-            agent, _ = self._gateway.handler.agent_of(policy, call.token)
+            agent = self._gateway.agent_of(policy, call.token)
             data = await wire.read_bytes(request, policy.limits.max_request_bytes)
             body = await parse_body(data, policy.limits)
         except Refusal as refusal:
@@ -88,7 +89,7 @@ class McpApi:
         return response
 
     async def _turn_away(self, request: web.Request, call: Call, refusal: Refusal) -> web.Response:
-        await self._gateway.handler.refuse(call, refusal)
+        await self._gateway.refuse(call, refusal)
         if refusal.code is Code.ERR721:
             return wire.json_reply(
                 RpcError(mcp.PARSE_ERROR, f"ERR721: {refusal.detail}").reply_to(None), 400
@@ -103,10 +104,10 @@ class McpApi:
         match message.method, message.stateless:
             case "tools/call", _:
                 _fill(call, message, size)
-                return tools.result_of(await self._gateway.tool_calls.run(call))
+                return tools.result_of(await self._gateway.run(call))
             case "tools/list", stateless:
-                agent, _ = self._gateway.handler.agent_of(call.policy, call.token)
-                listed = list(map(tools.listing, self._gateway.interventions.tools_of(agent)))
+                agent = self._gateway.agent_of(call.policy, call.token)
+                listed = list(map(tools.listing, self._gateway.kill_switches.tools_of(agent)))
                 return mcp.dump(mcp.ListToolsResult(tools=listed, **_PRIVATE if stateless else {}))
             case "server/discover", True:
                 return mcp.dump(_discovered())

@@ -8,8 +8,9 @@ from aiohttp import web
 
 from maf_gateway import jsondata
 from maf_gateway.api import wire
+from maf_gateway.api.models.chat_completions.prompt import ChatPrompt
 from maf_gateway.api.streaming import EventWriter
-from maf_gateway.call import Call
+from maf_gateway.call import Call, Kind
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
 
@@ -22,9 +23,7 @@ class ModelApi:
         return [web.get("/v1/models", self._list), web.post("/v1/chat/completions", self._complete)]
 
     async def _list(self, request: web.Request) -> web.Response:
-        agent, _ = self._gateway.handler.agent_of(
-            self._gateway.policies.current, wire.bearer(request)
-        )
+        agent = self._gateway.agent_of(self._gateway.policies.current, wire.bearer(request))
         models = [
             {"id": name, "object": "model", "created": 0, "owned_by": "maf"}
             for name in agent.model_grants
@@ -32,10 +31,11 @@ class ModelApi:
         return wire.json_reply({"object": "list", "data": models})
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
-        call = wire.call_from(request, "model", self._gateway.policies.current)
+        call = wire.call_from(request, "model", self._gateway.policies.current, Kind.MODEL)
+        call.read_prompt = ChatPrompt
         events = EventWriter(request, call)
         call.sink = lambda chunk: events.write({"data": chunk.decode()})
-        outcome = await self._gateway.model_calls.run(call)
+        outcome = await self._gateway.run(call)
         if isinstance(result := outcome.result, Refusal):
             if events.response is None:
                 return _refusal(call, result)

@@ -74,10 +74,9 @@ def _at_level(
         level=level,
         spec=agent,
         grants=grants,
-        model_grants={},
         narrowed_by=narrowed_by,
         message_rules=tuple(rule for rule in checks if rule.spec.stage == "message"),
-        facts={"name": agent.name, "level": level},
+        facts=tuple({"name": agent.name, "level": at} for at in sorted({level, agent.level})),
     )
 
 

@@ -9,6 +9,8 @@ from maf_gateway.policy.diagnostics import Place
 from maf_gateway.policy.load.sections import Placed
 from maf_gateway.policy.schema import spec
 
+MODEL_PREFIX = "model:"
+
 _OF_HTTP = ("headers", "oauth", "query", "tls")
 # A server lives on between calls, and is often written for a heavier runtime.
 _SERVER_SANDBOX = {"cpu_s": 3600, "memory_mb": 4096, "processes": 64}
@@ -28,7 +30,7 @@ def tool_for_model(model: spec.ModelSpec, place: Place) -> Placed[spec.ToolSpec]
         keys["headers"] = {"Authorization": f"Bearer {model.api_key}", **model.headers}
     endpoint = model.base_url.rstrip("/") + "/chat/completions"
     return _tool(
-        f"model:{model.name}", place, endpoint=endpoint, max_result_bytes=64 * 2**20, **keys
+        MODEL_PREFIX + model.name, place, endpoint=endpoint, max_result_bytes=64 * 2**20, **keys
     )
 
 

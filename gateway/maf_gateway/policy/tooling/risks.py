@@ -44,10 +44,12 @@ def _scopes(policy: Policy, rule: Rule) -> Iterator[dict[str, Any]]:
                 yield {}
             elif rule.spec.stage == "message":
                 targets = (t for t in policy.agents.values() if rule.covers_target(t.name))
-                yield from ({"agent": agent.facts, "target": target.facts} for target in targets)
+                yield from (
+                    {"agent": agent.facts[0], "target": target.facts[0]} for target in targets
+                )
             else:
                 tools = (g.tool for g in agent.grants.values() if rule.covers_tool(g.tool))
-                yield from ({"agent": agent.facts, "tool": tool.facts} for tool in tools)
+                yield from ({"agent": agent.facts[0], "tool": tool.facts} for tool in tools)
 
 
 def _may_hold(rule: Rule, scope: Mapping[str, Any]) -> bool:

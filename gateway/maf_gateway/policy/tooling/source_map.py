@@ -1,12 +1,13 @@
-"""A policy together with the place where each of its entries is written."""
+"""A policy together with the file and line of each of its keys."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from maf_gateway.errors import PolicyPath
 from maf_gateway.policy.compile.compiler import read_policy
 from maf_gateway.policy.diagnostics import Place
-from maf_gateway.policy.schema import spec
+from maf_gateway.policy.load.sections import LISTS, SETTINGS
 
 
 class SourceMap:
@@ -14,10 +15,26 @@ class SourceMap:
         self.path = path
         self.policy, sections = read_policy(path, resolve=False)
         self.tests = sections.tests
-        self.tools = {tool.name: at for tool, at in sections.entries(spec.ToolSpec)}
-        self.agents = {agent.name: at for agent, at in sections.entries(spec.AgentSpec)}
-        self.rules = {rule.rule: at for rule, at in sections.entries(spec.RuleSpec)}
-        self.task = next((at for _, at in sections.entries(spec.TaskSpec)), None)
+        self._settings = {
+            section: at for section, kind in SETTINGS.items() for _, at in sections.entries(kind)
+        }
+        self._entries = {
+            section: {next(iter(entry))[1]: at for entry, at in sections.entries(kind)}
+            for section, kind in LISTS.items()
+        }
+        """By section, and then by each entry's first key, which names it."""
+        self.tools, self.agents = self._entries["tools"], self._entries["agents"]
+        self.rules = self._entries["policy"]
+
+    def place(self, path: PolicyPath) -> Place | None:
+        match path:
+            case "grants", str(agent), str(tool):
+                return self.grant(agent, tool)
+            case str(section), str(name), *keys if section in LISTS:
+                return self._entries[section][name].within(keys)
+            case str(section), *keys if section in self._settings:
+                return self._settings[section].within(keys)
+        return None
 
     def grant(self, agent: str, tool: str) -> Place:
         """The line that gives the tool, or takes it away, or where it would be listed."""

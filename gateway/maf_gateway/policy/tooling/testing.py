@@ -10,7 +10,7 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.diagnostics import Diagnostic
 from maf_gateway.policy.load.sections import Placed
 from maf_gateway.policy.tooling.cases import Case
-from maf_gateway.policy.tooling.dry_run import Played, dry_running
+from maf_gateway.policy.tooling.dry_run import Played, finder_for, play
 from maf_gateway.policy.tooling.source_map import SourceMap
 
 # A slip in a case's own arguments gives one of these, and must not pass for a denial.
@@ -24,9 +24,9 @@ class Report(NamedTuple):
 
 async def judge_cases(written: SourceMap, cases: Sequence[Placed[Case]]) -> Report:
     failures, reached = [], set[str]()
-    async with dry_running(written) as dry_run:
+    with finder_for(written.policy) as finder:
         for case, place in cases:
-            played = await dry_run.play(case)
+            played = await play(written.policy, finder, case)
             reached.update(*map(_rules_in, played))
             if problem := next(_problems(case, played), None):
                 failures.append(Diagnostic(place.file, place.line, f"{case.name}: {problem}"))

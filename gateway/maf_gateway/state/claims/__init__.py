@@ -9,7 +9,6 @@ released   runs: nothing happened, or twice is safe
 """
 
 from maf_gateway.state.claims.attempts import Claims
-from maf_gateway.state.claims.claim import ClaimAttempt, outcome_unknown, undone_key
 from maf_gateway.state.claims.open_calls import OpenCall, OpenCalls
 
-__all__ = ["ClaimAttempt", "Claims", "OpenCall", "OpenCalls", "outcome_unknown", "undone_key"]
+__all__ = ["Claims", "OpenCall", "OpenCalls"]

@@ -13,18 +13,18 @@ from msgspec.structs import replace
 
 from maf_gateway import jsondata
 from maf_gateway.call import Call
-from maf_gateway.errors import Code, Refusal, Unavailable
-from maf_gateway.keys import Fingerprints, Keyring
-from maf_gateway.logs import log
-from maf_gateway.state.claims.claim import (
+from maf_gateway.claim import (
     KEY_KEPT_S,
     Claim,
     ClaimAttempt,
     outcome_unknown,
     undone_key,
 )
+from maf_gateway.errors import Code, Refusal, Unavailable
+from maf_gateway.logs import log
 from maf_gateway.state.claims.open_calls import OPEN, OpenCall, announced
-from maf_gateway.stores.ledger import Change, Ledger, Record
+from maf_gateway.stores import Stores
+from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.stores.sealed import Sealed
 from maf_gateway.upstreams.answer import Answer
 
@@ -35,18 +35,21 @@ _MAX_UNSETTLED = 4096
 
 
 class Claims:
-    def __init__(self, ledger: Ledger, keyring: Keyring, fingerprints: Fingerprints) -> None:
-        self._ledger = ledger
-        self._claims = Sealed(ledger, keyring, Claim)
-        self._fingerprints = fingerprints
+    def __init__(self, stores: Stores) -> None:
+        self._ledger, self._clock = stores.ledger, stores.clock
+        self._claims = Sealed(stores.ledger, stores.keyring, Claim)
+        self._fingerprints = stores.fingerprints
         self._attempts: dict[str, ClaimAttempt] = {}
         self._unsettled: set[asyncio.Task[None]] = set()
 
     def attempt_for(self, call: Call) -> ClaimAttempt | None:
         """None for a read without a key, which needs no claim."""
+        if call.undoes:
+            return self._attempt_to_undo(call, call.undoes)
         key, tool = call.idempotency_key, call.tool
         if key is None and tool.spec.idempotency_key == "required":
-            raise Refusal(Code.ERR731, "Send an Idempotency-Key header with calls to this tool.")
+            detail = "Send an Idempotency-Key header with calls to this tool."
+            raise Refusal(Code.ERR731, detail, at=("tools", tool.name, "idempotency_key"))
         if key is None and tool.effect == "read" and not tool.is_skill:
             return None
         of, agent = self._fingerprints.of, call.agent.name
@@ -77,7 +80,7 @@ class Claims:
             attempt.renews = call.parent is not None
         return attempt
 
-    def attempt_to_undo(self, call: Call, change: str) -> ClaimAttempt:
+    def _attempt_to_undo(self, call: Call, change: str) -> ClaimAttempt:
         name = self._fingerprints.of("undo", change)
         kept_s = call.policy.task.rollback_s
         return ClaimAttempt(
@@ -85,7 +88,7 @@ class Claims:
         )
 
     async def earlier_answer(self, call: Call, attempt: ClaimAttempt) -> Answer | None:
-        """Replay the first outcome, waiting for it if need be. With None, the attempt is taken."""
+        """Replay the first outcome, waiting for it if need be. With None, the key is locked."""
         patience = call.tool.longest_s if call.wait_s is None else call.wait_s
         awaited = set()
         while True:
@@ -98,7 +101,7 @@ class Claims:
             if claim := self._claims.open(attempt.key, attempt.found):
                 if claim.state != "released":
                     _require_same_arguments(attempt, claim.arguments)
-                if await claim.still_runs(self._ledger):
+                if await claim.still_runs(self._ledger, self._clock.time()):
                     awaited.add(claim.call_id)
                     await _wait(None, call.started + patience)
                     continue
@@ -114,7 +117,7 @@ class Claims:
 
     async def claim(self, call: Call, attempt: ClaimAttempt, also: Sequence[Change]) -> bool:
         """Make the claim, a change's intent and `also` durable in one step, or none of them."""
-        tool, record, now = call.tool, call.record, time.time()
+        tool, record, now = call.tool, call.record, self._clock.time()
         attempt.claim = Claim(
             state="running",
             call_id=call.id,
@@ -193,9 +196,10 @@ class Claims:
         attempt.upstream_key = claim.upstream_key
         as_approved = same_task and claim.definition == call.tool.definition
         attempt.resumed = unfinished and as_approved and call.tool.is_skill
+        attempt.charged = attempt.resumed and claim.charged
         if claim.state == "done":
             call.record.replay_of = claim.call_id
-            call.from_other_task = not same_task
+            attempt.from_other_task = not same_task
         return claim.answer
 
     async def _latest(self, attempt: ClaimAttempt) -> bytes | None:
@@ -207,7 +211,12 @@ class Claims:
             if not attempt.keyed:
                 ended = replace(ended, latest=await self._latest(attempt))
             sealed = self._claims.seal(attempt.key, ended)
-            changes = [Change(attempt.key, attempt.sealed, sealed, attempt.expiry(ended)), *also]
+            changes = [
+                Change(
+                    attempt.key, attempt.sealed, sealed, attempt.expiry(ended, self._clock.time())
+                ),
+                *also,
+            ]
             if attempt.listed:
                 listed = announced(attempt.listed) if ended.state == "unknown" else None
                 changes.append(Change.put(OPEN + attempt.call_id, listed))
@@ -221,7 +230,7 @@ class Claims:
             and (done := self._claims.open(attempt.key, attempt.found))
             and done.answer
         ):
-            also = [*also, self._claims.put(attempt.key, done, time.time() + attempt.kept_s)]
+            also = [*also, self._claims.put(attempt.key, done, self._clock.time() + attempt.kept_s)]
         await self._ledger.commit(record, also)
 
     async def _keep_settling(

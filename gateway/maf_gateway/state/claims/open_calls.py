@@ -10,8 +10,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from maf_gateway.claim import Claim
 from maf_gateway.keys import Keyring
-from maf_gateway.state.claims.claim import Claim
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.stores.sealed import Sealed
 from maf_gateway.upstreams.answer import Answer
@@ -88,7 +88,7 @@ class OpenCalls:
         claim = self._claims.open(call.claim, sealed)
         if claim is None or claim.call_id != call.call_id:
             return None, sealed
-        if await claim.still_runs(self._ledger):
+        if await claim.still_runs(self._ledger, time.time()):
             return "running", sealed
         doubted = claim.state in ("running", "unknown") and not claim.idempotent
         return "unknown" if doubted else None, sealed

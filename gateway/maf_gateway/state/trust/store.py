@@ -8,56 +8,95 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from maf_gateway import bodies
+from maf_gateway import bodies, jsondata
+from maf_gateway.audit.origins import Origin, Sought, find_origins, unseen
 from maf_gateway.audit.record import value_fingerprint
-from maf_gateway.call import Task
-from maf_gateway.keys import Fingerprints
-from maf_gateway.policy.compile.trust import Whole
-from maf_gateway.state.trust.values import UnlistedValue
-from maf_gateway.stores.fast import FastState
+from maf_gateway.call import Call
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.trust import REQUEST, Whole
+from maf_gateway.policy.model import Policy
+from maf_gateway.principal import Task
+from maf_gateway.state.trust.values import UnlistedValue, named_in, unlisted_values, vouched_by
+from maf_gateway.stores import Stores
+from maf_pii import canonical
 
+MAX_ORIGINS = 20
+
+_KEY = "vouchers"
 _BYTES_OF_WORK_A_VALUE = 64
+# Taking text apart into phrases costs many times what scanning it does.
+_PHRASE_WORK = 16
+_LONGEST_PERSONAL_VALUE = 512
 
 
 class TrustedValues:
-    def __init__(self, fast: FastState, fingerprints: Fingerprints) -> None:
-        self._fast = fast
-        self._fingerprints = fingerprints
+    def __init__(self, stores: Stores) -> None:
+        self._stores, self._fast = stores, stores.fast
 
-    def fingerprint(self, value: Whole) -> str:
-        return value_fingerprint(self._fingerprints, *value)
+    async def note_request(self, policy: Policy, task: Task, request: Json) -> None:
+        if policy.trusts_requests:
+            size = len(jsondata.encode(request)) * _PHRASE_WORK
+            named = await bodies.work_on(size, named_in, request, policy.scanner)
+            await self._keep(policy, task, REQUEST, named)
 
-    async def keep(self, task: Task, source: str, values: Collection[Whole], ttl_s: float) -> None:
-        if values:
-            parcel = await bodies.work_on(len(values) * _BYTES_OF_WORK_A_VALUE, self._pack, values)
-            # Named for its content, so that reading one result again takes no more room.
-            name = f"{source}/{hashlib.blake2s(parcel, digest_size=12).hexdigest()}"
-            await self._fast.put(task.state("vouchers"), {name: parcel}, ttl_s)
+    async def note_result(self, call: Call, task: Task) -> None:
+        result, size = call.result
+        size += (await call.body()).size * _PHRASE_WORK
+        values = await bodies.work_on(size, vouched_by, call.tool, call.arguments, result)
+        await self._keep(call.policy, task, call.name, values)
 
-    async def unvouched(
-        self, task: Task | None, doubts: Sequence[UnlistedValue]
-    ) -> list[UnlistedValue]:
-        parcels = await self._fast.get(task.state("vouchers")) if task else {}
-        size = sum(map(len, parcels.values())) + len(doubts) * _BYTES_OF_WORK_A_VALUE
-        return await bodies.work_on(size, self._unvouched, parcels, doubts)
+    async def untrusted(self, call: Call) -> list[UnlistedValue]:
+        """The values of trusted arguments that neither the policy nor a source has given."""
+        size = (await call.body()).size
+        values = await bodies.work_on(size, unlisted_values, call.tool, call.arguments)
+        stored = await self._fast.get(call.task.state(_KEY)) if call.task and values else {}
+        size = sum(map(len, stored.values())) + len(values) * _BYTES_OF_WORK_A_VALUE
+        return await bodies.work_on(size, self._not_among, stored, values)
+
+    async def origins(self, call: Call, values: Sequence[tuple[str, Whole]]) -> list[Origin]:
+        """Where the task first met each value. Past MAX_ORIGINS, one entry counts the rest."""
+        shown, task = values[:MAX_ORIGINS], call.task
+        if not (shown and task):
+            found = [unseen(at) for at, _ in shown]
+        else:
+            sought = [Sought(at, value.text, self._spellings(call, value)) for at, value in shown]
+            owner = None if task.shared else call.agent.name
+            found = await find_origins(self._stores.ledger.backend, task.label, owner, sought)
+        if more := len(values) - len(shown):
+            found.append(Origin(f"{more} more", "not looked up"))
+        return found
 
     async def empty(self, task: Task) -> None:
-        await self._fast.drop(task.state("vouchers"))
+        await self._fast.drop(task.state(_KEY))
+
+    async def _keep(self, policy: Policy, task: Task, source: str, said: Collection[Whole]) -> None:
+        if said:
+            packed = await bodies.work_on(len(said) * _BYTES_OF_WORK_A_VALUE, self._pack, said)
+            # Named for its content, so that reading one result again takes no more room.
+            name = f"{source}/{hashlib.blake2s(packed, digest_size=12).hexdigest()}"
+            await self._fast.put(task.state(_KEY), {name: packed}, policy.task.ttl_s)
+
+    def _fingerprint(self, value: Whole) -> str:
+        return value_fingerprint(self._stores.fingerprints, *value)
+
+    def _spellings(self, call: Call, value: Whole) -> set[str]:
+        types = call.policy.pii_types if len(value.text) <= _LONGEST_PERSONAL_VALUE else ()
+        return {self._fingerprint(Whole(t, canonical(t, value.text))) for t in types}
 
     def _pack(self, values: Iterable[Whole]) -> bytes:
-        return " ".join(sorted(map(self.fingerprint, values))).encode()
+        return " ".join(sorted(map(self._fingerprint, values))).encode()
 
-    def _unvouched(
-        self, parcels: Mapping[str, bytes], doubts: Sequence[UnlistedValue]
+    def _not_among(
+        self, stored: Mapping[str, bytes], values: Sequence[UnlistedValue]
     ) -> list[UnlistedValue]:
         said: dict[str, set[str]] = {}
-        for name, parcel in parcels.items():
-            said.setdefault(name.rpartition("/")[0], set()).update(parcel.decode().split())
+        for name, packed in stored.items():
+            said.setdefault(name.rpartition("/")[0], set()).update(packed.decode().split())
         return [
-            doubt
-            for doubt in doubts
+            found
+            for found in values
             if not any(
-                self.fingerprint(doubt.value) in said[source]
-                for source in doubt.argument.sources & said.keys()
+                self._fingerprint(found.value) in said[source]
+                for source in found.argument.sources & said.keys()
             )
         ]

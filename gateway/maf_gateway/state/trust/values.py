@@ -30,7 +30,7 @@ class UnlistedValue(NamedTuple):
     value: Whole
 
 
-def doubts(tool: Tool, arguments: Json) -> list[UnlistedValue]:
+def unlisted_values(tool: Tool, arguments: Json) -> list[UnlistedValue]:
     return [
         UnlistedValue(argument, at, compared)
         for argument in tool.trusted_arguments

@@ -7,7 +7,8 @@ from datetime import datetime
 
 import msgspec
 
-from maf_gateway.audit.record import AuditRecord, Decision
+from maf_gateway.audit.record import AuditRecord
+from maf_gateway.errors import Decision
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.tooling.simulation.judge import Judge
 

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from maf_gateway.audit.record import AuditRecord, Decision, PiiFinding
+from maf_gateway.audit.record import AuditRecord, PiiFinding
 from maf_gateway.controls import grants, levels, limits, reveal, rules
-from maf_gateway.errors import Refusal
+from maf_gateway.errors import Decision, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.trust import TrustedArgument
 from maf_gateway.policy.model import Agent, Grant, Policy, Rule, Tool
@@ -108,12 +108,12 @@ class Judge:
         payload = message if masked.is_lost(message) else message["payload"]
         checks = agent.rules_for_message_to(target.name)
         seen = self._sightings(checks, message, record.in_arguments, None)
-        scope = {"agent": agent.facts, "target": target.facts, "payload": payload}
+        scope = {"agent": agent.facts[0], "target": target.facts[0], "payload": payload}
         yield from _by_rules(checks, scope, {sighting.type for sighting in seen})
 
     def _call(self, agent: Agent, grant: Grant, record: AuditRecord) -> Iterator[Ruling]:
         tool, arguments, task = grant.tool, record.arguments, self._task(record)
-        scope = {"agent": agent.facts, "tool": tool.facts, "args": arguments}
+        scope = {"agent": agent.facts[0], "tool": tool.facts, "args": arguments}
         seen = self._sightings(
             grant.call_rules, arguments, record.in_arguments, tool.argument_fields
         )
@@ -145,7 +145,7 @@ class Judge:
         """A call that was never sent has no result to judge."""
         status, checks = record.tool_status or 0, grant.result_rules
         if status // 100 == 4:
-            checks = grant.failure_rules
+            checks = tuple(r for r in checks if not (r.when and "result" in r.when.variables))
         elif status // 100 != 2 or record.code == "ERR724":
             return
         seen = self._sightings(checks, record.result, record.in_result, grant.tool.result_fields)
@@ -245,7 +245,7 @@ def _by_trust(tool: Tool, record: AuditRecord, said: Said) -> Iterator[Ruling]:
         untrusted = record.untrusted or ()
         verdicts = [
             (doubt.argument, said.vouches(doubt, was_untrusted=doubt.argument.name in untrusted))
-            for doubt in trust.doubts(tool, record.arguments)
+            for doubt in trust.unlisted_values(tool, record.arguments)
         ]
     for argument, vouched in verdicts:
         if not vouched:

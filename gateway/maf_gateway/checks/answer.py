@@ -1,0 +1,79 @@
+"""What an upstream's answer means for the caller."""
+
+from __future__ import annotations
+
+import msgspec
+
+from maf_gateway.call import Call, Kind
+from maf_gateway.claim import outcome_unknown
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Code, Refusal, tool_disabled, unusable_result
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.model import Tool
+from maf_gateway.upstreams.answer import TransportError
+
+_UNUSABLE = {
+    TransportError.TOO_LARGE: "is larger than the limit; ask for less",
+    TransportError.TOO_DEEP: "nests deeper than the limit",
+    TransportError.UNREADABLE: "is not valid JSON, text or a form, so it cannot be scanned",
+}
+
+
+async def usable(call: Call, env: Environment) -> None:
+    """The outcome is known, and the answer is a readable 2xx, a 4xx, or a 5xx for the proxy."""
+    assert call.answer
+    answer, tool = call.answer, call.tool
+    if call.attempt and call.attempt.answer and call.attempt.is_unknown(answer, tool.idempotent):
+        raise outcome_unknown(call.id, alert=True)
+    if answer.error and (refusal := _no_answer(answer.error)):
+        raise refusal
+    if answer.failed and not (call.framing and answer.status >= 500):
+        raise _failed(tool, answer.status)
+    # What an undo answers is of no use, so that it is too large or unreadable is no failure.
+    if answer.error and answer.status < 400 and call.kind is not Kind.UNDO:
+        raise unusable_result(_UNUSABLE[answer.error], has_effect=tool.effect != "read")
+    if call.stream_error:
+        raise call.stream_error
+
+
+async def succeeded(call: Call, env: Environment) -> None:
+    """A tool's own error reaches the caller as an error, with its body masked."""
+    assert call.answer
+    if (status := call.answer.status) >= 500:
+        raise _failed(call.tool, status, tool_body=msgspec.Raw(call.output))
+    if status >= 400:
+        raise rejected(status, msgspec.Raw(call.output))
+
+
+def rejected(status: int, masked_body: Json) -> Refusal:
+    detail = f"The tool refused the call with status {status}. Read tool_body for its reason."
+    return Refusal(Code.ERR761, detail, tool_status=status, tool_body=masked_body)
+
+
+def _failed(tool: Tool, status: int, **shown: Json) -> Refusal:
+    detail = f"The tool answered {status}."
+    if not tool.idempotent:
+        detail += " It may have acted first; repeating this call replays this answer."
+    return Refusal(Code.ERR762, detail, tool_status=status, **shown)
+
+
+def _no_answer(error: TransportError) -> Refusal | None:
+    match error:
+        case TransportError.UNREACHABLE:
+            detail = "The tool cannot be reached. Nothing was sent."
+            return Refusal(Code.ERR762, detail, reason="connect")
+        case TransportError.CHANGED:
+            return tool_disabled("it no longer matches its pin")
+        case TransportError.BUSY:
+            detail = "The tool did not get its turn in time. Try again shortly."
+            return Refusal(Code.ERR741, detail, reason="sandboxes", retry_after=1)
+        case TransportError.ABORTED:
+            detail = "The tool was stopped before it ended, and changed nothing."
+            return Refusal(Code.ERR763, detail)
+        case TransportError.TIMEOUT:
+            detail = "The tool did not answer in time. It is safe to call again."
+            return Refusal(Code.ERR763, detail)
+        case TransportError.CUT_OFF:
+            detail = "The connection failed. It is safe to call again."
+            return Refusal(Code.ERR762, detail, reason="cut")
+    return None

@@ -1,0 +1,171 @@
+"""Lets a call through, with what it must spend, or holds it for a person."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+
+from maf_gateway.call import Call
+from maf_gateway.checks import levels
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Code, Refusal, Unavailable, WriteConflict
+from maf_gateway.findings import Clearance, Hold
+from maf_gateway.logs import log
+from maf_gateway.state.approvals import Approval, Found
+from maf_gateway.stores.ledger import Change
+from maf_gateway.webhooks import outbox
+
+_FULL_RETRY_S = 30
+
+
+async def approval(call: Call, env: Environment) -> None:
+    """A call that its level, its impact or an earlier check holds has a person's approval."""
+    tool, attempt = call.tool, call.attempt
+    if attempt and attempt.resumed:
+        return  # A skill that resumes has spent its own approval, if it needed one.
+    impact = call.record.impact = env.evaluator.impact(call) if tool.impact else None
+    total, until_claimed = None, AsyncExitStack()
+    if impact and levels.is_weighed(call.agent, tool):
+        # Calls that add to one total take turns, or all but one would start over each time.
+        await until_claimed.enter_async_context(env.impact_totals.lock(call))
+        call.cleanups.append(until_claimed.aclose)
+        total = await env.impact_totals.of(call)
+    so_far = total.total if total else 0
+    by_level = levels.hold_for(call, impact, so_far)
+
+    # A token that comes with a skill may be for any of its steps, which need none.
+    if call.approval_token and not tool.is_skill:
+        found = await _by_token(call, env, call.approval_token)
+    elif by_level or call.holds:
+        found = await _by_request(call, env, by_level, so_far)
+    else:
+        spends = await _earlier_hold(call, env) if levels.changes(tool) else []
+        if total and impact:
+            spends.append(total.plus(impact))
+            call.cleanups.append(partial(_give_back, call, env, impact, None))
+        call.clearance = Clearance(spends, until_claimed.aclose) if spends else None
+        return
+    call.record.approvers = list(found.approval.approved_by)
+    call.note(f"approved by {', '.join(call.record.approvers)}")
+    call.clearance = Clearance([env.approvals.spending(found)], until_claimed.aclose)
+    call.cleanups.append(partial(_give_back, call, env, 0, found.approval))
+    if attempt and not tool.is_skill:
+        # An approval that is given back and used again is one action to the tool, too.
+        attempt.upstream_key = found.approval.id
+
+
+async def waited(call: Call, env: Environment, refusal: Refusal) -> bool:
+    """Waits for the decision on a held call, if its caller has asked to."""
+    is_own_hold = refusal.code is Code.ERR751 and "step" not in refusal.members
+    if not (is_own_hold and call.wait_left_s) or env.handler.draining:
+        return False
+    await env.approvals.wait(call, refusal.members["approval_id"], lambda: env.handler.draining)
+    return True
+
+
+async def _give_back(call: Call, env: Environment, impact: float, spent: Approval | None) -> None:
+    """Returns what a call spent, if it changed nothing or is safe to make again."""
+    if (answer := call.answer) is None:
+        return
+    try:
+        if impact and (answer.left_no_trace or answer.status // 100 == 4):
+            await env.impact_totals.give_back(call, impact)
+        if spent and (answer.left_no_trace or (answer.failed and call.tool.idempotent)):
+            found = await env.approvals.require(spent.id)
+            await env.ledger.commit(None, [env.approvals.changing(found, spent)])
+    except Unavailable as error:
+        log(logging.WARNING, "clearance_not_returned", call_id=call.id, cause=str(error))
+
+
+async def _earlier_hold(call: Call, env: Environment) -> list[Change]:
+    """A call that now needs nobody still heeds a rejection, and leaves no approval open."""
+    if (found := await env.approvals.latest_for(env.approvals.binding(call))) is None:
+        return []
+    status = found.approval.status(call.policy, env.clock.time())
+    if status == "rejected" and env.clock.time() < found.approval.expires_at:
+        raise _rejected(found.approval)
+    return [env.approvals.spending(found)] if status in ("pending", "approved") else []
+
+
+async def _by_token(call: Call, env: Environment, token: str) -> Found:
+    approval_id, binding = env.tokens.approval(token)
+    if binding != env.approvals.binding(call):
+        raise Refusal(Code.ERR753, "This token approves another call, or the tool has changed.")
+    call.record.approval_id = approval_id
+    found = await env.approvals.get(approval_id)
+    if found and found.approval.state == "spent":
+        await _commit(env, _unclaimed(call))
+        raise Refusal(Code.ERR753, "This approval is spent: the call has been made.")
+    if found is None or found.approval.status(call.policy, env.clock.time()) != "approved":
+        raise _expired(approval_id)
+    return found
+
+
+async def _by_request(call: Call, env: Environment, by_level: Hold | None, so_far: float) -> Found:
+    approvals, now = env.approvals, env.clock.time()
+    if call.task:
+        await env.tasks.require_never_closed(call.task)
+    binding = approvals.binding(call)
+    # Read first, so that an approval that is created after the next read changes it.
+    queue = await approvals.queue_of(call.agent.name)
+    if found := await approvals.latest_for(binding):
+        asked = found.approval
+        call.record.approval_id = asked.id
+        match asked.status(call.policy, now):
+            case "approved":
+                return found
+            case "pending":
+                raise _held(asked)
+            case "rejected" if now < asked.expires_at:
+                raise _rejected(asked)
+            case "expired":
+                await _commit(env, [approvals.forgetting(asked)])
+                raise _expired(asked.id)
+        call.record.approval_id = None
+
+    if (room := await approvals.with_room(call.policy, queue)) is None:
+        detail = "Too many of your calls wait for approval. Try again once some are decided."
+        at = ("approvals", "max_pending")
+        raise Refusal(Code.ERR741, detail, reason="approvals", at=at, retry_after=_FULL_RETRY_S)
+    # The approver is told the most specific reason.
+    hold = next((hold for hold in call.holds if hold.untrusted), by_level) or call.holds[0]
+    origins = await env.trusted_values.origins(call, hold.untrusted)
+    asked = approvals.new(call, binding, hold.reason, so_far, origins)
+    task = call.task.label if call.task else None
+    facts = {name: getattr(asked, name) for name in ("agent", "tool", "impact", "reason", "rule")}
+    events = outbox.announcing(
+        call.policy, "approval.requested", approval_id=asked.id, task=task, **facts
+    )
+    await _commit(env, [*_unclaimed(call), *approvals.creating(asked, call, room), *events])
+    env.metrics.approvals.labels("pending").inc()
+    call.record.approval_id = asked.id
+    raise _held(asked)
+
+
+def _unclaimed(call: Call) -> list[Change]:
+    """Fails a commit if a duplicate has claimed this call, and so has spent its approval."""
+    return [Change.check(call.attempt.key, call.attempt.found)] if call.attempt else []
+
+
+async def _commit(env: Environment, changes: Sequence[Change]) -> None:
+    if changes and not await env.ledger.commit(None, changes):
+        raise WriteConflict
+
+
+def _held(asked: Approval) -> Refusal:
+    detail = "A person must approve this call. It has not run. Repeat it unchanged once they have."
+    return Refusal(Code.ERR751, detail, rule=asked.rule, reason=asked.reason, approval_id=asked.id)
+
+
+def _rejected(asked: Approval) -> Refusal:
+    why = f" Their reason: {asked.rejection}" if asked.rejection else ""
+    refusal = Refusal(Code.ERR752, f"A person rejected this call.{why}", reason="rejected")
+    refusal.members = {"approval_id": asked.id, "reason": asked.rejection}
+    return refusal
+
+
+def _expired(approval_id: str) -> Refusal:
+    detail = "The approval has expired. To ask for a new one, repeat the call with no token."
+    return Refusal(Code.ERR752, detail, reason="expired", approval_id=approval_id)

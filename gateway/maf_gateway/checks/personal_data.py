@@ -1,0 +1,60 @@
+"""Scanning a request and its result for personal data, and masking the result."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import msgspec
+
+from maf_gateway.bodies import Body
+from maf_gateway.call import Call, Kind
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Refusal, Unavailable
+
+
+async def scan_request(call: Call, env: Environment) -> None:
+    """The arguments, prompt or message are scanned for personal data, and recorded masked."""
+    pii, inspector = call.pii, env.inspector
+    if call.kind is Kind.MODEL:
+        fields, ner = call.prompt.not_scanned, True
+    elif call.kind is Kind.HANDOFF:
+        fields, ner = None, True
+    else:
+        fields, ner = call.tool.argument_fields, call.tool.pii == "ner"
+    # Anything but a read is traced against all that the task has seen. A read stays at one trip.
+    is_read = call.kind not in (Kind.MODEL, Kind.HANDOFF) and call.tool.effect == "read"
+    known = pii.revealed if is_read else await inspector.values_in_task(call)
+    if call.parent:
+        known = pii.known | known
+    body = Body(call.arguments, (await call.body()).size + sum(map(len, pii.revealed.values())))
+    call.scan = await inspector.scan_request(call, body, fields, known, ner=ner)
+    # The upstream may echo a value where nothing else would give it away.
+    pii.known = known | call.scan.values
+
+
+async def scan_result(call: Call, env: Environment) -> None:
+    """The result is scanned, and recorded masked. `pii: off` skips this, unless a rule needs it."""
+    if call.tool.pii != "off" or (call.kind in (Kind.TOOL, Kind.STEP) and call.grant.scans_results):
+        call.result_scan = await env.inspector.scan_result(call)
+
+
+async def mask_result(call: Call, env: Environment) -> None:
+    """The result is masked for the agent's level."""
+    assert call.answer
+    if call.result_scan and call.tool.pii != "off":
+        call.output = await env.inspector.deliver(call, call.result_scan, call.agent)
+    else:
+        call.record.delivered, call.output = "clear", call.answer.body
+        call.note("the result is not masked", "tools", call.name, "pii")
+
+
+async def record_refused_request(call: Call, env: Environment) -> None:
+    """Records the body of a call that was refused before it was scanned."""
+    # An image or a file cannot be masked, and a malformed prompt may hold one.
+    is_text = call.kind is not Kind.MODEL or (hasattr(call, "prompt") and call.prompt.is_all_text)
+    if is_text and call.record.arguments is msgspec.UNSET:
+        with suppress(Refusal, Unavailable):
+            tool = call.policy.tools.get(call.name) if call.record.kind == "call" else None
+            fields, ner = (tool.argument_fields, tool.pii == "ner") if tool else (None, True)
+            known = call.pii.known | await env.inspector.values_in_task(call)
+            await env.inspector.scan_request(call, await call.body(), fields, known, ner=ner)

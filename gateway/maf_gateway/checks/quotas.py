@@ -1,0 +1,157 @@
+"""Takes all of a call's quotas in one trip to the fast state, and returns what it did not use."""
+
+from __future__ import annotations
+
+import logging
+import random
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from maf_gateway.call import Call
+from maf_gateway.call import Kind as CallKind
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Code, PolicyPath, Refusal, Unavailable
+from maf_gateway.findings import Allowance
+from maf_gateway.logs import log
+from maf_gateway.policy.model import Grant
+from maf_gateway.state import circuit, tasks
+from maf_gateway.stores.fast import Kind, Quota, Taken
+
+_SLOT_POLL_S = 0.1
+
+
+class _Limits(NamedTuple):
+    """One grant's quotas. Each rate has the policy key that sets it."""
+
+    circuit: Sequence[Quota]
+    rates: dict[Quota, str]
+    slots: Sequence[Quota]
+
+
+_by_grant: WeakKeyDictionary[Grant, _Limits] = WeakKeyDictionary()
+
+
+async def quotas(call: Call, env: Environment) -> None:
+    """The circuit is closed, and the budgets, rates and slots have room. All are taken, or none."""
+    if call.kind is not CallKind.MODEL:
+        return await _take(call, env)
+    # A model call waits for room, as long as the model's `max_wait_s` allows.
+    deadline = env.clock.monotonic() + call.policy.models[call.name].spec.max_wait_s
+    while True:
+        try:
+            return await _take(call, env)
+        except Refusal as refusal:
+            pause = _SLOT_POLL_S if refusal.reason == "concurrency" else refusal.retry_after or 0
+            late = env.clock.monotonic() + pause > deadline
+            if refusal.code is not Code.ERR741 or late or env.handler.draining:
+                raise
+        await env.clock.sleep(pause + random.random() * _SLOT_POLL_S)
+        env.kill_switches.require_not_stopped(call.agent.name)
+        env.kill_switches.require_enabled(call.tool.name)
+
+
+async def _take(call: Call, env: Environment) -> None:
+    limits = _by_grant.get(call.grant) or _by_grant.setdefault(call.grant, _limits_of(call))
+    # A skill that resumes is one call, which pays once.
+    paid = call.attempt is not None and call.attempt.charged
+    budgets, rates = ({}, {}) if paid else (_budgets(call), limits.rates)
+    gate = [tasks.Tasks.gate(call.task)] if call.task else []
+    # The first quota that is full names the refusal, so the gravest come first.
+    wanted = [*gate, *budgets, *limits.circuit, *rates, *limits.slots]
+    taken = await env.fast.take(wanted)
+    call.task_checked = True
+    rates_at = len(wanted) - len(rates) - len(limits.slots)
+    call.allowance = _allowance(wanted, taken, range(rates_at, rates_at + len(rates)))
+    if taken.refused is not None:
+        raise _refusal(call, limits, budgets, wanted[taken.refused], taken.waits[taken.refused])
+
+    failures = taken.used[rates_at - 1]
+    if probe := circuit.probe(call.tool, failures):
+        probing = await env.fast.take([limits.circuit[0], probe])
+        if probing.refused is not None:
+            await env.fast.give_back(taken.ticket, wanted)
+            raise circuit.is_open(call.tool, 1)
+        call.cleanups.append(partial(_give_back, call, env, probing.ticket, [probe], [probe], None))
+    call.cleanups.append(
+        partial(_give_back, call, env, taken.ticket, wanted, limits.slots, failures)
+    )
+    for key in dict.fromkeys(rates.values()) if call.trace is not None else ():
+        call.note("the limit has room", *call.tool.at, key)
+
+
+async def _give_back(
+    call: Call,
+    env: Environment,
+    ticket: Any,
+    taken: Sequence[Quota],
+    slots: Sequence[Quota],
+    failures: int | None,
+) -> None:
+    """Slots always go back. The rest do if nothing was sent, by a step or a snapshot either."""
+    if call.attempt:
+        call.attempt.charged |= call.sent
+    # What cannot be given back expires by itself, and must not cost the caller its result.
+    try:
+        if unused := slots if call.sent else taken:
+            await env.fast.give_back(ticket, unused)
+        if call.answer and failures is not None and (failures or call.answer.failed):
+            await circuit.note(env.fast, call.tool, failed=call.answer.failed)
+    except Unavailable as error:
+        log(logging.WARNING, "quota_not_returned", call_id=call.id, cause=str(error))
+
+
+def _limits_of(call: Call) -> _Limits:
+    tool = call.tool
+    rates = {
+        Quota(tool.state(f"rate:{owner}:{seconds}"), Kind.LEASE, limit, seconds): key
+        for owner, key in ((call.agent.name, "rate_limit"), ("*", "total_rate_limit"))
+        for limit, seconds in getattr(tool.spec, key).windows()
+    }
+    # A slot is a lease, so that a crash cannot leak it.
+    most = tool.spec.max_concurrency
+    slots = [Quota(tool.state("slots"), Kind.LEASE, most, tool.longest_s)] if most else []
+    return _Limits((circuit.gate(tool), circuit.failures(tool)), rates, slots)
+
+
+def _budgets(call: Call) -> dict[Quota, PolicyPath]:
+    agent, task, settings = call.agent, call.task, call.policy.task
+    budgets: dict[Quota, PolicyPath] = {}
+    if task and (most := settings.max_calls):
+        budgets[Quota(task.state("calls"), Kind.COUNT, most, settings.ttl_s)] = "task", "max_calls"
+    if task and (most := agent.spec.max_calls_per_task):
+        own = Quota(task.state(f"calls:{agent.name}"), Kind.COUNT, most, settings.ttl_s)
+        budgets[own] = "agents", agent.name, "max_calls_per_task"
+    return budgets
+
+
+def _allowance(wanted: Sequence[Quota], taken: Taken, rates: range) -> Allowance | None:
+    """The rate limit with the least room left; of equals, the one that frees last."""
+    tightest = None
+    for index in rates:
+        quota = wanted[index]
+        left = max(quota.limit - taken.used[index] - (taken.refused is None), 0)
+        reset = taken.waits[index] or quota.seconds
+        if tightest is None or (left, -reset) < (tightest.remaining, -tightest.reset_s):
+            tightest = Allowance(quota.limit, int(quota.seconds), left, reset)
+    return tightest
+
+
+def _refusal(
+    call: Call, limits: _Limits, budgets: dict[Quota, PolicyPath], full: Quota, wait: float
+) -> Refusal:
+    tool = call.tool
+    if full in budgets:
+        detail = "This task has made as many calls as it may. Stop."
+        return Refusal(Code.ERR742, detail, at=budgets[full])
+    if full in limits.circuit:
+        return circuit.is_open(tool, wait)
+    if full in limits.rates and call.allowance:
+        detail, at = "The rate limit is reached. Try again later.", (*tool.at, limits.rates[full])
+        return Refusal(Code.ERR741, detail, at=at, retry_after=call.allowance.reset_s)
+    if full in limits.slots:
+        detail = "The tool is running as many calls as it may. Try again shortly."
+        at = (*tool.at, "max_concurrency")
+        return Refusal(Code.ERR741, detail, reason="concurrency", at=at, retry_after=1)
+    return tasks.closed()

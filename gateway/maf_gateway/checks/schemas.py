@@ -1,0 +1,45 @@
+"""The shape of a tool's arguments and of its result."""
+
+from __future__ import annotations
+
+import msgspec
+
+from maf_gateway import bodies, jsondata
+from maf_gateway.call import Call, Kind
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Code, Refusal, invalid_arguments, unusable_result
+
+
+async def arguments(call: Call, env: Environment) -> None:
+    """The body is a JSON object, within the limits on size and nesting."""
+    call.arguments = (await call.body()).value
+    if not isinstance(call.arguments, dict):
+        raise Refusal(Code.ERR721, "The arguments must be a JSON object.")
+    # The tool might find fields in such a body that the rule never saw.
+    if call.framing and call.framing.whole_body and call.grant.reads_arguments:
+        raise Refusal(Code.ERR721, "Send this tool a JSON object or a form.")
+
+
+async def input_schema(call: Call, env: Environment) -> None:
+    """The arguments fit the tool's `input_schema`."""
+    if schema := call.tool.input_schema:
+        size, at = (await call.body()).size, ("tools", call.name, "input_schema")
+        if breaches := await bodies.work_on(size, env.evaluator.breaches, schema, call.arguments):
+            raise invalid_arguments(breaches, at)
+        call.note("the arguments fit the schema", *at)
+
+
+async def output_schema(call: Call, env: Environment) -> None:
+    """A successful result fits the tool's `output_schema`. What an undo answers need not."""
+    assert call.answer
+    tool, answer, size = call.tool, call.answer, len(call.answer.body)
+    value = answer.value
+    if value is msgspec.UNSET:
+        value = await bodies.work_on(size, jsondata.decode, answer.body)
+    call.result = bodies.Body(value, size)
+    schema = tool.output_schema
+    if not schema or answer.status >= 400 or answer.resolved or call.kind is Kind.UNDO:
+        return
+    if keyword := await bodies.work_on(size, env.evaluator.broken_keyword, schema, value):
+        cause, at = f"breaks the tool's output schema at {keyword}", (*tool.at, "output_schema")
+        raise unusable_result(cause, has_effect=tool.effect != "read", at=at)

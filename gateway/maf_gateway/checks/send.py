@@ -1,0 +1,37 @@
+"""Builds the request for a call's upstream, and sends it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from maf_gateway.call import Call
+from maf_gateway.checks.skills import run_skill
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Refusal
+from maf_gateway.policy.compile.calls import Skill
+
+
+async def build_request(call: Call, env: Environment) -> None:
+    """The arguments can be put into a URL, a header, a body or a command line."""
+    if isinstance(runs := call.tool.runs, Skill):
+        call.send = partial(run_skill, call, env, runs)
+        return
+    try:
+        call.send = env.upstreams.sender(call)
+    except Refusal as refusal:
+        refusal.at = (*call.tool.at, "endpoint")
+        raise
+
+
+async def send(call: Call, env: Environment) -> None:
+    """The upstream is called, once, with the gateway's credentials. A skill runs its steps."""
+    assert call.send
+    record, outer = call.record, None if call.tool.is_skill else call
+    record.sent = outer is not None
+    while outer:
+        outer.sent, outer = True, outer.parent
+    answer = call.answer = await call.send()
+    record.sent &= answer.was_sent
+    record.tool_status = answer.status or None
+    if call.attempt:
+        call.attempt.answer = answer

@@ -1,0 +1,105 @@
+"""A claim as the ledger keeps it, and one call's attempt to take it."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.stores.ledger import Ledger
+from maf_gateway.upstreams.answer import Answer, TransportError
+
+KEY_KEPT_S = 86400
+RETRY_WINDOW_S = 60
+
+
+class Claim(msgspec.Struct, frozen=True):
+    state: Literal["running", "done", "unknown", "paused", "released"]
+    call_id: str
+    arguments: str
+    task: str | None
+    upstream_key: str
+    owner: str
+    deadline: float
+    idempotent: bool
+    definition: str
+    answer: Answer | None = None
+    latest: bytes | None = None
+    """The agent's latest call to this tool, at the moment when this one ended."""
+    charged: bool = False
+    """A paused skill has paid its rate limits and budgets."""
+
+    async def still_runs(self, ledger: Ledger, now: float) -> bool:
+        in_time = self.state == "running" and now < self.deadline
+        return in_time and await ledger.is_running(self.owner)
+
+
+@dataclass(slots=True, eq=False)
+class ClaimAttempt:
+    """A per-process lock on an idempotency key, and one call's progress toward its claim."""
+
+    key: str
+    latest_key: str | None
+    call_id: str
+    arguments: str
+    keyed: bool
+    upstream_key: str
+    kept_s: float
+    """How long the claim lasts, unless it ends a call that has no key."""
+    window_s: float = RETRY_WINDOW_S
+    undoing: bool = False
+    renews: bool = False
+    """A replay starts `kept_s` afresh."""
+
+    found: bytes | None = None
+    claim: Claim | None = None
+    sealed: bytes | None = None
+    listed: bytes | None = None
+    answer: Answer | None = None
+    sending: bool = False
+    resumed: bool = False
+    paused: bool = False
+    charged: bool = False
+    from_other_task: bool = False
+    """The answer that is replayed was given in another task."""
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def is_unknown(self, answer: Answer, idempotent: bool) -> bool:
+        # A rollback must get to its end, so an undo's 5xx is left for an operator to resolve.
+        doubted = answer.in_doubt or (self.undoing and answer.failed and not answer.left_no_trace)
+        return doubted and not idempotent
+
+    def ended(self, claim: Claim) -> Claim:
+        if self.paused:
+            return replace(claim, state="paused", charged=self.charged)
+        answer = self.answer or Answer(
+            error=TransportError.CUT_OFF if self.sending else TransportError.UNREACHABLE
+        )
+        if self.is_unknown(answer, claim.idempotent):
+            return replace(claim, state="unknown")
+        refused_undo = self.undoing and answer.status // 100 == 4
+        if answer.left_no_trace or refused_undo or (answer.failed and claim.idempotent):
+            return replace(claim, state="released")
+        return replace(claim, state="done", answer=replace(answer, value=msgspec.UNSET))
+
+    def expiry(self, ended: Claim, now: float) -> float | None:
+        if ended.state == "unknown":
+            return None
+        return now + (self.kept_s if self.keyed or self.paused else self.window_s)
+
+
+def undone_key(call_id: str) -> str:
+    """Set once a rollback has undone the call, whose result must then not be replayed."""
+    return f"undone/{call_id}"
+
+
+def outcome_unknown(first_call: str, *, alert: bool = False) -> Refusal:
+    detail = (
+        "The call may or may not have taken effect. It will not be sent again until an operator "
+        "resolves it. Do not repeat it in another form."
+    )
+    return Refusal(Code.ERR734, detail, alert=alert, first_call_id=first_call)

@@ -1,0 +1,121 @@
+"""Hands a call to whatever runs its tool."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call, Kind, Sender
+from maf_gateway.environment import Environment
+from maf_gateway.errors import Unavailable
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.programs import Program
+from maf_gateway.policy.compile.remotes import McpTool
+from maf_gateway.principal import Task
+from maf_gateway.state.pins import Pins
+from maf_gateway.state.workspaces import Workspaces
+from maf_gateway.upstreams.answer import Answer, TransportError
+from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.upstream import McpUpstream
+from maf_gateway.upstreams.request import Request, build_request
+from maf_gateway.upstreams.sandbox.command_line import build_command
+from maf_gateway.upstreams.sandbox.egress import Egress
+from maf_gateway.upstreams.sandbox.local import LocalUpstream
+from maf_gateway.upstreams.sandbox.run import Run
+
+_WATCH_S = 0.25
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        env: Environment,
+        http: HttpUpstream,
+        local: LocalUpstream,
+        mcp: McpUpstream,
+        pins: Pins,
+    ) -> None:
+        self.env, self.http, self.local, self.mcp, self.pins = env, http, local, mcp, pins
+        self.workspaces = Workspaces(env.ledger, env.stores.keyring)
+
+    def sender(self, call: Call) -> Sender:
+        runs = call.tool.runs
+        if isinstance(runs, Endpoint):
+            return partial(self._request, call, build_request(runs, call.arguments, call.framing))
+        if isinstance(runs, McpTool):
+            return partial(self._ask_server, call, runs)
+        assert isinstance(runs, Program)
+        self.local.require_sandbox(call.policy)
+        return partial(self._execute, call, runs, build_command(runs, call.arguments))
+
+    def _request(self, call: Call, request: Request) -> Awaitable[Answer]:
+        if call.attempt:
+            request.headers["Idempotency-Key"] = call.attempt.upstream_key
+        if call.traceparent:
+            request.headers["traceparent"] = call.traceparent.child(call.id)
+        request.reads_failures, request.on_event = call.framing is not None, call.on_event
+        request.keeps_events = call.kind is not Kind.MODEL
+        return self.http.send(call.policy, call.tool, request)
+
+    async def _ask_server(self, call: Call, pinned: McpTool) -> Answer:
+        meta = {"idempotency-key": call.attempt.upstream_key} if call.attempt else {}
+        if call.traceparent:
+            meta["traceparent"] = call.traceparent.child(call.id)
+        answer = await self.mcp.send(
+            call.policy, call.tool, pinned, call.arguments, meta, call.on_progress
+        )
+        if answer.error is TransportError.CHANGED:
+            with suppress(Unavailable):
+                await self.pins.disable(call.policy, call.tool.name, pinned)
+        return answer
+
+    async def _execute(self, call: Call, program: Program, command: list[str]) -> Answer:
+        tool, call.record.local = call.tool, True
+        stdin, egress = jsondata.encode(call.arguments), Egress(tool.name, program.hosts)
+        keep = call.task is not None and tool.effect != "read"
+        run = Run(program, command, stdin, b"", keep, tool.max_result_bytes, egress)
+        try:
+            if call.task and keep:
+                return await self._change_workspace(call, call.task, run)
+            if call.task:
+                run.archive = (await self.workspaces.load(call.task)).archive
+            return await self._run(call, run, tool.timeout_s)
+        except Unavailable:
+            # Whether the workspace was saved is then as unknown as a dropped connection's effect.
+            return Answer(error=TransportError.CUT_OFF if run.started else TransportError.BUSY)
+        finally:
+            call.record.hosts = sorted(egress.reached) or None
+
+    async def _change_workspace(self, call: Call, task: Task, run: Run) -> Answer:
+        old = await self.workspaces.load(task)
+        run.archive = old.archive
+        answer = await self._run(call, run, call.tool.timeout_s)
+        if answer.status == 200 and run.new_archive not in (None, old.archive):
+            saving = self.workspaces.saving(call, task, old, run.new_archive or b"")
+            if not await self.env.ledger.commit(None, saving):
+                return Answer(
+                    error=TransportError.CUT_OFF if run.egress.reached else TransportError.ABORTED
+                )
+        return answer
+
+    def _run(self, call: Call, run: Run, wait_s: float) -> Awaitable[Answer]:
+        cut_off = partial(self._until_forbidden, call, run.program)
+        return self.local.send(call.policy, call.tool, run, wait_s, cut_off)
+
+    async def _until_forbidden(self, call: Call, program: Program) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_S)
+            tool = self.env.policy().tools.get(call.name)
+            if not (tool and tool.spec.enabled) or self.env.kill_switches.is_disabled(call.name):
+                return
+            if not (isinstance(tool.runs, Program) and tool.runs.hosts >= program.hosts):
+                return
+            # An undo is the operator's call, and runs for a stopped agent and a closed task.
+            if call.kind is not Kind.UNDO and (
+                self.env.kill_switches.get("stopped", call.agent.name)
+                or (call.task and await self.env.tasks.was_closed(call.task))
+            ):
+                return

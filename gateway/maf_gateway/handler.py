@@ -1,0 +1,153 @@
+"""What every request goes through, whatever it asks: admission, and its one audit record."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec.structs import replace
+
+from maf_gateway.audit.spans import Tracer
+from maf_gateway.call import Call, Outcome
+from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
+from maf_gateway.logs import log
+from maf_gateway.metrics import Metrics
+from maf_gateway.policy.model import Policy
+from maf_gateway.principal import Principal
+from maf_gateway.stores import Stores
+from maf_gateway.stores.ledger import Change
+from maf_gateway.tokens import Operator, Role, Tokens
+from maf_gateway.trace_context import TraceParent
+from maf_gateway.webhooks import alerts
+
+Work = Callable[[Call], Awaitable[bytes]]
+
+_LONGEST_NAME = 200
+
+
+class RequestHandler:
+    def __init__(
+        self, stores: Stores, tokens: Tokens, metrics: Metrics, tracer: Tracer | None
+    ) -> None:
+        self._stores, self._tokens, self._metrics, self._tracer = stores, tokens, metrics, tracer
+        self._in_flight = 0
+        self.draining = False
+        metrics.in_flight.set_function(lambda: self._in_flight)
+
+    def identify_operator(self, call: Call, *roles: Role) -> Operator:
+        operator = self._tokens.operator(call.token)
+        call.act_as(Principal(operator=operator.name))
+        operator.require(*roles)
+        return operator
+
+    async def handle(self, call: Call, work: Work) -> Outcome:
+        """Whatever happens in `work`, no result leaves without a durable record."""
+        if self._tracer and not call.traceparent:
+            call.traceparent = TraceParent.new()
+        call.open_record()
+        result: bytes | Refusal
+        if self.draining or self._in_flight >= call.policy.limits.max_calls_in_flight:
+            result = unavailable("the gateway is stopping" if self.draining else "overloaded")
+        elif "ledger" in self._stores.down:
+            result = unavailable(self._stores.down["ledger"])
+        else:
+            self._in_flight += 1
+            try:
+                result = await self._recorded(call, work)
+            finally:
+                self._in_flight -= 1
+        self._report(call, result)
+        call.end()
+        return Outcome(call, result)
+
+    async def commit_action(self, call: Call, changes: Sequence[Change]) -> bool:
+        """Write an operator's action and its record in one step, or neither."""
+        record = replace(call.record, decision="allow", duration_ms=call.elapsed_ms)
+        call.recorded = await self._stores.ledger.commit(record.stored(), changes)
+        return call.recorded
+
+    async def drain(self, seconds: float) -> int:
+        """Let calls finish, even those whose clients have left. Return how many did not."""
+        self.draining = True
+        deadline = time.monotonic() + seconds
+        while self._in_flight and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        return self._in_flight
+
+    async def _recorded(self, call: Call, work: Work) -> bytes | Refusal:
+        result: bytes | Refusal
+        try:
+            result = await work(call)
+        except Exception as error:
+            result = _as_refusal(call, error)
+        record, events = call.record, list[Change]()
+        record.decision = "allow"
+        if record.kind == "call":
+            record.tool = tool_label(call.policy, call.name)
+        if isinstance(result, Refusal):
+            record.decision, record.code = result.code.decision, result.code.name
+            record.rule, record.reason, record.alert = result.rule, result.reason, result.alert
+            if "tool_body" not in result.members:
+                record.delivered = None
+            if result.alert:
+                events = await alerts.announcing(self._stores.fast, call, result.code)
+        record.duration_ms = call.elapsed_ms
+        if call.recorded:
+            return result
+        try:
+            await (call.commit or self._stores.ledger.commit)(record.stored(), events)
+        except Exception as error:
+            return _as_refusal(call, error)
+        return result
+
+    def _report(self, call: Call, result: bytes | Refusal) -> None:
+        record, metrics = call.record, self._metrics
+        code = "ok" if isinstance(result, bytes) else result.code.name
+        if record.kind == "call":
+            tool = call.name if call.name in call.policy.tools else "(unregistered)"
+            metrics.count_call(tool, code, time.monotonic() - call.started)
+        elif record.kind == "model":
+            metrics.count_call(
+                record.tool or "(unregistered)", code, time.monotonic() - call.started
+            )
+        if self._tracer and call.traceparent:
+            self._tracer.report(record, call.traceparent, code, time.monotonic() - call.started)
+        for rule in record.shadow or ():
+            metrics.shadow_matches.labels(rule).inc()
+        if record.alert:
+            metrics.alerts.labels(record.code).inc()
+        if isinstance(result, Refusal):
+            log(
+                logging.WARNING if record.alert or result.code is Code.ERR765 else logging.INFO,
+                "alert" if record.alert else "refused",
+                code=record.code if record.alert else code,
+                call_id=call.id,
+                agent=record.agent,
+                task=record.task,
+                tool=record.tool,
+                rule=result.rule,
+                reason=result.reason,
+            )
+
+
+def tool_label(policy: Policy, name: str) -> str:
+    """A name that is not registered is the caller's own text, and may hold anything."""
+    if name in policy.tools:
+        return name
+    try:
+        is_plain = len(name) <= _LONGEST_NAME and not policy.scanner.spans(name)
+        return name.encode().decode() if is_plain else "(withheld)"
+    except Exception:
+        return "(withheld)"
+
+
+def _as_refusal(call: Call, error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        # Its traceback would tie the call's frames, and all their data, into a cycle.
+        return error.with_traceback(None)
+    if isinstance(error, Unavailable):
+        return unavailable(str(error))
+    log(logging.ERROR, "check_failed", error, call_id=call.id)
+    return unavailable(f"a check failed with {type(error).__name__}")

@@ -1,0 +1,1 @@
+"""Finds personal data in what a call carries, and keeps it out of the audit."""

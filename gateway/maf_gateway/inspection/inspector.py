@@ -1,0 +1,88 @@
+"""Scans what a call carries, records it masked, and masks it for its recipient."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from maf_gateway import bodies, jsondata
+from maf_gateway.audit.record import excerpt
+from maf_gateway.bodies import Body
+from maf_gateway.call import Call
+from maf_gateway.errors import Code, Refusal, unusable_result
+from maf_gateway.inspection.finder import Finder
+from maf_gateway.keys import Fingerprints
+from maf_gateway.masking import Masked
+from maf_gateway.policy.model import CLEARED_FOR_PII, Agent
+from maf_gateway.state.vault import Vault, type_of
+from maf_pii import Fields, Known, ScanError
+
+
+@dataclass
+class Inspector:
+    finder: Finder
+    vault: Vault
+    fingerprints: Fingerprints
+
+    async def values_in_task(self, call: Call) -> dict[str, str]:
+        if call.pii.in_task is None:
+            call.pii.in_task = await self.vault.values(call.task) if call.task else {}
+        return call.pii.in_task
+
+    async def values_to_reveal(self, call: Call, placeholders: list[str]) -> dict[str, str]:
+        in_task = await self.values_in_task(call)
+        return {name: in_task[name] for name in placeholders if name in in_task}
+
+    async def scan_request(
+        self, call: Call, body: Body, fields: Fields | None, known: Mapping[str, str], *, ner: bool
+    ) -> Masked:
+        try:
+            masked = await self._scan(call, body, fields, known, ner)
+        except ScanError as error:
+            raise Refusal(Code.ERR723, f"The request cannot be scanned: {error}.") from None
+        call.record.arguments = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
+        call.record.in_arguments, call.pii.in_request = masked.findings, masked.values
+        return masked
+
+    async def scan_result(self, call: Call) -> Masked:
+        tool, pii, ner = call.tool, call.pii, call.tool.pii == "ner"
+        try:
+            masked = await self._scan(call, call.result, tool.result_fields, pii.known, ner)
+        except ScanError as error:
+            cause = f"cannot be scanned: {error}"
+            raise unusable_result(cause, has_effect=tool.effect != "read") from None
+        call.record.result = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
+        call.record.in_result = masked.findings
+        pii.in_result.update(masked.values)
+        return masked
+
+    async def deliver(self, call: Call, masked: Masked, recipient: Agent) -> bytes:
+        """The task's vault gets the values, so that their placeholders can be revealed later."""
+        if call.task and (values := call.pii.in_request | masked.values):
+            await self.vault.keep(call.task, values, call.policy.task.ttl_s)
+        how = call.record.delivered = "clear" if recipient.level >= CLEARED_FOR_PII else "masked"
+        call.note(f"{recipient.name} gets personal data {how}", "agents", recipient.name, "level")
+        return await bodies.work_on(masked.size, masked.for_level, recipient.level)
+
+    async def mask_note(self, call: Call, text: str, known: Mapping[str, str], level: int) -> str:
+        """Record what an operator wrote, and return it as an agent of `level` may read it."""
+        note = Body({"reason": text}, len(text))
+        masked = await self.scan_request(call, note, None, known, ner=True)
+        return str(jsondata.decode(masked.for_level(level))["reason"])
+
+    async def _scan(
+        self, call: Call, body: Body, fields: Fields | None, known: Mapping[str, str], ner: bool
+    ) -> Masked:
+        pii = call.pii
+        if known and not (pii.index and pii.index[0] is known):
+            pairs = ((type_of(placeholder), text) for placeholder, text in known.items())
+            pii.index = known, await bodies.work_on(len(known) * 256, Known, pairs)
+        index = pii.index[1] if known and pii.index else None
+        scan = await self.finder.scan(call.policy, body, fields, index, ner=ner)
+        # Without a task, a value keeps its placeholder for one agent and one day.
+        task, record = call.task, call.record
+        scope = task.key if task else f"{record.agent}/{record.time.timestamp() // 86400}"
+        styles = call.policy.pii.masks
+        return await bodies.work_on(
+            body.size, Masked, scan, body.size, scope, styles, self.fingerprints
+        )

@@ -1,1 +1,0 @@
-"""The order of the steps. Every front door comes through here."""

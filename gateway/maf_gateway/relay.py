@@ -1,0 +1,70 @@
+"""A tool's event stream, in which each event passes the result checks by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from maf_gateway import jsondata
+from maf_gateway.audit.record import PiiFinding, excerpt
+from maf_gateway.call import Call
+from maf_gateway.errors import Refusal, Unavailable
+from maf_gateway.stores.ledger import Ledger
+from maf_gateway.upstreams.answer import Answer
+
+
+class Relay:
+    def __init__(self, call: Call, ledger: Ledger, check: Callable[[], Awaitable[None]]) -> None:
+        """`check` takes the call's `answer` through the result checks, to its `output`."""
+        self._call, self._ledger, self._check = call, ledger, check
+        self._shown: list[bytes] = []
+        self._hidden = bytearray()
+        self._findings: dict[PiiFinding, None] = {}
+        self._events = 0
+
+    async def on_event(self, event: Answer) -> bool:
+        """A write is read to its end even after a failure, so that its outcome is known."""
+        is_read = self._call.tool.effect == "read"
+        if self._call.stream_error is None:
+            try:
+                return await self._pass_on(event) or not is_read
+            except (Refusal, Unavailable) as failure:
+                self._call.stream_error = failure
+        return not is_read
+
+    async def finish(self, answer: Answer) -> None:
+        """Passes a stream that did not come through `on_event`, such as a replayed one."""
+        call = self._call
+        if not self._events:
+            for event in jsondata.decode(answer.body):
+                await self._pass_on(Answer(answer.status, jsondata.encode(event), value=event))
+        if self._hidden:
+            call.record.result = excerpt(
+                b"[%s]" % self._hidden[1:], call.policy.audit.max_body_bytes
+            )
+        call.record.in_result = None if call.sink else list(self._findings) or None
+        call.answer, call.output = answer, b"[%s]" % b",".join(self._shown)
+
+    async def _pass_on(self, event: Answer) -> bool:
+        call, record = self._call, self._call.record
+        self._events += 1
+        call.answer = event
+        await self._check()
+        call.pii.in_request = {}  # The first event put them in the vault.
+        if record.result is not UNSET and len(self._hidden) <= call.policy.audit.max_body_bytes:
+            self._hidden += b"," + jsondata.encode(record.result)
+        new = [seen for seen in record.in_result or () if seen not in self._findings]
+        self._findings.update(dict.fromkeys(new))
+        record.in_result = None
+        if call.sink is None:
+            self._shown.append(call.output)
+            return True
+        # Nothing leaves without a durable record, and no personal value without its lineage.
+        if new or self._events == 1:
+            part = replace(
+                record, kind="stream", decision="allow", in_arguments=None, in_result=new or None
+            )
+            await self._ledger.commit(part.stored())
+        return await call.sink(call.output)
