@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from maf_gateway.audit.spans import Tracer
-from maf_gateway.call import Call, Outcome
+from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
@@ -86,6 +86,9 @@ class RequestHandler:
         record.decision = "allow"
         if record.kind == "call":
             record.tool = tool_label(call.policy, call.name)
+        if call.kind is Kind.TOOL:
+            key, keyed = call.idempotency_key, self._stores.fingerprints
+            record.key_fingerprint = key and keyed.of("idempotency key", key)[:16]
         if isinstance(result, Refusal):
             record.decision, record.code = result.code.decision, result.code.name
             record.rule, record.reason, record.alert = result.rule, result.reason, result.alert

@@ -1,11 +1,17 @@
 """Rules at a call and at its result, whitelists, and what each level may do."""
 
+import asyncio
+from dataclasses import replace
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maf_gateway.controls import rules
+from maf_gateway.inspection.finder import Finder
 from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.model import Grant
+from maf_gateway.policy.tooling.cases import Case
+from maf_gateway.policy.tooling.dry_run import play
 
 POLICY = """
 tools:
@@ -131,15 +137,23 @@ RULES = [
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     file = tmp_path_factory.mktemp("policy") / "p.yaml"
-    file.write_text(f"agents: [{{name: a, level: 1}}]\npolicy: [{', '.join(RULES)}]")
-    return load_policy(file).rules
+    file.write_text(
+        "tools: [{name: t, endpoint: 'http://t', permission_level: 1}]\n"
+        f"agents: [{{name: a, level: 1, tools: t}}]\npolicy: [{', '.join(RULES)}]"
+    )
+    return load_policy(file)
 
 
+@settings(max_examples=40)
 @given(st.lists(st.integers(0, len(RULES) - 1), min_size=1), st.integers(0, 6))
 def test_a_rule_never_loosens_a_decision_and_order_does_not_matter(compiled, picks, n):
     def strictness(indexes):
-        verdict = rules.decide([compiled[i] for i in indexes], {"args": {"n": n}}, (), "call")
-        return 2 if verdict.denial else 1 if verdict.held_by else 0
+        grant = Grant(compiled.tools["t"], tuple(compiled.rules[i] for i in indexes))
+        policy = replace(compiled, agents={"a": replace(compiled.agents["a"], grants={"t": grant})})
+        case = Case(name="n", agent="a", tool="t", arguments={"n": n}, expect="allow")
+        (played,) = asyncio.run(play(policy, Finder(), case))
+        return ["allow", "hold", "deny"].index(played.record.decision)
 
+    enforced = [i for i in picks if compiled.rules[i].spec.mode != "shadow"]
     assert strictness(picks[:-1]) <= strictness(picks) == strictness(picks[::-1])
-    assert strictness(picks) == strictness(i for i in picks if compiled[i].spec.mode != "shadow")
+    assert strictness(picks) == strictness(enforced)

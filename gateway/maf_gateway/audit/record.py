@@ -75,6 +75,10 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     hosts: list[str] | None = None
     in_arguments: list[PiiFinding] | None = None
     in_result: list[PiiFinding] | None = None
+    key_fingerprint: str | msgspec.UnsetType | None = msgspec.UNSET
+    """Of a tool call's idempotency key, or None if it had no key."""
+    admitted_ms: float | None = None
+    """How long after `time` the call came to its quotas."""
     duration_ms: float | None = None
 
     def stored(self) -> Record:

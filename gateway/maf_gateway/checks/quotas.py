@@ -60,6 +60,7 @@ async def _take(call: Call, env: Environment) -> None:
     gate = [tasks.Tasks.gate(call.task)] if call.task else []
     # The first quota that is full names the refusal, so the gravest come first.
     wanted = [*gate, *budgets, *limits.circuit, *rates, *limits.slots]
+    call.record.admitted_ms = call.elapsed_ms
     taken = await env.fast.take(wanted)
     call.task_checked = True
     rates_at = len(wanted) - len(rates) - len(limits.slots)

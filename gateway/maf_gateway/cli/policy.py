@@ -97,9 +97,7 @@ def explain(
         for what, name, known in (("agent", agent, policy.agents), ("tool", tool, policy.tools)):
             if name is not None and name not in known:
                 raise SetupError(unknown(what, name, known))
-        rows = [
-            r for r in permissions(written) if agent in (None, r.agent) and tool in (None, r.tool)
-        ]
+        rows = asyncio.run(permissions(written, agent, tool))
         print_columns([[name.replace("_", " ").upper() for name in Permission._fields], *rows])
         return
     trace, outcome = asyncio.run(explain_case(written, asked))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +36,7 @@ def simulate(
     from maf_gateway.policy.tooling.simulation import traffic
     from maf_gateway.policy.tooling.simulation.comparison import Comparison, compare
 
+    logging.disable()
     policy, start = load_policy(path, resolve=False), since and since.replace(tzinfo=UTC)
 
     async def run() -> Comparison:
@@ -48,7 +50,7 @@ def simulate(
         "Newly allowed": found.newly_allowed,
         "Newly held": found.newly_held,
         "Newly denied": found.newly_denied,
-        "Cannot be judged, since values were masked or cut short": found.cannot_judge,
+        "Cannot be judged from the audit": found.cannot_judge,
     }
     if json:
         print(jsondata.encode(found).decode())
@@ -61,5 +63,5 @@ def simulate(
             )
             print_columns(rows, indent="  ")
         print(f"Unchanged: {found.unchanged}")
-        print(f"Left out, as repeats or refusals that depend on the moment: {found.left_out}")
+        print(f"Left out, as repeats or refusals that no policy would change: {found.left_out}")
     raise Exit(int(strict and any(sections.values())))

@@ -207,6 +207,10 @@ class Policy:
         arguments = (arg for tool in self.tools.values() for arg in tool.trusted_arguments)
         return any(REQUEST in argument.sources for argument in arguments)
 
+    @cached_property
+    def prerequisites(self) -> list[str]:
+        return [name for name, tool in self.tools.items() if tool.is_prerequisite]
+
     @property
     def upstreams(self) -> list[Tool]:
         models = (model.tool for model in self.models.values())

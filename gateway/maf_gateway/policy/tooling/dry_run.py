@@ -25,7 +25,7 @@ from maf_gateway.jsondata import Json
 from maf_gateway.keys import Keyring
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.programs import Program
-from maf_gateway.policy.model import Policy, Tool
+from maf_gateway.policy.model import Policy
 from maf_gateway.policy.tooling.cases import Act, Case
 from maf_gateway.stores import Stores
 from maf_gateway.stores.opening import Locations, open_stores
@@ -51,13 +51,6 @@ class Played(NamedTuple):
         return self.records[-1]
 
 
-def require_sendable(tool: Tool, arguments: Json) -> None:
-    if isinstance(tool.runs, Endpoint):
-        build_request(tool.runs, arguments)
-    elif isinstance(tool.runs, Program):
-        build_command(tool.runs, arguments)
-
-
 class OfflineGateway:
     """The pipeline with no ports and no upstreams. A subclass says what the tools answer."""
 
@@ -74,7 +67,10 @@ class OfflineGateway:
         return outcome
 
     def sender(self, call: Call) -> Sender:
-        require_sendable(call.tool, call.arguments)
+        if isinstance(runs := call.tool.runs, Endpoint):
+            build_request(runs, call.arguments, call.framing)
+        elif isinstance(runs, Program):
+            build_command(runs, call.arguments)
         return partial(self.answer, call)
 
     async def answer(self, call: Call) -> Answer:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
-from maf_gateway.controls import levels
-from maf_gateway.policy.model import CLEARED_FOR_PII, Agent, Grant, Rule
+from maf_gateway.audit.record import own_action
+from maf_gateway.checks.levels import is_weighed
+from maf_gateway.errors import Code
+from maf_gateway.policy.model import CLEARED_FOR_PII, Agent, Grant, Tool
+from maf_gateway.policy.tooling.simulation.simulator import Simulator, simulating
 from maf_gateway.policy.tooling.source_map import SourceMap
+
+_LONGER_THAN_ANY_WINDOW = timedelta(days=8)
 
 
 class Permission(NamedTuple):
@@ -21,42 +27,51 @@ class Permission(NamedTuple):
     granted_at: str
 
 
-def permissions(written: SourceMap) -> Iterator[Permission]:
-    for agent in written.policy.agents.values():
-        level = f"L{agent.level}"
-        for name, grant in agent.grants.items():
-            tool, at = grant.tool, str(written.grant(agent.name, name))
-            clear = agent.level >= CLEARED_FOR_PII or tool.pii == "off"
-            seen, terms = "clear" if clear else "masked", ", ".join(_terms(grant)) or "-"
-            yield Permission(
-                agent.name, level, name, tool.effect, _how(agent, grant), seen, terms, at
+async def permissions(source: SourceMap, agent: str | None, tool: str | None) -> list[Permission]:
+    """Each row comes from a call with unknown arguments, taken through the pipeline."""
+    rows: list[Permission] = []
+    async with simulating(source.policy) as (simulator, _):
+        for holder in (a for a in source.policy.agents.values() if agent in (None, a.name)):
+            who, models_at = (
+                (holder.name, f"L{holder.level}"),
+                source.agents[holder.name] / "models",
             )
-        at = str(written.agents[agent.name] / "models")
-        for name in agent.model_grants:
-            seen = "clear" if written.policy.models[name].spec.cleared_for_pii else "masked"
-            yield Permission(agent.name, level, name, "model", "runs", seen, "-", at)
-        if not (agent.grants or agent.model_grants):
-            yield Permission(agent.name, level, "-", "-", "-", "-", "-", at)
+            for name, grant in (*holder.grants.items(), *holder.model_grants.items()):
+                if tool not in (None, name):
+                    continue
+                if grant.tool.at[0] == "models":
+                    effect, at = "model", models_at
+                    clear = source.policy.models[name].spec.cleared_for_pii
+                else:
+                    effect, at = grant.tool.effect, source.grant(holder.name, name)
+                    clear = holder.level >= CLEARED_FOR_PII or grant.tool.pii == "off"
+                how = await _how(simulator, holder, grant.tool, len(rows))
+                seen, terms = "clear" if clear else "masked", ", ".join(_terms(grant)) or "-"
+                rows.append(Permission(*who, name, effect, how, seen, terms, str(at)))
+            if not (holder.grants or holder.model_grants or tool):
+                rows.append(Permission(*who, "-", "-", "-", "-", "-", str(models_at)))
+    return rows
 
 
-def always_matches(rule: Rule) -> bool:
-    condition = rule.spec.condition
-    return rule.binds and not (condition.when or condition.data_contains)
-
-
-def _how(agent: Agent, grant: Grant) -> str:
-    tool = grant.tool
-    certain = {rule.spec.action for rule in grant.call_rules if always_matches(rule)}
-    if not tool.spec.enabled:
-        return "switched off"
-    if "deny" in certain:
-        return "denied"
-    least = 0 if tool.impact else None
-    if "require_approval" in certain or levels.reason_to_hold(agent, tool, least, 0):
-        return "held"
-    if levels.is_weighed(agent, tool):
-        return f"held from impact {tool.spec.approval_threshold:g}"
-    return "runs"
+async def _how(simulator: Simulator, agent: Agent, tool: Tool, number: int) -> str:
+    """Each call finds the stores empty, but for the prerequisites in its task."""
+    policy, env = simulator.policy, simulator.env
+    record = own_action(
+        "", "", agent=agent.name, tool=tool.name, task=str(number), task_shared=True
+    )
+    record.kind = "model" if tool.at[0] == "models" else "call"
+    record.time += _LONGER_THAN_ANY_WINDOW * number
+    await simulator.reset(record)
+    if task := simulator.task_of(record):
+        done = dict.fromkeys(policy.prerequisites, b"-")
+        await env.fast.put(task.state("done"), done, policy.task.ttl_s)
+    ruling = await simulator.judge(record)
+    if ruling.decision != "allow":
+        refused = "switched off" if ruling.code == Code.ERR713.name else "denied"
+        return "held" if ruling.decision == "hold" else refused
+    called = (policy.tools.get(inner.tool or "") for inner in simulator.records)
+    thresholds = [t.spec.approval_threshold or 0 for t in called if t and is_weighed(agent, t)]
+    return f"held from impact {min(thresholds):g}" if thresholds else "runs"
 
 
 def _terms(grant: Grant) -> Iterator[str]:

@@ -9,7 +9,6 @@ from typing import Any
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.policy.diagnostics import Diagnostic, Place
 from maf_gateway.policy.model import AUTONOMOUS, CLEARED_FOR_PII, Agent, Grant, Policy, Rule, Tool
-from maf_gateway.policy.tooling.permissions import always_matches
 from maf_gateway.policy.tooling.source_map import SourceMap
 
 _MOST_NAMED = 3
@@ -111,7 +110,10 @@ def _is_open_exit(grant: Grant) -> bool:
 def _gated(grant: Grant) -> bool:
     """No call gets through without a person."""
     tool = grant.tool.spec
-    by_rule = any(map(always_matches, grant.call_rules))
+    by_rule = any(
+        rule.binds and not (rule.when or rule.spec.condition.data_contains)
+        for rule in grant.call_rules
+    )
     return by_rule or tool.approval == "always" or not tool.enabled
 
 

@@ -10,6 +10,7 @@ import msgspec
 from maf_gateway.api.models.chat_completions.reply import ChatReply
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
+from maf_gateway.model_api import Reply
 from maf_pii import Fields
 
 _ASSUMED_REPLY_TOKENS = 1024
@@ -93,6 +94,6 @@ class ChatPrompt:
             sent["stream_options"] = (sent.get("stream_options") or {}) | {"include_usage": True}
         return sent
 
-    def reply(self, originals: Mapping[str, str]) -> ChatReply:
+    def reply(self, originals: Mapping[str, str]) -> Reply:
         wants_usage = bool((self._request.stream_options or {}).get("include_usage"))
         return ChatReply(originals, streams=bool(self._request.stream), wants_usage=wants_usage)

@@ -8,16 +8,21 @@ from datetime import datetime
 import msgspec
 
 from maf_gateway.audit.record import AuditRecord
-from maf_gateway.errors import Decision
+from maf_gateway.errors import Code, Decision
 from maf_gateway.policy.model import Policy
-from maf_gateway.policy.tooling.simulation.judge import Judge
+from maf_gateway.policy.tooling.simulation.simulator import (
+    MALFORMED,
+    Ruling,
+    Simulator,
+    cause_of,
+    simulating,
+)
 
-_BY_POLICY: dict[str | None, Decision] = {
-    **dict.fromkeys((None, "ERR724", "ERR734", "ERR761", "ERR762", "ERR763"), "allow"),
-    **dict.fromkeys(("ERR751", "ERR752", "ERR754"), "hold"),
-    **dict.fromkeys(("ERR701", "ERR702", "ERR703", "ERR711", "ERR713", "ERR722"), "deny"),
-}
-_GATEWAYS_OWN = ("snapshot", "rollback")
+# These refusals come from an operator or from the gateway's own state, under any policy.
+_OF_THE_MOMENT = {Code.ERR704.name, Code.ERR733.name, Code.ERR765.name}
+_OF_THE_MOMENT |= {"by an operator", "it no longer matches its pin", "sandboxes"}
+# These turn on how calls overlapped, which the audit tells only roughly.
+_OF_TIMING = {Code.ERR764.name, "concurrency"}
 
 
 class Group(msgspec.Struct):
@@ -34,7 +39,7 @@ class Group(msgspec.Struct):
 class Comparison(msgspec.Struct):
     unchanged: int = 0
     left_out: int = 0
-    """Repeats, and refusals that depend on the gateway's state at the time."""
+    """Repeats, malformed calls, and refusals that no policy would have changed."""
     newly_allowed: list[Group] = []
     newly_held: list[Group] = []
     newly_denied: list[Group] = []
@@ -42,36 +47,32 @@ class Comparison(msgspec.Struct):
 
 
 async def compare(
-    policy: Policy, traffic: AsyncIterable[AuditRecord], since: datetime | None
+    policy: Policy, records: AsyncIterable[AuditRecord], since: datetime | None
 ) -> Comparison:
     """Calls before `since` are not counted, and still tell what their tasks have done."""
-    judge, found = Judge(policy), Comparison()
+    found, groups, asked = Comparison(), dict[object, Group](), set[str]()
     changes = {"allow": found.newly_allowed, "hold": found.newly_held, "deny": found.newly_denied}
-    groups: dict[object, Group] = {}
-    held: dict[str, Decision] = {}
-    async for record in traffic:
-        if record.kind == "action":
-            judge.note_action(record)
-        if record.kind not in ("call", "message") or record.door in _GATEWAYS_OWN:
-            continue
-        counts = since is None or record.time >= since
-        if (was := _decided(record)) is None or record.replay_of or record.approval_id in held:
-            found.left_out += counts
-            if record.code is None and held.get(record.approval_id or "") != "deny":
-                judge.note_run(record)
-            continue
-        now = judge.decide(record)
-        if record.approval_id:
-            held[record.approval_id] = now.decision if now.sure else "hold"
-        if record.code is None and (now.decision != "deny" or not now.sure):
-            judge.note_run(record)
-        if now.sure and now.decision == was:
-            found.unchanged += counts
-        elif counts:
+    async with simulating(policy) as (simulator, traffic):
+        await traffic.load(records)
+        for record in traffic.within(None):
+            if record.kind == "action":
+                if record.decision != "deny":
+                    await simulator.act(record)
+                continue
+            judged = await _judge(simulator, [*traffic.nested(record)], asked)
+            if since and record.time < since:
+                continue
+            if judged is None:
+                found.left_out += 1
+                continue
+            was, now = judged
+            if now.sure and now.decision == was:
+                found.unchanged += 1
+                continue
             to = record.tool or f"a message to {record.target}"
-            alike = (was, str(record.agent), to, now.cause or _cause(record))
-            if (group := groups.get((alike, now))) is None:
-                group = groups[alike, now] = Group(*alike, record.call_id)
+            alike = (was, str(record.agent), to, now.cause)
+            if (group := groups.get(key := (alike, now.decision, now.sure))) is None:
+                group = groups[key] = Group(*alike, record.call_id)
                 (changes[now.decision] if now.sure else found.cannot_judge).append(group)
             group.calls += 1
     for listed in (*changes.values(), found.cannot_judge):
@@ -79,20 +80,26 @@ async def compare(
     return found
 
 
-def _decided(record: AuditRecord) -> Decision | None:
-    """What policy made of the call then. None where something else had the last word."""
-    reason = record.reason or ""
-    if record.agent is None or (record.code in ("ERR713", "ERR734") and not _is_own(record)):
+async def _judge(
+    simulator: Simulator, parts: list[AuditRecord], asked: set[str]
+) -> tuple[Decision, Ruling] | None:
+    """`parts` are a call's inner records, and then its own. None leaves the call out."""
+    record, causes = parts[-1], {cause for part in parts for cause in (part.code, part.reason)}
+    if record.agent is None or record.decision is None or causes & _OF_THE_MOMENT:
         return None
-    decision = "allow" if reason.startswith("step ") else _BY_POLICY.get(record.code)
-    return "hold" if decision == "allow" and record.approvers else decision
-
-
-def _is_own(record: AuditRecord) -> bool:
-    """False for an operator's switch, and for a repeat of a call whose outcome is unknown."""
-    return record.reason is None if record.code == "ERR713" else not record.concerns
-
-
-def _cause(record: AuditRecord) -> str:
-    before = f"the rule '{record.rule}'" if record.rule else record.reason or record.code
-    return f"before: {before or 'an approval'}"
+    approvals = {part.approval_id for part in parts if part.approval_id}
+    approved = {part.approval_id for part in parts if part.approval_id and part.approvers}
+    # A held call counts when it is first made. If it is still held, so does its approved run.
+    asks_again = approvals & asked and not approved & simulator.approvals.keys()
+    is_repeat = asks_again or record.replay_of or (record.concerns and record.code)
+    was = "hold" if approved - asked and record.decision == "allow" else record.decision
+    asked |= approvals
+    if is_repeat and record.key_fingerprint is msgspec.UNSET:
+        return None
+    now = await simulator.judge(record)
+    if is_repeat or record.code in MALFORMED:
+        return None
+    if now.decision != was and _OF_TIMING & {*causes, now.code, now.cause}:
+        now = now._replace(sure=False, cause="the timing of other calls")
+    before = cause_of(next((part for part in parts if part.code), record))
+    return was, now._replace(cause=now.cause or f"before: {before}")

@@ -13,6 +13,9 @@ from maf_gateway.policy.compile.expressions import Expression, Reading
 from maf_gateway.policy.compile.schemas import Schema
 from maf_pii import PLACEHOLDER
 
+LOST = {"truncated": True, "bytes": 0, "start": ""}
+"""A value that the audit does not have, in the form of one that it cut short."""
+
 _LONGEST_EMAIL = 320
 _SAY_NOTHING = {"$comment", "$schema", "default", "description", "example", "examples", "title"}
 _SEE_NO_TEXT = _SAY_NOTHING | {
@@ -28,6 +31,22 @@ def is_lost(value: Json) -> bool:
 
 def is_masked(value: Json) -> bool:
     return PLACEHOLDER.search(jsondata.encode(value).decode()) is not None
+
+
+def is_hidden(value: Json) -> bool:
+    return is_lost(value) or is_masked(value)
+
+
+def hides(expression: Expression, scope: Mapping[str, Json]) -> bool:
+    """Whether its value cannot be told. A plain field that is masked is still that field."""
+    if not expression.path:
+        return legible(expression, scope) is not scope
+    value: Json = scope
+    for key in expression.path:
+        if is_lost(value) or not isinstance(value, dict):
+            break
+        value = value.get(key)
+    return is_lost(value)
 
 
 def legible(expression: Expression, scope: Mapping[str, Json]) -> Mapping[str, Json]:
@@ -51,17 +70,15 @@ def legible(expression: Expression, scope: Mapping[str, Json]) -> Mapping[str, J
 
 
 def _meets_mask(value: Json, reading: Reading) -> bool:
-    if is_lost(value):
-        return True
     for step in reading.path:
-        if not isinstance(value, dict):
-            return is_masked(value)
+        if is_lost(value) or not isinstance(value, dict):
+            return is_hidden(value)
         if step not in value:
             return is_masked(list(value))
         value = value[step]
     if reading.within == "has" or (reading.within and isinstance(value, list | dict)):
-        return False
-    return is_masked(value)
+        return is_lost(value)
+    return is_hidden(value) or (isinstance(value, dict) and any(map(is_lost, value.values())))
 
 
 def fits(schema: Schema, value: Json) -> bool | None:

@@ -1,1 +1,0 @@
-"""One module for each control. None knows of another; the pipeline puts them in order."""

@@ -1,0 +1,114 @@
+"""What an upstream answered, and what a scan found, as far as the audit kept it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from maf_gateway import jsondata, media
+from maf_gateway.api.models.chat_completions.prompt import ChatPrompt
+from maf_gateway.audit.record import AuditRecord, PiiFinding
+from maf_gateway.bodies import Body
+from maf_gateway.call import Call
+from maf_gateway.errors import Code
+from maf_gateway.inspection.inspector import Inspector
+from maf_gateway.jsondata import Json
+from maf_gateway.masking import Masked
+from maf_gateway.model_api import Reply
+from maf_gateway.policy.compile.remotes import MODEL_PREFIX
+from maf_gateway.policy.tooling.simulation import masked
+from maf_gateway.policy.tooling.simulation.evaluator import UNKNOWN_TYPE
+from maf_gateway.upstreams.answer import Answer, TransportError
+from maf_pii import Fields
+
+_UNKNOWN_TOKENS = 2**31
+_UNKNOWN_FINDING = PiiFinding("", UNKNOWN_TYPE, "")
+
+
+class Recorded(NamedTuple):
+    asked: AuditRecord | None = None
+    ran: AuditRecord | None = None
+    """The same record if the call was sent then, or else that of its approved repeat."""
+
+
+def was_answered(record: AuditRecord) -> bool:
+    return bool(record.sent or record.tool_status or record.replay_of or record.reason == "connect")
+
+
+def answer_in(record: AuditRecord | None) -> Answer:
+    """A call that never ran is taken to succeed, with a result that nobody knows."""
+    if record is None:
+        return Answer(200, jsondata.encode(masked.LOST))
+    status = record.tool_status or (200 if record.replay_of else 0)
+    if not status:
+        return Answer(error=TransportError.CUT_OFF if record.sent else TransportError.UNREACHABLE)
+    if record.code == Code.ERR724.name:
+        return Answer(status, error=TransportError.UNREADABLE)
+    result = masked.LOST if masked.is_lost(record.result) else record.result
+    events = result if isinstance(result, list) and record.kind == "call" else []
+    is_stream = events and all(isinstance(event, dict) and "data" in event for event in events)
+    media_type = media.EVENTS if is_stream else media.JSON
+    return Answer(status, jsondata.encode(result), media_type=media_type)
+
+
+@dataclass
+class RecordedInspector(Inspector):
+    """Reports what was found then, beside what this policy's patterns and labels find."""
+
+    recorded: Callable[[Call], Recorded]
+
+    async def values_in_task(self, call: Call) -> dict[str, str]:
+        return {}
+
+    async def values_to_reveal(self, call: Call, placeholders: list[str]) -> dict[str, str]:
+        return {name: name for name in placeholders}
+
+    async def scan_request(
+        self, call: Call, body: Body, fields: Fields | None, known: Mapping[str, str], *, ner: bool
+    ) -> Masked:
+        scan = await super().scan_request(call, body, fields, {}, ner=ner)
+        record = self.recorded(call).asked
+        if record and record.arguments is not msgspec.UNSET:
+            return _with(scan, record.in_arguments or [])
+        return _with(scan, [_UNKNOWN_FINDING] * masked.is_hidden(body.value))
+
+    async def scan_result(self, call: Call) -> Masked:
+        scan, record = await super().scan_result(call), self.recorded(call).ran
+        unknown = [_UNKNOWN_FINDING] * masked.is_hidden(call.result.value)
+        return _with(scan, (record and record.in_result) or unknown)
+
+
+def _with(scan: Masked, findings: list[PiiFinding]) -> Masked:
+    scan.findings = [*(scan.findings or ()), *findings] or None
+    return scan
+
+
+class RecordedPrompt(ChatPrompt):
+    def __init__(self, record: AuditRecord, body: Json) -> None:
+        name = (record.tool or "").removeprefix(MODEL_PREFIX)
+        super().__init__({"model": name, "messages": []} if masked.is_lost(body) else body)
+        self._record = record
+
+    def reply(self, originals: Mapping[str, str]) -> Reply:
+        return _RecordedReply(self._record, [])
+
+
+@dataclass
+class _RecordedReply:
+    record: AuditRecord
+    messages: list[Json]
+
+    def event(self, data: Json) -> Json:
+        return None
+
+    def finish(self, answer: Answer) -> Json:
+        return None
+
+    def tokens(self, prompt_tokens: int) -> int:
+        return self.record.tokens or (0 if was_answered(self.record) else _UNKNOWN_TOKENS)
+
+    def tools_called(self) -> Iterable[str]:
+        return [self.record.target] if self.record.target else []
