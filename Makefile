@@ -8,7 +8,7 @@ PEERS := .tools/peers
 # The tests start hundreds of processes, and each would compile the same modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test pytest test-parts lint bench soak chaos fuzz compat deploy-check constraints
+.PHONY: setup demo test test-fast pytest test-parts lint bench soak chaos fuzz compat deploy-check constraints
 
 setup: .venv/.ready
 
@@ -56,6 +56,12 @@ lint: setup
 
 test:
 	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+# Leaves out the tests that tests/conftest.py finds slow, and those that are marked so.
+test-fast: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet -m "not slow"
 
 test-parts: $(SERVERS)/.ready $(HELM)/.ready
 	scripts/install-browser

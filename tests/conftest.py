@@ -1,3 +1,5 @@
+import gc
+import inspect
 import os
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
@@ -5,7 +7,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 import uvloop
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 
 from maf_gateway.stores.opening import Locations
 from testbed import servers
@@ -14,6 +16,34 @@ from tests.support.mock_tool import MockTool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# As `serve` does. Collecting garbage at Python's own pace takes a good part of the tests' time.
+gc.set_threshold(20_000, 20, 20)
+
+# A test is slow if it is a property test, is in one of these folders, has one of these fixtures or
+# parameters, or uses one of these names, each of which starts a process.
+SLOW_FOLDERS = {"deploy", "docs", "e2e", "fuzz"}
+SLOW_FIXTURES = {"bubblewrap", "maf", "models", "page", "postgres", "redis", "redis_cluster"}
+SLOW_PARAMETERS = {"postgres", "redis", "redis_cluster", "shared"}
+SLOW_NAMES = {"command", "operate", "spawn", "subprocess"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if (
+            is_hypothesis_test(item.function)
+            or item.path.parent.name in SLOW_FOLDERS
+            or SLOW_FIXTURES & set(item.fixturenames)
+            or SLOW_PARAMETERS & {value for value in parameters if isinstance(value, str)}
+            or SLOW_NAMES & set(inspect.unwrap(item.function).__code__.co_names)
+        ):
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -284,6 +284,7 @@ async def exercise(gateway):
 
 
 @pytest.mark.parametrize("only_handshakes", [False, True])
+@pytest.mark.slow
 async def test_an_http_server_is_imported_and_called_across_its_restart(
     embedded_lab, only_handshakes
 ):
@@ -317,6 +318,7 @@ async def test_a_stdio_server_runs_in_the_sandbox_and_is_restarted(embedded_lab,
 
 
 @pytest.mark.parametrize("change", ["description", "schema", "gone"])
+@pytest.mark.slow
 async def test_a_changed_tool_is_disabled_until_it_is_imported_again(lab, change):
     async with Served().running() as served:
         gateway = await lab.start(await imported(lab, served.url))
@@ -346,6 +348,7 @@ async def test_a_changed_tool_is_disabled_until_it_is_imported_again(lab, change
             await eventually(works)
 
 
+@pytest.mark.slow
 async def test_a_change_is_noticed_with_no_call(embedded_lab, monkeypatch):
     monkeypatch.setattr(upstream, "LIST_TRUSTED_S", 0)
     async with Served().running() as served:

@@ -244,6 +244,7 @@ async def test_a_missing_model_stops_start_up_with_the_install_command(embedded_
         await embedded_lab.start(POLICY + "pii: {ner: {en: en_core_web_huge}}")
 
 
+@pytest.mark.slow
 async def test_the_name_model_reads_prose_and_its_failure_refuses_the_call(
     embedded_lab, tool, monkeypatch
 ):

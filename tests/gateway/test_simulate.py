@@ -91,6 +91,7 @@ async def simulated(lab, candidate, *arguments):
     return await lab.command("simulate", str(file), *arguments)
 
 
+@pytest.mark.slow
 async def test_it_foresees_what_a_live_gateway_then_decides(embedded_lab):
     lab = embedded_lab
     lab.tool.answers["/contacts"] = {"email": "li@example.com", "team": "ops"}

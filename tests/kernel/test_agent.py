@@ -190,6 +190,7 @@ async def test_a_process_killed_after_a_write_was_sent_does_not_repeat_it(
     assert (status, output.splitlines()[0], len(tool.seen)) == (0, "Noted.", 1)
 
 
+@pytest.mark.slow
 async def test_200_sessions_never_see_each_others_data(gateway, tool, state_store):
     tool.answers["/orders"] = lambda seen: seen.json
 

@@ -143,6 +143,7 @@ async def test_needs_injects_what_the_writer_also_shares_with_its_label(team):
     assert '"data_may_be_used_for":"reports"' in step_input
 
 
+@pytest.mark.slow
 async def test_50_tasks_finish_out_of_order_and_keep_their_own_data(team, state_store, tmp_path):
     chance = random.Random(1)
 
@@ -296,6 +297,7 @@ async def test_low_or_unstated_confidence_goes_to_a_person(team, answer, status)
     assert (await agent("a", answer, min_confidence=0.8).run(Task())).status == status
 
 
+@pytest.mark.slow
 async def test_a_timeout_compensates_and_the_clock_stops_for_a_person(team, tool):
     limits = {"global_timeout_s": 3}
     steps = [
