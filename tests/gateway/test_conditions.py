@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from maf_gateway import jsondata
+from maf_gateway.policy.cel.tree import parse
 from maf_gateway.policy.compile.calls import exactly
 from maf_gateway.policy.compile.expressions import EvaluationError, Reading, compile_expression
 from maf_gateway.policy.compile.schemas import record_of
@@ -207,6 +208,41 @@ def test_threads_share_an_expression():
         assert list(pool.map(expression.evaluate, scopes)) == [100 * n for n in range(200)]
 
 
+RATES = "".join(f"args.currency == 'C{n}' ? args.n * {n} : " for n in range(40)) + "-1"
+DEEP = {
+    "branches": (RATES, 74),
+    "branches in a loop": (f"sum([args, args].map(args, {RATES}))", 148),
+    "fields": (" + ".join(["args.n"] * 128), 256),
+    "operators": ("0" + " - 1" * 256, -256),
+    "methods": ("' a'" + ".trim()" * 256, "a"),
+    "selections": ("has(args" + ".b" * 250 + ") || true", True),
+    "chained loops": ("[1]" + ".map(x, x + 1)" * 60, [61]),
+    "nested loops": ("[1].all(y, " + "[2].exists(x, " * 31 + "x > y" + ")" * 32, True),
+    "nested calls": ("int(" * 32 + "'1'" + ")" * 32, 1),
+    "nested maps": ("{1: true ? " * 32 + "7" + " : 0}[1]" * 32, 7),
+    "failure not reached": ("true ? 1 : 1 / 0" + " + 1" * 100, 1),
+    "failure absorbed": ("args.missing" + " + 1" * 100 + " > 0 || true", True),
+}
+
+
+@pytest.mark.parametrize(("source", "expected"), DEEP.values(), ids=DEEP)
+def test_an_expression_as_deep_as_the_release_took(source, expected):
+    assert value_of(source, currency="C37", n=2) == expected
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@ - -1 - @ * - -@ % 2 < 1e-3 == !!@ in @ ? @ : !@ ? .5 : 0x1e-3 || @ && @",
+        r"""@ + r'\' + '\'+' + "?:" + br"(" + '''a'+''' // ' + b""",
+        "-1.max(@) + -1u.max(@) + -@.b(@, d)[@ ? 1 : 2].f + {@ ? b : c: [@,], 1: e ? f : @}.h",
+        "has((@.b[0].c)) && @.all(a, @.map(y, y > @, y + @).existsOne(a, !has(@.k)))",
+    ],
+)
+def test_parsing_in_pieces_gives_the_parsers_own_tree(source):
+    assert parse(source.replace("@", "(" * 33 + "a" + ")" * 33)) == parse(source.replace("@", "a"))
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -222,8 +258,9 @@ def test_threads_share_an_expression():
         ("args.s.matches('''(''')", "not a valid pattern"),
         ("Order{id: 1}", "write a map"),
         ("[" * 2000, "levels"),
-        ("1" + " + 1" * 40, "levels"),
-        ("[1].all(x, " * 14 + "true" + ")" * 14, "levels"),
+        ("1" + " + 1" * 300, "levels"),
+        ("1" + " + 1" * 40 + " +", "not valid CEL"),
+        ("1" + " + 1" * 40 + " + agent.levl", "did you mean 'level'"),
     ],
 )
 def test_errors_at_load(source, message):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 
 from maf_gateway.policy.cel.functions import GETTERS
 from maf_gateway.policy.cel.tree import Node
@@ -57,7 +58,7 @@ def _items_of(array: Types) -> Types:
 
 
 def _any_of(nodes: Iterable[Node], local: Mapping[str, Types]) -> Types:
-    return _NONE.union(*(_known(node, local) for node in nodes))
+    return _NONE.union(*map(_known, nodes, repeat(local)))
 
 
 def _members(node: Node, local: Mapping[str, Types]) -> Types:

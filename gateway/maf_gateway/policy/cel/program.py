@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import cel_expr_python.cel as cel
@@ -18,6 +19,9 @@ from maf_gateway.policy.cel.values import from_cel, to_cel
 _ITERATION_BUDGET = 10_000
 _MOST_ITEMS_COPIED = 64
 _WHOLE_OR_SLICED = parse("size(x) <= most ? whole : sliced")
+
+# The library reads a tree through protobuf, which refuses one that is more than 48 nodes high.
+_MAX_PIECE_HEIGHT = 20
 
 _KINDS = {
     "NOT_FOUND": "KeyError",
@@ -79,7 +83,7 @@ class Program:
         self._longest = _longest_slice(tree)
         self.inputs: dict[Reading, str] = {}
         """The library converts the whole of a variable, so each field is given as its own."""
-        self._compiled = _compile(self._rewrite(tree, ()))
+        self._compiled = _compile(_flatten(self._rewrite(tree, ())))
 
     def run(self, scope: Mapping[str, Any]) -> Any:
         data = {}
@@ -132,7 +136,7 @@ class Program:
             return Node("name", self.inputs.setdefault(reading, f"#{len(self.inputs)}"))
         if node.kind == "loop":
             return self._rewrite_loop(node, outer)
-        node = node.with_parts(lambda part: self._rewrite(part, outer))
+        node = node._replace(parts=tuple(map(self._rewrite, node.parts, repeat(outer))))
         if node.function in ADDED:
             return _in_python(node.name, *node.parts)
         if node.function in GETTERS and len(node.parts) == 2:
@@ -144,7 +148,9 @@ class Program:
 
     def _rewrite_loop(self, node: Node, outer: tuple[str, ...]) -> Node:
         items = self._rewrite(node.parts[0], outer)
-        start, *body, result = (self._rewrite(p, (*outer, node.name)) for p in node.parts[1:])
+        start, *body, result = map(
+            _flatten, map(self._rewrite, node.parts[1:], repeat((*outer, node.name)))
+        )
 
         def over(name: str) -> Node:
             return node._replace(parts=(Node("name", name), start, *body, Node("name", node.value)))
@@ -161,7 +167,10 @@ class Program:
             ),
         }
         self._loops.append(loop)
-        return result.fill({node.value: _let("x", items, _WHOLE_OR_SLICED.fill(blanks))})
+        run = _WHOLE_OR_SLICED.fill(blanks)
+        if run.height() >= _MAX_PIECE_HEIGHT - 4:
+            run = blanks["sliced"]
+        return result.fill({node.value: _let("x", items, run)})
 
     def _reading(self, node: Node) -> Reading | None:
         path: list[str] = []
@@ -190,9 +199,29 @@ def _in_python(function: str, *arguments: Node) -> Node:
 
 
 def _let(name: str, value: Node, body: Node) -> Node:
-    """Names a value for the body. CEL has only one way: as the accumulator of an empty loop."""
+    """Builds the empty loop that `cel.bind` expands to. The value is computed on its first use."""
     never = Node("literal", "bool", value=False)
-    return Node("loop", "$", (Node("list"), value, never, Node("name", name), body), name)
+    return Node("loop", "#unused", (Node("list"), value, never, Node("name", name), body), name)
+
+
+def _flatten(tree: Node) -> Node:
+    """Makes a high tree lower by binding its inner pieces to names."""
+    pieces: dict[str, Node] = {}
+
+    def cut(node: Node) -> Node:
+        # The parts of a loop after its first two use its variables, so they must stay inside it.
+        movable = 2 if node.kind == "loop" else len(node.parts)
+        node = node._replace(parts=(*map(cut, node.parts[:movable]), *node.parts[movable:]))
+        if node.height() < _MAX_PIECE_HEIGHT:
+            return node
+        name = f"%{len(pieces)}"
+        pieces[name] = node
+        return Node("name", name)
+
+    tree = cut(tree)
+    for name, piece in reversed(pieces.items()):
+        tree = _let(name, piece, tree)
+    return tree
 
 
 def _longest_slice(tree: Node) -> int:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from itertools import count
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import count, repeat
 from typing import Any, Literal, NamedTuple
 
 import cel_expr_python.cel as cel
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-TOO_DEEP = "the expression is past 32 levels; split it, or group a long chain in parentheses"
+from maf_gateway.policy.cel.operands import operands, tokenize
+
+_MAX_HEIGHT = 300
+TOO_DEEP = "the expression has too many levels; split it, or group a long chain in parentheses"
 TYPE_NAMES = {
     "bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint",
     "google.protobuf.Duration", "google.protobuf.Timestamp",
@@ -65,13 +70,14 @@ class Node(NamedTuple):
         for part in self.parts:
             yield from part.walk()
 
-    def with_parts(self, change: Callable[[Node], Node]) -> Node:
-        return Node(self.kind, self.name, tuple(map(change, self.parts)), self.value)
-
-    def fill(self, blanks: Mapping[str, Node]) -> Node:
+    def fill(self, names: Mapping[str, Node]) -> Node:
+        """Returns the tree with each of these names replaced by its node."""
         if self.kind == "name":
-            return blanks.get(self.name, self)
-        return self.with_parts(lambda part: part.fill(blanks))
+            return names.get(self.name, self)
+        return self._replace(parts=tuple(map(Node.fill, self.parts, repeat(names))))
+
+    def height(self) -> int:
+        return 1 + max(map(Node.height, self.parts), default=0)
 
     @property
     def function(self) -> str:
@@ -103,51 +109,75 @@ _ParsedExpr = _parsed_expr()
 
 
 def parse(source: str) -> Node:
+    with suppress(RecursionError):
+        tree = _parse_whole(source, {}) or _parse_in_pieces(tokenize(source))
+        if tree.height() <= _MAX_HEIGHT:
+            return tree
+    raise NotCel(TOO_DEEP)
+
+
+def _parse_in_pieces(tokens: list[str]) -> Node:
+    """Parses each operand separately, and then the expression with a name in place of each."""
+    pieces = {}
+    for operand in reversed(operands(tokens)):
+        if len(piece := tokens[operand]) > 1:
+            name = f"__operand_{operand.start}__"
+            pieces[name] = _parse_whole(" ".join(piece), {}) or _parse_in_pieces(piece)
+            tokens[operand] = [name]
+    if tree := _parse_whole(" ".join(tokens), pieces):
+        return tree
+    raise NotCel(TOO_DEEP)
+
+
+def _parse_whole(source: str, pieces: Mapping[str, Node]) -> Node | None:
+    """Returns None past the parser's 32 levels or protobuf's 100. Neither limit can be set."""
     try:
         # The type checker would refuse `1 == 1.0` and `[1, 'a']`, which the runtime allows.
         serialized = _PARSER.compile(source, disable_check=True).serialize()
-        return _read(_ParsedExpr.FromString(any_pb2.Any.FromString(serialized).value).expr)
+        parsed = _ParsedExpr.FromString(any_pb2.Any.FromString(serialized).value)
     except DecodeError:
-        raise NotCel(TOO_DEEP) from None
+        return None
     except TypeError:
         raise NotCel("not valid CEL: it holds half of a surrogate pair") from None
     except RuntimeError as error:
         first = str(error).partition("\n")[0]
-        if "recursion limit exceeded" in first:
-            raise NotCel(TOO_DEEP) from None
+        if "recursion limit exceeded" in first or isinstance(error, RecursionError):
+            return None
         raise NotCel(f"not valid CEL: {first.partition('ERROR: ')[2] or first}") from None
+    return _read(parsed.expr, pieces)
 
 
-def _read(expr: Any) -> Node:
+def _read(expr: Any, pieces: Mapping[str, Node]) -> Node:
+    read = partial(_read, pieces=pieces)
     field, body = expr.ListFields()[-1]
     match field.name:
         case "literal":
             [(kind, value)] = body.ListFields()
             return Node("literal", kind.name, value=value)
         case "ident":
-            return Node("name", body.name)
+            return pieces.get(body.name, Node("name", body.name))
         case "select":
-            operand = _read(body.operand)
+            operand = read(body.operand)
             outer = operand.parts[0] if operand.kind == "field" else Node("list")
             if (name := f"{outer.name}.{operand.name}.{body.field}") in TYPE_NAMES:
                 return Node("name", name)
             return Node("has" if body.test_only else "field", body.field, (operand,))
         case "call" if body.HasField("target"):
-            parts = tuple(map(_read, [body.target, *body.args]))
+            parts = tuple(map(read, [body.target, *body.args]))
             if body.function == "existsOne" and len(parts) == 3 and parts[1].kind == "name":
                 loop = parse("x.exists_one(_, y)").fill({"x": parts[0], "y": parts[2]})
                 return _loop(parts[1].name, loop.value, *loop.parts)
             return Node("method", body.function, parts)
         case "call":
-            return Node("call", body.function, tuple(map(_read, body.args)))
+            return Node("call", body.function, tuple(map(read, body.args)))
         case "list":
-            return Node("list", parts=tuple(map(_read, body.elements)))
+            return Node("list", parts=tuple(map(read, body.elements)))
         case "map" if body.message_name:
             raise NotCel(f"there is no message type '{body.message_name}'; write a map")
         case "map":
             pairs = ((entry.key, entry.value) for entry in body.entries)
-            return Node("map", parts=tuple(_read(part) for pair in pairs for part in pair))
-    return _loop(body.item, body.accumulator, *(_read(getattr(body, p)) for p in _LOOP_PARTS))
+            return Node("map", parts=tuple(read(part) for pair in pairs for part in pair))
+    return _loop(body.item, body.accumulator, *(read(getattr(body, p)) for p in _LOOP_PARTS))
 
 
 def _loop(item: str, accumulator: str, items: Node, *rest: Node) -> Node:
