@@ -7,10 +7,13 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import reduce
 from pathlib import Path
+from random import Random
 
+import msgspec
 import pytest
 
 from maf_gateway import jsondata
+from maf_gateway.policy.cel import program
 from maf_gateway.policy.cel.tree import parse
 from maf_gateway.policy.compile.calls import exactly
 from maf_gateway.policy.compile.expressions import EvaluationError, Reading, compile_expression
@@ -29,7 +32,6 @@ ARGS = {
     "exact": Decimal("0.10000000000000000001"),
     "unsigned": 2**63,
     "long": 2**70 + 1,
-    "vast": 10**400,
     "nothing": None,
 }
 
@@ -66,6 +68,7 @@ SPECIFIED = [
     ("[string(duration('90m')), string(duration('1.5s'))]", ["5400s", "1.5s"]),
     ("[bool('true'), string(false), int(-3.9), uint('7')]", [True, "false", -3, 7]),
     ("[-7 / 2, -7 % 2]", [-3, -1]),
+    (r"""[r'\', R"r\a\", r'\\', string(br'\')] // r'""", ["\\", "r\\a\\", "\\\\", "\\"]),
     ("1 / 0 == 1 || true", True),
     ("args.missing && false", False),
     ("[0, 1].exists(x, 1 / x == 1)", True),
@@ -88,7 +91,7 @@ RELEASED = [
     ("[args.list.existsOne(x, x > 2), args.list.exists_one(x, x > 1)]", [True, False]),
     ("args.n > 2.5 && 3 == 3.0 && 2.0 in args.list && args.unsigned > 1", True),
     ("[string(1234567.5), string(1e-7), string(100.0)]", ["1234567.5", "0.0000001", "100"]),
-    ("args.exact < 0.2 && args.long > 1e20 && args.vast > 1 && 'n' in args", True),
+    ("args.exact < 0.2 && args.long > 1e20 && 'n' in args", True),
     ("{'a': [args.nothing, args.mixed[2], b'a']}", {"a": [None, {"a": 1, "b": None}, b"a"]}),
     ("[type(1), type([]), type(null)]", ["int", "list", "null_type"]),
     ("args.exact", ARGS["exact"]),
@@ -120,6 +123,11 @@ def test_an_error_gives_its_kind_and_no_value(source, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_an_integer_past_a_floats_range_does_not_slip_under_a_limit():
+    with pytest.raises(EvaluationError):
+        value_of("args.price - args.discount > 100.0", price=10**401, discount=10**400)
+
+
 def test_a_missing_variable_can_be_absorbed():
     expression = compiled("has(args.n) && agent.level > 2")
     assert expression.evaluate({"agent": {"level": 1}}) is False
@@ -127,7 +135,7 @@ def test_a_missing_variable_can_be_absorbed():
         expression.evaluate({"agent": {"level": 3}})
 
 
-@pytest.mark.parametrize("field", ["exact", "long", "vast"])
+@pytest.mark.parametrize("field", ["exact", "long"])
 def test_a_rounded_number_is_not_sent(field):
     assert exactly(compiled(f"args.{field}"), {"args": ARGS}) == ARGS[field]
     assert exactly(compiled("[args.n, args.unsigned]"), {"args": ARGS}) == [3, 2**63]
@@ -154,6 +162,9 @@ def test_nul_hides_nothing(source):
         lambda: "\ud800",
         lambda: {"\ud800": 1},
         lambda: {"admin\0": 1},
+        lambda: 10**400,
+        lambda: [msgspec.UNSET],
+        lambda: b"ok\0DROP",
         lambda: reduce(lambda inner, _: [inner], range(50_000), []),
     ],
 )
@@ -193,6 +204,28 @@ def test_long_loops_nest_and_fail():
     for source in ("args.l.all(x, 1 / x >= 0)", "args.l.map(x, 1 / x)", "args.s.all(c, true)"):
         with pytest.raises(EvaluationError):
             value_of(source, l=numbers * 100, s="a" * 20_000)
+
+
+@pytest.mark.parametrize("loop", ["all", "exists", "exists_one", "filter", "map"])
+def test_slices_give_what_the_whole_list_gives(loop, monkeypatch):
+    def outcome(expression, items):
+        try:
+            return expression.evaluate({"args": {"l": items}})
+        except EvaluationError:
+            return "error"
+
+    sources = [
+        f"args.l.{loop}(x, {body})"
+        for body in ("x", "x > 1", "has(x.k)", "x.endsWith('b')", "args.l.exists(y, y < x)")
+    ]
+    whole = [compiled(source) for source in sources]
+    monkeypatch.setattr(program, "_ITERATION_BUDGET", 3)
+    sliced = [compiled(source) for source in sources]
+    values = [0, 2, 1.5, 2**63, True, False, None, "a\0b", "a", [], {}, {"k": None}]
+    random = Random(1)
+    for _ in range(200):
+        items = random.choices(random.sample(values, 2), k=random.randrange(7))
+        assert [outcome(e, items) for e in sliced] == [outcome(e, items) for e in whole], items
 
 
 def test_filter_takes_linear_time():

@@ -90,7 +90,7 @@ class Program:
         for reading, name in self.inputs.items():
             try:
                 data[name] = to_cel(reading.read(scope))
-            except (LookupError, RecursionError, TypeError, ValueError):
+            except (LookupError, OverflowError, RecursionError, TypeError, ValueError):
                 continue  # Left out, it is an error where it is used, which || and && can absorb.
         value = self._evaluate(self._compiled, data)
         return value if type(value) is bool else from_cel(value)

@@ -12,7 +12,7 @@ import cel_expr_python.cel as cel
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from maf_gateway.policy.cel.operands import operands, tokenize
+from maf_gateway.policy.cel.tokens import escape_raw_strings, operands, tokenize
 
 _MAX_HEIGHT = 300
 TOO_DEEP = "the expression has too many levels; split it, or group a long chain in parentheses"
@@ -109,6 +109,7 @@ _ParsedExpr = _parsed_expr()
 
 
 def parse(source: str) -> Node:
+    source = escape_raw_strings(source)
     with suppress(RecursionError):
         tree = _parse_whole(source, {}) or _parse_in_pieces(tokenize(source))
         if tree.height() <= _MAX_HEIGHT:

@@ -13,14 +13,15 @@ from google.protobuf.wrappers_pb2 import StringValue
 
 
 def to_cel(value: Any) -> Any:
-    """Raises ValueError or RecursionError for what the library would misread, or crash on."""
+    """Raises an exception for a value that the library would misread or crash on."""
     if isinstance(value, str):
         if not value.isascii():
             value.encode()  # The library does not check for half of a surrogate pair.
         # It would end a plain string at the NUL, and so hide the rest from a rule.
         return StringValue(value=value) if "\0" in value else value
     if isinstance(value, int):
-        return value if -(2**63) <= value < 2**64 else float(Decimal(value))
+        # Past a float's range this raises. Infinity could turn into NaN, which no limit catches.
+        return value if -(2**63) <= value < 2**64 else float(value)
     if isinstance(value, dict):
         if any(to_cel(key) is not key for key in value):
             raise ValueError("a key holds NUL")
@@ -35,7 +36,11 @@ def to_cel(value: Any) -> Any:
         timestamp = Timestamp()
         timestamp.FromDatetime(value)
         return timestamp
-    return float(value) if isinstance(value, Decimal) else value
+    if isinstance(value, float | Decimal):
+        return float(value)
+    if not isinstance(value, bytearray | None):
+        raise TypeError  # For example, the library would end `bytes` at the first NUL.
+    return value
 
 
 def from_cel(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finds an expression's outermost operands, so that a deep one can be parsed in pieces."""
+"""Prepares source text that the library's parser cannot take as it is."""
 
 from __future__ import annotations
 
@@ -18,6 +18,17 @@ _BY_PRECEDENCE = (
 )  # fmt: skip
 _OPERATORS = {"!"}.union(*_BY_PRECEDENCE)
 _NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+
+
+def escape_raw_strings(source: str) -> str:
+    """Rewrites each raw string that ends in a backslash, which the parser wrongly refuses."""
+
+    def escape(token: re.Match[str]) -> str:
+        if not token["raw"] or not token[0].endswith("\\" + token["raw"]):
+            return token[0]
+        return re.sub("[rR]", "", token[0], count=1).replace("\\", "\\\\")
+
+    return _TOKEN.sub(escape, source)
 
 
 def tokenize(source: str) -> list[str]:
