@@ -1,1 +1,1 @@
-"""CEL, run by the CEL project's own library: its syntax tree, values and added functions."""
+"""Parses and evaluates CEL expressions with the cel-expr-python library."""

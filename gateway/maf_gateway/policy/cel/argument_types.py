@@ -1,4 +1,4 @@
-"""The JSON types that a condition uses each argument as."""
+"""Infers the JSON type of each argument from the way that a condition uses it."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ _LITERALS = {
     "uint": _NUMBER,
     "double": _NUMBER,
 }
-_FACTS = {
+_FIELD_TYPES = {
     "name": _STRING, "effect": _STRING, "domain": _STRING, "level": _NUMBER, "external": _BOOLEAN,
 }  # fmt: skip
 _COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
 
-# For each function, the types of its operands and of its result.
+# This table gives the types of each function's operands and of its result.
 _SIGNATURES: dict[str, tuple[tuple[Types, ...], Types]] = {
     **dict.fromkeys(("_&&_", "_||_", "!_"), ((_BOOLEAN, _BOOLEAN), _BOOLEAN)),
     **dict.fromkeys(("_-_", "_*_", "_/_", "_%_", "-_"), ((_NUMBER, _NUMBER), _NUMBER)),
@@ -43,7 +43,7 @@ _SIGNATURES: dict[str, tuple[tuple[Types, ...], Types]] = {
 
 
 def argument_types(condition: Node) -> dict[str, Types]:
-    """An argument with no evidence is left out."""
+    """Leaves out an argument whose use says nothing about its type."""
     found: dict[str, Types] = defaultdict(frozenset)
     _use(condition, _BOOLEAN, {}, found)
     return {name.removeprefix("args."): types for name, types in found.items() if types}
@@ -62,15 +62,15 @@ def _any_of(nodes: Iterable[Node], local: Mapping[str, Types]) -> Types:
 
 
 def _members(node: Node, local: Mapping[str, Types]) -> Types:
-    """The types of a list's items, or of a map's keys."""
+    """Returns the types of a list's items, or of a map's keys."""
     return _any_of(node.parts[::2], local) if node.kind == "map" else _items_of(_known(node, local))
 
 
 def _known(node: Node, local: Mapping[str, Types]) -> Types:
-    """The types that a node has whatever the arguments are. `local` has the loops' variables."""
+    """Returns the types that do not depend on the arguments. `local` holds loop variables."""
     parts = node.parts
     if node.key and parts[0].kind == "name" and parts[0].name in ("agent", "target", "tool"):
-        return _FACTS.get(node.key, _NONE)
+        return _FIELD_TYPES.get(node.key, _NONE)
     match node.kind, node.function:
         case "literal", _:
             return _LITERALS.get(node.name, _NONE)
@@ -99,7 +99,7 @@ def _known(node: Node, local: Mapping[str, Types]) -> Types:
 
 
 def _use(node: Node, wanted: Types, local: Mapping[str, Types], found: dict[str, Types]) -> None:
-    """Notes in `found` that the node is used as `wanted`, and what follows for its parts."""
+    """Records in `found` the types that the arguments need for the node to have a `wanted` type."""
     if node.key is not None and node.parts[0] == Node("name", "args"):
         found[f"args.{node.key}"] |= wanted
     elif node.kind == "name" and node.name in local:
@@ -112,12 +112,12 @@ def _use(node: Node, wanted: Types, local: Mapping[str, Types], found: dict[str,
         found[node.name] = hidden if node.name in local else _NONE
         _use(items, _array_of(uses), local, found)
     else:
-        asked = _asked_of_parts(node, wanted, local)
+        types = _operand_types(node, wanted, local)
         for index, part in enumerate(node.parts):
-            _use(part, asked[index] if index < len(asked) else _NONE, local, found)
+            _use(part, types[index] if index < len(types) else _NONE, local, found)
 
 
-def _asked_of_parts(node: Node, wanted: Types, local: Mapping[str, Types]) -> tuple[Types, ...]:
+def _operand_types(node: Node, wanted: Types, local: Mapping[str, Types]) -> tuple[Types, ...]:
     parts = node.parts
     match node.kind, node.function:
         case "field", _:

@@ -1,4 +1,4 @@
-"""The functions that a policy may call, and where they part from the library's own."""
+"""The functions that a policy may call, and corrections to the library's built-in ones."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _rfc_3339(text: str) -> str:
 
 
 def _zone(name: str) -> str:
-    """The library would open any name as a file, and remember it for ever."""
+    """Refuses an unknown zone, because the library would open it as a file and cache the name."""
     if not _OFFSET.fullmatch(name) and name != "UTC" and name not in _zones():
         raise ValueError
     return name
@@ -86,7 +86,7 @@ ADDED: dict[str, Callable[..., Any]] = {
     "max": lambda *values: max(_items(values)),
     "sum": _sum,
 }
-"""Each may be called as a function or as a method."""
+"""A policy may call each of these as a function or as a method."""
 
 IN_PYTHON = ADDED | {
     "decimal": _decimal,
@@ -96,22 +96,22 @@ IN_PYTHON = ADDED | {
     "unpadded": lambda text: text[:-1].rstrip("0") + "s" if "." in text else text,
     "zone": _zone,
 }
-"""The library calls each with one list, of its arguments, since it has no variadic functions."""
+"""The library has no variadic functions, so it passes the arguments of these in one list."""
 
-_TEXT_OR_BOOL = "type(x) == string || type(x) == bool ? number([x]) : x"
-AMENDED = {
+_CHECKED_NUMBER = "type(x) == string || type(x) == bool ? number([x]) : x"
+REPLACEMENTS = {
     # Version 1 policies count a string's bytes, and write numbers with no exponent or padding.
     "size": parse("size(type(x) == string ? bytes(x) : x)"),
     "string": parse(
         "type(x) == double ? decimal([x]) : "
         "type(x) == google.protobuf.Duration ? unpadded([string(x)]) : string(x)"
     ),
-    # The library converts more than the specification does, such as `true` and ' 1'.
-    "int": parse(f"int({_TEXT_OR_BOOL})"),
-    "uint": parse(f"uint({_TEXT_OR_BOOL})"),
-    "double": parse(f"double({_TEXT_OR_BOOL})"),
+    # The library converts values that the specification refuses, such as `true` and ' 1'.
+    "int": parse(f"int({_CHECKED_NUMBER})"),
+    "uint": parse(f"uint({_CHECKED_NUMBER})"),
+    "double": parse(f"double({_CHECKED_NUMBER})"),
     "timestamp": parse("timestamp(type(x) == string ? rfc3339([x]) : x)"),
-    # It lacks one of the specification's units.
+    # The library does not accept the unit `µs`.
     "duration": parse("duration(type(x) == string ? micro([x]) : x)"),
 }
-"""What stands for a call of each with the argument `x`."""
+"""A call of one of these functions is replaced by its expression, with `x` as the argument."""

@@ -1,4 +1,4 @@
-"""Runs a syntax tree in the library, on just the fields that it reads."""
+"""Evaluates a syntax tree in the library, passing only the fields that the expression reads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cel_expr_python.cel as cel
 from google.protobuf.message import DecodeError
 
-from maf_gateway.policy.cel.functions import ADDED, AMENDED, GETTERS, IN_PYTHON
+from maf_gateway.policy.cel.functions import ADDED, GETTERS, IN_PYTHON, REPLACEMENTS
 from maf_gateway.policy.cel.tree import TOO_DEEP, Node, NotCel, parse, serialize
 from maf_gateway.policy.cel.values import from_cel, to_cel
 
@@ -18,11 +18,11 @@ from maf_gateway.policy.cel.values import from_cel, to_cel
 # and `filter` also copy their result for each item. So a long list is run in slices.
 _ITERATION_BUDGET = 10_000
 _MOST_ITEMS_COPIED = 64
-_WHOLE_OR_SLICED = parse("size(x) <= most ? whole : sliced")
 
 # The library reads a tree through protobuf, which refuses one that is more than 48 nodes high.
 _MAX_PIECE_HEIGHT = 20
 
+# An error is named by the start of the library's message.
 _KINDS = {
     "NOT_FOUND": "KeyError",
     "UNKNOWN: No value": "KeyError",
@@ -35,7 +35,7 @@ _KINDS = {
 
 
 class EvaluationError(Exception):
-    """Its message is the kind of error alone, since the library's own can quote a value."""
+    """The message names only the kind of error, because the library's message can quote a value."""
 
 
 class Reading(NamedTuple):
@@ -44,7 +44,7 @@ class Reading(NamedTuple):
     root: str
     path: tuple[str, ...]
     within: str
-    """`has` or `size` where that is all that is asked of it, and else empty."""
+    """This is `has` or `size` if the field is only passed to that function, and otherwise empty."""
 
     def read(self, scope: Mapping[str, Any]) -> Any:
         value = scope[self.root]
@@ -67,13 +67,13 @@ _ENV = cel.NewEnv(extensions=[cel.CelExtension("maf", _FUNCTIONS)])
 
 
 class _Loop(NamedTuple):
-    """A loop over the variable `slice`, whose result is its accumulator."""
+    """A loop compiled as its own program. It reads `slice` and returns its accumulator."""
 
     compiled: cel.Expression
     start: Node
     slice_length: int
     outer: tuple[str, ...]
-    """The variables of the loops around it that it reads."""
+    """The variables of enclosing loops that this loop reads."""
 
 
 class Program:
@@ -82,7 +82,7 @@ class Program:
         self._loops: list[_Loop] = []
         self._longest = _longest_slice(tree)
         self.inputs: dict[Reading, str] = {}
-        """The library converts the whole of a variable, so each field is given as its own."""
+        """The library converts a variable in full, so each field gets a variable of its own."""
         self._compiled = _compile(_flatten(self._rewrite(tree, ())))
 
     def run(self, scope: Mapping[str, Any]) -> Any:
@@ -91,15 +91,17 @@ class Program:
             try:
                 data[name] = to_cel(reading.read(scope))
             except (LookupError, OverflowError, RecursionError, TypeError, ValueError):
-                continue  # Left out, it is an error where it is used, which || and && can absorb.
+                # The library reports an error where the variable is used. || and && can absorb it.
+                continue
         value = self._evaluate(self._compiled, data)
         return value if type(value) is bool else from_cel(value)
 
     def _evaluate(self, compiled: cel.Expression, data: dict[str, Any]) -> Any:
-        late = None
+        functions = []
         if self._loops:
-            late = [cel.Function("sliced", [cel.Type.LIST], False, partial(self._sliced, data))]
-        result = compiled.eval(None, data, late)
+            run_loop = partial(self._sliced, data)
+            functions.append(cel.Function("sliced", [cel.Type.LIST], False, run_loop))
+        result = compiled.eval(None, data, functions)
         value = result.plain_value()
         if isinstance(value, str) and result.type() == cel.Type.ERROR:
             kinds = (kind for start, kind in _KINDS.items() if value.startswith(start))
@@ -107,6 +109,7 @@ class Program:
         return value
 
     def _sliced(self, data: dict[str, Any], arguments: list[Any]) -> Any:
+        """Runs a loop on each slice of its items in turn, and combines the results."""
         number, items, *outer = arguments
         loop = self._loops[number]
         if not isinstance(items, list | dict):
@@ -121,7 +124,7 @@ class Program:
             except EvaluationError as error:
                 if loop.start.name != "bool":
                     raise
-                failure = error  # A later item may still settle `all` or `exists`.
+                failure = error  # A later item may still decide the result.
                 continue
             if loop.start.name == "bool" and results[-1] != loop.start.value:
                 return results[-1]
@@ -142,8 +145,8 @@ class Program:
         if node.function in GETTERS and len(node.parts) == 2:
             return node._replace(parts=(node.parts[0], _in_python("zone", node.parts[1])))
         name = node.name if node.kind == "call" or node.function == "size" else ""
-        if name in AMENDED and len(node.parts) == 1:
-            return _let("x", node.parts[0], AMENDED[name])
+        if name in REPLACEMENTS and len(node.parts) == 1:
+            return _let("x", node.parts[0], REPLACEMENTS[name])
         return node
 
     def _rewrite_loop(self, node: Node, outer: tuple[str, ...]) -> Node:
@@ -159,17 +162,11 @@ class Program:
         length = min(self._longest, _MOST_ITEMS_COPIED) if start.kind == "list" else self._longest
         loop = _Loop(_compile(over("slice")), start, length, tuple(used.intersection(outer)))
         arguments = (Node("name", name) for name in ("x", *loop.outer))
-        blanks = {
-            "most": Node("literal", "int", value=length),
-            "whole": over("x"),
-            "sliced": _in_python(
-                "sliced", Node("literal", "int", value=len(self._loops)), *arguments
-            ),
-        }
+        run = _in_python("sliced", Node("literal", "int", value=len(self._loops)), *arguments)
         self._loops.append(loop)
-        run = _WHOLE_OR_SLICED.fill(blanks)
-        if run.height() >= _MAX_PIECE_HEIGHT - 4:
-            run = blanks["sliced"]
+        # A short list is run in place, unless the loop would make the enclosing tree too high.
+        if over("x").height() < _MAX_PIECE_HEIGHT - 5:
+            run = parse(f"size(x) <= {length} ? a : b").fill({"a": over("x"), "b": run})
         return result.fill({node.value: _let("x", items, run)})
 
     def _reading(self, node: Node) -> Reading | None:
@@ -225,7 +222,7 @@ def _flatten(tree: Node) -> Node:
 
 
 def _longest_slice(tree: Node) -> int:
-    """The most items for each loop at which all of them, however they nest, fit the budget."""
+    """Returns the slice length at which all the loops together stay within the iteration budget."""
     depths = list(_loop_depths(tree, 1)) or [1]
     return int(((_ITERATION_BUDGET - 1) / len(depths)) ** (1 / max(depths)))
 

@@ -1,4 +1,4 @@
-"""An expression's syntax tree, read from and written to the form that the library serializes."""
+"""Reads and writes the syntax tree of an expression, in the library's serialized form."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ TYPE_NAMES = {
     "google.protobuf.Duration", "google.protobuf.Timestamp",
 }  # fmt: skip
 
-# The library ships no classes for CEL's syntax.proto, so these are its fields by number.
+# The library ships no classes for CEL's syntax.proto, so the needed fields are declared here.
 _MESSAGES = {
     "ParsedExpr": {2: "Expr expr"},
     "Expr": {
@@ -52,15 +52,15 @@ class NotCel(ValueError):
 
 
 class Node(NamedTuple):
-    """A method's first part is its receiver, and a map's parts are its keys and values in turn.
+    """A method's first part is its receiver. A map's parts alternate between keys and values.
 
-    A loop's parts are `_LOOP_PARTS`. Its variable starts with `$` and its accumulator with `@`,
-    which no name in the source can, so that neither hides one.
+    A loop's parts are listed in `_LOOP_PARTS`. Its variable starts with `$` and its accumulator
+    with `@`. No name in the source starts that way, so they cannot hide a policy's variable.
     """
 
     kind: Literal["literal", "name", "field", "has", "call", "method", "list", "map", "loop"]
     name: str = ""
-    """Of the variable, field or function, or of a literal's type."""
+    """The name of the variable, field or function, or the type of a literal."""
     parts: tuple[Node, ...] = ()
     value: Any = None
     """A literal's value, or the name of a loop's accumulator."""
@@ -85,7 +85,7 @@ class Node(NamedTuple):
 
     @property
     def key(self) -> str | None:
-        """The field that `a.key` or `a['key']` selects."""
+        """Returns the field that `a.key` or `a['key']` selects."""
         if self.function == "_[_]" and self.parts[1][:2] == ("literal", "string"):
             return str(self.parts[1].value)
         return self.name if self.kind == "field" else None

@@ -1,4 +1,4 @@
-"""Values on their way into the library and out of it."""
+"""Converts Python values for the library, and converts its results back."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ def to_cel(value: Any) -> Any:
     if isinstance(value, str):
         if not value.isascii():
             value.encode()  # The library does not check for half of a surrogate pair.
-        # It would end a plain string at the NUL, and so hide the rest from a rule.
+        # The library cuts a plain string at the first NUL, which would hide the rest from a rule.
         return StringValue(value=value) if "\0" in value else value
     if isinstance(value, int):
-        # Past a float's range this raises. Infinity could turn into NaN, which no limit catches.
+        # This raises past a float's range. Infinity could become NaN, which is over no limit.
         return value if -(2**63) <= value < 2**64 else float(value)
     if isinstance(value, dict):
         if any(to_cel(key) is not key for key in value):
