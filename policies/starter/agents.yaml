@@ -8,7 +8,6 @@ agents:
     level: L2
     domains: [support]
     tools: [get_customer, send_notice]
-    max_calls_per_task: 20
 
   - name: campaigns # sees personal data, and sends small batches by itself
     level: L4

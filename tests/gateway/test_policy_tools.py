@@ -237,3 +237,65 @@ def test_the_editors_schema_takes_what_check_takes_and_flags_slips():
         assert [error.message for error in validator.iter_errors(YAML().load(text))] == []
     for old, new in [("level: 2", "level: 6"), ("method: GET", "method: GIT"), ("impact", "impct")]:
         assert not validator.is_valid(YAML().load(POLICY.replace(old, new)))
+
+
+def test_a_case_that_gives_no_result_still_meets_the_result_rules(run):
+    policy = POLICY.replace("has(result.plan) && result.plan == 'vip'", "!has(result.public)")
+    status, output = run("test", policy=policy, tests=[case(f"{LOOKUP}, expect: allow")])
+    assert status == 1
+    assert "expected allow, got deny, ERR703 (the rule 'no_vips')" in output
+
+
+CAUSES = """\
+tools:
+  - name: before
+    endpoint: http://t/before
+    permission_level: 1
+    enabled: false
+  - {name: change, endpoint: "http://t", permission_level: 2, snapshot: {tool: before}}
+  - name: look
+    endpoint: http://t/look
+    permission_level: 1
+    rate_limit: {calls_per_minute: 9}
+    total_rate_limit: {calls_per_minute: 1}
+  - {name: pay, endpoint: "http://t", permission_level: 4}
+  - {name: settle, permission_level: 4, steps: [{tool: pay}]}
+agents:
+  - {name: clerk, level: 2, tools: [change, look, pay, settle]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("tool: change", "deny enabled snapshot before: This tool is disabled"),
+        ("tool: change", "p/main.yaml:5 deny snapshot the snapshot failed"),
+        ("earlier: {tool: look}, tool: look", "Try again later. p/main.yaml:11 Decision: deny"),
+        ("tool: settle", "hold approval skill step pay: an L2 agent needs approval"),
+    ],
+)
+def test_explain_names_the_real_cause(run, call, cause):
+    tests = [case(f"{call}, expect: deny", "clerk")]
+    assert cause in " ".join(run("explain", "--case", "n", policy=CAUSES, tests=tests)[1].split())
+
+
+def test_the_table_follows_a_call_into_its_steps_and_snapshot(run):
+    rows = [line.split()[2:] for line in run("explain", policy=CAUSES)[1].splitlines()[1:]]
+    calls = {row[0]: row[2] for row in rows}
+    assert calls == {"change": "switched", "look": "runs", "pay": "held", "settle": "held"}
+
+
+@pytest.mark.parametrize(
+    ("agent", "task", "warned"),
+    [
+        ("max_calls_per_task: 2", "", "'clerk' can escape max_calls_per_task by naming no task"),
+        ("max_tokens_per_task: 2", "", "'clerk' can escape max_tokens_per_task"),
+        ("description: d", "task: {max_calls: 2}", "'clerk' can escape task.max_calls"),
+    ],
+)
+def test_check_warns_of_a_budget_that_no_task_binds(run, agent, task, warned):
+    policy = CAUSES.replace("name: clerk,", f"name: clerk, {agent},") + task
+    status, output = run("check", "--strict", policy=policy)
+    assert (status, warned in output, "require_task_token: true" in output) == (1, True, True)
+    bound = policy.replace("name: clerk,", "name: clerk, require_task_token: true,")
+    assert run("check", "--strict", policy=bound)[0] == 0

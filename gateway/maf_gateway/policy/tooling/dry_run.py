@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from maf_gateway import jsondata, pipeline
 from maf_gateway.admin.approvals import ApprovalService
@@ -19,12 +19,15 @@ from maf_gateway.call import Call, Kind, Outcome, Sender
 from maf_gateway.clock import ManualClock
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, SetupError
+from maf_gateway.evaluator import Evaluator, Scope
 from maf_gateway.findings import TraceEntry
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.jsondata import Json
 from maf_gateway.keys import Keyring
 from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.compile.programs import Program
+from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.tooling.cases import Act, Case
 from maf_gateway.stores import Stores
@@ -109,13 +112,33 @@ async def play(policy: Policy, finder: Finder, case: Case) -> list[Played]:
         return [await run.perform(act, act.agent or case.agent) for act in acts]
 
 
+class _StubEvaluator(Evaluator):
+    """A case that gives no result says nothing of its shape: it is null, or else has no fields."""
+
+    result_given = True
+
+    def broken_keyword(self, schema: Schema, result: Json) -> str | None:
+        is_given = self.result_given or result is not None
+        return super().broken_keyword(schema, result) if is_given else None
+
+    def evaluate(self, expression: Expression, scope: Scope) -> Any:
+        try:
+            return expression.evaluate(scope)
+        except EvaluationError:
+            if self.result_given or scope.get("result", {}) is not None:
+                raise
+        return expression.evaluate({**scope, "result": {}})
+
+
 class _DryRun(OfflineGateway):
-    _answers: dict[str, Json]
+    def __init__(self, policy: Policy, stores: Stores, finder: Finder) -> None:
+        super().__init__(policy, stores, finder)
+        self.env.evaluator = self._evaluator = _StubEvaluator()
+        self._answers: dict[str, Json] = {}
 
     async def answer(self, call: Call) -> Answer:
-        if call.name in self._answers:
-            return Answer(200, jsondata.encode(self._answers[call.name]))
-        return Answer(200, resolved=True)
+        self._evaluator.result_given = call.name in self._answers
+        return Answer(200, jsondata.encode(self._answers.get(call.name)))
 
     async def open_task(self, case: Case) -> None:
         opening = {"agents": [*self.policy.agents][:1], "task_id": _TASK, "request": case.request}

@@ -15,7 +15,12 @@ _MOST_NAMED = 3
 
 
 def risks(written: SourceMap) -> list[Diagnostic]:
-    found = (*_dead_rules(written), *_writes_for_good(written), *_ways_out(written))
+    found = (
+        *_dead_rules(written),
+        *_writes_for_good(written),
+        *_ways_out(written),
+        *_unbound_budgets(written),
+    )
     warnings = [Diagnostic(place.file, place.line, message) for place, message in found]
     return sorted({*written.policy.warnings, *warnings})
 
@@ -88,6 +93,22 @@ def _ways_out(written: SourceMap) -> Iterator[tuple[Place, str]]:
                 f"external {_some(exits)} with no rule between; add a rule with data_contains, "
                 "or set 'external: false' on tools that are your own",
             )
+
+
+def _unbound_budgets(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    advice = (
+        "by naming no task, or a new one for each call; set 'require_task_token: true' on the "
+        "agent, and give it tokens from POST /v1/tasks"
+    )
+    free = [agent for agent in written.policy.agents.values() if not agent.spec.require_task_token]
+    for shared, own in (("max_calls", "max_calls_per_task"), ("max_tokens", "max_tokens_per_task")):
+        for agent in free:
+            if getattr(agent.spec, own):
+                yield written.agents[agent.name] / own, f"'{agent.name}' can escape {own} {advice}"
+        names = [a.name for a in free if a.model_grants or (a.grants and shared == "max_calls")]
+        at = written.place(("task", shared))
+        if at and names and getattr(written.policy.task, shared):
+            yield at, f"{_some(names)} can escape task.{shared} {advice}"
 
 
 def _shows_pii(agent: Agent, tool: Tool) -> bool:
