@@ -87,6 +87,8 @@ class Call:
     tool: Tool = field(init=False)
     grant: Grant = field(init=False)
     arguments: Json = field(init=False)
+    sent_as: str | None = None
+    """The form of a proxied body, where the caller chose it."""
     scan: Masked = field(init=False)
     holds: tuple[Hold, ...] = ()
     reply: Reply = field(init=False)

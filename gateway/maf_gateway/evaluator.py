@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
-from maf_gateway.call import Call
+from maf_gateway.call import Call, Kind
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.calls import PlannedCall, exactly
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.model import Rule
+from maf_gateway.upstreams import text_arguments
 
 Scope = Mapping[str, Any]
 
@@ -27,14 +29,25 @@ class Evaluator:
             return False
         if when is None:
             return True
+        variants = [scope]
+        if "args" in when.variables and call.kind is not Kind.MODEL:
+            read = text_arguments.readings(call.tool, call.framing, scope["args"], when)
+            variants = [{**scope, "args": arguments} for arguments in read]
         # A demoted agent is judged at both of its levels, so that a demotion never allows more.
         for agent in call.agent.facts:
-            matched = self.evaluate(when, {"agent": agent, **scope})
-            if not isinstance(matched, bool):
-                raise EvaluationError("not a boolean")
-            if matched:
+            if self._holds(when, {"agent": agent, **variants[0]}):
                 return True
+            for without_unsent in variants[1:]:
+                # A condition that compares an argument with null fails where it is left out.
+                with suppress(EvaluationError):
+                    if self._holds(when, {"agent": agent, **without_unsent}):
+                        return True
         return False
+
+    def _holds(self, condition: Expression, scope: Scope) -> bool:
+        if not isinstance(matched := self.evaluate(condition, scope), bool):
+            raise EvaluationError("not a boolean")
+        return matched
 
     def impact(self, call: Call) -> float | None:
         """None when it is unknown. A negative impact is unknown, or it would pass any threshold."""

@@ -139,6 +139,7 @@ class ApprovalService:
             "tool": approval.tool,
             "arguments": msgspec.Raw(held.exact if exact else held.masked),
             "masked": not exact,
+            "sent_as": approval.sent_as,
             "impact": approval.impact,
             "impact_so_far": approval.impact_so_far,
             "threshold": tool.spec.approval_threshold if tool else None,

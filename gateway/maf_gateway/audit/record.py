@@ -48,6 +48,8 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     tool: str | None = None
     target: str | None = None
     arguments: Any = msgspec.UNSET
+    encoding: str | None = None
+    """Of a proxied body, where it is not the one that the policy gives."""
     result: Any = msgspec.UNSET
     decision: Decision | None = None
     code: str | None = None

@@ -8,6 +8,8 @@ from maf_gateway import bodies, jsondata
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, invalid_arguments, unusable_result
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.upstreams.request import sent_as
 
 
 async def arguments(call: Call, env: Environment) -> None:
@@ -15,9 +17,12 @@ async def arguments(call: Call, env: Environment) -> None:
     call.arguments = (await call.body()).value
     if not isinstance(call.arguments, dict):
         raise Refusal(Code.ERR721, "The arguments must be a JSON object.")
-    # The tool might find fields in such a body that the rule never saw.
-    if call.framing and call.framing.whole_body and call.grant.reads_arguments:
-        raise Refusal(Code.ERR721, "Send this tool a JSON object or a form.")
+    if call.framing and isinstance(call.tool.runs, Endpoint):
+        call.sent_as = sent_as(call.tool.runs, call.framing)
+        call.record.encoding = call.sent_as and call.framing.encoding
+        # The tool might find fields in such a body that the rule never saw.
+        if call.framing.whole_body and call.grant.reads_arguments:
+            raise Refusal(Code.ERR721, "Send this tool a JSON object or a form.")
 
 
 async def input_schema(call: Call, env: Environment) -> None:

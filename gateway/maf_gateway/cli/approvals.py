@@ -77,6 +77,7 @@ def _show(approval: Json) -> None:
             "masked" if approval["masked"] else "arguments",
             jsondata.encode(approval["arguments"]).decode(),
         ),
+        *([("sent as", approval["sent_as"])] if approval.get("sent_as") else []),
         ("impact", impact),
         ("held since", approval["reason"] + rule),
         *(

@@ -59,6 +59,8 @@ class Tool:
     snapshot: PlannedCall | None
     rollback: PlannedCall | None
     input_schema: Schema | None
+    typed_arguments: frozenset[str]
+    """Those whose type the input schema fixes."""
     output_schema: Schema | None
     impact: Expression | None
     is_prerequisite: bool

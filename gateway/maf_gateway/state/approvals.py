@@ -39,7 +39,7 @@ _POLL_S = 0.1
 class Approval(msgspec.Struct, frozen=True):
     id: str
     binding: str
-    """The fingerprint of agent, task, tool, the tool's definition and arguments."""
+    """The fingerprint of agent, task, tool, the tool's definition, the arguments and their form."""
     call_id: str
     agent: str
     level: int
@@ -59,6 +59,7 @@ class Approval(msgspec.Struct, frozen=True):
     rejection: str | None = None
     """The reason, masked for the agent."""
     origins: tuple[Origin, ...] = ()
+    sent_as: str | None = None
 
     def status(self, policy: Policy, now: float) -> Status:
         if self.state in ("rejected", "spent", "expired"):
@@ -97,7 +98,7 @@ class Approvals:
 
     def binding(self, call: Call) -> str:
         task, tool = call.task.key if call.task else "", call.tool
-        names = (call.agent.name, task, tool.name, tool.definition)
+        names = (call.agent.name, task, tool.name, tool.definition + (call.sent_as or ""))
         return self._fingerprints.of(
             "approval", *names, data=jsondata.encode_sorted(call.arguments)
         )
@@ -190,6 +191,7 @@ class Approvals:
             expires_at=now + settings.ttl_s,
             kept_until=now + settings.ttl_s + settings.token_ttl_s + _KEPT_AFTER_S,
             origins=tuple(origins),
+            sent_as=call.sent_as,
         )
 
     def creating(self, approval: Approval, call: Call, queue: Queue) -> list[Change]:

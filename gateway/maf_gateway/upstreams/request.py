@@ -104,6 +104,17 @@ def build_request(
     return Request(endpoint, url, headers, _encoded(body, framing.encoding, whole))
 
 
+def sent_as(endpoint: Endpoint, framing: Framing) -> str | None:
+    """How a proxied body goes to the tool, if that is not how the policy itself would send it."""
+    if framing.encoding is None:
+        return None
+    usual = endpoint.content_type or _CONTENT_TYPES[endpoint.encoding or "json"]
+    described = framing.content_type or _CONTENT_TYPES[framing.encoding]
+    if framing.whole_body:
+        return f"{described}, with '{framing.whole_body}' as the whole body"
+    return None if described == usual else described
+
+
 def _encoded(body: dict[str, Json], encoding: Encoding, whole: str | None) -> bytes:
     value = body.get(whole) if whole else body
     with suppress(ValueError):

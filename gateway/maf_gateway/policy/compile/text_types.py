@@ -17,17 +17,39 @@ _MAX_DEPTH = 32
 def typed(schema: Schema | None, name: str, texts: Sequence[str], separator: str | None) -> Json:
     """What does not fit its type stays as it came, for the schema to refuse."""
     root = schema.document if schema else {}
-    own = [
-        branch
-        for holder in _branches(root, root)
-        for branch in _branches(holder.get("properties", {}).get(name), root)
-    ]
+    own = _of_property(name, root)
     if "array" not in _types(own):
         values = [_value(text, _types(own)) for text in texts]
         return values[0] if len(values) == 1 else values
-    items = _types([item for branch in own for item in _branches(branch.get("items"), root)])
+    items = _item_types(own, root)
     pieces = [piece for text in texts for piece in text.split(separator)] if separator else texts
     return [_value(piece, items) for piece in pieces]
+
+
+def with_one_type(schema: Schema | None) -> frozenset[str]:
+    """The arguments that the schema allows in one type alone, apart from null."""
+    root = schema.document if schema else {}
+
+    def is_fixed(name: str) -> bool:
+        own = _of_property(name, root)
+        types = _types(own) - {"null"}
+        return len(_item_types(own, root) if types == {"array"} else types) == 1
+
+    # A type that is given in one branch of anyOf or oneOf binds no other branch.
+    return frozenset(
+        name
+        for name, its in root.get("properties", {}).items()
+        if isinstance(its, dict) and its.keys() & {"type", "enum", "$ref"} and is_fixed(name)
+    )
+
+
+def _of_property(name: str, root: Json) -> list[Json]:
+    holders = _branches(root, root)
+    return [b for one in holders for b in _branches(one.get("properties", {}).get(name), root)]
+
+
+def _item_types(own: Sequence[Json], root: Json) -> set[str]:
+    return _types([item for branch in own for item in _branches(branch.get("items"), root)])
 
 
 def _branches(schema: Json, root: Json) -> Iterator[Json]:

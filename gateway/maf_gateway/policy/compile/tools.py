@@ -15,6 +15,7 @@ from maf_gateway.policy.compile.functions import Library
 from maf_gateway.policy.compile.programs import Program, compile_program
 from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.compile.schemas import Schema, compile_schema
+from maf_gateway.policy.compile.text_types import with_one_type
 from maf_gateway.policy.diagnostics import Place, unknown
 from maf_gateway.policy.load.sections import Placed
 from maf_gateway.policy.model import Runner, Tool
@@ -102,6 +103,7 @@ class ToolCompiler:
                 {"args": inputs, "result": outputs} | ({"snapshot": None} if tool.snapshot else {}),
             ),
             input_schema=inputs,
+            typed_arguments=with_one_type(inputs),
             output_schema=outputs,
             impact=impact,
             is_prerequisite=is_prerequisite,

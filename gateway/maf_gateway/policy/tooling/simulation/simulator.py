@@ -39,6 +39,7 @@ from maf_gateway.state.kill_switches import setting
 from maf_gateway.stores import Stores
 from maf_gateway.tokens import Role
 from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.request import Framing
 
 MALFORMED = {code.name for code in (Code.ERR721, Code.ERR723, Code.ERR732, Code.ERR753)}
 """The audit does not keep what was wrong with these, so they are taken to be refused again."""
@@ -197,6 +198,8 @@ class Simulator(OfflineGateway):
         # An older record does not say whether its call had a key. Each is then a new call.
         key = record.key_fingerprint
         call.idempotency_key = record.call_id if key is msgspec.UNSET else key
+        if record.door == "proxy":
+            call.framing = Framing("form" if record.encoding == "form" else None)
         call.read_prompt = partial(RecordedPrompt, record)
         call.malformed = "It was malformed." if record.code in MALFORMED else None
         return call

@@ -1,0 +1,88 @@
+"""Arguments that reach a tool as text, read the way that a condition uses them.
+
+In a path, a query, a header, a form or a command line, `true`, `"true"` and `["true"]` are all
+the same text. Where no schema fixes an argument's type, the condition's own use of it does.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from decimal import Decimal
+
+from maf_gateway import forms, jsondata
+from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.expressions import EvaluationError, Expression
+from maf_gateway.policy.model import Tool
+from maf_gateway.upstreams.request import Framing
+
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
+_MAX_DEPTH = 32
+_LONGEST_NUMBER = 400
+
+
+def readings(
+    tool: Tool, framing: Framing | None, arguments: Json, condition: Expression
+) -> list[Json]:
+    """The arguments for a condition; and, if the tool will not get some, also without those.
+
+    Raises EvaluationError for text that tools would read in different ways.
+    """
+    paths = [reading.path for reading in condition.readings if reading.root == "args"]
+    names = {path[0] for path in paths} & arguments.keys() if all(paths) else arguments.keys()
+    read, unsent = {}, set()
+    for name in names:
+        value, types = arguments[name], condition.argument_types.get(name)
+        is_empty = value is None or (isinstance(value, list) and all(v is None for v in value))
+        if not (is_empty or (types and name not in tool.typed_arguments)):
+            continue
+        if (texts := _texts(tool, framing, name, value)) == []:
+            unsent.add(name)
+        elif texts and types and name not in tool.typed_arguments:
+            read[name] = _value(texts, types)
+    given = arguments | read if read else arguments
+    return [given, {k: v for k, v in given.items() if k not in unsent}] if unsent else [given]
+
+
+def _texts(tool: Tool, framing: Framing | None, name: str, value: Json) -> list[str] | None:
+    """What the tool gets for an argument, or None if it gets JSON."""
+    separator, runs = None, tool.runs
+    if isinstance(runs, Endpoint):
+        location = runs.placements.get(name, (runs.default_location,))[0]
+        encoding = (framing.encoding if framing else None) or runs.encoding
+        if location == "body" and (encoding != "form" or name == runs.whole_body):
+            return None
+        separator = runs.separators.get(name)
+    elif not any(f"{{{name}}}" in item for item in tool.spec.command or ()):
+        return None
+    items = value if isinstance(value, list) else [value]
+    texts = [forms.as_text(item) for item in items if item is not None]
+    return [piece for text in texts for piece in text.split(separator)] if separator else texts
+
+
+def _value(texts: list[str], types: frozenset[str]) -> Json:
+    if "array" in types and not ("object" in types and texts[0].startswith("{")):
+        of_items = frozenset(name.removeprefix("array:") for name in types if ":" in name)
+        return [_scalar(text, of_items) for text in texts]
+    if len(texts) > 1:
+        raise EvaluationError("it compares one value, and several were given")
+    return _scalar(texts[0], types)
+
+
+def _scalar(text: str, types: frozenset[str]) -> Json:
+    if "number" in types and len(text) <= _LONGEST_NUMBER:
+        # Tools take "+13", "013" and " 13" for 13, although JSON does not.
+        with suppress(ArithmeticError, ValueError):
+            return jsondata.decode(str(Decimal(text)))
+    if "boolean" in types and (meant := _BOOLEANS.get(text.strip().lower())) is not None:
+        return meant
+    if types == {"boolean"}:
+        raise EvaluationError("it compares a boolean, and other text was given")
+    if not types or "object" in types:
+        with suppress(ValueError):
+            if isinstance(value := jsondata.parse(text.encode(), _MAX_DEPTH), dict):
+                return value
+    return text
