@@ -107,7 +107,7 @@ def unusable_result(cause: str, *, has_effect: bool, at: PolicyPath = ()) -> Ref
 
 
 def tool_disabled(reason: str | None = None, at: PolicyPath = ()) -> Refusal:
-    return Refusal(Code.ERR713, "This tool is disabled. Go on without it.", reason=reason, at=at)
+    return Refusal(Code.ERR713, "It is disabled. Go on without it.", reason=reason, at=at)
 
 
 def unavailable(reason: str, at: PolicyPath = ()) -> Refusal:

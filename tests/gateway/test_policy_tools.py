@@ -268,7 +268,7 @@ agents:
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        ("tool: change", "deny enabled snapshot before: This tool is disabled"),
+        ("tool: change", "deny enabled snapshot before: It is disabled"),
         ("tool: change", "p/main.yaml:5 deny snapshot the snapshot failed"),
         ("earlier: {tool: look}, tool: look", "Try again later. p/main.yaml:11 Decision: deny"),
         ("tool: settle", "hold approval skill step pay: an L2 agent needs approval"),

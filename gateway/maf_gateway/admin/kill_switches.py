@@ -1,7 +1,8 @@
-"""The kill switches: stop or restore an agent, and disable or enable a tool."""
+"""The kill switches: stop or restore an agent, and disable or enable a tool or a model."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -31,19 +32,28 @@ class KillSwitchService:
     async def agents(self, policy: Policy) -> list[dict[str, Any]]:
         return [await self.env.breaker.state_of(agent) for agent in policy.agents.values()]
 
-    def tools(self, policy: Policy) -> list[dict[str, Any]]:
-        return [self.state_of(tool) for tool in policy.tools.values()]
+    def models_of(self, agent: Agent) -> list[str]:
+        return [name for name, grant in agent.model_grants.items() if self._is_on(grant.tool)]
 
-    async def run(self, call: Call, verb: Verb, name: str) -> Outcome:
-        return await self.env.handler.handle(call, partial(self._switch, verb, name))
+    def states(self, tools: Mapping[str, Tool]) -> list[dict[str, Any]]:
+        return [self.state_of(tool) | {"name": name} for name, tool in tools.items()]
 
-    async def _switch(self, verb: Verb, name: str, call: Call) -> bytes:
-        call.record.action = verb
+    async def run(self, call: Call, section: str, name: str, verb: Verb) -> Outcome:
+        """`section` is agents, tools or models."""
+        return await self.env.handler.handle(call, partial(self._switch, section, name, verb))
+
+    async def _switch(self, section: str, asked: str, verb: Verb, call: Call) -> bytes:
+        call.record.action, policy = verb, call.policy
         by = self.env.handler.identify_operator(call, Role.ADMIN).name
-        policy, of_agent = call.policy, verb in ("stop", "restore")
-        if name not in (policy.agents if of_agent else policy.tools):
-            raise Refusal(Code.ERR772, f"The policy has no such {'agent' if of_agent else 'tool'}.")
-        call.record.agent, call.record.tool = (name, None) if of_agent else (None, name)
+        sections: dict[str, Mapping[str, Agent | Tool]] = {
+            "agents": policy.agents,
+            "tools": policy.tools,
+            "models": policy.model_tools,
+        }
+        if (found := sections[section].get(asked)) is None:
+            raise Refusal(Code.ERR772, f"The policy has no such {section[:-1]}.")
+        name = found.name
+        setattr(call.record, "agent" if isinstance(found, Agent) else "tool", name)
         if reason := (await call.body_as(Note)).reason:
             reason = await self.env.inspector.mask_note(call, reason, {}, level=1)
         changes = {
@@ -58,9 +68,9 @@ class KillSwitchService:
         }
         await self.env.handler.commit_action(call, changes[verb])
         await self.env.kill_switches.refresh()
-        if of_agent:
-            return jsondata.encode(self.env.breaker.status_of(policy.agents[name]))
-        return jsondata.encode(self.state_of(policy.tools[name]))
+        if isinstance(found, Agent):
+            return jsondata.encode(self.env.breaker.status_of(found))
+        return jsondata.encode(self.state_of(found) | {"name": asked})
 
     def _is_on(self, tool: Tool) -> bool:
         return tool.spec.enabled and not self.env.kill_switches.is_disabled(tool.name)

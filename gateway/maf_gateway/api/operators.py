@@ -1,4 +1,4 @@
-"""The admin port's routes for acting: approvals, switches, unknown outcomes and rollback."""
+"""The admin port's routes for acting: approvals, kill switches, unknown outcomes and rollback."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from maf_gateway.tokens import Operator, Role
 _SWITCHES: dict[str, tuple[Verb, ...]] = {
     "agents": ("stop", "restore"),
     "tools": ("disable", "enable"),
+    "models": ("disable", "enable"),
 }
 
 
@@ -33,9 +34,13 @@ class OperatorApi:
             web.post("/admin/approvals/{id}/reject", partial(self._decide, False)),
             web.get("/admin/agents", self._agents),
             web.get("/admin/tools", self._tools),
+            web.get("/admin/models", self._models),
             *(
-                web.post(f"/admin/{things}/{{name}}/{verb}", partial(self._switch, verb))
-                for things, verbs in _SWITCHES.items()
+                # A model's name may hold a slash.
+                web.post(
+                    f"/admin/{section}/{{name:.+}}/{verb}", partial(self._switch, section, verb)
+                )
+                for section, verbs in _SWITCHES.items()
                 for verb in verbs
             ),
             web.get("/admin/calls/unknown", self._unknown),
@@ -72,12 +77,17 @@ class OperatorApi:
 
     async def _tools(self, request: web.Request) -> web.Response:
         self._operator(request, Role.APPROVER, Role.AUDITOR)
-        tools = self._gateway.kill_switches.tools(self._gateway.policies.current)
+        tools = self._gateway.kill_switches.states(self._gateway.policies.current.tools)
         return wire.json_reply({"tools": tools})
 
-    async def _switch(self, verb: Verb, request: web.Request) -> web.Response:
+    async def _models(self, request: web.Request) -> web.Response:
+        self._operator(request, Role.APPROVER, Role.AUDITOR)
+        models = self._gateway.kill_switches.states(self._gateway.policies.current.model_tools)
+        return wire.json_reply({"models": models})
+
+    async def _switch(self, section: str, verb: Verb, request: web.Request) -> web.Response:
         call, name = self._call(request), request.match_info["name"]
-        return wire.reply(await self._gateway.kill_switches.run(call, verb, name))
+        return wire.reply(await self._gateway.kill_switches.run(call, section, name, verb))
 
     async def _unknown(self, request: web.Request) -> web.Response:
         self._operator(request, Role.AUDITOR)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from maf_gateway.call import Call
+from maf_gateway.call import Call, Kind
 from maf_gateway.checks.subject import Subject, request_of, result_of
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Decision, Refusal
@@ -17,7 +17,7 @@ _DECISIONS: dict[str, Decision] = {"deny": "deny", "require_approval": "hold", "
 
 async def rules(call: Call, env: Environment) -> None:
     """The rules of stage `tool_call`, `model` or `message` judge the request."""
-    if call.record.target:
+    if call.kind is Kind.HANDOFF:
         checks: Iterable[Rule] = call.agent.rules_for_message_to(call.name)
     else:
         checks = call.grant.call_rules

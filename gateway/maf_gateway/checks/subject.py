@@ -34,6 +34,9 @@ def request_of(call: Call) -> Subject:
         target, payload = call.policy.agents[call.name], call.arguments["payload"]
         scope = {"target": target.facts[0], "payload": payload}
         return Subject("message", "message", scope, call.scan.types)
+    if call.kind is Kind.MODEL:
+        scope = {"model": call.policy.models[call.name].facts, "args": call.arguments}
+        return Subject("model", "request", scope, call.scan.types)
     types = types_not_allowed(call.tool, call.arguments, call.scan.findings or ())
     return Subject("tool_call", "call", {"tool": call.tool.facts, "args": call.arguments}, types)
 

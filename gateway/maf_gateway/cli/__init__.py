@@ -42,7 +42,8 @@ app.command()(interventions.rollback)
 app.add_typer(audit.app, name="audit")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(interventions.agents, name="agents")
-app.add_typer(interventions.tools, name="tools")
+app.add_typer(interventions.kill_switches("tools"), name="tools")
+app.add_typer(interventions.kill_switches("models"), name="models")
 app.add_typer(interventions.calls, name="calls")
 
 imports = typer.Typer(

@@ -1,4 +1,4 @@
-"""Commands that step in: switches, unknown outcomes and rollback."""
+"""Commands for operators: kill switches, unknown outcomes and rollback."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from maf_gateway.cli.remote import (
 from maf_gateway.jsondata import Json
 
 agents = typer.Typer(help="See, stop and restore agents.", no_args_is_help=True)
-tools = typer.Typer(help="See, disable and enable tools.", no_args_is_help=True)
 calls = typer.Typer(help="See and resolve calls whose outcome is unknown.", no_args_is_help=True)
 
 
@@ -43,23 +42,27 @@ def restore(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = No
     _show_agent(AdminPort(url, token).post("agents", name, "restore", reason=reason))
 
 
-@tools.command("list")
-def list_tools(token: Token, url: Url = DEFAULT_URL) -> None:
-    """Show which tools are switched on."""
-    for tool in AdminPort(url, token).get("tools")["tools"]:
-        _show_tool(tool)
+def kill_switches(section: str) -> typer.Typer:
+    """The commands for `tools`, or for `models`."""
+    app = typer.Typer(help=f"See, disable and enable {section}.", no_args_is_help=True)
 
+    @app.command("list")
+    def list_all(token: Token, url: Url = DEFAULT_URL) -> None:
+        """Show which are enabled."""
+        for tool in AdminPort(url, token).get(section)[section]:
+            _show_tool(tool)
 
-@tools.command()
-def disable(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
-    """Refuse all calls to a tool."""
-    _show_tool(AdminPort(url, token).post("tools", name, "disable", reason=reason))
+    @app.command()
+    def disable(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
+        """Refuse all calls to it."""
+        _show_tool(AdminPort(url, token).post(section, name, "disable", reason=reason))
 
+    @app.command()
+    def enable(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
+        """Allow calls to it again."""
+        _show_tool(AdminPort(url, token).post(section, name, "enable", reason=reason))
 
-@tools.command()
-def enable(name: str, token: Token, url: Url = DEFAULT_URL, reason: Reason = None) -> None:
-    """Take that back."""
-    _show_tool(AdminPort(url, token).post("tools", name, "enable", reason=reason))
+    return app
 
 
 @calls.command()

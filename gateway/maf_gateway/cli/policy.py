@@ -7,7 +7,7 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
@@ -68,10 +68,13 @@ def explain(
     agent: Annotated[str | None, Option(help="The caller.")] = None,
     tool: Annotated[str | None, Option(help="With --agent, explains that call.")] = None,
     arguments: Annotated[str, Option(help="The call's arguments, as JSON.")] = "{}",
+    result: Annotated[str | None, Option(help="What the tool answers, as JSON.")] = None,
+    model: Annotated[str | None, Option(help="With --agent, explains a request to it.")] = None,
+    prompt: Annotated[str, Option(help="The text of that request.")] = "",
     request: Annotated[str | None, Option(help="What the user asked.")] = None,
     case: Annotated[str | None, Option(help="Explain this test, earlier calls and all.")] = None,
 ) -> None:
-    """Show each step of one decision. With no call given, show who may do what."""
+    """Show each check of one decision. With no call given, show who may do what."""
     from maf_gateway.policy.diagnostics import unknown
     from maf_gateway.policy.tooling.cases import Case, read_cases
     from maf_gateway.policy.tooling.explain import explain_case
@@ -84,20 +87,25 @@ def explain(
         cases = {found.name: found for found, _ in read_cases(written)}
         if (asked := cases.get(case)) is None:
             raise SetupError(unknown("test", case, cases))
-    elif agent is not None and tool is not None:
+    elif agent is not None and (tool is not None or model is not None):
+        call: dict[str, Any] = (
+            {"tool": tool} if model is None else {"model": model, "prompt": prompt}
+        )
         try:
-            values = jsondata.parse(arguments.encode(), written.policy.limits.max_depth)
-            asked = Case(
-                name=tool, agent=agent, tool=tool, arguments=values, request=request, expect="allow"
-            )
+            for key, text in (("arguments", arguments), ("result", result)):
+                if text is not None:
+                    call[key] = jsondata.parse(text.encode(), written.policy.limits.max_depth)
+            asked = Case(name="", agent=agent, request=request, expect="allow", **call)
         except ValueError:
-            raise BadParameter("""give --arguments a JSON object, as in '{"id": 7}'""") from None
+            message = """--arguments is a JSON object, as in '{"id": 7}', and --result is JSON"""
+            raise BadParameter(message) from None
     else:
         policy = written.policy
-        for what, name, known in (("agent", agent, policy.agents), ("tool", tool, policy.tools)):
+        named = ("agent", agent, policy.agents), ("tool", tool, policy.tools)
+        for what, name, known in (*named, ("model", model, policy.models)):
             if name is not None and name not in known:
                 raise SetupError(unknown(what, name, known))
-        rows = asyncio.run(permissions(written, agent, tool))
+        rows = asyncio.run(permissions(written, agent, tool or model))
         print_columns([[name.replace("_", " ").upper() for name in Permission._fields], *rows])
         return
     trace, outcome = asyncio.run(explain_case(written, asked))

@@ -79,10 +79,14 @@ class Tool:
         return isinstance(self.runs, Skill)
 
     @property
+    def is_model(self) -> bool:
+        """A model is compiled into a tool that no agent can name."""
+        return self.name.startswith(MODEL_PREFIX)
+
+    @property
     def at(self) -> tuple[str, str]:
-        """Its entry in the policy files. A model is compiled into a tool, with a prefix."""
-        is_model = self.name.startswith(MODEL_PREFIX)
-        return "models" if is_model else "tools", self.name.removeprefix(MODEL_PREFIX)
+        """Its entry in the policy files."""
+        return "models" if self.is_model else "tools", self.name.removeprefix(MODEL_PREFIX)
 
     def state(self, name: str) -> str:
         """The key of one part of the tool's fast state."""
@@ -106,6 +110,8 @@ class Rule:
 
     def covers_tool(self, tool: Tool) -> bool:
         condition = self.spec.condition
+        if tool.is_model or self.spec.stage == "model":
+            return tool.is_model and _admits(condition.model, tool.at[1])
         return (
             _admits(condition.tool, tool.name)
             and _admits(condition.tool_effect, tool.effect)
@@ -133,7 +139,7 @@ class Grant:
 
     @cached_property
     def call_rules(self) -> tuple[Rule, ...]:
-        return self._rules("tool_call")
+        return self._rules("model" if self.tool.is_model else "tool_call")
 
     @cached_property
     def result_rules(self) -> tuple[Rule, ...]:
@@ -181,6 +187,11 @@ class Model:
     spec: ModelSpec
     tool: Tool
 
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """What a condition sees as `model`."""
+        return {"name": self.spec.name, "cleared_for_pii": self.spec.cleared_for_pii}
+
 
 @dataclass(frozen=True, eq=False)
 class Policy:
@@ -215,5 +226,8 @@ class Policy:
 
     @property
     def upstreams(self) -> list[Tool]:
-        models = (model.tool for model in self.models.values())
-        return [*self.tools.values(), *self.mcp_servers.values(), *models]
+        return [*self.tools.values(), *self.mcp_servers.values(), *self.model_tools.values()]
+
+    @cached_property
+    def model_tools(self) -> Mapping[str, Tool]:
+        return {name: model.tool for name, model in self.models.items()}

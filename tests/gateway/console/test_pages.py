@@ -191,6 +191,19 @@ async def test_a_demotion_and_an_open_circuit_show_until_they_end(gateway, visit
     assert (await gateway.call("pay", agent="clerk")).code == "ERR713"
 
 
+async def test_a_model_has_its_kill_switch_among_the_tools(embedded_lab, visitor):
+    gateway = await embedded_lab.start(
+        "models: [{name: own/llama, base_url: $TOOL}]\n"
+        "agents: [{name: bot, level: 1, models: own/llama}]"
+    )
+    ana = await visitor(gateway)
+    page = await ana.follow(await ana.get("tools"), "model:own/llama")
+    assert "Agents bot" in page.words
+    disable = re.search(r'formaction="([^"]*)">Disable', page.text)[1]
+    assert "Disabled" in (await ana.follow(await ana.post(disable))).words
+    assert (await gateway.get("/v1/models")).json["data"] == []
+
+
 async def test_many_tools_of_any_name_are_paged(embedded_lab, visitor):
     names = [f"工具.{n:02}" for n in range(25)]
     tools = "".join(f"- {{name: {n}, endpoint: $TOOL, permission_level: 1}}\n" for n in names)

@@ -57,7 +57,7 @@ _PAGES: dict[str, tuple[_View, tuple[Role, ...]]] = {
     "agents": (fleet.agents, READERS),
     "agents/{name}": (fleet.agent, READERS),
     "tools": (fleet.tools, READERS),
-    "tools/{name}": (fleet.tool, READERS),
+    "tools/{name:.+}": (fleet.tool, READERS),
     "policy": (fleet.policy, _AUDITOR),
 }
 # The pipeline checks an action's role, so that a refusal is audited too.
@@ -68,7 +68,7 @@ _FORMS: dict[str, _View] = {
     "task": tasks.roll_back,
     "lineage": lineage.follow,
     "{things:agents}/{name}/{verb:stop|restore}": fleet.switch,
-    "{things:tools}/{name}/{verb:disable|enable}": fleet.switch,
+    "{things:tools}/{name:.+}/{verb:disable|enable}": fleet.switch,
 }
 
 

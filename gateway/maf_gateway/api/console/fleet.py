@@ -1,4 +1,4 @@
-"""Agents, tools and the policy: how each stands, and an admin's switches."""
+"""Agents, tools and the policy: the state of each, and an admin's kill switches."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ async def agents(visit: Visit) -> Page:
 
 
 async def tools(visit: Visit) -> Page:
-    shown, paging = _page_of(visit, visit.policy.tools)
+    shown, paging = _page_of(visit, _tools_and_models(visit))
     return Page(
         "tools", {"rows": [await _tool(visit, t, RECORDS_IN_A_ROW) for t in shown]} | paging
     )
@@ -44,7 +44,7 @@ async def agent(visit: Visit) -> Page:
 
 
 async def tool(visit: Visit) -> Page:
-    row = await _tool(visit, _named(visit, visit.policy.tools), RECORDS_IN_A_CHART)
+    row = await _tool(visit, _named(visit, _tools_and_models(visit)), RECORDS_IN_A_CHART)
     return Page("tool", await _in_full(visit, row, "tool"))
 
 
@@ -55,8 +55,17 @@ async def policy(_: Visit) -> Page:
 async def switch(visit: Visit) -> URL:
     named = visit.request.match_info
     verb, call = cast(Verb, named["verb"]), visit.call(reason=visit.reason)
-    await result_of(visit.gateway.kill_switches.run(call, verb, named["name"]))
+    section, name = named["things"], named["name"]
+    if section == "tools" and (found := _tools_and_models(visit).get(name)):
+        section, name = found.at
+    await result_of(visit.gateway.kill_switches.run(call, section, name, verb))
     return URL(ROOT) / named["things"] / named["name"]
+
+
+def _tools_and_models(visit: Visit) -> dict[str, Tool]:
+    """A model is listed under the name that the audit gives it."""
+    policy = visit.policy
+    return {tool.name: tool for tool in (*policy.tools.values(), *policy.model_tools.values())}
 
 
 async def _agent(visit: Visit, agent: Agent, records: int) -> dict[str, Any]:

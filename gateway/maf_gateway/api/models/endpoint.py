@@ -26,7 +26,7 @@ class ModelApi:
         agent = self._gateway.agent_of(self._gateway.policies.current, wire.bearer(request))
         models = [
             {"id": name, "object": "model", "created": 0, "owned_by": "maf"}
-            for name in agent.model_grants
+            for name in self._gateway.kill_switches.models_of(agent)
         ]
         return wire.json_reply({"object": "list", "data": models})
 

@@ -22,8 +22,7 @@ def compile_agent(
     for index, name in enumerate(written.models):
         if name not in models:
             (place / "models" / index).error(unknown("model", name, models))
-    granted = {name: Grant(models[name].tool, ()) for name in written.models if name in models}
-    agent = replace(_at_level(written.level, written, place, tools, rules), model_grants=granted)
+    agent = _at_level(written.level, written, place, tools, rules, models)
     _check_skills(agent, place)
     if written.level < AUTONOMOUS:
         if "autonomy" in written.model_fields_set:
@@ -31,9 +30,9 @@ def compile_agent(
         return agent
     if written.autonomy.min_calls > written.autonomy.window:
         (place / "autonomy").error("min_calls is above window, so no rate would ever be judged")
-    demoted = _at_level(AUTONOMOUS - 1, written, place, tools, rules)
+    demoted = _at_level(AUTONOMOUS - 1, written, place, tools, rules, models)
     grants = {name: grant for name, grant in demoted.grants.items() if name in agent.grants}
-    return replace(agent, when_demoted=replace(demoted, grants=grants, model_grants=granted))
+    return replace(agent, when_demoted=replace(demoted, grants=grants))
 
 
 def _at_level(
@@ -42,6 +41,7 @@ def _at_level(
     place: Place,
     tools: Mapping[str, Tool],
     rules: Sequence[Rule],
+    models: Mapping[str, Model],
 ) -> Agent:
     # A demotion must loosen nothing, so the rules for the written level stay.
     own_rules = [
@@ -74,6 +74,7 @@ def _at_level(
         level=level,
         spec=agent,
         grants=grants,
+        model_grants={n: Grant(models[n].tool, checks) for n in agent.models if n in models},
         narrowed_by=narrowed_by,
         message_rules=tuple(rule for rule in checks if rule.spec.stage == "message"),
         facts=tuple({"name": agent.name, "level": at} for at in sorted({level, agent.level})),

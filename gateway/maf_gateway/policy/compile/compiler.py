@@ -102,7 +102,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     webhooks = _by_name(sections.entries(spec.WebhookSpec), "name")
     agents = _by_name(sections.entries(spec.AgentSpec), "name")
     domains = {tool.spec.domain for tool in tools.values() if tool.spec.domain}
-    rule_compiler = RuleCompiler(tools, agents, domains, pii_types, warnings)
+    rule_compiler = RuleCompiler(tools, agents, models, domains, pii_types, warnings)
     rules = tuple(
         rule_compiler.compile(*entry)
         for entry in _by_name(sections.entries(spec.RuleSpec), "rule").values()

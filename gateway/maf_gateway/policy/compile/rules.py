@@ -13,13 +13,21 @@ from maf_gateway.policy.schema import spec
 
 _AGENT = record_of("name", "level")
 _TOOL = record_of("name", "level", "effect", "domain", "external")
-_ABOUT_TOOLS = ("tool", "tool_effect", "domain", "tool_invokes_network")
+_MODEL = record_of("name", "cleared_for_pii")
+_STAGES_OF_KEY = {
+    **dict.fromkeys(
+        ("tool", "tool_effect", "domain", "tool_invokes_network"), ("tool_call", "tool_result")
+    ),
+    "target": ("message",),
+    "model": ("model",),
+}
 
 
 @dataclass(frozen=True)
 class RuleCompiler:
     tools: Mapping[str, Tool]
     agents: Collection[str]
+    models: Collection[str]
     domains: Collection[str]
     pii_types: Collection[str]
     warnings: list[Diagnostic]
@@ -36,6 +44,8 @@ class RuleCompiler:
     def _scope(self, rule: Rule) -> dict[str, Sequence[Schema | None]]:
         if rule.spec.stage == "message":
             return {"agent": [_AGENT], "target": [_AGENT], "payload": []}
+        if rule.spec.stage == "model":
+            return {"agent": [_AGENT], "model": [_MODEL], "args": []}
         names = rule.spec.condition.tool or self.tools
         tools = [t for name in names if (t := self.tools.get(name)) and rule.covers_tool(t)]
         scope: dict[str, Sequence[Schema | None]] = {
@@ -51,6 +61,7 @@ class RuleCompiler:
         for key, what, known in (
             ("agent", "agent", self.agents),
             ("target", "agent", self.agents),
+            ("model", "model", self.models),
             ("tool", "tool", self.tools),
             ("tool_whitelist", "tool", self.tools),
             ("domain", "domain", self.domains),
@@ -82,5 +93,6 @@ class RuleCompiler:
             (place / "effect").error(f"'{rule.effect}' needs 'action: deny'")
         if rule.action == "require_approval" and rule.stage != "tool_call":
             (place / "action").error("a hold works at tool_call alone; use 'action: deny' here")
-        for key in given.intersection(_ABOUT_TOOLS if rule.stage == "message" else ["target"]):
-            (place / "condition" / key).error(f"'{key}' has no meaning at stage {rule.stage}")
+        for key in given & _STAGES_OF_KEY.keys():
+            if rule.stage not in _STAGES_OF_KEY[key]:
+                (place / "condition" / key).error(f"'{key}' has no meaning at stage {rule.stage}")

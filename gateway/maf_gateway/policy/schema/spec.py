@@ -25,7 +25,7 @@ from maf_gateway.policy.schema.coercion import (
 )
 
 Effect = Literal["read", "stateful", "mutating"]
-Stage = Literal["tool_call", "tool_result", "message"]
+Stage = Literal["tool_call", "tool_result", "message", "model"]
 Action = Literal["allow", "deny", "require_approval"]
 Location = Literal["path", "query", "header", "body"]
 Encoding = Literal["json", "form", "text", "binary"]
@@ -285,6 +285,7 @@ class Condition(Spec):
     tool_effect: Some[Folded[Effect]] | None = None
     domain: Some[Folded[Name]] | None = None
     target: Some[Name] | None = None
+    model: Some[str] | None = None
     tool_invokes_network: bool | None = None
     data_contains: Some[Folded[str]] | None = None
     when: Cel | None = None

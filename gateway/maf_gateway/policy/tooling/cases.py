@@ -33,7 +33,7 @@ Outcome = Annotated[
 
 
 class Act(Spec):
-    """A call of a tool, or a hand-off to a `target`."""
+    """A call of a `tool`, a hand-off to a `target`, or a `prompt` for a `model`."""
 
     agent: str | None = None
     tool: str | None = None
@@ -42,6 +42,8 @@ class Act(Spec):
     results: dict[str, Any] = {}
     target: str | None = None
     payload: Any = None
+    model: str | None = None
+    prompt: str = ""
     approved: bool = False
     expect: Outcome = "allow"
 
@@ -107,11 +109,12 @@ def _cases(listed: Any, place: Place, policy: Policy) -> Iterator[Placed[Case]]:
 
 def _check_names(act: Act, place: Place, policy: Policy) -> None:
     """A misspelt name is refused too, and so would pass any case that expects a denial."""
-    if (act.tool is None) == (act.target is None):
-        place.error("give a 'tool' to call, or a 'target' to send a payload to")
+    if [act.tool, act.target, act.model].count(None) != 2:
+        place.error("give a 'tool' to call, a 'target' for a payload, or a 'model' for a prompt")
     for key, what, name, known, meant in (
         ("agent", "agent", act.agent, policy.agents, act.expect == "ERR701"),
         ("target", "agent", act.target, policy.agents, False),
+        ("model", "model", act.model, policy.models, False),
         ("tool", "tool", act.tool, policy.tools, act.expect == "ERR711"),
         *(("results", "tool", name, policy.tools, False) for name in act.results),
     ):

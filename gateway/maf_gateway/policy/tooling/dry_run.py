@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from maf_gateway import jsondata, pipeline
 from maf_gateway.admin.approvals import ApprovalService
 from maf_gateway.admin.tasks import TaskService
+from maf_gateway.api.models.chat_completions.prompt import ChatPrompt
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.bodies import parse_body
 from maf_gateway.call import Call, Kind, Outcome, Sender
@@ -135,8 +136,12 @@ class _DryRun(OfflineGateway):
         super().__init__(policy, stores, finder)
         self.env.evaluator = self._evaluator = _StubEvaluator()
         self._answers: dict[str, Json] = {}
+        self._prompt = b""
 
     async def answer(self, call: Call) -> Answer:
+        if call.kind is Kind.MODEL:
+            self._prompt = jsondata.encode(call.arguments)
+            return Answer(200, value={"choices": []})
         self._evaluator.result_given = call.name in self._answers
         return Answer(200, jsondata.encode(self._answers.get(call.name)))
 
@@ -152,17 +157,26 @@ class _DryRun(OfflineGateway):
         # With a key of its own, an act that equals an earlier one is no retry of it.
         key = secrets.token_hex(8)
         while True:
-            if act.tool is None:
-                call = self.call(
-                    Kind.HANDOFF, token, {"target": act.target, "payload": act.payload}
-                )
-            else:
-                call = self.call(Kind.TOOL, token, act.arguments)
-                call.name, call.idempotency_key = act.tool, key
+            call = self._call_for(act, token)
+            call.idempotency_key = key
             result = (await self.env.run(call)).result
             if not (act.approved and isinstance(result, Refusal) and result.code is Code.ERR751):
+                # What matters about a model call is what the model was shown.
+                result = self._prompt if act.model and isinstance(result, bytes) else result
                 return Played(act, result, self.records, call.trace or [])
             await self._approve(result.members["approval_id"])
+
+    def _call_for(self, act: Act, token: str) -> Call:
+        if act.target is not None:
+            return self.call(Kind.HANDOFF, token, {"target": act.target, "payload": act.payload})
+        if act.model is not None:
+            request = {"model": act.model, "messages": [{"role": "user", "content": act.prompt}]}
+            call = self.call(Kind.MODEL, token, request | act.arguments)
+            call.read_prompt = ChatPrompt
+        else:
+            call = self.call(Kind.TOOL, token, act.arguments)
+            call.name = act.tool or ""
+        return call
 
     async def _approve(self, approval_id: str) -> None:
         tool = self.policy.tools[(await self.env.approvals.require(approval_id)).approval.tool].spec

@@ -39,7 +39,7 @@ async def permissions(source: SourceMap, agent: str | None, tool: str | None) ->
             for name, grant in (*holder.grants.items(), *holder.model_grants.items()):
                 if tool not in (None, name):
                     continue
-                if grant.tool.at[0] == "models":
+                if grant.tool.is_model:
                     effect, at = "model", models_at
                     clear = source.policy.models[name].spec.cleared_for_pii
                 else:
@@ -59,7 +59,7 @@ async def _how(simulator: Simulator, agent: Agent, tool: Tool, number: int) -> s
     record = own_action(
         "", "", agent=agent.name, tool=tool.name, task=str(number), task_shared=True
     )
-    record.kind = "model" if tool.at[0] == "models" else "call"
+    record.kind = "model" if tool.is_model else "call"
     record.time += _LONGER_THAN_ANY_WINDOW * number
     await simulator.reset(record)
     if task := simulator.task_of(record):

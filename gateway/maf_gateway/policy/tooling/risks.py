@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,12 +15,8 @@ _MOST_NAMED = 3
 
 
 def risks(written: SourceMap) -> list[Diagnostic]:
-    found = (
-        *_dead_rules(written),
-        *_writes_for_good(written),
-        *_ways_out(written),
-        *_unbound_budgets(written),
-    )
+    kinds = (_dead_rules, _writes_for_good, _ways_out, _unbound_budgets, _uncovered_models)
+    found = (risk for kind in kinds for risk in kind(written))
     warnings = [Diagnostic(place.file, place.line, message) for place, message in found]
     return sorted({*written.policy.warnings, *warnings})
 
@@ -28,7 +24,9 @@ def risks(written: SourceMap) -> list[Diagnostic]:
 def _dead_rules(written: SourceMap) -> Iterator[tuple[Place, str]]:
     for rule in written.policy.rules:
         why = "no agent that it names is granted a tool that it covers"
-        if rule.spec.stage == "message" or rule.spec.condition.tool_whitelist is not None:
+        if rule.spec.stage == "model":
+            why = "no agent that it names is granted a model that it covers"
+        elif rule.spec.stage == "message" or rule.spec.condition.tool_whitelist is not None:
             why = "no agent has both a name and a level that it lists"
         for scope in _scopes(written.policy, rule):
             if _may_hold(rule, scope):
@@ -51,6 +49,10 @@ def _scopes(policy: Policy, rule: Rule) -> Iterator[dict[str, Any]]:
                 yield from (
                     {"agent": agent.facts[0], "target": target.facts[0]} for target in targets
                 )
+            elif rule.spec.stage == "model":
+                models = (policy.models[name] for name in agent.model_grants)
+                covered = (model for model in models if rule.covers_tool(model.tool))
+                yield from ({"agent": agent.facts[0], "model": model.facts} for model in covered)
             else:
                 tools = (g.tool for g in agent.grants.values() if rule.covers_tool(g.tool))
                 yield from ({"agent": agent.facts[0], "tool": tool.facts} for tool in tools)
@@ -93,6 +95,33 @@ def _ways_out(written: SourceMap) -> Iterator[tuple[Place, str]]:
                 f"external {_some(exits)} with no rule between; add a rule with data_contains, "
                 "or set 'external: false' on tools that are your own",
             )
+
+
+def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    for rule in written.policy.rules:
+        condition = rule.spec.condition
+        if rule.spec.stage != "tool_call" or condition.tool_invokes_network is False:
+            continue
+        uncovered = [
+            name
+            for agent in written.policy.agents.values()
+            if rule.covers_agent(agent.name, agent.level)
+            for name, grant in agent.model_grants.items()
+            if _denied_types([rule]) - _denied_types(grant.call_rules)
+        ]
+        if models := list(dict.fromkeys(uncovered)):
+            cleared = any(written.policy.models[name].spec.cleared_for_pii for name in models)
+            yield (
+                written.rules[rule.name],
+                f"the rule '{rule.name}' does not judge prompts, so such data still goes to the "
+                f"model {_some(models)}{'' if cleared else ', masked'}; to refuse it, add a deny "
+                "rule with 'stage: model' and the same data_contains",
+            )
+
+
+def _denied_types(rules: Iterable[Rule]) -> set[str]:
+    denying = (rule for rule in rules if rule.binds and rule.spec.action == "deny")
+    return {name for rule in denying for name in rule.spec.condition.data_contains or ()}
 
 
 def _unbound_budgets(written: SourceMap) -> Iterator[tuple[Place, str]]:

@@ -51,17 +51,17 @@ def _problems(case: Case, played: Sequence[Played]) -> Iterator[str]:
     *earlier, own = played
     for number, one in enumerate(earlier, 1):
         if not _as_expected(one):
-            what = f"earlier call {number}, to {one.act.tool or one.act.target}"
+            what = f"earlier call {number}, to {one.act.tool or one.act.target or one.act.model}"
             yield f"{what}: expected {one.act.expect}, got {outcome_of(one)}"
     if not _as_expected(own):
         yield f"expected {case.expect}, got {outcome_of(own)}"
     if case.rule and case.rule not in _rules_in(own):
         yield f"the rule '{case.rule}' did not match"
     shown = own.result if isinstance(own.result, bytes) else jsondata.encode(own.result.members)
-    given = jsondata.encode([case.payload, case.answers()])
+    given = jsondata.encode([case.payload, case.prompt, case.answers()])
     for value in case.hidden:
         if (text := jsondata.encode(value)[1:-1]) not in given:
-            yield f"'{value}' is not in the case's result or payload, so nothing could hide it"
+            yield f"'{value}' is not in the result, payload or prompt, so nothing could hide it"
         elif text in shown:
             yield f"'{value}' was not hidden"
 

@@ -101,7 +101,7 @@ class Simulator(OfflineGateway):
         elif record.action == "restore":
             self._breaker.restore(agent)
             call = self.call(Kind.ACTION, env.tokens.for_operator("-", Role.ADMIN, TOKEN_S), {})
-            await KillSwitchService(env).run(call, "restore", agent)
+            await KillSwitchService(env).run(call, "agents", agent, "restore")
         elif record.action == "demote" and not record.concerns:
             # Its autonomy lapsed. The breaker works out every other demotion afresh.
             await self.ledger.commit(None, [setting("demoted", agent, "gateway")])
