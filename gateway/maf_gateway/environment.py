@@ -24,6 +24,7 @@ from maf_gateway.state.trust import TrustedValues
 from maf_gateway.state.vault import Vault
 from maf_gateway.stores import Stores
 from maf_gateway.tokens import Tokens
+from maf_gateway.upstreams.custom_checks import CheckClient
 
 
 class Upstreams(Protocol):
@@ -50,6 +51,7 @@ class Environment:
         self.metrics = Metrics()
         self.handler = RequestHandler(stores, tokens, self.metrics, tracer)
         self.evaluator = Evaluator()
+        self.custom_checks = CheckClient()
         self.tasks, self.vault = Tasks(stores), Vault(stores)
         self.inspector = Inspector(finder, self.vault, stores.fingerprints)
         self.kill_switches = KillSwitches(stores.ledger)

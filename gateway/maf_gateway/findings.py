@@ -13,8 +13,8 @@ from maf_gateway.stores.ledger import Change
 class Hold(NamedTuple):
     """A reason why a person must approve the call."""
 
-    reason: str
-    at: PolicyPath
+    reason: str | None
+    """None for a rule, whose name says it all."""
     rule: str | None = None
     untrusted: Sequence[tuple[str, Whole]] = ()
     """The values that no trusted source gave, each after its path in the arguments."""

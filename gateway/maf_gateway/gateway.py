@@ -110,6 +110,7 @@ async def assemble(
         env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
         pins = Pins(env.ledger, env.kill_switches, mcp, env.metrics)
         env.upstreams = Dispatcher(env, http, local, mcp, pins)
+        stack.push_async_callback(env.custom_checks.close)
         gateway = Gateway(env, policies, issuers, pins)
         stack.push_async_callback(gateway.webhook_sender.close)
         yield gateway

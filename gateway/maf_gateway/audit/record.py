@@ -30,6 +30,14 @@ class PiiFinding(msgspec.Struct, frozen=True, gc=False):
     field: str
 
 
+class CheckAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one of the policy's `checks` said."""
+
+    decision: Literal["allow", "deny", "hold", "error"]
+    version: str
+    reason: str | None = None
+
+
 class AuditRecord(msgspec.Struct, omit_defaults=True):
     version: int
     kind: Kind
@@ -58,6 +66,7 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     alert: bool = False
     matched: list[str] | None = None
     shadow: dict[str, str] | None = None
+    checks: dict[str, CheckAnswer] | None = None
     untrusted: list[str] | None = None
     prerequisites: dict[str, str] | None = None
     replay_of: str | None = None

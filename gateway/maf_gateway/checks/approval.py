@@ -11,7 +11,7 @@ from maf_gateway.call import Call
 from maf_gateway.checks import levels
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable, WriteConflict
-from maf_gateway.findings import Clearance, Hold
+from maf_gateway.findings import Clearance
 from maf_gateway.logs import log
 from maf_gateway.state.approvals import Approval, Found
 from maf_gateway.stores.ledger import Change
@@ -33,7 +33,7 @@ async def approval(call: Call, env: Environment) -> None:
         call.cleanups.append(until_claimed.aclose)
         total = await env.impact_totals.of(call)
     so_far = total.total if total else 0
-    by_level = levels.hold_for(call, impact, so_far)
+    by_level = levels.reason_to_hold(call, impact, so_far)
 
     # A token that comes with a skill may be for any of its steps, which need none.
     if call.approval_token and not tool.is_skill:
@@ -103,7 +103,7 @@ async def _by_token(call: Call, env: Environment, token: str) -> Found:
     return found
 
 
-async def _by_request(call: Call, env: Environment, by_level: Hold | None, so_far: float) -> Found:
+async def _by_request(call: Call, env: Environment, by_level: str | None, so_far: float) -> Found:
     approvals, now = env.approvals, env.clock.time()
     if call.task:
         await env.tasks.require_never_closed(call.task)
@@ -129,10 +129,10 @@ async def _by_request(call: Call, env: Environment, by_level: Hold | None, so_fa
         detail = "Too many of your calls wait for approval. Try again once some are decided."
         at = ("approvals", "max_pending")
         raise Refusal(Code.ERR741, detail, reason="approvals", at=at, retry_after=_FULL_RETRY_S)
-    # The approver is told the most specific reason.
-    hold = next((hold for hold in call.holds if hold.untrusted), by_level) or call.holds[0]
-    origins = await env.trusted_values.origins(call, hold.untrusted)
-    asked = approvals.new(call, binding, hold.reason, so_far, origins)
+    reasons = "; ".join(hold.reason for hold in call.holds if hold.reason)
+    untrusted = [value for hold in call.holds for value in hold.untrusted]
+    origins = await env.trusted_values.origins(call, untrusted)
+    asked = approvals.new(call, binding, reasons or by_level or "a rule holds it", so_far, origins)
     task = call.task.label if call.task else None
     facts = {name: getattr(asked, name) for name in ("agent", "tool", "impact", "reason", "rule")}
     events = outbox.announcing(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from maf_gateway.call import Call
-from maf_gateway.findings import Hold
 from maf_gateway.policy.model import AUTONOMOUS, Agent, Tool
 
 
@@ -17,7 +16,7 @@ def is_weighed(agent: Agent, tool: Tool) -> bool:
     return changes(tool) and agent.level == AUTONOMOUS - 1 and not agent.is_demoted
 
 
-def hold_for(call: Call, impact: float | None, so_far: float) -> Hold | None:
+def reason_to_hold(call: Call, impact: float | None, so_far: float) -> str | None:
     """`so_far` is the impact that the task has had through this tool, with no person's approval."""
     agent, tool, figures = call.agent, call.tool, ""
     reason, at = None, ("agents", agent.name, "level")
@@ -34,7 +33,7 @@ def hold_for(call: Call, impact: float | None, so_far: float) -> Hold | None:
         reason = f"an L{agent.level} agent needs approval for every mutating call"
     free = "each step is judged by itself" if tool.is_skill else "the agent's level needs none"
     call.note((reason or free) + figures, *at, verdict="hold" if reason else "allow")
-    return Hold(reason, at) if reason else None
+    return reason
 
 
 def _by_impact(threshold: float | None, impact: float | None, so_far: float) -> str | None:

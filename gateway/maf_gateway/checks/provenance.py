@@ -25,9 +25,8 @@ async def trusted_arguments(call: Call, env: Environment) -> None:
         name = denied.argument.name
         raise Refusal(Code.ERR703, detail, reason=_reason([name]), at=(*at, name))
     values = [(found.at, found.value) for found in untrusted]
-    hold = Hold(_reason(names), (*at, names[0]), untrusted=values)
-    call.holds += (hold,)
-    call.note(hold.reason, *hold.at, verdict="hold")
+    call.holds += (Hold(_reason(names), untrusted=values),)
+    call.note(_reason(names), *at, names[0], verdict="hold")
 
 
 def _reason(arguments: list[str]) -> str:

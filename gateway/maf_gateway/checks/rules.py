@@ -60,7 +60,7 @@ def _judge(call: Call, env: Environment, checks: Iterable[Rule], subject: Subjec
             if denial is None or (alert and not denial.alert):
                 denial = Refusal(Code.ERR703, subject.denial, rule=name, reason=reason, alert=alert)
         elif decision == "hold":
-            call.holds += (Hold("a rule holds it", at, name),)
+            call.holds += (Hold(None, name),)
         else:
             allowed_by = allowed_by or name
     if denial:

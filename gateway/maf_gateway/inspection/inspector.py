@@ -70,6 +70,15 @@ class Inspector:
         masked = await self.scan_request(call, note, None, known, ner=True)
         return str(jsondata.decode(masked.for_level(level))["reason"])
 
+    async def mask_text(self, call: Call, text: str) -> str:
+        """Masks what a third party wrote about a call, which may quote any of its values."""
+        known = call.pii.known | call.pii.in_result
+        try:
+            masked = await self._scan(call, Body(text, len(text)), None, known, True)
+            return str(jsondata.decode(masked.hidden))
+        except (ScanError, UnicodeError):
+            return "(withheld)"
+
     async def _scan(
         self, call: Call, body: Body, fields: Fields | None, known: Mapping[str, str], ner: bool
     ) -> Masked:

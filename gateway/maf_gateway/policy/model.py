@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ from maf_gateway.policy.schema.spec import (
     AgentSpec,
     ApprovalsSpec,
     AuditSpec,
+    CheckSpec,
     Effect,
     LimitsSpec,
     McpSpec,
@@ -130,6 +131,17 @@ def _admits(listed: list[Any] | None, value: object) -> bool:
     return listed is None or value in listed
 
 
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class CustomCheck:
+    spec: CheckSpec
+    version: str
+    """Changes whenever its entry in the policy does."""
+    trigger: Rule
+    """Matches the calls that it is asked about."""
+    endpoint: Endpoint | None
+    function: Callable[[Any], Any] | None
+
+
 @dataclass(frozen=True, eq=False)
 class Grant:
     """One agent's right to call one tool, with the rules that can concern it."""
@@ -204,6 +216,7 @@ class Policy:
     issuers: Mapping[str, Issuer]
     agents: Mapping[str, Agent]
     rules: tuple[Rule, ...]
+    checks: tuple[CustomCheck, ...]
     task: TaskSpec
     approvals: ApprovalsSpec
     webhooks: Mapping[str, Webhook]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from maf_gateway.policy.compile.agents import compile_agent
+from maf_gateway.policy.compile.custom_checks import compile_check
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.functions import Library, read_library
 from maf_gateway.policy.compile.issuers import compile_issuer
@@ -107,6 +108,9 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         rule_compiler.compile(*entry)
         for entry in _by_name(sections.entries(spec.RuleSpec), "rule").values()
     )
+    checks = _by_name(sections.entries(spec.CheckSpec), "name")
+    for name in checks.keys() & {rule.name for rule in rules}:
+        (checks[name].place / "name").error(f"a rule is also called '{name}'; rename one")
     definitions = [
         tool.definition for tool in (*tools.values(), *servers.values()) if tool.spec.command
     ]
@@ -122,6 +126,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
             name: compile_agent(*entry, tools, rules, models) for name, entry in agents.items()
         },
         rules=rules,
+        checks=tuple(compile_check(*entry, rule_compiler, resolve) for entry in checks.values()),
         task=sections.setting(spec.TaskSpec),
         approvals=sections.setting(spec.ApprovalsSpec),
         webhooks={name: compile_webhook(*entry, resolve) for name, entry in webhooks.items()},

@@ -28,6 +28,7 @@ LISTS: dict[str, type[spec.Spec]] = {
     "tools": spec.ToolSpec,
     "agents": spec.AgentSpec,
     "policy": spec.RuleSpec,
+    "checks": spec.CheckSpec,
     "models": spec.ModelSpec,
     "mcp_servers": spec.McpServerSpec,
     "identity": spec.IssuerSpec,

@@ -302,6 +302,20 @@ class RuleSpec(Spec):
     condition: Condition
 
 
+class CheckSpec(Spec):
+    name: Name
+    description: str = ""
+    url: str | None = None
+    function: str | None = None
+    headers: dict[str, str] = {}
+    tls: Tls | None = None
+    stage: Folded[Stage] = "tool_call"
+    mode: Folded[Literal["enforce", "shadow"]] = "enforce"
+    condition: Condition = Condition()
+    timeout_ms: Annotated[Count, Field(le=60_000)] = 2000
+    cleared_for_pii: bool = False
+
+
 class TaskSpec(Spec):
     max_calls: Count | None = None
     max_tokens: Count | None = None

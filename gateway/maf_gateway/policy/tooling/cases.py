@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from maf_gateway import jsondata
-from maf_gateway.errors import Code, SetupError
+from maf_gateway.errors import Code, Decision, SetupError
 from maf_gateway.policy.diagnostics import Diagnostic, Place, PolicyError, unknown
 from maf_gateway.policy.load.files import policy_files, read_documents
 from maf_gateway.policy.load.sections import Placed, Sections, check_entry
@@ -44,6 +44,7 @@ class Act(Spec):
     payload: Any = None
     model: str | None = None
     prompt: str = ""
+    checks: dict[str, Folded[Decision]] = {}
     approved: bool = False
     expect: Outcome = "allow"
 
@@ -97,7 +98,7 @@ def _cases(listed: Any, place: Place, policy: Policy) -> Iterator[Placed[Case]]:
             _check_names(case, here, policy)
             for number, earlier in enumerate(case.earlier):
                 _check_names(earlier, here / "earlier" / number, policy)
-            rules = [rule.name for rule in policy.rules]
+            rules = [rule.name for rule in (*policy.rules, *(c.trigger for c in policy.checks))]
             if case.rule is not None and case.rule not in rules:
                 (here / "rule").error(unknown("rule", case.rule, rules))
             try:
@@ -111,11 +112,13 @@ def _check_names(act: Act, place: Place, policy: Policy) -> None:
     """A misspelt name is refused too, and so would pass any case that expects a denial."""
     if [act.tool, act.target, act.model].count(None) != 2:
         place.error("give a 'tool' to call, a 'target' for a payload, or a 'model' for a prompt")
+    checks = [check.spec.name for check in policy.checks]
     for key, what, name, known, meant in (
         ("agent", "agent", act.agent, policy.agents, act.expect == "ERR701"),
         ("target", "agent", act.target, policy.agents, False),
         ("model", "model", act.model, policy.models, False),
         ("tool", "tool", act.tool, policy.tools, act.expect == "ERR711"),
+        *(("checks", "check", name, checks, False) for name in act.checks),
         *(("results", "tool", name, policy.tools, False) for name in act.results),
     ):
         if name is not None and name not in known and not meant:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from maf_gateway.bodies import parse_body
 from maf_gateway.call import Call, Kind, Outcome, Sender
 from maf_gateway.clock import ManualClock
 from maf_gateway.environment import Environment
-from maf_gateway.errors import Code, Refusal, SetupError
+from maf_gateway.errors import Code, Decision, Refusal, SetupError
 from maf_gateway.evaluator import Evaluator, Scope
 from maf_gateway.findings import TraceEntry
 from maf_gateway.inspection.finder import Finder
@@ -29,12 +29,13 @@ from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.schemas import Schema
-from maf_gateway.policy.model import Policy
+from maf_gateway.policy.model import CustomCheck, Policy
 from maf_gateway.policy.tooling.cases import Act, Case
 from maf_gateway.stores import Stores
 from maf_gateway.stores.opening import Locations, open_stores
 from maf_gateway.tokens import Role, Tokens
 from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.custom_checks import CheckClient, Verdict
 from maf_gateway.upstreams.request import build_request
 from maf_gateway.upstreams.sandbox.command_line import build_command
 
@@ -110,7 +111,10 @@ async def play(policy: Policy, finder: Finder, case: Case) -> list[Played]:
         run = _DryRun(policy, stores, finder)
         await run.open_task(case)
         acts = (*(one for one in case.earlier for _ in range(one.times)), case)
-        return [await run.perform(act, act.agent or case.agent) for act in acts]
+        try:
+            return [await run.perform(act, act.agent or case.agent) for act in acts]
+        finally:
+            await run.env.custom_checks.close()
 
 
 class _StubEvaluator(Evaluator):
@@ -131,12 +135,24 @@ class _StubEvaluator(Evaluator):
         return expression.evaluate({**scope, "result": {}})
 
 
+class _StubChecks(CheckClient):
+    """A check is really asked, unless the case gives its answer."""
+
+    answers: Mapping[str, Decision]
+
+    async def ask(self, check: CustomCheck, question: bytes, call_id: str) -> Verdict:
+        if decision := self.answers.get(check.spec.name):
+            return Verdict(decision)
+        return await super().ask(check, question, call_id)
+
+
 class _DryRun(OfflineGateway):
     def __init__(self, policy: Policy, stores: Stores, finder: Finder) -> None:
         super().__init__(policy, stores, finder)
         self.env.evaluator = self._evaluator = _StubEvaluator()
         self._answers: dict[str, Json] = {}
         self._prompt = b""
+        self.env.custom_checks = self._checks = _StubChecks()
 
     async def answer(self, call: Call) -> Answer:
         if call.kind is Kind.MODEL:
@@ -152,7 +168,7 @@ class _DryRun(OfflineGateway):
         _require_done(opened, f"open '{case.name}'")
 
     async def perform(self, act: Act, agent: str) -> Played:
-        self.records, self._answers = [], act.answers()
+        self.records, self._answers, self._checks.answers = [], act.answers(), act.checks
         token = self.env.tokens.for_agent(agent, TOKEN_S, _TASK)
         # With a key of its own, an act that equals an earlier one is no retry of it.
         key = secrets.token_hex(8)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from maf_gateway.audit.record import own_action
 from maf_gateway.checks.levels import is_weighed
 from maf_gateway.errors import Code
-from maf_gateway.policy.model import CLEARED_FOR_PII, Agent, Grant, Tool
+from maf_gateway.policy.model import CLEARED_FOR_PII, Agent, Grant, Policy, Tool
 from maf_gateway.policy.tooling.simulation.simulator import Simulator, simulating
 from maf_gateway.policy.tooling.source_map import SourceMap
 
@@ -46,7 +46,10 @@ async def permissions(source: SourceMap, agent: str | None, tool: str | None) ->
                     effect, at = grant.tool.effect, source.grant(holder.name, name)
                     clear = holder.level >= CLEARED_FOR_PII or grant.tool.pii == "off"
                 how = await _how(simulator, holder, grant.tool, len(rows))
-                seen, terms = "clear" if clear else "masked", ", ".join(_terms(grant)) or "-"
+                seen, terms = (
+                    "clear" if clear else "masked",
+                    ", ".join(_terms(source.policy, holder, grant)) or "-",
+                )
                 rows.append(Permission(*who, name, effect, how, seen, terms, str(at)))
             if not (holder.grants or holder.model_grants or tool):
                 rows.append(Permission(*who, "-", "-", "-", "-", "-", str(models_at)))
@@ -74,7 +77,9 @@ async def _how(simulator: Simulator, agent: Agent, tool: Tool, number: int) -> s
     return f"held from impact {min(thresholds):g}" if thresholds else "runs"
 
 
-def _terms(grant: Grant) -> Iterator[str]:
-    yield from (rule.name for rule in (*grant.call_rules, *grant.result_rules) if rule.binds)
+def _terms(policy: Policy, agent: Agent, grant: Grant) -> Iterator[str]:
+    triggers = (c.trigger for c in policy.checks if c.trigger.covers_agent(agent.name, agent.level))
+    for of in (grant, Grant(grant.tool, tuple(triggers))):
+        yield from (rule.name for rule in (*of.call_rules, *of.result_rules) if rule.binds)
     yield from (f"trusted {argument.name}" for argument in grant.tool.trusted_arguments)
     yield from (f"after {name}" for name in grant.tool.spec.requires)

@@ -42,7 +42,10 @@ def outcome_of(played: Played) -> str:
     if not isinstance(refusal := played.result, Refusal):
         return "allow"
     rule = next((record.rule for record in reversed(played.records) if record.rule), None)
-    why = f"the rule '{rule}'" if rule else refusal.reason or refusal.detail
+    asked = any(rule in (record.checks or ()) for record in played.records)
+    why = (
+        f"the {'check' if asked else 'rule'} '{rule}'" if rule else refusal.reason or refusal.detail
+    )
     word = "" if refusal.code in _MALFORMED else f"{played.record.decision}, "
     return f"{word}{refusal.code.name} ({why})"
 
@@ -77,5 +80,9 @@ def _as_expected(played: Played) -> bool:
 
 def _rules_in(played: Played) -> set[str]:
     """A whitelist is reached when it takes a tool away."""
-    names = (name for record in played.records for name in (record.rule, *(record.matched or ())))
+    names = (
+        name
+        for record in played.records
+        for name in (record.rule, *(record.matched or ()), *(record.shadow or ()))
+    )
     return set(filter(None, names))

@@ -29,9 +29,10 @@ class UnsureBreaker(AutonomyBreaker):
         if agent in self._unsure:
             tool, cause = call.policy.tools.get(call.name), "whether its agent is demoted"
             conditions = [(rule.spec.condition.level, rule.when) for rule in call.policy.rules]
-            if any(level or (when and "agent" in when.variables) for level, when in conditions) or (
-                tool and tool.effect == "mutating"
-            ):
+            by_rule = any(
+                level or (when and "agent" in when.variables) for level, when in conditions
+            )
+            if by_rule or call.policy.checks or (tool and tool.effect == "mutating"):
                 self._doubts.add(cause, "allow", "hold", "deny")
 
     async def note(self, call: Call, refusal: Refusal | None) -> None:

@@ -44,7 +44,10 @@ class MaskedEvaluator(Evaluator):
         except EvaluationError:
             if not may_contain:
                 raise
-        if rule.binds:
+        if any(check.trigger is rule for check in call.policy.checks):
+            if rule.binds:
+                self._doubts.add(f"the check '{rule.name}'", "deny", "hold")
+        elif rule.binds:
             decision: Decision = "deny" if rule.spec.action == "deny" else "hold"
             self._doubts.add(f"the rule '{rule.name}'", decision)
         return False

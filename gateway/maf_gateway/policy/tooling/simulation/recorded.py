@@ -13,15 +13,18 @@ from maf_gateway.api.models.chat_completions.prompt import ChatPrompt
 from maf_gateway.audit.record import AuditRecord, PiiFinding
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call
-from maf_gateway.errors import Code
+from maf_gateway.errors import Code, Decision
 from maf_gateway.inspection.inspector import Inspector
 from maf_gateway.jsondata import Json
 from maf_gateway.masking import Masked
 from maf_gateway.model_api import Reply
 from maf_gateway.policy.compile.remotes import MODEL_PREFIX
+from maf_gateway.policy.model import CustomCheck
 from maf_gateway.policy.tooling.simulation import masked
 from maf_gateway.policy.tooling.simulation.evaluator import UNKNOWN_TYPE
+from maf_gateway.policy.tooling.simulation.stores import Doubts
 from maf_gateway.upstreams.answer import Answer, TransportError
+from maf_gateway.upstreams.custom_checks import CheckClient, Verdict
 from maf_pii import Fields
 
 _UNKNOWN_TOKENS = 2**31
@@ -58,7 +61,7 @@ def answer_in(record: AuditRecord | None) -> Answer:
 class RecordedInspector(Inspector):
     """Reports what was found then, beside what this policy's patterns and labels find."""
 
-    recorded: Callable[[Call], Recorded]
+    recorded: Callable[[str], Recorded]
 
     async def values_in_task(self, call: Call) -> dict[str, str]:
         return {}
@@ -70,13 +73,13 @@ class RecordedInspector(Inspector):
         self, call: Call, body: Body, fields: Fields | None, known: Mapping[str, str], *, ner: bool
     ) -> Masked:
         scan = await super().scan_request(call, body, fields, {}, ner=ner)
-        record = self.recorded(call).asked
+        record = self.recorded(call.id).asked
         if record and record.arguments is not msgspec.UNSET:
             return _with(scan, record.in_arguments or [])
         return _with(scan, [_UNKNOWN_FINDING] * masked.is_hidden(body.value))
 
     async def scan_result(self, call: Call) -> Masked:
-        scan, record = await super().scan_result(call), self.recorded(call).ran
+        scan, record = await super().scan_result(call), self.recorded(call.id).ran
         unknown = [_UNKNOWN_FINDING] * masked.is_hidden(call.result.value)
         return _with(scan, (record and record.in_result) or unknown)
 
@@ -84,6 +87,25 @@ class RecordedInspector(Inspector):
 def _with(scan: Masked, findings: list[PiiFinding]) -> Masked:
     scan.findings = [*(scan.findings or ()), *findings] or None
     return scan
+
+
+class RecordedChecks(CheckClient):
+    """No check is asked. One that is unchanged gives the answer that it gave then."""
+
+    def __init__(self, doubts: Doubts, recorded: Callable[[str], Recorded]) -> None:
+        super().__init__()
+        self._doubts, self._recorded = doubts, recorded
+
+    async def ask(self, check: CustomCheck, question: bytes, call_id: str) -> Verdict:
+        name, (asked, ran) = check.spec.name, self._recorded(call_id)
+        record = ran if check.spec.stage == "tool_result" else asked
+        answer = (record.checks or {}).get(name) if record else None
+        if answer and answer.version == check.version and answer.decision != "error":
+            return Verdict(answer.decision, answer.reason)
+        if check.trigger.binds:
+            holds: list[Decision] = ["hold"] if check.spec.stage == "tool_call" else []
+            self._doubts.add(f"the check '{name}'", "deny", *holds)
+        return Verdict("allow")
 
 
 class RecordedPrompt(ChatPrompt):

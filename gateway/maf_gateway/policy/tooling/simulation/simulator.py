@@ -26,6 +26,7 @@ from maf_gateway.policy.tooling.simulation.breaker import UnsureBreaker
 from maf_gateway.policy.tooling.simulation.evaluator import MaskedEvaluator
 from maf_gateway.policy.tooling.simulation.recorded import (
     Recorded,
+    RecordedChecks,
     RecordedInspector,
     RecordedPrompt,
     answer_in,
@@ -69,6 +70,7 @@ class Simulator(OfflineGateway):
         env.evaluator = MaskedEvaluator(doubts)
         env.inspector = RecordedInspector(Finder(), env.vault, low.fingerprints, self._recorded)
         env.trusted_values = RecordedTrust(env.stores, doubts, self._recorded)
+        env.custom_checks = RecordedChecks(doubts, self._recorded)
         env.breaker = self._breaker = UnsureBreaker(env, doubts)
         self._clock, self._traffic, self._calls = clock, traffic, 0
         self._token = lru_cache(4096)(env.tokens.for_agent)
@@ -145,19 +147,19 @@ class Simulator(OfflineGateway):
     def sender(self, call: Call) -> Sender:
         if not masked.is_hidden(call.arguments):
             return super().sender(call)
-        if (asked := self._recorded(call).asked) and asked.code == Code.ERR722.name:
+        if (asked := self._recorded(call.id).asked) and asked.code == Code.ERR722.name:
             self.doubts.add("the input schema", "deny")
         return partial(self.answer, call)
 
     async def answer(self, call: Call) -> Answer:
         self._fast.sending()
-        ran = self._recorded(call).ran
+        ran = self._recorded(call.id).ran
         if ran is None and (call.kind is Kind.MODEL or call.tool.name in self._traffic.failing):
             self.doubts.add(f"what '{call.name}' would answer", "allow")
         return answer_in(ran)
 
-    def _recorded(self, call: Call) -> Recorded:
-        return self._matched.get(call.id) or Recorded()
+    def _recorded(self, call_id: str) -> Recorded:
+        return self._matched.get(call_id) or Recorded()
 
     def _with_run(self, record: AuditRecord) -> Recorded:
         if was_answered(record) or not record.approval_id:
@@ -166,7 +168,7 @@ class Simulator(OfflineGateway):
 
     async def _match(self, call: Call, parent: Call) -> None:
         """Finds the record of a step or a snapshot that had these very arguments."""
-        asked, ran = self._recorded(parent)
+        asked, ran = self._recorded(parent.id)
         taken = {found.asked.call_id for found in self._matched.values() if found.asked}
         wanted = INNER_APIS[call.kind], call.name, (await call.body()).value
         for inner in self._traffic.within(outer.call_id) if (outer := ran or asked) else ():
@@ -179,7 +181,7 @@ class Simulator(OfflineGateway):
     async def _approved_then(self) -> bool:
         """Lets the people who approved the recorded call approve the one that is now held."""
         held = next(record for record in self.records if record.code == Code.ERR751.name)
-        asked = self._matched.get(held.call_id, Recorded()).asked
+        asked = self._recorded(held.call_id).asked
         if not (asked and asked.approval_id and held.approval_id):
             return False
         self.approvals[asked.approval_id] = held.approval_id
@@ -220,7 +222,7 @@ class Simulator(OfflineGateway):
 
 def cause_of(record: AuditRecord) -> str:
     if record.rule:
-        return f"the rule '{record.rule}'"
+        return f"the {'check' if record.rule in (record.checks or ()) else 'rule'} '{record.rule}'"
     return record.reason or (Code[record.code].title.lower() if record.code else "an approval")
 
 

@@ -22,9 +22,7 @@ _ALWAYS_MASKED = ("EMAIL", "IBAN")
 
 
 class RecordedTrust(trust.TrustedValues):
-    def __init__(
-        self, stores: Stores, doubts: Doubts, recorded: Callable[[Call], Recorded]
-    ) -> None:
+    def __init__(self, stores: Stores, doubts: Doubts, recorded: Callable[[str], Recorded]) -> None:
         super().__init__(stores)
         self._doubts, self._recorded = doubts, recorded
         self._said: defaultdict[Task | None, _Said] = defaultdict(_Said)
@@ -46,7 +44,7 @@ class RecordedTrust(trust.TrustedValues):
             for argument in call.tool.trusted_arguments:
                 self._doubt(argument)
             return []
-        asked, untrusted = self._recorded(call).asked, []
+        asked, untrusted = self._recorded(call.id).asked, []
         then = (asked and asked.untrusted) or ()
         for found in trust.unlisted_values(call.tool, call.arguments):
             vouched = self._said[call.task].vouches(

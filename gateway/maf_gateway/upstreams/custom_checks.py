@@ -1,0 +1,125 @@
+"""Asks a team's own check, an HTTP service or a Python function, within its time limit."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from maf_gateway import bodies, jsondata
+from maf_gateway.errors import Decision, Unavailable
+from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.model import CustomCheck
+from maf_gateway.upstreams.request import build_request
+
+MAX_ANSWER_BYTES = 64 * 1024
+THREADS_A_CHECK = 16
+
+
+class Verdict(msgspec.Struct):
+    decision: Decision
+    reason: str | None = None
+
+
+class CheckClient:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+        self._threads: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(THREADS_A_CHECK)
+        )
+
+    async def ask(self, check: CustomCheck, question: bytes, call_id: str) -> Verdict:
+        """Raises Unavailable, with a message that quotes neither the question nor the answer."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + check.spec.timeout_ms / 1000
+        asking = asyncio.create_task(self._answer(check, question))
+        try:
+            # Unlike a timeout, this does not wait for a function that ignores its cancellation.
+            await asyncio.wait([asking], timeout=deadline - loop.time())
+        finally:
+            in_time = not asking.cancel() and loop.time() <= deadline
+        if not in_time or asking.cancelled():
+            raise Unavailable(f"it did not answer within {check.spec.timeout_ms} ms")
+        if isinstance(verdict := asking.result(), str):
+            raise Unavailable(verdict)
+        return verdict
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _answer(self, check: CustomCheck, question: bytes) -> Verdict | str:
+        """The verdict, or why there is none."""
+        try:
+            if check.endpoint:
+                answer = await self._post(check.endpoint, question)
+            else:
+                answer = await self._call(check, jsondata.decode(question))
+        except _NoVerdict as failure:
+            return str(failure)
+        except (Exception, SystemExit) as error:
+            return f"it failed with {type(error).__name__}"
+        try:
+            verdict = msgspec.convert(answer, Verdict)
+        except msgspec.ValidationError:
+            return "its answer is not an object with the decision allow, deny or hold"
+        for credential in check.endpoint.credentials if check.endpoint else ():
+            for value in credential.seen():
+                verdict.reason = verdict.reason and verdict.reason.replace(value, "<SECRET>")
+        return verdict
+
+    async def _post(self, endpoint: Endpoint, question: bytes) -> jsondata.Json:
+        if self._session is None:
+            # Few servers close an idle connection this soon, which would fail a question.
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+            jar = aiohttp.DummyCookieJar()
+            self._session = aiohttp.ClientSession(connector=connector, cookie_jar=jar)
+        request = build_request(endpoint, {})
+        async with self._session.post(
+            request.url,
+            data=question,
+            headers=request.headers,
+            ssl=endpoint.tls or True,
+            allow_redirects=False,
+        ) as response:
+            if response.status != 200:
+                raise _NoVerdict(f"it answered with status {response.status}")
+            return jsondata.parse(await bodies.read_at_most(response.content, MAX_ANSWER_BYTES), 16)
+
+    async def _call(self, check: CustomCheck, question: jsondata.Json) -> Any:
+        assert check.function
+        if inspect.iscoroutinefunction(check.function):
+            return await check.function(question)
+        answer = await _in_thread(self._threads[check.spec.name], check.function, question)
+        return await answer if inspect.isawaitable(answer) else answer
+
+
+class _NoVerdict(Exception):
+    """Its message is safe to record."""
+
+
+async def _in_thread(threads: asyncio.Semaphore, function: Callable[[Any], Any], given: Any) -> Any:
+    """A function that hangs keeps one of its own threads, and does not stop the gateway's exit."""
+    loop, future = asyncio.get_running_loop(), Future[Any]()
+
+    def work() -> None:
+        try:
+            future.set_result(function(given))
+        except BaseException as error:
+            # A coroutine must not be handed SystemExit or StopIteration.
+            future.set_exception(_NoVerdict(f"it failed with {type(error).__name__}"))
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(threads.release)
+
+    await threads.acquire()
+    future.set_running_or_notify_cancel()
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(future)
