@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, AsyncIterator
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,6 +24,11 @@ _OF_THE_MOMENT = {Code.ERR704.name, Code.ERR733.name, Code.ERR765.name}
 _OF_THE_MOMENT |= {"by an operator", "it no longer matches its pin", "sandboxes"}
 # These turn on how calls overlapped, which the audit tells only roughly.
 _OF_TIMING = {Code.ERR764.name, "concurrency"}
+
+
+class Judged(NamedTuple):
+    was: Decision
+    now: Ruling
 
 
 class Group(msgspec.Struct):
@@ -50,27 +56,18 @@ async def compare(
     policy: Policy, records: AsyncIterable[AuditRecord], since: datetime | None
 ) -> Comparison:
     """Calls before `since` are not counted, and still tell what their tasks have done."""
-    found, groups, asked = Comparison(), dict[object, Group](), set[str]()
+    found, groups = Comparison(), dict[object, Group]()
     changes = {"allow": found.newly_allowed, "hold": found.newly_held, "deny": found.newly_denied}
-    async with simulating(policy) as (simulator, traffic):
-        await traffic.load(records)
-        for record in traffic.within(None):
-            if record.kind == "action":
-                if record.decision != "deny":
-                    await simulator.act(record)
-                continue
-            judged = await _judge(simulator, [*traffic.nested(record)], asked)
-            if since and record.time < since:
-                continue
-            if judged is None:
-                found.left_out += 1
-                continue
-            was, now = judged
-            if now.sure and now.decision == was:
-                found.unchanged += 1
-                continue
+    async for record, judged in rulings(policy, records):
+        if since and record.time < since:
+            continue
+        if judged is None:
+            found.left_out += 1
+        elif (now := judged.now).sure and now.decision == judged.was:
+            found.unchanged += 1
+        else:
             to = record.tool or f"a message to {record.target}"
-            alike = (was, str(record.agent), to, now.cause)
+            alike = (judged.was, str(record.agent), to, now.cause)
             if (group := groups.get(key := (alike, now.decision, now.sure))) is None:
                 group = groups[key] = Group(*alike, record.call_id)
                 (changes[now.decision] if now.sure else found.cannot_judge).append(group)
@@ -80,9 +77,20 @@ async def compare(
     return found
 
 
-async def _judge(
-    simulator: Simulator, parts: list[AuditRecord], asked: set[str]
-) -> tuple[Decision, Ruling] | None:
+async def rulings(
+    policy: Policy, records: AsyncIterable[AuditRecord]
+) -> AsyncIterator[tuple[AuditRecord, Judged | None]]:
+    asked = set[str]()
+    async with simulating(policy) as (simulator, traffic):
+        await traffic.load(records)
+        for record in traffic.within(None):
+            if record.kind != "action":
+                yield record, await _judge(simulator, [*traffic.nested(record)], asked)
+            elif record.decision != "deny":
+                await simulator.act(record)
+
+
+async def _judge(simulator: Simulator, parts: list[AuditRecord], asked: set[str]) -> Judged | None:
     """`parts` are a call's inner records, and then its own. None leaves the call out."""
     record, causes = parts[-1], {cause for part in parts for cause in (part.code, part.reason)}
     if record.agent is None or record.decision is None or causes & _OF_THE_MOMENT:
@@ -102,4 +110,4 @@ async def _judge(
     if now.decision != was and _OF_TIMING & {*causes, now.code, now.cause}:
         now = now._replace(sure=False, cause="the timing of other calls")
     before = cause_of(next((part for part in parts if part.code), record))
-    return was, now._replace(cause=now.cause or f"before: {before}")
+    return Judged(was, now._replace(cause=now.cause or f"before: {before}"))
