@@ -103,6 +103,20 @@ def test_the_trusted_arguments_example_passes_its_own_tests(tmp_path):
     follow(ROOT / "docs/trusted-arguments.md", tmp_path, script)
 
 
+def test_the_custom_check_runs_as_its_page_says(tmp_path):
+    page = ROOT / "docs/custom-checks.md"
+    follow(page, tmp_path, "".join(blocks(page, "sh")))
+
+
+def test_the_table_of_checks_is_the_pipelines_own():
+    printed = subprocess.check_output(
+        [sys.executable, "-X", "utf8", ROOT / "scripts/print-checks"], encoding="utf-8"
+    )
+    page = (ROOT / "docs/life-of-a-call.md").read_text("utf-8")
+    is_current = f"\n\n{printed}\n" in page
+    assert is_current, "Paste the output of scripts/print-checks into docs/life-of-a-call.md."
+
+
 def test_the_detection_examples_run(tmp_path):
     page = ROOT / "docs/detection.md"
     command, printed = blocks(page, "console")[0].splitlines()
@@ -139,7 +153,8 @@ def completed(fragment):
     [p for p in PAGES if p.stem not in TESTED_ELSEWHERE and blocks(p, "yaml")],
     ids=lambda p: p.stem,
 )
-def test_every_policy_example_loads(page, tmp_path):
+def test_every_policy_example_loads(page, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/checks")
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/money.py").write_text(blocks(ROOT / "docs/local-tools.md", "python")[0])
     for fragment in blocks(page, "yaml"):
