@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
@@ -82,6 +83,9 @@ class Call:
 
     # What the checks find, in their order. Reading one too early raises, which refuses the call.
     principal: Principal = ANONYMOUS
+    agent: Agent = ANONYMOUS.agent
+    task: Task | None = None
+    """These two are the principal's, and `act_as` alone sets them."""
     task_checked: bool = False
     prompt: Prompt = field(init=False)
     tool: Tool = field(init=False)
@@ -122,16 +126,8 @@ class Call:
     _body: Body | Refusal | None = None
 
     @property
-    def agent(self) -> Agent:
-        return self.principal.agent
-
-    @property
-    def task(self) -> Task | None:
-        return self.principal.task
-
-    @property
     def elapsed_ms(self) -> float:
-        return round((time.monotonic() - self.started) * 1000, 3)
+        return int((time.monotonic() - self.started) * 1e6) / 1000
 
     @property
     def wait_left_s(self) -> float:
@@ -151,6 +147,7 @@ class Call:
 
     def act_as(self, principal: Principal) -> None:
         self.principal, record = principal, self.record
+        self.agent, self.task = principal.agent, principal.task
         record.agent, record.operator = principal.agent.name or record.agent, principal.operator
         if task := principal.task:
             record.task, record.task_shared = task.label, task.shared
@@ -173,6 +170,13 @@ class Call:
         arrived = self.record.time
         self.open_record()
         self.record.time = arrived
+
+    def drop_scans(self) -> None:
+        """Hundreds of calls may wait for the ledger at once, and need none of this any more."""
+        self.result_scan = self.pii.index = None
+        del self.scan
+        with suppress(AttributeError):
+            del self.result
 
     def end(self) -> None:
         """These refer back to the call, and would keep all its data until the next collection."""

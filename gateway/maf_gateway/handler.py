@@ -82,7 +82,8 @@ class RequestHandler:
             result = await work(call)
         except Exception as error:
             result = _as_refusal(call, error)
-        record, events = call.record, list[Change]()
+        record = call.record
+        events: Sequence[Change] = ()
         record.decision = "allow"
         if record.kind == "call":
             record.tool = tool_label(call.policy, call.name)

@@ -111,6 +111,7 @@ async def _decide(env: Environment, call: Call) -> bytes:
                 raise
         else:
             await env.breaker.note(call, None)
+            call.drop_scans()
             return call.output
         call.start_over(env.policy())
 

@@ -228,6 +228,35 @@ def test_slices_give_what_the_whole_list_gives(loop, monkeypatch):
         assert [outcome(e, items) for e in sliced] == [outcome(e, items) for e in whole], items
 
 
+def test_direct_comparisons_give_what_the_library_gives(monkeypatch):
+    random = Random(1)
+    literals = ["'a'", "'é'", "'😀'", "''", "0", "1", "-1", "1.0", "2.5", "true", "false", "1u"]
+    values = ["a", "é", "\uffff", "a\0", "", 0, 1, 2**63, 2**70, 1.0, Decimal("2.5"), True, None]
+
+    def condition(depth):
+        if depth and random.random() < 0.7:
+            left, right = condition(depth - 1), condition(depth - 1)
+            return random.choice([f"({left} && {right})", f"({left} || {right})", f"!({left})"])
+        field, operator = random.choice("abc"), random.choice(["==", "!=", "<", "<=", ">", ">="])
+        compared = f"args.{field} {operator} {random.choice(literals)}"
+        return random.choice([compared, compared, compared, f"has(args.{field})", f"args.{field}"])
+
+    def outcome(expression, args):
+        try:
+            return expression.evaluate({"args": args})
+        except EvaluationError as error:
+            return f"error: {error}"
+
+    sources = [condition(2) for _ in range(150)]
+    direct = list(map(compiled, sources))
+    monkeypatch.setattr(program, "direct_test", lambda _: None)
+    for source, expression in zip(sources, direct, strict=True):
+        in_library = compiled(source)
+        for _ in range(20):
+            args = {name: random.choice(values) for name in random.sample("abc", 2)}
+            assert outcome(expression, args) == outcome(in_library, args), (source, args)
+
+
 def test_filter_takes_linear_time():
     started = time.process_time()
     assert value_of("size(args.items.filter(i, i.p > 0))", items=[{"p": 1}] * 20_000) == 20_000

@@ -226,7 +226,7 @@ async def test_simulate_agrees_with_a_live_gateway_unless_it_says_it_cannot_know
                     seen["left out" if judged is None else "cannot know"] += 1
                     continue
                 expected = "allow" if code == "ok" else Code[code].decision
-                assert judged.now.decision == expected, (seed, record, judged, code)
+                assert judged.now.decision == expected, f"seed {seed}: {code}, {judged}, {record}"
                 seen["agreed"] += 1
                 if expected != judged.was:
                     seen.update([f"changed {record.tool}", f"changed to {code}"])

@@ -25,6 +25,9 @@ async def approval(call: Call, env: Environment) -> None:
     tool, attempt = call.tool, call.attempt
     if attempt and attempt.resumed:
         return  # A skill that resumes has spent its own approval, if it needed one.
+    needs_nobody = tool.effect == "read" and tool.spec.approval != "always" and not call.holds
+    if needs_nobody and not (call.approval_token or tool.impact):
+        return
     impact = call.record.impact = env.evaluator.impact(call) if tool.impact else None
     total, until_claimed = None, AsyncExitStack()
     if impact and levels.is_weighed(call.agent, tool):

@@ -30,7 +30,8 @@ async def send(call: Call, env: Environment) -> None:
     record.sent = outer is not None
     while outer:
         outer.sent, outer = True, outer.parent
-    answer = call.answer = await call.send()
+    sending, call.send = call.send(), None
+    answer = call.answer = await sending
     record.sent &= answer.was_sent
     record.tool_status = answer.status or None
     if call.attempt:

@@ -31,13 +31,11 @@ def readings(
 
     Raises EvaluationError for text that tools would read in different ways.
     """
-    paths = [reading.path for reading in condition.readings if reading.root == "args"]
-    names = {path[0] for path in paths} & arguments.keys() if all(paths) else arguments.keys()
     read, unsent = {}, set()
-    for name in names:
-        value, types = arguments[name], condition.argument_types.get(name)
+    for name in arguments if condition.arguments is None else condition.arguments:
+        value, types = arguments.get(name), condition.argument_types.get(name)
         is_empty = value is None or (isinstance(value, list) and all(v is None for v in value))
-        if not (is_empty or (types and name not in tool.typed_arguments)):
+        if name not in arguments or not (is_empty or (types and name not in tool.typed_arguments)):
             continue
         if (texts := _texts(tool, framing, name, value)) == []:
             unsent.add(name)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import cel_expr_python.cel as cel
 from google.protobuf.message import DecodeError
 
+from maf_gateway.policy.cel.comparisons import direct_test
 from maf_gateway.policy.cel.functions import ADDED, GETTERS, IN_PYTHON, REPLACEMENTS
 from maf_gateway.policy.cel.tree import TOO_DEEP, Node, NotCel, parse, serialize
 from maf_gateway.policy.cel.values import from_cel, to_cel
@@ -83,7 +84,8 @@ class Program:
         self._longest = _longest_slice(tree)
         self.inputs: dict[Reading, str] = {}
         """The library converts a variable in full, so each field gets a variable of its own."""
-        self._compiled = _compile(_flatten(self._rewrite(tree, ())))
+        rewritten = self._rewrite(tree, ())
+        self._compiled, self._direct = _compile(_flatten(rewritten)), direct_test(rewritten)
 
     def run(self, scope: Mapping[str, Any]) -> Any:
         data = {}
@@ -93,6 +95,11 @@ class Program:
             except (LookupError, OverflowError, RecursionError, TypeError, ValueError):
                 # The library reports an error where the variable is used. || and && can absorb it.
                 continue
+        if self._direct:
+            try:
+                return self._direct(data)
+            except (KeyError, TypeError):
+                pass
         value = self._evaluate(self._compiled, data)
         return value if type(value) is bool else from_cel(value)
 

@@ -28,6 +28,8 @@ class Expression:
     variables: tuple[str, ...]
     path: tuple[str, ...]
     """Set for a plain field, which is read directly: CEL would round a very long number."""
+    arguments: frozenset[str] | None
+    """The top-level arguments that it reads, or None if it reads `args` as a whole."""
     argument_types: Mapping[str, frozenset[str]]
     """The JSON types that it uses each top-level argument as, when it is a condition."""
 
@@ -51,6 +53,7 @@ def compile_expression(source: str, place: Place, scope: _Scope) -> Expression |
     for message in dict.fromkeys([*_mistakes(tree, scope), *_misspelt_fields(tree, scope)]):
         place.error(message)
     readings = tuple(program.inputs)
+    in_args = [reading.path for reading in readings if reading.root == "args"]
     is_plain = readings and all(node.kind in ("field", "name") for node in tree.walk())
     return Expression(
         source,
@@ -58,6 +61,7 @@ def compile_expression(source: str, place: Place, scope: _Scope) -> Expression |
         readings,
         tuple(dict.fromkeys(reading.root for reading in readings)),
         (readings[0].root, *readings[0].path) if is_plain else (),
+        frozenset(path[0] for path in in_args) if all(in_args) else None,
         argument_types(tree),
     )
 

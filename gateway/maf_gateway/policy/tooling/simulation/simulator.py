@@ -121,7 +121,7 @@ class Simulator(OfflineGateway):
             self._breaker.begin(call, record.agent or "")
             result = (await self.run(call, self.env)).result
             ruling = self._ruling(call, result)
-            if not (ruling.code == Code.ERR751.name and await self._approved_then()):
+            if not (ruling.code == Code.ERR751.name and await self._approved_then(record)):
                 break
             waited = ruling
         self.ledger.end_call()
@@ -178,14 +178,17 @@ class Simulator(OfflineGateway):
                     self._clock.now = max(self._clock.now, admitted(inner))
                 return
 
-    async def _approved_then(self) -> bool:
-        """Lets the people who approved the recorded call approve the one that is now held."""
-        held = next(record for record in self.records if record.code == Code.ERR751.name)
+    async def _approved_then(self, record: AuditRecord) -> bool:
+        """Lets the people who decided on the recorded call decide on the one that is now held."""
+        held = next(part for part in self.records if part.code == Code.ERR751.name)
+        assert held.approval_id
+        for part in self._traffic.nested(record):
+            if part.approval_id and part.code == Code.ERR751.name:
+                self.approvals[part.approval_id] = held.approval_id
         asked = self._recorded(held.call_id).asked
-        if not (asked and asked.approval_id and held.approval_id):
-            return False
-        self.approvals[asked.approval_id] = held.approval_id
-        people = asked.approvers or ()
+        # A call that waited for its approval ended after it was given.
+        waited = asked and asked.approval_id not in self.approvals
+        people = (asked and waited and asked.approvers) or ()
         decided = [await self.decide(held.approval_id, name, approve=True) for name in people]
         return any(isinstance(outcome.result, bytes) for outcome in decided)
 
