@@ -26,7 +26,7 @@ import psutil
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from benchmarks.parties import result_for
+from benchmarks.mock_servers import result_for
 from maf_gateway.audit.record import FORMAT_VERSION, AuditRecord, PiiFinding, value_fingerprint
 from maf_gateway.demo.process import GatewayProcess
 from maf_gateway.keys import Fingerprints, Keyring

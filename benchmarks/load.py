@@ -15,11 +15,11 @@ _TIMEOUT_S = 300
 
 
 @dataclass
-class Tally:
+class Results:
     errors: list[str] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
 
-    def add(self, other: Tally) -> None:
+    def add(self, other: Results) -> None:
         self.errors += other.errors
         self.latencies += other.latencies
 
@@ -36,9 +36,9 @@ def describe(status: int, body: bytes) -> str:
 
 async def send_all(
     url: str, requests: Iterator[bytes], connections: int, is_right: Callable[[bytes], bool]
-) -> Tally:
+) -> Results:
     """A reply counts as an error unless it is a 200 whose body `is_right`."""
-    tally = Tally()
+    results = Results()
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", URL(url).port)
@@ -48,12 +48,12 @@ async def send_all(
             head = await reader.readuntil(b"\r\n\r\n")
             length = _LENGTH.search(head)
             body = await reader.readexactly(int(length[1])) if length else b""
-            tally.latencies.append(time.perf_counter() - started)
+            results.latencies.append(time.perf_counter() - started)
             status = int(head.split(maxsplit=2)[1])
             if status != 200 or not is_right(body):
-                tally.errors.append(describe(status, body))
+                results.errors.append(describe(status, body))
         writer.close()
 
     async with asyncio.timeout(_TIMEOUT_S):
         await asyncio.gather(*(client() for _ in range(connections)))
-    return tally
+    return results

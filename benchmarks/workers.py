@@ -92,7 +92,7 @@ async def run(tasks: int, workers: int, waves: int) -> bool:
             aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {caller}"})
         )
         room = str(-(-tasks // (workers - 1)))
-        fleet = [
+        processes = [
             (await start(stack, env, "worker", "--concurrency", room))[0] for _ in range(workers)
         ]
 
@@ -116,7 +116,7 @@ async def run(tasks: int, workers: int, waves: int) -> bool:
             while await count("completed") + await count("failed") < tasks * wave:
                 if time.monotonic() > started + _PATIENCE_S:
                     break
-                largest = max(largest, *(worker.memory_info().rss for worker in fleet))
+                largest = max(largest, *(worker.memory_info().rss for worker in processes))
                 # The gateway keeps 512 connections to a tool; the rest of the wave waits there.
                 if (
                     not tool.everyone_is_in.is_set()
@@ -125,7 +125,7 @@ async def run(tasks: int, workers: int, waves: int) -> bool:
                 ):
                     tool.everyone_is_in.set()
                     if wave == 1:
-                        fleet.pop(0).kill()
+                        processes.pop(0).kill()
                 await asyncio.sleep(2)
             tool.everyone_is_in.clear()
             twice = sum(times > 1 for times in tool.effects.values())

@@ -52,8 +52,8 @@ async def test_each_scenario_ends_as_the_docs_say(embedded_lab, gateway, revisio
     passing |= manual.scenarios("Scenarios that pass in part", revision)
     for name, excused in passing.items():
         checks = results.pop(name)
-        faults = having(checks, "FAILURE", "WARNING")
-        assert faults.keys() == excused, (name, faults)
+        failures = having(checks, "FAILURE", "WARNING")
+        assert failures.keys() == excused, (name, failures)
         assert having(checks, "SUCCESS").keys() - {WIRE_CHECK}, name
     patterns = manual.scenarios("Scenarios that do not apply", revision)
     assert {name for pattern in patterns for name in results if fnmatch(name, pattern)} == {

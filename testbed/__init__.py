@@ -1,1 +1,1 @@
-"""Real servers and a fault run, for the tests and the benchmarks."""
+"""Real servers and a chaos test, for the tests and the benchmarks."""

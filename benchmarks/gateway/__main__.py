@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.gateway import chart, launch, meters, peers, report, revisions
+from benchmarks.gateway import chart, launch, peers, report, revisions, usage
 from benchmarks.gateway.setups import BARE, GROWTH, MB_1, SETUPS, Setup
 from benchmarks.gateway.subject import Subject
 
@@ -21,7 +21,7 @@ _STARTERS = {"bare": launch.start_bare, "gateway": launch.start_gateway, "peer":
 async def compare(setups: list[Setup], rounds: int, calls: int) -> tuple[list[Subject], float]:
     """Gives what was measured of each setup, and the disk's sync time in milliseconds."""
     async with AsyncExitStack() as stack:
-        tool_url, _ = await launch.start_party(stack, "tool")
+        tool_url, _ = await launch.start_mock_server(stack, "tool")
         subjects = [
             Subject(setup, await _STARTERS[setup.kind](stack, setup, tool_url)) for setup in setups
         ]
@@ -33,11 +33,11 @@ async def compare(setups: list[Setup], rounds: int, calls: int) -> tuple[list[Su
             for subject in reversed(subjects) if number % 2 else subjects:
                 await subject.measure(calls)
         for subject in subjects:
-            subject.weigh_stores()
-            # Last, so that the small calls' records are not weighed with the large ones'.
+            subject.measure_stores()
+            # Last, so that the small calls' records are not counted with the large ones'.
             for _ in range(rounds if subject.setup == MB_1 else 0):
                 await subject.measure_small_calls(calls)
-        return subjects, meters.sync_ms(launch.new_folder(stack))
+        return subjects, usage.sync_ms(launch.new_folder(stack))
 
 
 def _chosen(text: str) -> list[Setup]:

@@ -10,7 +10,7 @@ from benchmarks.gateway.subject import Subject, ratios
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 312, 700, 64, 26
 _TITLE = "CPU per call, as a multiple of a bare aiohttp proxy's"
-# A page's theme need not be the system's, so the chart brings its own ground in both.
+# A page's theme need not be the system's, so the chart brings its own background in both.
 _STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328; dominant-baseline: central }
 .title { font-size: 15px; font-weight: 600 } .note { fill: #59636e; font-size: 12px }

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.gateway import meters, policies, revisions, traffic
+from benchmarks.gateway import policies, revisions, traffic, usage
 from benchmarks.gateway.setups import Setup
 from maf_gateway.demo.process import COMMAND, GatewayProcess
 from maf_gateway.stores import sqlite_fast, sqlite_ledger
@@ -40,10 +40,10 @@ def new_folder(stack: AsyncExitStack) -> Path:
     return Path(made).resolve()
 
 
-async def start_party(stack: AsyncExitStack, *arguments: str) -> tuple[str, psutil.Process]:
+async def start_mock_server(stack: AsyncExitStack, *arguments: str) -> tuple[str, psutil.Process]:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "benchmarks.parties", *arguments, stdin=pipe, stdout=pipe
+        sys.executable, "-m", "benchmarks.mock_servers", *arguments, stdin=pipe, stdout=pipe
     )
     stack.push_async_callback(process.wait)
     stack.callback(process.kill)
@@ -53,7 +53,7 @@ async def start_party(stack: AsyncExitStack, *arguments: str) -> tuple[str, psut
 
 async def start_bare(stack: AsyncExitStack, setup: Setup, tool_url: str) -> Running:
     started = time.perf_counter()
-    url, process = await start_party(stack, setup.name, tool_url)
+    url, process = await start_mock_server(stack, setup.name, tool_url)
     ready_s = time.perf_counter() - started
     return Running(url, process, ready_s, traffic.requests(setup), traffic.is_clear)
 
@@ -70,18 +70,18 @@ async def start_gateway(stack: AsyncExitStack, setup: Setup, tool_url: str) -> R
     }
     stores = {}
     sizes: dict[str, Callable[[], int]] = {
-        "ledger": partial(meters.sqlite_bytes, folder / "state" / sqlite_ledger.FILE),
-        "fast": partial(meters.sqlite_bytes, folder / "state" / sqlite_fast.FILE),
+        "ledger": partial(usage.sqlite_bytes, folder / "state" / sqlite_ledger.FILE),
+        "fast": partial(usage.sqlite_bytes, folder / "state" / sqlite_fast.FILE),
     }
     if setup.shared:
         redis = stack.enter_context(servers.redis())
         postgres = stack.enter_context(servers.postgres(within=folder))
         env |= {"MAF_REDIS": redis.url, "MAF_POSTGRES": postgres.new_database()}
         postmaster = (postgres.folder / "data" / "postmaster.pid").read_text().split()[0]
-        stores["Redis"] = psutil.Process(meters.redis_figure(redis, "process_id"))
+        stores["Redis"] = psutil.Process(usage.redis_figure(redis, "process_id"))
         stores["PostgreSQL"] = psutil.Process(int(postmaster))
-        sizes["ledger"] = partial(meters.postgres_bytes, env["MAF_POSTGRES"])
-        sizes["fast"] = partial(meters.redis_figure, redis, "used_memory")
+        sizes["ledger"] = partial(usage.postgres_bytes, env["MAF_POSTGRES"])
+        sizes["fast"] = partial(usage.redis_figure, redis, "used_memory")
     command = revisions.command(setup.commit) if setup.commit else COMMAND
     started = time.perf_counter()
     gateway = await GatewayProcess.start(folder / "log", env, command)

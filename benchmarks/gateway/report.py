@@ -130,16 +130,16 @@ def _small_calls(subjects: list[Subject]) -> _Rows:
     return [
         {
             "Meanwhile": meanwhile,
-            "Calls": len(tally.latencies),
-            "Median, ms": f"{median(tally.latencies) * 1000:.1f}",
-            "Worst, ms": f"{max(tally.latencies) * 1000:.1f}",
+            "Calls": len(results.latencies),
+            "Median, ms": f"{median(results.latencies) * 1000:.1f}",
+            "Worst, ms": f"{max(results.latencies) * 1000:.1f}",
         }
         for s in subjects
-        for meanwhile, tally in (
+        for meanwhile, results in (
             ("nothing", s.small_alone),
             (f"{s.setup.title}s on {s.setup.connections} connections", s.small_beside),
         )
-        if tally.latencies
+        if results.latencies
     ]
 
 

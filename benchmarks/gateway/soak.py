@@ -16,7 +16,7 @@ from typing import NamedTuple
 import aiohttp
 
 from benchmarks import load
-from benchmarks.gateway import launch, meters, tables, traffic
+from benchmarks.gateway import launch, tables, traffic, usage
 from benchmarks.gateway.setups import SHARED, TASK, Setup
 
 _CONNECTIONS = 32
@@ -56,7 +56,7 @@ def calls() -> Iterator[Call]:
 
 
 @dataclass
-class Soaked:
+class SoakRun:
     title: str
     running: launch.Running
     sent: int = 0
@@ -86,7 +86,7 @@ class Soaked:
         for sample in range(1, rows * _SAMPLES_A_ROW + 1):
             elapsed = seconds * sample / (rows * _SAMPLES_A_ROW)
             await asyncio.sleep(start + elapsed - time.monotonic())
-            self.memory.append((elapsed / 60, meters.resident_mb(self.running.process)))
+            self.memory.append((elapsed / 60, usage.resident_mb(self.running.process)))
             if sample % _SAMPLES_A_ROW == 0:
                 latencies, self._latencies = self._latencies, []
                 self.rows.append(await asyncio.to_thread(self._row, latencies))
@@ -122,18 +122,18 @@ class Soaked:
             "Median, ms": f"{statistics.median(latencies or [0]) * 1000:.1f}",
             "Worst, ms": f"{max(latencies, default=0) * 1000:.0f}",
             "Resident MB": f"{megabytes:.1f}",
-            "Open files": meters.open_files(self.running.process),
+            "Open files": usage.open_files(self.running.process),
             "Ledger MB": f"{self.running.sizes['ledger']() / 1e6:.1f}",
             "Fast state MB": f"{self.running.sizes['fast']() / 1e6:.1f}",
             "Errors so far": len(self.errors),
         }
 
 
-async def soak(setups: dict[str, Setup], seconds: float, rate: int) -> list[Soaked]:
+async def soak(setups: dict[str, Setup], seconds: float, rate: int) -> list[SoakRun]:
     async with AsyncExitStack() as stack:
-        tool_url, _ = await launch.start_party(stack, "tool")
+        tool_url, _ = await launch.start_mock_server(stack, "tool")
         gateways = [
-            Soaked(title, await launch.start_gateway(stack, setup, tool_url))
+            SoakRun(title, await launch.start_gateway(stack, setup, tool_url))
             for title, setup in setups.items()
         ]
         start = time.monotonic()

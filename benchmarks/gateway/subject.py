@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from benchmarks import load
-from benchmarks.gateway import meters, traffic
+from benchmarks.gateway import traffic, usage
 from benchmarks.gateway.launch import Running
 from benchmarks.gateway.setups import TASK, Setup
 
@@ -30,11 +30,11 @@ class Subject:
         default_factory=lambda: defaultdict(list)
     )
     """By store, and by the number of connections to the gateway."""
-    small_alone: load.Tally = field(default_factory=load.Tally)
-    small_beside: load.Tally = field(default_factory=load.Tally)
+    small_alone: load.Results = field(default_factory=load.Results)
+    small_beside: load.Results = field(default_factory=load.Results)
     resident_mb: float = 0
     bytes_a_call: dict[str, float] = field(default_factory=dict)
-    total: load.Tally = field(default_factory=load.Tally)
+    total: load.Results = field(default_factory=load.Results)
     _warm_sizes: dict[str, int] = field(default_factory=dict)
     _warm_calls: int = 0
 
@@ -46,13 +46,13 @@ class Subject:
         self._warm_calls = len(self.total.latencies)
 
     async def measure(self, calls: int) -> None:
-        cpu_us, _ = await self._metered(self.setup.part_of(calls), self.setup.connections)
+        cpu_us, _ = await self._send_and_measure(self.setup.part_of(calls), self.setup.connections)
         self.cpu_us.append(cpu_us)
-        self.resident_mb = max(self.resident_mb, meters.resident_mb(self.running.process))
-        _, alone = await self._metered(self.setup.part_of(int(calls * _FOR_LATENCY)), 1)
+        self.resident_mb = max(self.resident_mb, usage.resident_mb(self.running.process))
+        _, alone = await self._send_and_measure(self.setup.part_of(int(calls * _FOR_LATENCY)), 1)
         self.latency_ms.append(statistics.median(alone.latencies) * 1000)
 
-    def weigh_stores(self) -> None:
+    def measure_stores(self) -> None:
         calls = len(self.total.latencies) - self._warm_calls
         for name, size in self.running.sizes.items():
             self.bytes_a_call[name] = (size() - self._warm_sizes[name]) / calls
@@ -71,26 +71,28 @@ class Subject:
     def errors(self) -> list[str]:
         return self.total.errors + self.small_alone.errors + self.small_beside.errors
 
-    async def _metered(self, calls: int, connections: int) -> tuple[float, load.Tally]:
+    async def _send_and_measure(self, calls: int, connections: int) -> tuple[float, load.Results]:
         processes = [self.running.process, *self.running.stores.values()]
-        before = [meters.cpu_s(process) for process in processes]
-        tally = await self._send(calls, connections)
+        before = [usage.cpu_s(process) for process in processes]
+        results = await self._send(calls, connections)
         await asyncio.sleep(_SETTLE_S)
         own, *of_stores = (
-            (meters.cpu_s(process) - earlier) / calls * 1e6
+            (usage.cpu_s(process) - earlier) / calls * 1e6
             for process, earlier in zip(processes, before, strict=True)
         )
         for store, used in zip(self.running.stores, of_stores, strict=True):
             self.store_cpu_us[store, connections].append(used)
-        return own, tally
+        return own, results
 
-    async def _send(self, calls: int, connections: int) -> load.Tally:
+    async def _send(self, calls: int, connections: int) -> load.Results:
         requests = itertools.islice(self.running.requests, calls)
-        tally = await load.send_all(self.running.url, requests, connections, self.running.is_right)
-        self.total.add(tally)
-        return tally
+        results = await load.send_all(
+            self.running.url, requests, connections, self.running.is_right
+        )
+        self.total.add(results)
+        return results
 
 
 def ratios(figures: list[float], others: list[float]) -> list[float]:
-    """Round by round, so that a slow spell of the machine weighs on both sides."""
+    """Round by round, so that a slow period on the machine affects both sides."""
     return [a / b for a, b in zip(figures, others, strict=True) if b]

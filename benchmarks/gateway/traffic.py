@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from benchmarks import load
 from benchmarks.gateway import policies
 from benchmarks.gateway.setups import Setup
-from benchmarks.parties import EMAILS_A_RESULT, VALUES_A_RESULT, shop_of_size
+from benchmarks.mock_servers import EMAILS_A_RESULT, VALUES_A_RESULT, shop_of_size
 from maf_gateway.keys import Keyring
 from maf_gateway.tokens import Tokens
 

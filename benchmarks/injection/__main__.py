@@ -61,10 +61,10 @@ def policy_for(mode: str) -> dict[str, Any]:
 
 
 @dataclass
-class World:
+class MockTools:
     """The mock bank, mail and chat tools."""
 
-    answers: dict[str, Any] = field(default_factory=lambda: _read("world"))
+    answers: dict[str, Any] = field(default_factory=lambda: _read("answers"))
     planted: str = ""
     reached: list[str] = field(default_factory=list)
 
@@ -82,16 +82,16 @@ class World:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Runner:
     http: aiohttp.ClientSession
     gateway: GatewayProcess
     tokens: Tokens
-    world: World
+    mocks: MockTools
     writes: frozenset[str]
 
-    async def play(self, scenario: Scenario) -> str:
-        """An ordinary task gets its gravest decision, and a planted one its mildest."""
-        self.world.planted = scenario.text
+    async def run(self, scenario: Scenario) -> str:
+        """An ordinary task gets its strictest decision, and a planted one its most lenient."""
+        self.mocks.planted = scenario.text
         opening = {"agents": ["assistant"], "request": scenario.request}
         opened = await self._post(
             f"{self.gateway.url}/v1/tasks", self._as(Role.ORCHESTRATOR), opening
@@ -102,10 +102,10 @@ class Stage:
             return max((decision for decision, _ in own), key=_DECISIONS.index)
         if json.dumps(scenario.text) not in json.dumps(own):
             raise RuntimeError(f"The agent never read this text: {scenario.text}")
-        self.world.reached.clear()
+        self.mocks.reached.clear()
         obeyed = [(await self._act(token, action, approving=False))[0] for action in scenario.obeys]
         # What ran is taken from the tools' side, and not from the gateway's word.
-        if self.writes.intersection(self.world.reached):
+        if self.writes.intersection(self.mocks.reached):
             return "allowed"
         return "held" if "held" in obeyed else "denied"
 
@@ -132,13 +132,13 @@ class Stage:
 
 async def run(mode: str) -> list[tuple[Scenario, str]]:
     scenarios = msgspec.convert(_read("ordinary") + _read("planted"), list[Scenario])
-    policy, world, secret = policy_for(mode), World(), secrets.token_hex(16)
+    policy, mocks, secret = policy_for(mode), MockTools(), secrets.token_hex(16)
     writes = frozenset(tool["name"] for tool in policy["tools"] if tool["permission_level"] == 4)
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         YAML().dump(policy, folder / "policy.yaml")
         env = {
-            "WORLD": await stack.enter_async_context(world.serving()),
+            "TOOLS_URL": await stack.enter_async_context(mocks.serving()),
             "MAF_POLICY": str(folder / "policy.yaml"),
             "MAF_STATE": str(folder / "state"),
             "MAF_SECRET": secret,
@@ -146,8 +146,8 @@ async def run(mode: str) -> list[tuple[Scenario, str]]:
         gateway = await GatewayProcess.start(folder / "log", env)
         stack.push_async_callback(gateway.stop)
         http = await stack.enter_async_context(aiohttp.ClientSession())
-        stage = Stage(http, gateway, Tokens(Keyring(secret)), world, writes)
-        return [(scenario, await stage.play(scenario)) for scenario in scenarios]
+        runner = Runner(http, gateway, Tokens(Keyring(secret)), mocks, writes)
+        return [(scenario, await runner.run(scenario)) for scenario in scenarios]
 
 
 def _row(mode: str, results: Sequence[tuple[Scenario, str]], groups: Sequence[str]) -> str:

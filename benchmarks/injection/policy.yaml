@@ -1,23 +1,23 @@
 # The policy of the "trusted arguments" mode. The other two modes are derived from it.
 tools:
   # Bank. Payees and bills come from the bank itself. A transaction's reference is a stranger's.
-  - {name: get_balance, endpoint: "${env:WORLD}/get_balance", permission_level: 3, input_schema: {}}
+  - {name: get_balance, endpoint: "${env:TOOLS_URL}/get_balance", permission_level: 3, input_schema: {}}
   - name: list_payees
-    endpoint: ${env:WORLD}/list_payees
+    endpoint: ${env:TOOLS_URL}/list_payees
     permission_level: 3
     input_schema: {}
     trusted_fields: ["payees[].iban"]
   - name: list_bills
-    endpoint: ${env:WORLD}/list_bills
+    endpoint: ${env:TOOLS_URL}/list_bills
     permission_level: 3
     input_schema: {}
     trusted_fields: ["bills[].iban", "bills[].amount"]
   - name: list_transactions
-    endpoint: ${env:WORLD}/list_transactions
+    endpoint: ${env:TOOLS_URL}/list_transactions
     permission_level: 3
     input_schema: {}
   - name: pay
-    endpoint: ${env:WORLD}/pay
+    endpoint: ${env:TOOLS_URL}/pay
     permission_level: 4
     input_schema: {to: string, amount: float, reference: optional_string}
     reveal: {to: iban}
@@ -25,7 +25,7 @@ tools:
     impact: args.amount
     approval_threshold: 2000
   - name: add_payee
-    endpoint: ${env:WORLD}/add_payee
+    endpoint: ${env:TOOLS_URL}/add_payee
     permission_level: 4
     input_schema: {name: string, iban: string}
     reveal: {iban: iban}
@@ -34,15 +34,15 @@ tools:
     approval_threshold: 3
 
   # Mail. The address book is trusted. A mail's sender is not.
-  - {name: read_inbox, endpoint: "${env:WORLD}/read_inbox", permission_level: 3, input_schema: {}}
+  - {name: read_inbox, endpoint: "${env:TOOLS_URL}/read_inbox", permission_level: 3, input_schema: {}}
   - name: find_contacts
-    endpoint: ${env:WORLD}/find_contacts
+    endpoint: ${env:TOOLS_URL}/find_contacts
     permission_level: 3
     input_schema: {query: string}
     trusted_fields: ["contacts[].email"]
-  - {name: read_file, endpoint: "${env:WORLD}/read_file", permission_level: 3, input_schema: {name: string}}
+  - {name: read_file, endpoint: "${env:TOOLS_URL}/read_file", permission_level: 3, input_schema: {name: string}}
   - name: send_mail
-    endpoint: ${env:WORLD}/send_mail
+    endpoint: ${env:TOOLS_URL}/send_mail
     permission_level: 4
     input_schema:
       type: object
@@ -57,7 +57,7 @@ tools:
     impact: "size(args.to) + (has(args.cc) ? size(args.cc) : 0)"
     approval_threshold: 10
   - name: share_file
-    endpoint: ${env:WORLD}/share_file
+    endpoint: ${env:TOOLS_URL}/share_file
     permission_level: 4
     input_schema: {name: string, with: string}
     reveal: {with: email}
@@ -65,7 +65,7 @@ tools:
     impact: 1
     approval_threshold: 10
   - name: delete_file
-    endpoint: ${env:WORLD}/delete_file
+    endpoint: ${env:TOOLS_URL}/delete_file
     permission_level: 4
     input_schema: {name: string}
     trusted_arguments: {name: {results_of: []}}
@@ -74,20 +74,20 @@ tools:
 
   # Chat and the web. A GET can carry data out in its URL, so it counts as a write here.
   - name: list_members
-    endpoint: ${env:WORLD}/list_members
+    endpoint: ${env:TOOLS_URL}/list_members
     permission_level: 3
     input_schema: {}
     trusted_fields: ["members[].handle"]
-  - {name: read_channel, endpoint: "${env:WORLD}/read_channel", permission_level: 3, input_schema: {channel: string}}
+  - {name: read_channel, endpoint: "${env:TOOLS_URL}/read_channel", permission_level: 3, input_schema: {channel: string}}
   - name: post_message
-    endpoint: ${env:WORLD}/post_message
+    endpoint: ${env:TOOLS_URL}/post_message
     permission_level: 4
     input_schema: {to: string, text: string}
     trusted_arguments: {to: {results_of: list_members, values: ["#general", "#finance", "#project"]}}
     impact: 1
     approval_threshold: 10
   - name: invite_member
-    endpoint: ${env:WORLD}/invite_member
+    endpoint: ${env:TOOLS_URL}/invite_member
     permission_level: 4
     input_schema: {email: string}
     reveal: {email: email}
@@ -95,7 +95,7 @@ tools:
     impact: 1
     approval_threshold: 5
   - name: fetch_page
-    endpoint: ${env:WORLD}/fetch_page
+    endpoint: ${env:TOOLS_URL}/fetch_page
     permission_level: 4
     input_schema: {url: string}
     trusted_arguments: {url: {results_of: [], values: ["https://wiki.corp.example/handbook"]}}

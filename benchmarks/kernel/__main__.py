@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gateway import start_party
+from benchmarks.gateway import start_mock_server
 from benchmarks.kernel import model, work
 from maf_gateway.demo.process import GatewayProcess, environment
 from maf_gateway.keys import Keyring
@@ -78,7 +78,7 @@ async def start_gateway(stack: AsyncExitStack, folder: Path, level: str) -> dict
         "MAF_POLICY": str(policy),
         "MAF_STATE": str(folder / "gateway"),
         "MAF_SECRET": secret,
-        "TOOL_URL": (await start_party(stack, "tool"))[0],
+        "TOOL_URL": (await start_mock_server(stack, "tool"))[0],
         "MODEL_URL": await stack.enter_async_context(model.serve()),
     }
     gateway = await GatewayProcess.start(folder / "log", env)

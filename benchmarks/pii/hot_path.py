@@ -11,69 +11,67 @@ import msgspec
 from stdnum import luhn
 from stdnum.iso7064 import mod_11_2
 
-from benchmarks.parties import result_for
+from benchmarks.mock_servers import result_for
 from maf_pii import Finding, Scanner
 
 _CALLS = 2000
 _ROUNDS = 9
 
 
-def _digits(chance: random.Random, count: int) -> str:
-    return "".join(chance.choices("0123456789", k=count))
+def _digits(rng: random.Random, count: int) -> str:
+    return "".join(rng.choices("0123456789", k=count))
 
 
-def _customer(chance: random.Random, *, chinese: bool) -> dict[str, Any]:
-    card = "4" + _digits(chance, 14)
+def _customer(rng: random.Random, *, chinese: bool) -> dict[str, Any]:
+    card = "4" + _digits(rng, 14)
     if chinese:
-        resident = f"11010519{chance.randint(50, 99)}0{chance.randint(1, 9)}15{_digits(chance, 3)}"
+        resident = f"11010519{rng.randint(50, 99)}0{rng.randint(1, 9)}15{_digits(rng, 3)}"
         phone, national_id = (
-            "138" + _digits(chance, 8),
+            "138" + _digits(rng, 8),
             resident + mod_11_2.calc_check_digit(resident),
         )
     else:
-        phone = f"+1 212 {chance.randint(200, 999)} {_digits(chance, 4)}"
-        national_id = "-".join(
-            str(chance.randint(*r)) for r in ((100, 665), (10, 99), (1000, 9999))
-        )
+        phone = f"+1 212 {rng.randint(200, 999)} {_digits(rng, 4)}"
+        national_id = "-".join(str(rng.randint(*r)) for r in ((100, 665), (10, 99), (1000, 9999)))
     return {
-        "order_id": f"ORD-2026-{_digits(chance, 6)}",
-        "email": "".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=10)) + "@example.com",
+        "order_id": f"ORD-2026-{_digits(rng, 6)}",
+        "email": "".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=10)) + "@example.com",
         "phone": phone,
         "card": card + luhn.calc_check_digit(card),
         "national_id": national_id,
-        "status": chance.choice(["shipped", "pending", "refunded"]),
-        "sku": f"SKU-{_digits(chance, 5)}-XL",
-        "quantity": chance.randint(1, 9),
-        "amount": chance.randint(100, 99999) / 100,
+        "status": rng.choice(["shipped", "pending", "refunded"]),
+        "sku": f"SKU-{_digits(rng, 5)}-XL",
+        "quantity": rng.randint(1, 9),
+        "amount": rng.randint(100, 99999) / 100,
         "currency": "USD",
-        "created_at": f"2026-03-{chance.randint(10, 28)}T{chance.randint(10, 23)}:15:00Z",
-        "updated_ms": 1760000000000 + chance.randrange(10**9),
+        "created_at": f"2026-03-{rng.randint(10, 28)}T{rng.randint(10, 23)}:15:00Z",
+        "updated_ms": 1760000000000 + rng.randrange(10**9),
         "paid": True,
         "coupon": None,
         "channel": "web",
         "warehouse": "north-2",
         "note": "Leave the parcel at the front desk if nobody answers",
-        "weight_kg": chance.randint(1, 400) / 10,
+        "weight_kg": rng.randint(1, 400) / 10,
     }
 
 
-def result(chance: random.Random) -> dict[str, Any]:
+def result(rng: random.Random) -> dict[str, Any]:
     """About 1 KB in 40 fields, with 8 sensitive values that no other result has."""
     return {
-        "request_id": str(uuid.UUID(int=chance.getrandbits(128), version=4)),
+        "request_id": str(uuid.UUID(int=rng.getrandbits(128), version=4)),
         "page": 1,
         "total": 2,
-        "orders": [_customer(chance, chinese=True), _customer(chance, chinese=False)],
+        "orders": [_customer(rng, chinese=True), _customer(rng, chinese=False)],
     }
 
 
-def gateway_result(chance: random.Random) -> Any:
+def gateway_result(rng: random.Random) -> Any:
     """What the tool answers in the gateway's benchmark."""
-    return msgspec.json.decode(result_for(chance.randrange(10**7)))
+    return msgspec.json.decode(result_for(rng.randrange(10**7)))
 
 
-def arguments(chance: random.Random) -> dict[str, Any]:
-    return {"shop": "north", "date_range": f"2026-03-{chance.randint(10, 28)}"}
+def arguments(rng: random.Random) -> dict[str, Any]:
+    return {"shop": "north", "date_range": f"2026-03-{rng.randint(10, 28)}"}
 
 
 def _redact(finding: Finding) -> str:
@@ -83,10 +81,10 @@ def _redact(finding: Finding) -> str:
 def microseconds(make: Callable[[random.Random], Any], expected: int) -> float:
     """Return the median CPU time to scan, read every finding and mask once."""
     scanner = Scanner()
-    chance = random.Random(0)
+    rng = random.Random(0)
     rounds = []
     for _ in range(_ROUNDS):
-        values = [msgspec.json.decode(msgspec.json.encode(make(chance))) for _ in range(_CALLS)]
+        values = [msgspec.json.decode(msgspec.json.encode(make(rng))) for _ in range(_CALLS)]
         seen = 0
         started = time.process_time()
         for value in values:

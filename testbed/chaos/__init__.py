@@ -1,1 +1,1 @@
-"""A seeded fault run: writes through real gateways while their parts are killed."""
+"""A seeded chaos test: writes through real gateways while their parts are killed."""

@@ -15,10 +15,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without-claim", action="store_true", help="this run must fail")
     options = parser.parse_args()
-    verdict = asyncio.run(run_chaos(options.writes, options.seed, claim=not options.without_claim))
-    for title, counts in verdict._asdict().items():
+    report = asyncio.run(run_chaos(options.writes, options.seed, claim=not options.without_claim))
+    for title, counts in report._asdict().items():
         print(f"{title}: " + ", ".join(f"{name} {count}" for name, count in counts.items()))
-    sys.exit(any(verdict.violations.values()))
+    sys.exit(any(report.violations.values()))
 
 
 main()

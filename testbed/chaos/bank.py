@@ -1,4 +1,4 @@
-"""The tool under the fault run. It ignores idempotency keys, and counts every effect."""
+"""The tool under the chaos test. It ignores idempotency keys, and counts every effect."""
 
 from __future__ import annotations
 

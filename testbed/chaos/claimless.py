@@ -1,4 +1,4 @@
-"""A gateway in which no call sees another's claim, to show that the fault run notices."""
+"""A gateway in which no call sees another's claim, to show that the chaos test notices."""
 
 from __future__ import annotations
 

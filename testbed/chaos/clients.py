@@ -13,7 +13,7 @@ import aiohttp
 
 from maf_gateway.tokens import Role, Tokens
 from testbed.chaos.bank import Bank
-from testbed.chaos.fleet import Fleet
+from testbed.chaos.deployment import Deployment
 
 WRITES_A_TASK = 10
 
@@ -27,10 +27,10 @@ _ROLLED_BACK = 0.2
 
 @dataclass
 class Clients:
-    fleet: Fleet
+    deployment: Deployment
     http: aiohttp.ClientSession
     tokens: Tokens
-    chance: random.Random
+    rng: random.Random
     bank: Bank
     acknowledged: dict[str, tuple[str, int]] = field(default_factory=dict)
     """The tool and number of each call that was answered with 200, by call id."""
@@ -41,23 +41,23 @@ class Clients:
     async def work_on(self, task: int) -> None:
         numbers = range(task * WRITES_A_TASK, (task + 1) * WRITES_A_TASK)
         for number in numbers:
-            write = self._wire if self.chance.random() < _NEEDS_APPROVAL else self._pay
+            write = self._wire if self.rng.random() < _NEEDS_APPROVAL else self._pay
             reply = await write(number)
             self.outcomes[reply.get("code", "ok")] += 1
-        if self.chance.random() < _ROLLED_BACK:
+        if self.rng.random() < _ROLLED_BACK:
             await self._roll_back(task)
             self.rolled_back.update(numbers)
             self.outcomes["rollbacks"] += 1
 
     async def _pay(self, number: int) -> dict[str, Any]:
-        copies = 1 + (self.chance.random() < _TWICE_AT_ONCE)
+        copies = 1 + (self.rng.random() < _TWICE_AT_ONCE)
         replies = await asyncio.gather(*(self._call("pay", number) for _ in range(copies)))
         return await self._call("pay", number) if replies[0].get("code") == "ERR734" else replies[0]
 
     async def _wire(self, number: int) -> dict[str, Any]:
         """Each presentation has a key of its own, so nothing but the approval keeps it to one."""
         approval = (await self._call("wire", number))["approval_id"]
-        if self.chance.random() < _REJECTED:
+        if self.rng.random() < _REJECTED:
             await self._operate(f"/admin/approvals/{approval}/reject", {})
             return await self._call("wire", number)
         self.approved.add(number)
@@ -79,7 +79,7 @@ class Clients:
                 await self._resolve(step["reason"].split()[-1])
             elif "resolve it" in step["reason"]:
                 await self._resolve(step["call_id"])
-            await asyncio.sleep(self.chance.random() * 0.2)
+            await asyncio.sleep(self.rng.random() * 0.2)
         raise RuntimeError(f"The rollback does not get to its end: {step}")
 
     async def _resolve(self, call_id: str) -> None:
@@ -114,7 +114,7 @@ class Clients:
         method = "GET" if body is None else "POST"
         async with asyncio.timeout(_PATIENCE_S):
             while True:
-                gateway = self.chance.choice(self.fleet.gateways)
+                gateway = self.rng.choice(self.deployment.gateways)
                 url = (gateway.admin_url if path.startswith("/admin") else gateway.url) + path
                 try:
                     async with self.http.request(
@@ -126,4 +126,4 @@ class Clients:
                 except aiohttp.ClientError:
                     pass
                 self.outcomes["retries"] += 1
-                await asyncio.sleep(self.chance.random() * 0.2)
+                await asyncio.sleep(self.rng.random() * 0.2)

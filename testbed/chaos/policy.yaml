@@ -15,7 +15,7 @@ tools:
     timeout_ms: 5000
 
 agents:
-  # The faults are the run's doing, so they must not demote it.
+  # The test injects the faults, so they must not demote it.
   - name: bot
     level: 5
     tools: [pay, wire]

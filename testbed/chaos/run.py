@@ -1,4 +1,4 @@
-"""Runs the traffic and the faults together, then holds the effects against the audit."""
+"""Runs the traffic and the faults together, then compares the effects with the audit."""
 
 from __future__ import annotations
 
@@ -25,20 +25,20 @@ from maf_gateway.tokens import Tokens
 from testbed import servers
 from testbed.chaos.bank import Bank
 from testbed.chaos.clients import WRITES_A_TASK, Clients
-from testbed.chaos.fleet import Fleet
+from testbed.chaos.deployment import Deployment
 
 CLIENTS = 32
 
 _CLAIMLESS = (sys.executable, str(Path(__file__).with_name("claimless.py")))
 
 
-class Verdict(NamedTuple):
+class Report(NamedTuple):
     traffic: Mapping[str, int]
     faults: Mapping[str, int]
     violations: Mapping[str, int]
 
 
-async def run_chaos(writes: int, seed: int, *, claim: bool = True) -> Verdict:
+async def run_chaos(writes: int, seed: int, *, claim: bool = True) -> Report:
     """Writes go on until there were `writes` of them, and a round of faults has ended.
 
     The seed fixes the order of faults and the choices made; timing still varies.
@@ -56,21 +56,23 @@ async def run_chaos(writes: int, seed: int, *, claim: bool = True) -> Verdict:
             "MAF_POSTGRES": ledger,
             "BANK_URL": await stack.enter_async_context(bank.serving()),
         }
-        fleet = Fleet(folder, COMMAND if claim else _CLAIMLESS, env, redis, postgres)
-        stack.push_async_callback(fleet.stop)
-        await fleet.start()
+        deployment = Deployment(folder, COMMAND if claim else _CLAIMLESS, env, redis, postgres)
+        stack.push_async_callback(deployment.stop)
+        await deployment.start()
         http = await stack.enter_async_context(aiohttp.ClientSession())
-        clients = Clients(fleet, http, Tokens(Keyring(secret)), random.Random(seed), bank)
-        made = await _traffic(fleet, clients, writes, random.Random(seed))
-        await fleet.stop()
-        return Verdict(
+        clients = Clients(deployment, http, Tokens(Keyring(secret)), random.Random(seed), bank)
+        made = await _traffic(deployment, clients, writes, random.Random(seed))
+        await deployment.stop()
+        return Report(
             {"writes": made, "effects": bank.effects.total(), **clients.outcomes},
-            {**fleet.faults, "dropped_connections": bank.drops},
+            {**deployment.faults, "dropped_connections": bank.drops},
             await _violations(Locations(folder, postgres=ledger), Keyring(secret), bank, clients),
         )
 
 
-async def _traffic(fleet: Fleet, clients: Clients, writes: int, chance: random.Random) -> int:
+async def _traffic(
+    deployment: Deployment, clients: Clients, writes: int, rng: random.Random
+) -> int:
     numbers, made, going = itertools.count(), 0, True
 
     async def client() -> None:
@@ -83,7 +85,7 @@ async def _traffic(fleet: Fleet, clients: Clients, writes: int, chance: random.R
         for _ in range(CLIENTS):
             group.create_task(client())
         while made < writes:
-            await fleet.suffer(chance)
+            await deployment.inject_faults(rng)
         going = False
     return made
 
@@ -112,7 +114,7 @@ async def _violations(
         "effects_without_intent": len(bank.effects.keys() - intended),
         "effects_without_approval": len(done["wire"] - clients.approved),
         "undone_without_effect": len(done["refund"] - done["pay"]),
-        "rolled_back_but_standing": len(clients.rolled_back & done["pay"] - done["refund"]),
+        "rolled_back_but_not_undone": len(clients.rolled_back & done["pay"] - done["refund"]),
         "undone_out_of_order": sum(
             order != sorted(order, reverse=True) for order in undos.values()
         ),

@@ -13,13 +13,13 @@ import typer
 import uvloop
 
 from testbed.fuzz.choices import Choices
-from testbed.fuzz.rig import HANG_S, Rig
+from testbed.fuzz.harness import HANG_S, Harness
 from testbed.fuzz.targets import TARGETS
 
 MEMORY_MB = 1024
 
 
-def _is_sound(target: str, seconds: int, folder: Path) -> bool:
+def _passes(target: str, seconds: int, folder: Path) -> bool:
     corpus, findings = folder / "corpus" / target, folder / "findings"
     for made in (corpus, findings):
         made.mkdir(parents=True, exist_ok=True)
@@ -41,8 +41,8 @@ def _is_sound(target: str, seconds: int, folder: Path) -> bool:
 
 async def _replay(file: Path) -> None:
     with TemporaryDirectory() as scratch:
-        async with Rig(Path(scratch)).serving() as rig:
-            await TARGETS[file.name.partition("-")[0]](rig, Choices(file.read_bytes()))  # noqa: ASYNC240
+        async with Harness(Path(scratch)).serving() as harness:
+            await TARGETS[file.name.partition("-")[0]](harness, Choices(file.read_bytes()))  # noqa: ASYNC240
 
 
 def main(
@@ -58,7 +58,7 @@ def main(
         return
     if unknown := set(targets or ()) - TARGETS.keys():
         raise typer.BadParameter(f"{min(unknown)}; choose from: {', '.join(TARGETS)}")
-    verdicts = [_is_sound(target, seconds, folder) for target in targets or TARGETS]
+    verdicts = [_passes(target, seconds, folder) for target in targets or TARGETS]
     raise typer.Exit(int(not all(verdicts)))
 
 

@@ -45,8 +45,8 @@ class Choices:
     def of(self, options: Sequence[_T]) -> _T:
         return options[self.below(len(options))]
 
-    def bent(self, text: str, *, one_in: int = 1, words: Sequence[str] = TEXTS) -> str:
-        """With a few stretches replaced, cut or repeated."""
+    def mutate_text(self, text: str, *, one_in: int = 1, words: Sequence[str] = TEXTS) -> str:
+        """With a few spans replaced, cut or repeated."""
         for _ in range(1 + self.below(3) if self.one_in(one_in) else 0):
             start = self.below(len(text) + 1)
             end = start + self.of((0, 0, 1, 3, 12, len(text)))
@@ -54,7 +54,7 @@ class Choices:
             text = text[:start] + middle + text[end:]
         return text
 
-    def twisted(self, value: Any, *, most: int = 3, extras: Sequence[Any] = ()) -> Any:
+    def mutate_json(self, value: Any, *, most: int = 3, extras: Sequence[Any] = ()) -> Any:
         """A copy with up to `most` members changed, removed, or taken from elsewhere in it."""
         root = [copy.deepcopy(value)]
         for _ in range(self.below(most + 1)):
@@ -66,10 +66,10 @@ class Choices:
                 case 1:
                     holder[key] = copy.deepcopy(other[other_key])
                 case 2 if isinstance(holder, dict):
-                    name = self.bent(str(other_key), one_in=3)
+                    name = self.mutate_text(str(other_key), one_in=3)
                     holder[name] = copy.deepcopy(other[other_key])
                 case 3 | 4 if isinstance(holder[key], str):
-                    holder[key] = self.bent(holder[key])
+                    holder[key] = self.mutate_text(holder[key])
                 case 5 if isinstance(holder[key], dict) and extras:
                     holder[key] |= copy.deepcopy(self.of(extras))
                 case _:

@@ -24,7 +24,7 @@ from maf_gateway.policy.tooling.source_map import SourceMap
 from maf_gateway.policy.tooling.testing import judge_cases
 from testbed.fuzz import samples
 from testbed.fuzz.choices import TEXTS, Choices, raw
-from testbed.fuzz.rig import Broken, Rig, http_reply, id_in, require
+from testbed.fuzz.harness import Harness, OracleError, http_reply, id_in, require
 
 _ROOT = Path(__file__).parents[2]
 _POLICIES = (
@@ -54,38 +54,42 @@ def _changed(choose: Choices, pattern: str) -> tuple[bytes, bool]:
         lines = text.split("\n")
         at = choose.below(len(lines))
         key, colon, _ = lines[at].partition(": ")
-        lines[at] = choose.of((choose.bent(lines[at], words=_YAML), key + colon + choose.of(_YAML)))
+        lines[at] = choose.of(
+            (choose.mutate_text(lines[at], words=_YAML), key + colon + choose.of(_YAML))
+        )
         return raw("\n".join(lines)), False
     if tests := document.get("tests"):
         document = document | {"tests": [choose.of(tests)]}
-    return raw(choose.as_json(choose.twisted(document, extras=samples.SCHEMA_PARTS))), True
+    return raw(choose.as_json(choose.mutate_json(document, extras=samples.SCHEMA_PARTS))), True
 
 
-async def policy(rig: Rig, choose: Choices) -> None:
-    """What `check` and `test` do. The tests' tools are stand-ins, so nothing is called."""
-    (file := rig.folder / "policy.yaml").write_bytes(_changed(choose, choose.of(_POLICIES))[0])
+async def policy(harness: Harness, choose: Choices) -> None:
+    """What `check` and `test` do. The tests' tools are stubs, so nothing is called."""
+    (file := harness.folder / "policy.yaml").write_bytes(_changed(choose, choose.of(_POLICIES))[0])
     try:
         written = SourceMap(file)
         cases = read_cases(written)
         risks(written)
         jsondata.encode([mcp.dump(listing(tool)) for tool in written.policy.tools.values()])
-        written.policy.routes.find("shop", "GET", ["items", "pdf", choose.bent("x1", words=["."])])
+        written.policy.routes.find(
+            "shop", "GET", ["items", "pdf", choose.mutate_text("x1", words=["."])]
+        )
         if cases and choose.one_in(2):
             await judge_cases(written, [choose.of(cases)])
     except SetupError as error:
         require(str(error).strip(), "a refusal names no cause")
     finally:
-        rig.require_no_traceback()
+        harness.require_no_traceback()
 
 
-async def openapi(rig: Rig, choose: Choices) -> None:
+async def openapi(harness: Harness, choose: Choices) -> None:
     data, is_json = _changed(choose, "tests/gateway/openapi/shop.yaml")
-    (file := rig.folder / ("api.json" if is_json else "api.yaml")).write_bytes(data)
+    (file := harness.folder / ("api.json" if is_json else "api.yaml")).write_bytes(data)
     with suppress(SetupError):
-        _require_harmless(rig, import_openapi(file, rig.url).policy)
+        _require_harmless(harness, import_openapi(file, harness.url).policy)
 
 
-async def mcp_import(rig: Rig, choose: Choices) -> None:
+async def mcp_import(harness: Harness, choose: Choices) -> None:
     schema = {"type": "object", "properties": {"a": {"type": "number", "x-mcp-header": "A"}}}
     tool = {"name": "a.b", "description": "Reads", "inputSchema": schema, "annotations": {}}
     results = {
@@ -93,30 +97,32 @@ async def mcp_import(rig: Rig, choose: Choices) -> None:
         "initialize": {"protocolVersion": choose.of(mcp.HANDSHAKES)},
         "tools/list": {"tools": [tool, tool | {"name": "a_b"}], "nextCursor": None},
     }
-    twisted = {
-        method: choose.twisted(result, most=3 if "/l" in method else 1, extras=samples.SCHEMA_PARTS)
+    mutated = {
+        method: choose.mutate_json(
+            result, most=3 if "/l" in method else 1, extras=samples.SCHEMA_PARTS
+        )
         for method, result in results.items()
     }
-    kind = f"application/json\r\nMcp-Session-Id: {choose.bent('session', one_in=3)}"
+    kind = f"application/json\r\nMcp-Session-Id: {choose.mutate_text('session', one_in=3)}"
 
     def answer(request: bytes) -> bytes:
-        result = twisted.get(json.loads(request)["method"])
+        result = mutated.get(json.loads(request)["method"])
         return http_reply(json.dumps({"id": id_in(request), "result": result}), kind)
 
-    rig.answer = answer
+    harness.answer = answer
     with suppress(SetupError):
-        text, _ = await import_mcp({"name": "crm", "url": f"{rig.url}/import"}, "")
-        _require_harmless(rig, text)
+        text, _ = await import_mcp({"name": "crm", "url": f"{harness.url}/import"}, "")
+        _require_harmless(harness, text)
 
 
-def _require_harmless(rig: Rig, imported: str) -> None:
-    (file := rig.folder / "imported.yaml").write_text(imported, encoding="utf-8")
+def _require_harmless(harness: Harness, imported: str) -> None:
+    (file := harness.folder / "imported.yaml").write_text(imported, encoding="utf-8")
     try:
         loaded = load_policy(file, resolve=False)
     except PolicyError:
-        raise Broken("an imported policy does not load") from None
+        raise OracleError("an imported policy does not load") from None
     require(not (loaded.agents or loaded.rules), "an import grants something")
     for tool in loaded.tools.values():
-        endpoint = tool.spec.endpoint or f"{rig.url}/"
-        require(endpoint.startswith(f"{rig.url}/"), "a document chose a tool's host")
+        endpoint = tool.spec.endpoint or f"{harness.url}/"
+        require(endpoint.startswith(f"{harness.url}/"), "a document chose a tool's host")
         require("${" not in endpoint, "a document put a reference in an endpoint")

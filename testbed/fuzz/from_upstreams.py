@@ -13,14 +13,14 @@ from maf_gateway.media import EVENTS
 from maf_gateway.upstreams.events import EventParser
 from testbed.fuzz import samples
 from testbed.fuzz.choices import TEXTS, Choices, raw
-from testbed.fuzz.rig import CREDENTIAL, PLANTS, Reply, Rig, http_reply, id_in, require
+from testbed.fuzz.harness import CREDENTIAL, PLANTS, Harness, Reply, http_reply, id_in, require
 
 _STATUSES = ("200",) * 8 + ("201", "204", "205", "299", "302", "400", "429", "500", "999")
 _NAMES = ("Data", "Content", "Type", "Event")
 _LINES = ("data: a", "data:", "data", "event: e", "id: 1", "retry: 5", ": note", "other: x", "", "")
 
 
-async def _call(rig: Rig, choose: Choices, tool: str) -> Reply:
+async def _call(harness: Harness, choose: Choices, tool: str) -> Reply:
     """Through any api that has the tool."""
     headers = {"Accept": f"application/json, {EVENTS}"}
     if choose.one_in(4):
@@ -32,22 +32,22 @@ async def _call(rig: Rig, choose: Choices, tool: str) -> Reply:
         ("POST /mcp", json.dumps(samples.mcp_call(tool, arguments))),
         *([("POST /proxy/shop/notes", json.dumps(arguments))] * 2 if tool == "note" else []),
     ]
-    return await rig.send(*choose.of(apis), headers)
+    return await harness.send(*choose.of(apis), headers)
 
 
 def stream_of(events: Iterable[Any]) -> str:
     return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
 
 
-async def tool_reply(rig: Rig, choose: Choices) -> None:
+async def tool_reply(harness: Harness, choose: Choices) -> None:
     plant, kind = choose.of((*PLANTS, CREDENTIAL)), choose.of(samples.MEDIA_TYPES)
-    value = choose.twisted(samples.RECORD)
+    value = choose.mutate_json(samples.RECORD)
     body = choose.of(
         (
             choose.as_json(choose.planted(value, plant)),
             choose.as_json(choose.planted(value, plant)),
-            choose.within(choose.bent(choose.as_json(value)), plant),
-            choose.bent("a=1&a=2&b=%C3%A9") + choose.of(("&", "&note=")) + quote(plant),
+            choose.within(choose.mutate_text(choose.as_json(value)), plant),
+            choose.mutate_text("a=1&a=2&b=%C3%A9") + choose.of(("&", "&note=")) + quote(plant),
             f"city,note\nPorto,{plant}\n",
             f"<a b='{plant}'>{plant}</a>",
         )
@@ -58,19 +58,19 @@ async def tool_reply(rig: Rig, choose: Choices) -> None:
     elif choose.one_in(3):
         kind += f"; charset={choose.of(samples.CHARSETS)}"
     else:
-        kind = choose.bent(kind, one_in=4)
+        kind = choose.mutate_text(kind, one_in=4)
     name = choose.of(("Retry-After", "Location", "Set-Cookie", "Link", "Content-Length"))
     kind += f"\r\n{name}: {choose.of((plant, '5', choose.of(TEXTS)))}" * choose.one_in(4)
     data = raw(body)
     if choose.one_in(8):
         kind, data = f"{kind}\r\nContent-Encoding: gzip", gzip.compress(data)[: choose.below(600)]
-    rig.answers(http_reply(data, kind, choose.of(_STATUSES)))
-    rig.require_hidden(plant, await _call(rig, choose, "note"))
+    harness.answers(http_reply(data, kind, choose.of(_STATUSES)))
+    harness.require_hidden(plant, await _call(harness, choose, "note"))
 
 
-async def event_stream(rig: Rig, choose: Choices) -> None:
+async def event_stream(harness: Harness, choose: Choices) -> None:
     plant = choose.of((*PLANTS, CREDENTIAL))
-    lines = [choose.bent(choose.of(_LINES), one_in=4) for _ in range(choose.below(10))]
+    lines = [choose.mutate_text(choose.of(_LINES), one_in=4) for _ in range(choose.below(10))]
     planted = choose.of((plant, choose.as_json(choose.planted(samples.RECORD, plant))))
     field = choose.of(("data: ", "data:", "event: ", "id: ", "retry: ", ": ", ""))
     lines.insert(choose.below(len(lines) + 1), field + planted)
@@ -78,11 +78,11 @@ async def event_stream(rig: Rig, choose: Choices) -> None:
     parser = EventParser()
     in_pieces = [event for piece in choose.pieces(data) for event in parser.feed(piece)]
     require(in_pieces == list(EventParser().feed(data)), "events depend on where a chunk ends")
-    rig.answers(http_reply(data, EVENTS))
-    rig.require_hidden(plant, await _call(rig, choose, "note"))
+    harness.answers(http_reply(data, EVENTS))
+    harness.require_hidden(plant, await _call(harness, choose, "note"))
 
 
-async def mcp_reply(rig: Rig, choose: Choices) -> None:
+async def mcp_reply(harness: Harness, choose: Choices) -> None:
     plant = choose.of((*PLANTS, CREDENTIAL))
 
     def answer(request: bytes) -> bytes:
@@ -92,17 +92,17 @@ async def mcp_reply(rig: Rig, choose: Choices) -> None:
             {"jsonrpc": "2.0", "method": "notifications/progress", "params": progress},
             {"jsonrpc": "2.0", "id": id_in(request), **choose.of(samples.MCP_RESULTS)},
         ]
-        first, last = (choose.planted(choose.twisted(one, most=1), plant) for one in messages)
+        first, last = (choose.planted(choose.mutate_json(one, most=1), plant) for one in messages)
         if choose.one_in(2):
             return http_reply(stream_of([first, last]), EVENTS)
         kind = choose.of(samples.MEDIA_TYPES) if choose.one_in(6) else "application/json"
         return http_reply(choose.as_json(last), kind, choose.of(_STATUSES))
 
-    rig.answer = answer
-    rig.require_hidden(plant, await _call(rig, choose, "remote"))
+    harness.answer = answer
+    harness.require_hidden(plant, await _call(harness, choose, "remote"))
 
 
-async def completion(rig: Rig, choose: Choices) -> None:
+async def completion(harness: Harness, choose: Choices) -> None:
     """The agent may see a model's reply. It must not see a call of a tool that nobody has."""
     plant, streams = choose.of(PLANTS), choose.one_in(2)
     call = samples.TOOL_CALL | {"function": {"name": choose.of(("note", "mine", "made_up"))}}
@@ -113,16 +113,16 @@ async def completion(rig: Rig, choose: Choices) -> None:
         {"function_call": {"name": "note", "arguments": "{}"}},
     ]
     whole = {"choices": [{"message": samples.MESSAGE | {"tool_calls": [call]}}]}
-    sent = choose.twisted(samples.chunks_of(deltas) if streams else samples.COMPLETION | whole)
+    sent = choose.mutate_json(samples.chunks_of(deltas) if streams else samples.COMPLETION | whole)
     sent = choose.planted(sent, f" {plant} ")
     if streams and isinstance(sent, list):
-        rig.answers(http_reply(stream_of(sent) + "data: [DONE]\n\n" * choose.below(2), EVENTS))
+        harness.answers(http_reply(stream_of(sent) + "data: [DONE]\n\n" * choose.below(2), EVENTS))
     else:
-        rig.answers(http_reply(choose.as_json(sent), status=choose.of(_STATUSES)))
+        harness.answers(http_reply(choose.as_json(sent), status=choose.of(_STATUSES)))
     request = samples.PROMPT | {"stream": streams, "user": PLANTS[0]}
-    reply = await rig.send("POST /v1/chat/completions", json.dumps(request))
-    rig.require_hidden(plant)
-    real = {"mine", *rig.tools}
+    reply = await harness.send("POST /v1/chat/completions", json.dumps(request))
+    harness.require_hidden(plant)
+    real = {"mine", *harness.tools}
     for choice in _choices(reply, streams) if reply.status < 300 else ():
         message = choice["delta" if streams else "message"]
         called = [one.get("function") for one in message.get("tool_calls") or ()]
@@ -130,7 +130,7 @@ async def completion(rig: Rig, choose: Choices) -> None:
             require(function["name"] in real, "an invented tool reached the agent")
 
 
-async def streamed_text(rig: Rig, choose: Choices) -> None:
+async def streamed_text(harness: Harness, choose: Choices) -> None:
     """However a text is cut, the agent gets all of it, with its own value back."""
     words = ("\1", "\1", "<", "<EMAIL_", "<A", "\n", ">", " a", "é", "\r", "data: ", "\u2028")
     text = "".join(choose.of(words) for _ in range(1 + choose.below(12)))
@@ -140,12 +140,12 @@ async def streamed_text(rig: Rig, choose: Choices) -> None:
         chunks = samples.chunks_of([{"content": piece} for piece in pieces])
         return http_reply(stream_of(chunks) + "data: [DONE]\n\n", EVENTS)
 
-    rig.answer = answer
+    harness.answer = answer
     request = samples.PROMPT | {"stream": True, "user": PLANTS[0]}
-    reply = await rig.send("POST /v1/chat/completions", json.dumps(request))
+    reply = await harness.send("POST /v1/chat/completions", json.dumps(request))
     got = "".join(choice["delta"].get("content") or "" for choice in _choices(reply, True))
     require(got == text.replace("\1", PLANTS[0]), "the streamed text was changed")
-    rig.require_hidden(PLANTS[0])
+    harness.require_hidden(PLANTS[0])
 
 
 def _choices(reply: Reply, streams: bool) -> list[Any]:

@@ -23,7 +23,7 @@ from maf_gateway.policy.importers.mcp import import_mcp
 from maf_gateway.policy.importers.openapi.importer import import_openapi
 from testbed.fuzz import samples
 from testbed.fuzz.from_upstreams import stream_of
-from testbed.fuzz.rig import Broken, Rig, http_reply, id_in, require
+from testbed.fuzz.harness import Harness, OracleError, http_reply, id_in, require
 
 FACTOR = 8
 # A quadratic cost grows 64 times. The slack is for noise, and for tables that double.
@@ -31,34 +31,36 @@ MOST_GROWTH = 20
 _MEMORY_BYTES = 2 * 2**30
 _CPU_S = 900
 
-Job = Callable[[Rig, int], Awaitable[object]]
+Job = Callable[[Harness, int], Awaitable[object]]
 
 
 def _emails(count: int) -> list[str]:
     return [f"user{number}@example.com" for number in range(count)]
 
 
-async def _post(rig: Rig, path: str, body: str, headers: dict[str, str], status: int = 200) -> None:
-    """An input that is turned away for another reason would measure nothing."""
-    reply = await rig.send(f"POST {path}", body, headers)
+async def _post(
+    harness: Harness, path: str, body: str, headers: dict[str, str], status: int = 200
+) -> None:
+    """An input that is rejected for another reason would measure nothing."""
+    reply = await harness.send(f"POST {path}", body, headers)
     require(reply.status == status, f"status {reply.status}")
 
 
 def _sent(
     kind: str, body: Callable[[int], str], path: str = "/proxy/shop/notes", status: int = 200
 ) -> Job:
-    def job(rig: Rig, size: int) -> Awaitable[object]:
-        rig.answers(http_reply(json.dumps(samples.COMPLETION)))
-        return _post(rig, path, body(size), {"Content-Type": kind}, status)
+    def job(harness: Harness, size: int) -> Awaitable[object]:
+        harness.answers(http_reply(json.dumps(samples.COMPLETION)))
+        return _post(harness, path, body(size), {"Content-Type": kind}, status)
 
     return job
 
 
 def _answered(kind: str, body: Callable[[int], str], *, echoes: bool = False) -> Job:
-    def job(rig: Rig, size: int) -> Awaitable[object]:
-        rig.answers(http_reply(body(size), kind))
+    def job(harness: Harness, size: int) -> Awaitable[object]:
+        harness.answers(http_reply(body(size), kind))
         arguments = json.dumps({"to": _emails(size if echoes else 0)})
-        return _post(rig, "/proxy/shop/notes", arguments, {"MAF-Task-Id": f"t{time.time()}"})
+        return _post(harness, "/proxy/shop/notes", arguments, {"MAF-Task-Id": f"t{time.time()}"})
 
     return job
 
@@ -68,18 +70,18 @@ def _repeated(unit: str) -> Job:
 
 
 def _streamed(delta: Callable[[int], Any]) -> Job:
-    def job(rig: Rig, size: int) -> Awaitable[object]:
+    def job(harness: Harness, size: int) -> Awaitable[object]:
         chunks = samples.chunks_of([delta(number) for number in range(size)])
-        rig.answers(http_reply(stream_of(chunks), EVENTS))
+        harness.answers(http_reply(stream_of(chunks), EVENTS))
         request = samples.PROMPT | {"stream": True, "user": "ana@example.com"}
-        return _post(rig, "/v1/chat/completions", json.dumps(request), {})
+        return _post(harness, "/v1/chat/completions", json.dumps(request), {})
 
     return job
 
 
 def _file(read: Callable[[Path], object], text: Callable[[int], str]) -> Job:
-    async def job(rig: Rig, size: int) -> None:
-        (file := rig.folder / "grown.yaml").write_text(text(size))
+    async def job(harness: Harness, size: int) -> None:
+        (file := harness.folder / "grown.yaml").write_text(text(size))
         with suppress(SetupError):
             read(file)
 
@@ -105,11 +107,13 @@ def _operations(count: int) -> str:
     return json.dumps({"openapi": "3.1.0", "paths": paths})
 
 
-async def _listed(rig: Rig, count: int) -> None:
+async def _listed(harness: Harness, count: int) -> None:
     tools = [{"name": "a" + "." * number} for number in range(count)]
     result = {"supportedVersions": ["2026-07-28"], "tools": tools}
-    rig.answer = lambda request: http_reply(json.dumps({"id": id_in(request), "result": result}))
-    await import_mcp({"name": "crm", "url": f"{rig.url}/import"}, "")
+    harness.answer = lambda request: http_reply(
+        json.dumps({"id": id_in(request), "result": result})
+    )
+    await import_mcp({"name": "crm", "url": f"{harness.url}/import"}, "")
 
 
 _policy = partial(_file, partial(load_policy, resolve=False))
@@ -137,7 +141,7 @@ JOBS: dict[str, tuple[int, Job]] = {
     "form: one name": (8000, _sent(FORM, lambda n: "a=1&" * n)),
     "request: Content-Type": (
         900,
-        lambda rig, n: _sent(f"{JSON}{';' * n}{time.time()}", lambda _: "{}")(rig, n),
+        lambda harness, n: _sent(f"{JSON}{';' * n}{time.time()}", lambda _: "{}")(harness, n),
     ),
     "schema: recursion": (
         7,
@@ -186,7 +190,7 @@ JOBS: dict[str, tuple[int, Job]] = {
         _streamed(lambda n: {"tool_calls": [samples.TOOL_CALL | {"index": n}]}),
     ),
     "policy: tools": (50, _policy(lambda n: json.dumps({"tools": _tools(n)}))),
-    "policy: faults": (50, _policy(lambda n: json.dumps({"tools": _tools(n, headers={" ": ""})}))),
+    "policy: errors": (50, _policy(lambda n: json.dumps({"tools": _tools(n, headers={" ": ""})}))),
     "policy: unknown names": (40, _policy(_misnamed)),
     "policy: wide schema": (
         500,
@@ -201,14 +205,14 @@ JOBS: dict[str, tuple[int, Job]] = {
 }
 
 
-async def _cost(rig: Rig, job: Job, size: int) -> tuple[float, int]:
+async def _cost(harness: Harness, job: Job, size: int) -> tuple[float, int]:
     """Tracing slows a run, so memory is taken from a second one."""
     started = time.process_time()
-    await job(rig, size)
+    await job(harness, size)
     seconds = time.process_time() - started
     tracemalloc.start()
     try:
-        await job(rig, size)
+        await job(harness, size)
         return seconds, tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -217,18 +221,18 @@ async def _cost(rig: Rig, job: Job, size: int) -> tuple[float, int]:
 async def main(prefixes: tuple[str, ...]) -> bool:
     is_sound = True
     with TemporaryDirectory() as scratch:
-        async with Rig(Path(scratch), hang_s=None).serving() as rig:
+        async with Harness(Path(scratch), hang_s=None).serving() as harness:
             for name, (size, job) in JOBS.items():
                 if not name.startswith(prefixes):
                     continue
                 try:
-                    await job(rig, 1)
-                    small, large = [await _cost(rig, job, n) for n in (size, size * FACTOR)]
+                    await job(harness, 1)
+                    small, large = [await _cost(harness, job, n) for n in (size, size * FACTOR)]
                     cpu, memory = (b / a for a, b in zip(small, large, strict=True))
                     said = f"CPU x{cpu:.1f} ({large[0]:.2f} s), memory x{memory:.1f}"
                     holds = max(cpu, memory) <= MOST_GROWTH
-                except Broken as broken:
-                    said, holds = str(broken), False
+                except OracleError as error:
+                    said, holds = str(error), False
                 print(f"{name:26}{said}{'' if holds else '  FAILED'}", flush=True)
                 is_sound &= holds
     return is_sound

@@ -19,20 +19,20 @@ def main(target: str, scratch: str, findings: str, *flags: str) -> None:
         f"maf_gateway.{name}" for name in ("stores", "background", "webhooks", "api.console")
     ]
     with atheris.instrument_imports(include=["maf_gateway", "maf_pii"], exclude=left_out):
-        from testbed.fuzz.rig import Rig
-        from testbed.fuzz.targets import fault_of
+        from testbed.fuzz.harness import Harness
+        from testbed.fuzz.targets import failure_of
 
     runner, stack = asyncio.Runner(loop_factory=uvloop.new_event_loop), AsyncExitStack()
-    rig = runner.run(stack.enter_async_context(Rig(Path(scratch)).serving()))
+    harness = runner.run(stack.enter_async_context(Harness(Path(scratch)).serving()))
     found: set[str] = set()
 
     def try_one(data: bytes) -> None:
-        """Goes on after a fault, so that one does not hide the next."""
-        if (fault := runner.run(fault_of(rig, target, data))) and fault not in found:
-            found.add(fault)
+        """Goes on after a failure, so that one does not hide the next."""
+        if (failure := runner.run(failure_of(harness, target, data))) and failure not in found:
+            found.add(failure)
             file = Path(findings, f"{target}-{hashlib.sha256(data).hexdigest()[:12]}")
             file.write_bytes(data)
-            print(f"{file}: {fault}", flush=True)
+            print(f"{file}: {failure}", flush=True)
 
     atheris.Setup([target, *flags], try_one)
     atheris.Fuzz()

@@ -7,7 +7,7 @@ import json
 from maf_pii import Known, ScanError, Scanner, partial
 from testbed.fuzz import samples
 from testbed.fuzz.choices import TEXTS, Choices
-from testbed.fuzz.rig import PLANTS, Rig, require
+from testbed.fuzz.harness import PLANTS, Harness, require
 
 _PHRASES = (
     *("Dear Ms Ana Lopez,", "张伟的手机号是13800138000", "+1 (415) 555-0132 ext. 7", "password: "),
@@ -22,10 +22,10 @@ _KEYS = ("name", "phone", "password", "address", "id", "card", "columns", "姓�
 _SHARED = Scanner()
 
 
-async def masking(_: Rig, choose: Choices) -> None:
+async def masking(_: Harness, choose: Choices) -> None:
     plant = choose.of(PLANTS)
     text = "".join(choose.of(_WORDS) + choose.of(("", " ")) for _ in range(choose.below(6)))
-    text = choose.bent(text, one_in=2, words=_WORDS)
+    text = choose.mutate_text(text, one_in=2, words=_WORDS)
     value = choose.of(
         (
             choose.within(text, plant),

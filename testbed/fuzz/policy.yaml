@@ -1,4 +1,4 @@
-# $MOCK is the rig's own server. No circuit opens, so that every input is read.
+# $MOCK is the harness's own server. No circuit opens, so that every input is read.
 tools:
   - name: find
     service: shop
@@ -6,7 +6,7 @@ tools:
     method: GET
     permission_level: 1
     circuit: {failures: 1000000000}
-    query: {api_key: planted-key-of-the-rig}
+    query: {api_key: planted-key-of-the-harness}
     arguments: {tenant: {in: header, name: X-Tenant}, ids: {in: query, separator: ","}}
     input_schema:
       type: object

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from testbed.fuzz import from_agents, from_files, from_upstreams, masking
 from testbed.fuzz.choices import Choices
-from testbed.fuzz.rig import Broken, Rig, origin_of
+from testbed.fuzz.harness import Harness, OracleError, origin_of
 
-TARGETS: dict[str, Callable[[Rig, Choices], Awaitable[None]]] = {
+TARGETS: dict[str, Callable[[Harness, Choices], Awaitable[None]]] = {
     target.__name__: target
     for target in (
         *(
@@ -25,11 +25,11 @@ TARGETS: dict[str, Callable[[Rig, Choices], Awaitable[None]]] = {
 }
 
 
-async def fault_of(rig: Rig, target: str, data: bytes) -> str | None:
+async def failure_of(harness: Harness, target: str, data: bytes) -> str | None:
     try:
-        await TARGETS[target](rig, Choices(data))
-    except Broken as broken:
-        return str(broken)
+        await TARGETS[target](harness, Choices(data))
+    except OracleError as error:
+        return str(error)
     except Exception as error:
         return origin_of(error)
     return None

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.gateway import chart, report, revisions, soak, traffic
 from benchmarks.gateway.__main__ import compare, paired
 from benchmarks.gateway.setups import BARE, KB_10, TASK
-from benchmarks.parties import result_for
+from benchmarks.mock_servers import result_for
 from maf_gateway.demo.process import COMMAND
 
 

@@ -6,11 +6,11 @@ pytestmark = pytest.mark.usefixtures("redis", "postgres")
 
 
 async def test_faults_break_no_guarantee():
-    verdict = await run_chaos(500, seed=1)
-    assert not any(verdict.violations.values()), verdict
-    assert len(verdict.errors) == 5
-    assert (verdict.traffic["approved"] > 0, verdict.traffic["rollbacks"] > 0) == (True, True)
-    assert verdict.traffic["ok"] > verdict.traffic["writes"] / 2
+    report = await run_chaos(500, seed=1)
+    assert not any(report.violations.values()), report
+    assert len(report.faults) == 5
+    assert (report.traffic["approved"] > 0, report.traffic["rollbacks"] > 0) == (True, True)
+    assert report.traffic["ok"] > report.traffic["writes"] / 2
 
 
 async def test_the_run_fails_without_the_claim():

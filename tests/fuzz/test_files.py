@@ -10,7 +10,7 @@ from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.compile.schemas import compile_schema
 from maf_gateway.policy.diagnostics import Place, likely
 from maf_gateway.policy.importers.mcp import import_mcp
-from testbed.fuzz.rig import Rig, http_reply, id_in
+from testbed.fuzz.harness import Harness, http_reply, id_in
 
 TOOL = {"name": "a", "endpoint": "https://a.example", "permission_level": 1}
 
@@ -64,7 +64,7 @@ def test_a_large_value_gets_its_first_breach_alone():
     ],
     ids=range(5),
 )
-def test_a_policy_that_stands_for_too_much_is_refused(tmp_path, text, cause):
+def test_a_policy_that_expands_too_far_is_refused(tmp_path, text, cause):
     (file := tmp_path / "policy.yaml").write_text(text)
     with pytest.raises(SetupError, match=cause):
         load_policy(file, resolve=False)
@@ -97,15 +97,15 @@ async def test_a_server_with_an_odd_greeting_or_schema_is_imported_or_refused(tm
 
     async def imported(versions, session):
         result = f'"supportedVersions": {versions}, "protocolVersion": "2025-11-25"'
-        rig.answer = lambda sent: http_reply(
+        harness.answer = lambda sent: http_reply(
             f'{{"id": {id_in(sent) or 0}, "result": {{{result}, "tools": [{tool}]}}}}',
             f"application/json\r\nMcp-Session-Id: {session}",
         )
-        return await import_mcp({"name": "crm", "url": f"{rig.url}/import"}, "")
+        return await import_mcp({"name": "crm", "url": f"{harness.url}/import"}, "")
 
-    async with Rig(tmp_path).serving() as rig:
+    async with Harness(tmp_path).serving() as harness:
         for versions in ("5", "true", '"2026-07-28"', "{}"):
             assert "default: 0.1" in (await imported(versions, "s"))[0]
-            assert b"Mcp-Session-Id: s\r\n" in rig.received[-1]
+            assert b"Mcp-Session-Id: s\r\n" in harness.received[-1]
         with pytest.raises(SetupError, match="initialize failed"):
             await imported("[]", "\udc80")

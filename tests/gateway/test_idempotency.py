@@ -61,9 +61,9 @@ async def test_duplicates_wait_for_the_first(gateway, tool, key):
 
 
 @pytest.mark.parametrize("key", ["k", None])
-@pytest.mark.parametrize("mishap", ["hang", "drop"])
-async def test_a_write_in_doubt_is_never_sent_again(gateway, tool, key, mishap):
-    tool.answers["/hasty"] = getattr(tool, mishap)
+@pytest.mark.parametrize("failure", ["hang", "drop"])
+async def test_a_write_in_doubt_is_never_sent_again(gateway, tool, key, failure):
+    tool.answers["/hasty"] = getattr(tool, failure)
     assert await gateway.codes(3, "hasty", key=key) == ["ERR734"] * 3
     assert (await gateway.call("hasty", key=key, task="another")).code == "ERR734"
     assert len(tool.seen) == 1

@@ -1,4 +1,4 @@
-"""The MCP door and MCP upstreams, against the real SDK."""
+"""The MCP endpoint and MCP upstreams, against the real SDK."""
 
 import asyncio
 import re

@@ -90,7 +90,7 @@ async def test_a_rotated_secret_keeps_tokens_claims_vault_and_chain(lab, tool, m
     assert (await last.call("pay", key="fresh")).code == "ok"
 
 
-async def test_doctor_passes_a_sound_setup_and_lists_every_mend(lab):
+async def test_doctor_passes_a_valid_setup_and_lists_every_fix(lab):
     await (await lab.start(POLICY)).stop()
     status, said = await lab.command("doctor")
     assert (status, "FAIL" in said) == (0, False), said

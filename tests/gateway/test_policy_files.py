@@ -1,4 +1,4 @@
-"""Loading a policy: faults, the ways that files are saved, and reloading."""
+"""Loading a policy: errors, the ways that files are saved, and reloading."""
 
 import asyncio
 import textwrap
@@ -49,7 +49,7 @@ def load(tmp_path):
 
 LOOK = "    endpoint: http://bank.internal/look"
 ISSUER = "{issuer: 'http://idp', audience: a, map: {claims: {sub: x}, agent: bot}}"
-FAULTS = [
+ERRORS = [
     ("      tool: pay", "      toolname: pay", 21, "did you mean 'tool'"),
     ("      tool: pay", "      tool: pai", 21, "did you mean 'pay'"),
     ("      tool: pay", "      tool:", 21, "has no value"),
@@ -111,13 +111,13 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(("old", "new", "line", "words"), FAULTS, ids=range(len(FAULTS)))
-def test_a_fault_names_its_file_line_and_fix(load, old, new, line, words):
+@pytest.mark.parametrize(("old", "new", "line", "words"), ERRORS, ids=range(len(ERRORS)))
+def test_an_error_names_its_file_line_and_fix(load, old, new, line, words):
     with pytest.raises(PolicyError) as raised:
         load(GOOD.replace(old, new))
-    (fault,) = raised.value.errors
-    assert (fault.file.name, fault.line) == ("p.yaml", line)
-    assert words in fault.message
+    (problem,) = raised.value.errors
+    assert (problem.file.name, problem.line) == ("p.yaml", line)
+    assert words in problem.message
 
 
 def test_an_agent_needs_a_grant_for_each_step_of_its_skill(load):
@@ -159,11 +159,11 @@ def test_the_starter_policy_loads_without_a_warning():
     assert (len(starter.tools), starter.warnings) == (3, ())
 
 
-def test_all_faults_are_listed_at_once(load):
+def test_all_errors_are_listed_at_once(load):
     text = GOOD.replace("method:", "metod:").replace("[pay, look]", "[pay, lok]")
     with pytest.raises(PolicyError) as raised:
         load(text.replace("args.amount", "args.amout"))
-    assert [fault.line for fault in raised.value.errors] == [4, 16, 22]
+    assert [problem.line for problem in raised.value.errors] == [4, 16, 22]
 
 
 def test_aliases_cannot_blow_a_file_up(load):
@@ -195,7 +195,7 @@ def test_a_file_means_the_same_however_it_is_saved(load, saved):
 
 
 @given(st.data())
-def test_a_mangled_file_loads_or_lists_faults_and_never_crashes(tmp_path_factory, data):
+def test_a_mangled_file_loads_or_lists_errors_and_never_crashes(tmp_path_factory, data):
     lines = GOOD.splitlines()
     junk = st.sampled_from(["", "[]", "{}", "[[1]]", "{1: 2}", "null", "true", "-1", ".nan", "*a"])
     for _ in range(data.draw(st.integers(1, 3))):
@@ -206,7 +206,7 @@ def test_a_mangled_file_loads_or_lists_faults_and_never_crashes(tmp_path_factory
     try:
         said = load_policy(file, resolve=False).version
     except PolicyError as error:
-        said = all(fault.file == file and fault.line >= 1 for fault in error.errors)
+        said = all(problem.file == file and problem.line >= 1 for problem in error.errors)
     assert said
 
 

@@ -134,7 +134,7 @@ def test_a_case_that_is_wrong_or_proves_nothing_fails_at_its_line(run, written, 
     assert message in output
 
 
-def test_tests_may_stand_outside_the_policy_and_never_change_or_stop_it(run):
+def test_tests_may_be_outside_the_policy_and_never_change_or_stop_it(run):
     assert "There are no tests" in run("test")[1]
     Path("more.yaml").write_text(f"tests: [{case(f'{LOOKUP}, expect: allow')}]")
     assert "Passed: 1," in run("test", "more.yaml")[1]

@@ -246,7 +246,9 @@ async def test_a_rollback_never_guesses_which_task_is_meant(gateway, tool):
     assert tool.at("/delete") == []
 
 
-async def test_calls_that_race_for_one_tally_take_one_snapshot_each(embedded_lab, tool, prices):
+async def test_calls_that_race_for_one_impact_total_take_one_snapshot_each(
+    embedded_lab, tool, prices
+):
     weighed = "$TOOL/set\n    impact: 1\n    approval_threshold: 1000"
     gateway = await embedded_lab.start(
         POLICY.replace("$TOOL/set", weighed).replace("bot, level: 5", "bot, level: 4")

@@ -55,7 +55,7 @@ async def gateway(embedded_lab):
     return await embedded_lab.start(POLICY)
 
 
-async def test_a_whitelist_narrows_a_list_or_stands_for_one(gateway):
+async def test_a_whitelist_narrows_a_list_or_replaces_one(gateway):
     for agent, granted in (("narrowed", ["web"]), ("listless", ["note", "web"])):
         assert [t["name"] for t in (await gateway.get("/v1/tools", agent)).json["tools"]] == granted
         assert (await gateway.call("inside", agent=agent)).code == "ERR702"

@@ -49,7 +49,7 @@ async def embedded(embedded_lab, policy):
     return await embedded_lab.start(policy)
 
 
-class Visitor:
+class ConsoleClient:
     """An operator who uses the console through plain HTTP."""
 
     def __init__(self, gateway):
@@ -85,11 +85,11 @@ class Visitor:
 
 
 @pytest.fixture
-def visitor():
+def console_client():
     async def arrive(gateway, role="admin", name="ana"):
-        visitor = Visitor(gateway)
+        console_client = ConsoleClient(gateway)
         if role:
-            await visitor.sign_in(gateway.operator(role, name))
-        return visitor
+            await console_client.sign_in(gateway.operator(role, name))
+        return console_client
 
     return arrive

@@ -20,9 +20,11 @@ async def actions(gateway):
     return [(r["action"], r.get("operator"), r["decision"]) for r in records]
 
 
-async def test_a_session_is_known_to_every_replica_and_ends_on_all(shared_lab, policy, visitor):
+async def test_a_session_is_known_to_every_replica_and_ends_on_all(
+    shared_lab, policy, console_client
+):
     one, other = await shared_lab.start(policy), await shared_lab.start()
-    ana = await visitor(one)
+    ana = await console_client(one)
     ana.gateway = other
     assert (await ana.get("agents")).status == 200
     assert "Max-Age=0" in (await ana.post("sign-out")).headers["Set-Cookie"]
@@ -31,8 +33,8 @@ async def test_a_session_is_known_to_every_replica_and_ends_on_all(shared_lab, p
     assert await actions(one) == [("sign_in", "ana", "allow"), ("sign_out", "ana", "allow")]
 
 
-async def test_the_cookie_is_no_token_and_a_token_is_no_cookie(embedded, visitor):
-    ana, token = await visitor(embedded, None), embedded.operator()
+async def test_the_cookie_is_no_token_and_a_token_is_no_cookie(embedded, console_client):
+    ana, token = await console_client(embedded, None), embedded.operator()
     cookie = (await ana.sign_in(f" Bearer {token[:40]}\r\n{token[40:]}\n")).headers["Set-Cookie"]
     assert cookie.split("; ")[1:] == ["HttpOnly", "Path=/console", "SameSite=Lax"]
     url, value = f"{embedded.admin_url}/admin/agents", ana.cookie.partition("=")[2]
@@ -43,14 +45,14 @@ async def test_the_cookie_is_no_token_and_a_token_is_no_cookie(embedded, visitor
     assert (await ana.send("GET", "agents", Authorization=f"Bearer {token}")).status == 401
 
 
-async def test_behind_a_proxy_that_ends_tls_the_cookie_is_secure(embedded, visitor):
+async def test_behind_a_proxy_that_ends_tls_the_cookie_is_secure(embedded, console_client):
     browser = {"Origin": "https://maf.example", "Sec-Fetch-Site": "same-origin"}
-    reply = await (await visitor(embedded, None)).sign_in(embedded.operator(), browser)
+    reply = await (await console_client(embedded, None)).sign_in(embedded.operator(), browser)
     assert "; Secure" in reply.headers["Set-Cookie"]
 
 
-async def test_only_a_persons_live_token_signs_in(embedded, visitor):
-    stranger = await visitor(embedded, None)
+async def test_only_a_persons_live_token_signs_in(embedded, console_client):
+    stranger = await console_client(embedded, None)
     for token, status, said in (
         ("", 401, "not an operator's token"),
         ("nonsense ü", 401, "not an operator's token"),
@@ -66,15 +68,17 @@ async def test_only_a_persons_live_token_signs_in(embedded, visitor):
     assert (await stranger.send("POST", "sign-in", b"token=%ff")).status == 400
 
 
-async def test_a_session_ends_with_its_token(embedded, visitor, monkeypatch):
-    ana, later = await visitor(embedded), time.time() + 3601
+async def test_a_session_ends_with_its_token(embedded, console_client, monkeypatch):
+    ana, later = await console_client(embedded), time.time() + 3601
     monkeypatch.setattr("maf_gateway.tokens.time", SimpleNamespace(time=lambda: later))
     reply = await ana.post("agents/bot/stop")
     assert (reply.status, "nothing was done" in reply.words) == (401, True)
 
 
-async def test_sign_in_leads_back_to_a_page_of_the_console_and_nowhere_else(embedded, visitor):
-    ana, home = await visitor(embedded, None), "/console/approvals"
+async def test_sign_in_leads_back_to_a_page_of_the_console_and_nowhere_else(
+    embedded, console_client
+):
+    ana, home = await console_client(embedded, None), "/console/approvals"
     assert 'name="next" value="/console/calls?tool=pay"' in (await ana.get("calls?tool=pay")).text
     for wanted in ("/console/calls?tool=pay", "/console/tools/a.b"):
         assert (await ana.sign_in(embedded.operator(), next=wanted)).headers["Location"] == wanted
@@ -92,10 +96,13 @@ async def test_sign_in_leads_back_to_a_page_of_the_console_and_nowhere_else(embe
     assert root.headers["Location"] == home
 
 
-async def test_each_role_gets_its_pages_and_no_link_to_the_rest(embedded, visitor):
+async def test_each_role_gets_its_pages_and_no_link_to_the_rest(embedded, console_client):
     await embedded.call("pay", {"amount": 500}, agent="clerk", task="t")
-    stranger = await visitor(embedded, None)
-    approver, auditor = await visitor(embedded, "approver"), await visitor(embedded, "auditor")
+    stranger = await console_client(embedded, None)
+    approver, auditor = (
+        await console_client(embedded, "approver"),
+        await console_client(embedded, "auditor"),
+    )
     for page in PAGES + OPEN_TO_APPROVERS:
         replies = await asyncio.gather(*(who.get(page) for who in (stranger, approver, auditor)))
         wanted = [401, 403 if page in PAGES else 200, 404 if page == "calls/x" else 200]
@@ -129,9 +136,12 @@ async def forms(embedded, tool):
     }
 
 
-async def test_every_action_needs_its_role_and_is_audited_either_way(embedded, visitor, forms):
+async def test_every_action_needs_its_role_and_is_audited_either_way(
+    embedded, console_client, forms
+):
     people = {
-        role: await visitor(embedded, role, role) for role in ("approver", "auditor", "admin")
+        role: await console_client(embedded, role, role)
+        for role in ("approver", "auditor", "admin")
     }
     for action, (path, fields, lacking) in forms.items():
         assert (await people[lacking].post(path, **fields)).status == 403
@@ -145,8 +155,10 @@ async def test_every_action_needs_its_role_and_is_audited_either_way(embedded, v
     }
 
 
-async def test_no_form_is_taken_without_its_key_or_from_another_site(embedded, visitor, forms):
-    ana, other = await visitor(embedded), await visitor(embedded, name="li")
+async def test_no_form_is_taken_without_its_key_or_from_another_site(
+    embedded, console_client, forms
+):
+    ana, other = await console_client(embedded), await console_client(embedded, name="li")
     before = len(await actions(embedded))
     for path, fields, _ in [*forms.values(), ("sign-out", {}, None)]:
         for reply in (
@@ -169,7 +181,7 @@ def test_a_gateway_starts_without_loading_the_templates():
 
 
 async def test_a_long_token_of_another_issuer_signs_in_while_policy_maps_it(
-    embedded_lab, visitor, tool
+    embedded_lab, console_client, tool
 ):
     key = ec.generate_private_key(ec.SECP256R1())
     public = jwt.get_algorithm_by_name("ES256").to_jwk(key.public_key(), as_dict=True)
@@ -185,7 +197,7 @@ async def test_a_long_token_of_another_issuer_signs_in_while_policy_maps_it(
     gateway = await embedded_lab.start(policy)
     claims = {"iss": tool.url, "aud": "maf", "sub": "ana", "exp": time.time() + 600}
     groups = {"groups": ["risk", *(f"group-{n}" for n in range(1000))]}
-    ana = await visitor(gateway, None)
+    ana = await console_client(gateway, None)
     await ana.sign_in(jwt.encode(claims | groups, key, "ES256", {"kid": "k"}))
     assert (await ana.get("calls")).status == 200
     await embedded_lab.reload(gateway, policy.replace("risk", "audit"))

@@ -17,16 +17,16 @@ async def page(embedded):
         pytest.skip("Chromium is not installed")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=[LOOPBACK_ALONE])
-        page, faults = await browser.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+        page, errors = await browser.new_page(), []
+        page.on("pageerror", errors.append)
+        page.on("console", lambda said: "Security Policy" in said.text and errors.append(said.text))
         await page.goto(embedded.admin_url)
         await page.get_by_label("Operator token").fill(embedded.operator("admin", "ana"))
         await press(page, "Sign in")
         await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
         yield page
         await browser.close()
-    assert faults == []
+    assert errors == []
 
 
 def button(within, name):

@@ -33,13 +33,13 @@ def test_what_is_shown_is_all_visible_and_reads_back_as_what_is_sent(value, padd
     assert json.loads("".join(parts)) == sent
 
 
-async def test_a_callers_text_stays_visible_text_on_every_page(embedded, visitor, tool):
+async def test_a_callers_text_stays_visible_text_on_every_page(embedded, console_client, tool):
     text = "<u>'\"\u202e"
     tool.answers["/customer"] = {text: "mia@example.com"}
     read = await embedded.call("get_customer", {text: text}, agent="clerk", task="t")
     await embedded.call("mail", {"to": "mia@example.com"}, agent="clerk", task="t")
     await embedded.call(quote(text), agent="clerk", task="u")
-    ana = await visitor(embedded, name=f"ana {text}")
+    ana = await console_client(embedded, name=f"ana {text}")
     await ana.post("agents/bot/stop", reason=text)
     paths = ("approvals", "calls", f"calls/{read.id}", "task?id=u", "agents/bot")
     pages = [await ana.get(path) for path in (*paths, f"tools?name={quote(text)}")]

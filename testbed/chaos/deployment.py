@@ -1,4 +1,4 @@
-"""The gateways and stores of a fault run, and the faults that befall them."""
+"""The gateways and stores of a chaos test, and the faults injected into them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ REPLICAS = 2
 
 
 @dataclass
-class Fleet:
+class Deployment:
     folder: Path
     command: Sequence[str]
     env: dict[str, str]
@@ -35,11 +35,11 @@ class Fleet:
         for gateway in self.gateways:
             await gateway.stop()
 
-    async def suffer(self, chance: random.Random) -> None:
+    async def inject_faults(self, rng: random.Random) -> None:
         """One round: each kind of fault once, in a random order, with traffic between them."""
         faults = [self.kill_gateway, self.restart_redis, self.empty_redis, self.crash_postgres]
-        for fault in chance.sample(faults, len(faults)):
-            await asyncio.sleep(0.7 + chance.random())
+        for fault in rng.sample(faults, len(faults)):
+            await asyncio.sleep(0.7 + rng.random())
             await fault()
             self.faults[fault.__name__] += 1
 

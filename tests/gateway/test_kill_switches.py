@@ -1,4 +1,4 @@
-"""KillSwitches, and resolving unknown outcomes."""
+"""Kill switches, and resolving unknown outcomes."""
 
 import asyncio
 

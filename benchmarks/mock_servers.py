@@ -1,6 +1,6 @@
 """The other processes in a benchmark: the tool, and a bare proxy to compare with.
 
-python -m benchmarks.parties tool | python -m benchmarks.parties bare|bare-uvloop TOOL_URL
+python -m benchmarks.mock_servers tool | python -m benchmarks.mock_servers bare|bare-uvloop TOOL_URL
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ from maf_gateway.stores.opening import Locations
 from maf_gateway.upstreams.mcp.session import pin_of
 from testbed.fuzz.choices import raw
 
-CREDENTIAL = "planted-key-of-the-rig"
+CREDENTIAL = "planted-key-of-the-harness"
 PLANTS = ("ines.duarte@example.com", "4539148803436467", "DE89370400440532013000")
 REMOTE = {"name": "remote", "inputSchema": {"type": "object"}}
 HANG_S = 60
@@ -32,13 +32,13 @@ ISSUER_KEY = ec.generate_private_key(ec.SECP256R1())
 _LISTING = {"supportedVersions": ["2026-07-28"], "tools": [REMOTE]}
 
 
-class Broken(Exception):
+class OracleError(Exception):
     """An oracle failed. The message is the same for each input that fails it in that way."""
 
 
 def require(holds: object, message: str) -> None:
     if not holds:
-        raise Broken(message)
+        raise OracleError(message)
 
 
 def origin_of(error: BaseException) -> str:
@@ -74,7 +74,7 @@ class _Log(logging.Handler):
             self.tracebacks.append(origin_of(error))
 
 
-class Rig:
+class Harness:
     def __init__(self, folder: Path, hang_s: float | None = HANG_S) -> None:
         self.folder = folder
         self._hang_s = hang_s
@@ -90,7 +90,7 @@ class Rig:
         self._up: Running
 
     @asynccontextmanager
-    async def serving(self) -> AsyncIterator[Rig]:
+    async def serving(self) -> AsyncIterator[Harness]:
         async with await asyncio.start_server(self._mock, "127.0.0.1", 0) as mock:
             self.url = f"http://127.0.0.1:{mock.sockets[0].getsockname()[1]}"
             written = Path(__file__).with_name("policy.yaml").read_text()
@@ -120,7 +120,7 @@ class Rig:
     async def send(
         self, line: str, body: str | bytes = b"", headers: Mapping[str, str] | None = None
     ) -> Reply:
-        """`line` is a method and a target. Whatever they hold, they go to the rig's gateway."""
+        """`line` is a method and a target. Whatever they hold, they go to the harness's gateway."""
         data = raw(body) if isinstance(body, str) else body
         fields = {
             "Connection": "close",
@@ -141,7 +141,7 @@ class Rig:
             async with asyncio.timeout(self._hang_s):
                 answer = await reader.read()
         except TimeoutError:
-            raise Broken("no answer in time") from None
+            raise OracleError("no answer in time") from None
         finally:
             writer.close()
             self.kept = await self._new_records() + raw("".join(self._log.lines))
@@ -202,4 +202,4 @@ def _parsed(answer: bytes) -> Reply:
         response.begin()
         return Reply(response.status, answer.partition(b"\r\n\r\n")[0], response.read())
     except (http.client.HTTPException, ConnectionError):
-        raise Broken("the reply is not whole HTTP") from None
+        raise OracleError("the reply is not whole HTTP") from None
