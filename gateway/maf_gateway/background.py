@@ -84,7 +84,7 @@ async def _every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
         try:
             await job()
         except Unavailable:
-            pass  # The check of the stores reports it, once.
+            pass  # The stores' health check logs the outage, once.
         except Exception as error:
             log(logging.ERROR, "chore_failed", error)
         await asyncio.sleep(seconds)

@@ -132,7 +132,7 @@ class _Doctor:
         try:
             await require_redis_format(link)
             yield "ok", "Redis Cluster answers." if link.is_cluster else "Redis answers."
-            with suppress(Unavailable):  # A managed server may keep its settings to itself.
+            with suppress(Unavailable):  # A managed server may not expose its settings.
                 memory = await link.ask(link.client.info("memory"))
                 if memory.get("maxmemory") and memory.get("maxmemory_policy") != "noeviction":
                     yield "warn", "A full Redis would drop limits. Set maxmemory-policy noeviction."

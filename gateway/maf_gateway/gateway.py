@@ -106,7 +106,7 @@ async def assemble(
         keyring = load_keyring(at.state, create=True)
         stores = await stack.enter_async_context(open_stores(at, keyring))
         issuers = Issuers(policies)
-        tokens = Tokens(keyring, issuers.vouch)
+        tokens = Tokens(keyring, issuers.identify)
         env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
         pins = Pins(env.ledger, env.kill_switches, mcp, env.metrics)
         env.upstreams = Dispatcher(env, http, local, mcp, pins)

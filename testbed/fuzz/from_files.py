@@ -21,7 +21,7 @@ from maf_gateway.policy.importers.openapi.importer import import_openapi
 from maf_gateway.policy.tooling.cases import read_cases
 from maf_gateway.policy.tooling.risks import risks
 from maf_gateway.policy.tooling.source_map import SourceMap
-from maf_gateway.policy.tooling.testing import judge_cases
+from maf_gateway.policy.tooling.testing import run_cases
 from testbed.fuzz import samples
 from testbed.fuzz.choices import TEXTS, Choices, raw
 from testbed.fuzz.harness import Harness, OracleError, http_reply, id_in, require
@@ -75,7 +75,7 @@ async def policy(harness: Harness, choose: Choices) -> None:
             "shop", "GET", ["items", "pdf", choose.mutate_text("x1", words=["."])]
         )
         if cases and choose.one_in(2):
-            await judge_cases(written, [choose.of(cases)])
+            await run_cases(written, [choose.of(cases)])
     except SetupError as error:
         require(str(error).strip(), "a refusal names no cause")
     finally:

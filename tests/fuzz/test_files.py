@@ -8,7 +8,7 @@ import pytest
 from maf_gateway.errors import SetupError
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.compile.schemas import compile_schema
-from maf_gateway.policy.diagnostics import Place, likely
+from maf_gateway.policy.diagnostics import Place, closest_match
 from maf_gateway.policy.importers.mcp import import_mcp
 from testbed.fuzz.harness import Harness, http_reply, id_in
 
@@ -87,9 +87,9 @@ def test_a_nul_in_a_route_is_not_taken_for_an_argument(tmp_path, keys):
 
 def test_a_slip_anywhere_in_a_name_is_found_among_many():
     names = [f"{verb}_{n}_items" for verb in ("get", "list") for n in range(500)] + ["send_notice"]
-    assert {likely(slip, names) for slip in ("aend_notice", "send_noticx", "sendnotice")} == {
-        "send_notice"
-    }
+    assert {
+        closest_match(slip, names) for slip in ("aend_notice", "send_noticx", "sendnotice")
+    } == {"send_notice"}
 
 
 async def test_a_server_with_an_odd_greeting_or_schema_is_imported_or_refused(tmp_path):

@@ -11,7 +11,7 @@ from maf_gateway.inspection.finder import Finder
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.model import Grant
 from maf_gateway.policy.tooling.cases import Case
-from maf_gateway.policy.tooling.dry_run import play
+from maf_gateway.policy.tooling.dry_run import run_case
 
 POLICY = """
 tools:
@@ -151,8 +151,8 @@ def test_a_rule_never_loosens_a_decision_and_order_does_not_matter(compiled, pic
         grant = Grant(compiled.tools["t"], tuple(compiled.rules[i] for i in indexes))
         policy = replace(compiled, agents={"a": replace(compiled.agents["a"], grants={"t": grant})})
         case = Case(name="n", agent="a", tool="t", arguments={"n": n}, expect="allow")
-        (played,) = asyncio.run(play(policy, Finder(), case))
-        return ["allow", "hold", "deny"].index(played.record.decision)
+        (ran,) = asyncio.run(run_case(policy, Finder(), case))
+        return ["allow", "hold", "deny"].index(ran.record.decision)
 
     enforced = [i for i in picks if compiled.rules[i].spec.mode != "shadow"]
     assert strictness(picks[:-1]) <= strictness(picks) == strictness(picks[::-1])

@@ -1,4 +1,4 @@
-"""Approvals as people see and decide them, and as an agent asks after its own."""
+"""Approvals as people see and decide them, and as an agent polls its own."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class ApprovalService:
 
         while True:
             status = await self.env.approvals.status(policy, found.approval)
-            # Until it is spent, an approval can be taken back.
+            # Until it is used, an approval can be revoked.
             if status != "pending" and (approve or status != "approved"):
                 raise Refusal(Code.ERR773, f"This approval is {status}.")
             if approve:
@@ -120,7 +120,7 @@ class ApprovalService:
         return jsondata.encode(reply | {"token": token})
 
     def _token(self, approval: Approval) -> str:
-        # A JWT counts whole seconds, and the ledger has the last word.
+        # A JWT counts whole seconds, and the ledger's expiry is authoritative.
         seconds = approval.expires_at - self.env.clock.time() + 1
         return self.env.tokens.for_approval(approval.id, approval.binding, seconds)
 

@@ -25,7 +25,7 @@ class KillSwitchService:
     env: Environment
 
     def tools_of(self, agent: Agent) -> list[Tool]:
-        """Those that it is granted, and that are switched on."""
+        """The enabled tools that the agent is granted."""
         self.env.kill_switches.require_not_stopped(agent.name)
         return [grant.tool for grant in agent.grants.values() if self._is_on(grant.tool)]
 
@@ -80,7 +80,7 @@ class KillSwitchService:
         return {"name": tool.name, "enabled": self._is_on(tool), "disabled": disabled}
 
     async def circuit_of(self, tool: Tool) -> dict[str, Any]:
-        """A look, which takes no place in the circuit."""
+        """Reads the circuit's state without changing it."""
         seen = await self.env.fast.take([circuit.gate(tool), circuit.failures(tool)])
         is_open, failures = seen.used
         state = "open" if is_open else "half-open" if circuit.probe(tool, failures) else "closed"

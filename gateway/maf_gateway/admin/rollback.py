@@ -31,7 +31,7 @@ Status = Literal["undone", "to_undo", "cannot_undo", "skipped", "failed", "not_r
 _Verdict = tuple[Status, str | None]
 
 
-class _Order(msgspec.Struct, forbid_unknown_fields=True):
+class _Options(msgspec.Struct, forbid_unknown_fields=True):
     to: str | None = None
     agent: str | None = None
     shared: bool = False
@@ -67,23 +67,23 @@ class Rollback:
         changed = {_owner(event) for event in events if event.kind == "intent"}
         if changed and None not in changed:
             raise Refusal(Code.ERR772, "This is an agent's own task. An admin can roll it back.")
-        return await self._carry_out(call, task, _Order())
+        return await self._undo_all(call, task, _Options())
 
     async def _roll_back(self, call: Call) -> bytes:
         call.record.action = "rollback"
         self.env.handler.identify_operator(call, Role.ADMIN)
-        order = await call.body_as(_Order)
-        task = await self._task_meant(call.task_id or "", order)
+        options = await call.body_as(_Options)
+        task = await self._find_task(call.task_id or "", options)
         call.act_as(call.principal._replace(task=task))
-        return jsondata.encode(await self._carry_out(call, task, order))
+        return jsondata.encode(await self._undo_all(call, task, options))
 
-    async def _task_meant(self, task_id: str, order: _Order) -> Task:
+    async def _find_task(self, task_id: str, options: _Options) -> Task:
         """An id names the task that tokens share, and also one of each agent's own."""
         events = await history.of_task(self.ledger.backend, self.tasks.named(task_id, None).label)
         owners = {_owner(event) for event in events if event.kind == "intent"}
         owners = owners or {_owner(event) for event in events[:1]}
-        if order.agent is not None or order.shared:
-            owners &= {None if order.shared else order.agent}
+        if options.agent is not None or options.shared:
+            owners &= {None if options.shared else options.agent}
         if not owners:
             raise Refusal(Code.ERR772, "The audit has no such task.")
         if len(owners) > 1:
@@ -93,17 +93,17 @@ class Rollback:
             )
         return self.tasks.named(task_id, owners.pop())
 
-    async def _carry_out(self, call: Call, task: Task, order: _Order) -> Report:
-        steps = await self._steps(call, task, order)
-        _require_known(order.skip, [step.intent.call_id for step in steps])
+    async def _undo_all(self, call: Call, task: Task, options: _Options) -> Report:
+        steps = await self._steps(call, task, options)
+        _require_known(options.skip, [step.intent.call_id for step in steps])
         reports, stopped = [], False
         for step in reversed(steps):
             intent = step.intent
             verdict: _Verdict = ("not_reached", None)
-            if intent.call_id in order.skip:
+            if intent.call_id in options.skip:
                 verdict = ("skipped", None)
             elif not stopped:
-                verdict = await self._undo(call, task, step, order.dry_run)
+                verdict = await self._undo(call, task, step, options.dry_run)
                 # Undoing an older change before this one could leave the wrong state.
                 stopped = verdict[0] == "failed"
             reports.append(
@@ -111,19 +111,19 @@ class Rollback:
             )
         whole = all(report.status == "undone" for report in reports)
         report = Report("stopped" if stopped else "complete" if whole else "partial", reports)
-        if order.dry_run:
+        if options.dry_run:
             report.status = "planned"
-        call.record.arguments, call.record.result = {"to": order.to}, report
+        call.record.arguments, call.record.result = {"to": options.to}, report
         return report
 
-    async def _steps(self, call: Call, task: Task, order: _Order) -> list[history.WriteCall]:
-        """Those after `order.to` that changed something, once none of them is running."""
+    async def _steps(self, call: Call, task: Task, options: _Options) -> list[history.WriteCall]:
+        """The writes after `options.to` that changed something. Waits for any that are running."""
         while True:
             events = await history.of_task(self.ledger.backend, task.label)
             events = [e for e in events if self.tasks.named(call.task_id or "", _owner(e)) == task]
             ids = [event.call_id for event in events]
-            _require_known([order.to] if order.to else [], ids)
-            kept = set(ids[: ids.index(order.to) + 1] if order.to else ())
+            _require_known([options.to] if options.to else [], ids)
+            kept = set(ids[: ids.index(options.to) + 1] if options.to else ())
             steps = [
                 step
                 for call_id, step in history.steps_in(events).items()

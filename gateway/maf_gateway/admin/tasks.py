@@ -24,14 +24,14 @@ from maf_gateway.tokens import Role
 MAX_REQUEST_BYTES = 16 * 1024
 
 
-class _Opening(msgspec.Struct, forbid_unknown_fields=True):
+class _OpenRequest(msgspec.Struct, forbid_unknown_fields=True):
     agents: Annotated[list[str], msgspec.Meta(min_length=1, max_length=256)]
     task_id: str | None = None
     ttl_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
     request: Json = None
 
 
-class _Closing(msgspec.Struct, forbid_unknown_fields=True):
+class _CloseRequest(msgspec.Struct, forbid_unknown_fields=True):
     compensate: bool = False
 
 
@@ -48,7 +48,7 @@ class TaskService:
     async def _open(self, call: Call) -> bytes:
         call.record.action = "open_task"
         self.env.handler.identify_operator(call, Role.ORCHESTRATOR)
-        opening = await call.body_as(_Opening)
+        opening = await call.body_as(_OpenRequest)
         for index, name in enumerate(opening.agents):
             if name not in call.policy.agents:
                 raise Refusal(Code.ERR721, f"agents[{index}] is not an agent in the policy.")
@@ -83,7 +83,7 @@ class TaskService:
             await agent_enabled(call, self.env)
         if call.task is None or (call.task.shared and not call.principal.operator):
             raise Refusal(Code.ERR771, "A shared task is closed by an orchestrator.")
-        compensate = (await call.body_as(_Closing)).compensate
+        compensate = (await call.body_as(_CloseRequest)).compensate
         if compensate and not call.principal.operator:
             # An undo is a change that no rule judges and no person approves.
             raise Refusal(Code.ERR771, "Compensation is for an orchestrator to ask.")

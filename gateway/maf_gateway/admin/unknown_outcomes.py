@@ -75,7 +75,7 @@ class UnknownOutcomes:
         return jsondata.encode({"call_id": first.call_id, "outcome": outcome})
 
     async def _find(self, call_id: str) -> OpenCall:
-        """A retry that got ERR734 stands for the call that it repeated."""
+        """The id of a retry that got ERR734 resolves to the original call."""
         if (event := await history.of_call(self.env.ledger.backend, call_id)) is None:
             raise Refusal(Code.ERR772, "There is no such call.")
         found = await self.open_calls.get(event.call_id)

@@ -1,4 +1,4 @@
-"""Watches each L5 agent's calls, and takes its autonomy away."""
+"""Watches each L5 agent's calls, and demotes the agent when too many go wrong."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class AutonomyBreaker:
         }
 
     async def _marks(self, agent: Agent, new: bytes) -> bytes:
-        # Named for the last review, so that a restored agent starts clean on every replica.
+        # Keyed by the last review, so that a restored agent starts clean on every replica.
         reviewed = self.switches.get("reviewed", agent.name)
         key = f"{{agent:{agent.name}}}:marks:{reviewed.time.timestamp() if reviewed else 0}"
         keep = health.marks_needed(agent.spec.autonomy)

@@ -9,12 +9,12 @@ import sys
 import typer
 
 from maf_gateway.cli import (
+    admin,
     approvals,
     audit,
     doctor,
     import_mcp,
     import_openapi,
-    interventions,
     policy,
     run,
     simulate,
@@ -38,13 +38,13 @@ app.command()(simulate.simulate)
 app.command()(policy.schema)
 app.command()(doctor.doctor)
 app.command()(audit.lineage)
-app.command()(interventions.rollback)
+app.command()(admin.rollback)
 app.add_typer(audit.app, name="audit")
 app.add_typer(approvals.app, name="approvals")
-app.add_typer(interventions.agents, name="agents")
-app.add_typer(interventions.kill_switches("tools"), name="tools")
-app.add_typer(interventions.kill_switches("models"), name="models")
-app.add_typer(interventions.calls, name="calls")
+app.add_typer(admin.agents, name="agents")
+app.add_typer(admin.kill_switches("tools"), name="tools")
+app.add_typer(admin.kill_switches("models"), name="models")
+app.add_typer(admin.calls, name="calls")
 
 imports = typer.Typer(
     help="Write policy from an OpenAPI document or an MCP server.", no_args_is_help=True

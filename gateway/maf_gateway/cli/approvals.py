@@ -56,7 +56,7 @@ def reject(
     url: Url = DEFAULT_URL,
     reason: Annotated[str | None, typer.Option(help="The agent is told this.")] = None,
 ) -> None:
-    """Refuse the call, or take back an approval that is not yet spent."""
+    """Refuse the call, or revoke an approval that has not been used."""
     AdminPort(url, token).post("approvals", approval_id, "reject", reason=reason)
     print("Rejected.")
 

@@ -45,13 +45,13 @@ def run_tests(
     """Run the policy's tests through the gateway's own checks. No tool is called."""
     from maf_gateway.policy.tooling.cases import read_cases
     from maf_gateway.policy.tooling.source_map import SourceMap
-    from maf_gateway.policy.tooling.testing import judge_cases
+    from maf_gateway.policy.tooling.testing import run_cases
 
     logging.disable()
     written = SourceMap(path)
     if not (cases := read_cases(written, more or ())):
         raise SetupError(f"There are no tests in {path}. Add a 'tests:' section to any file there.")
-    report = asyncio.run(judge_cases(written, cases))
+    report = asyncio.run(run_cases(written, cases))
     for label, errors in (("FAILED", report.failures), ("warning", report.unreached)):
         for file, line, message in errors:
             print(f"{file}:{line}: {label}: {message}")
@@ -121,7 +121,7 @@ def schema() -> None:
 
 
 def print_columns(rows: Iterable[Sequence[str]], indent: str = "") -> None:
-    """A row stays on one line, for grep. Control characters are shown, and not obeyed."""
+    """A row stays on one line, for grep. Control characters are escaped."""
     cells = [[text if text.isprintable() else ascii(text) for text in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

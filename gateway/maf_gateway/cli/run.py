@@ -1,4 +1,4 @@
-"""Commands that run a gateway, and let callers in."""
+"""Commands that run a gateway and issue tokens."""
 
 from __future__ import annotations
 
@@ -110,6 +110,6 @@ def demo(
     serve: Annotated[bool, Option("--serve", help="Stay up, and print commands to try.")] = False,
 ) -> None:
     """Guard some sample tools with a real gateway, and show what it does to each call."""
-    from maf_gateway.demo.tour import run_demo
+    from maf_gateway.demo.scenarios import run_demo
 
     asyncio.run(run_demo(stay=serve))

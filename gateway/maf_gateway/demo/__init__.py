@@ -1,1 +1,1 @@
-"""A tour of the gateway, on sample tools."""
+"""A demo of the gateway, on sample tools."""

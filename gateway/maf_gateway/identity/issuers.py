@@ -1,4 +1,4 @@
-"""Verifies another issuer's token, and says whom policy takes it for."""
+"""Verifies another issuer's token, and maps it to an agent or an operator."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Issuers:
         self._verified = lru_cache(maxsize=1024)(_verify)
 
     async def learn_key_of(self, token: str) -> None:
-        """Run before `vouch`, so that the first token after a rotation is already accepted."""
+        """Run before `identify`, so that the first token after a rotation is already accepted."""
         name, key_id = self._peek(token)
         if (issuer := self._policies.current.issuers.get(name)) and self._keys(issuer).lacks(
             key_id
@@ -41,7 +41,7 @@ class Issuers:
         issuers = self._policies.current.issuers.values()
         await asyncio.gather(*(self._keys(i).refresh(i) for i in issuers if self._keys(i).is_due))
 
-    def vouch(self, token: str) -> str | Operator | None:
+    def identify(self, token: str) -> str | Operator | None:
         if not (issuers := self._policies.current.issuers):
             return None
         name, key_id = self._peek(token)

@@ -59,7 +59,7 @@ class KeySet:
 
 
 async def fetch_keys(issuer: Issuer) -> dict[str | None, jwt.PyJWK]:
-    """Each key has one algorithm, and that is never a shared secret's."""
+    """Each key has one algorithm, which is never symmetric."""
     listed = (await _document(issuer)).get("keys")
     if not isinstance(listed, list):
         raise Unavailable("the document has no list of keys")

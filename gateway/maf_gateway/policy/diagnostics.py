@@ -34,7 +34,7 @@ class PolicyError(SetupError):
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """A spot in a policy file. `place / key` steps inside it; a missing key keeps the line."""
+    """A location in a policy file. `place / key` steps inside it; a missing key keeps the line."""
 
     file: Path
     line: int
@@ -76,12 +76,12 @@ class Place:
         self.errors.append(Diagnostic(self.file, self.line, message))
 
 
-def likely(word: object, known: Iterable[str]) -> str | None:
+def closest_match(word: object, known: Iterable[str]) -> str | None:
     spellings = {name.lower(): name for name in known}
     typed = str(word).lower()[:_LONGEST_WORD]
     names = list(spellings)
     if len(names) > 4 * _NEIGHBOURS:
-        # Comparing is slow, and a slip leaves the start or the end of a name as it was.
+        # Comparing is slow, and a typo leaves the start or the end of a name as it was.
         mirrored = _neighbours(typed[::-1], [name[::-1] for name in names])
         names = [*_neighbours(typed, names), *(name[::-1] for name in mirrored)]
     close = get_close_matches(typed, names, n=1, cutoff=0.65)
@@ -95,7 +95,7 @@ def _neighbours(word: str, names: list[str]) -> list[str]:
 
 def unknown(what: str, word: object, known: Iterable[str]) -> str:
     choices = sorted(known)
-    if spelling := likely(word, choices):
+    if spelling := closest_match(word, choices):
         return f"unknown {what} '{word}'; did you mean '{spelling}'?"
     if 0 < len(choices) <= 40:
         return f"unknown {what} '{word}'; choose from: {', '.join(choices)}"

@@ -119,7 +119,7 @@ class Rule:
             # A tool with no domain belongs to all.
             and (tool.spec.domain is None or _admits(condition.domain, tool.spec.domain))
             and condition.tool_invokes_network in (None, tool.external)
-            # A whitelist speaks of the tools that it leaves out.
+            # A whitelist applies to the tools that it leaves out.
             and tool.name not in (condition.tool_whitelist or ())
         )
 

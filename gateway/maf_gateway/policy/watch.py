@@ -67,7 +67,7 @@ class PolicyWatcher:
             log(logging.ERROR, "policy_rejected", faults=self.error.splitlines(), kept=kept)
         else:
             if self._stamp() != stamp:
-                return  # The files moved while they were read, so this may mix two versions.
+                return  # The files changed while they were read, so this may mix two versions.
             self.current, self.error = policy, None
             log(logging.INFO, "policy_loaded", version=policy.version)
         self._loaded = stamp

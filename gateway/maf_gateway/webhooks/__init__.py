@@ -1,1 +1,1 @@
-"""Telling people what needs them."""
+"""Webhooks, which notify people of events that need their attention."""

@@ -1,4 +1,4 @@
-"""Events wait in the ledger, written in the same step as what they announce."""
+"""Events wait in the ledger, committed in the same transaction as the change that they report."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ class WebhookSender:
         )
 
     async def deliver(self, policy: Policy) -> None:
-        """Each webhook has a round of its own, so that a dead one delays no other."""
+        """Each webhook is delivered independently, so that a dead one delays no other."""
         for name, webhook in policy.webhooks.items():
             if (last := self._rounds.pop(name, None)) and not last.done():
                 self._rounds[name] = last
@@ -63,7 +63,7 @@ class WebhookSender:
     async def _attempt(self, name: str, webhook: Webhook, key: str, stored: bytes) -> None:
         delivery = msgspec.json.decode(stored, type=Delivery)
         delivery = replace(delivery, attempts=delivery.attempts + 1)
-        # Moving it on in time keeps other replicas off it, and brings it back after a crash.
+        # Rescheduling acts as a lease: other replicas skip it, and it is retried after a crash.
         lease = outbox.scheduling(name, delivery, time.time() + _LEASE_S)
         if not await self._ledger.commit(None, [Change(key, stored, None), lease]):
             return

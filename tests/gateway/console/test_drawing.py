@@ -8,7 +8,7 @@ from urllib.parse import quote
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maf_gateway.api.console import exact, graphs
+from maf_gateway.api.console import escaping, graphs
 
 UNSEEN = "\u202e\u2066\u200b\u200d\u00ad\u00a0\u2028\u3164\ufe0f\u2800\x7f\U000e0041"
 TEXT = st.text(st.sampled_from(UNSEEN + "<>&\"'\\: a中\n") | st.characters(codec="utf-8"))
@@ -22,7 +22,7 @@ JSON = st.recursive(
 @given(JSON, st.sampled_from([0, 70_000]))
 def test_what_is_shown_is_all_visible_and_reads_back_as_what_is_sent(value, padding):
     sent = [value, "x" * padding]
-    html = str(exact.json_markup(sent))
+    html = str(escaping.json_markup(sent))
     assert not set(html) & set(UNSEEN)
     assert not {unicodedata.category(c) for c in set(html) - {"\n"}} & {"Cc", "Cf", "Zl", "Zp"}
     text = re.sub(r'<bdi dir="ltr" class="\w+">|</bdi>', "", html)

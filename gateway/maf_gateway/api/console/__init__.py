@@ -1,1 +1,1 @@
-"""The operators' console: pages drawn on the server, over the same pipeline as the admin routes."""
+"""The operators' console: server-rendered pages, over the same pipeline as the admin routes."""

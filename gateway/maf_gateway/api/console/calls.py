@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from yarl import URL
 
-from maf_gateway.api.console.visit import ROOT, Page, Visit, result_of
+from maf_gateway.api.console.context import ROOT, Page, ViewContext, result_of
 from maf_gateway.audit import activity, reading, record
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.tokens import Role
@@ -20,24 +20,24 @@ _LONGEST_FILTER = 256
 _RECORDS_OF_A_CALL = 20
 
 
-async def search(visit: Visit) -> URL:
+async def search(ctx: ViewContext) -> URL:
     """The form is posted, since a task's id may be personal. The URL gets its label instead."""
-    visit.session.operator.require(Role.AUDITOR)
-    wanted = {name: visit.typed(name) for name in (*record.FACETS, "until")}
-    return URL(f"{ROOT}/calls").with_query(_filters(visit, wanted))
+    ctx.session.operator.require(Role.AUDITOR)
+    wanted = {name: ctx.form_field(name) for name in (*record.FACETS, "until")}
+    return URL(f"{ROOT}/calls").with_query(_filters(ctx, wanted))
 
 
-async def listing(visit: Visit) -> Page:
-    filters = _filters(visit, {name: visit.asked(name) for name in (*record.FACETS, "until")})
-    facets, before = dict(filters), visit.number("before")
+async def listing(ctx: ViewContext) -> Page:
+    filters = _filters(ctx, {name: ctx.query(name) for name in (*record.FACETS, "until")})
+    facets, before = dict(filters), ctx.number("before")
     if (until := facets.pop("until", None)) and before is None:
-        before = await activity.cursor_at(visit.gateway.stores.ledger.backend, _moment(until))
-    return Page("calls", {"filters": filters, "found": await visit.latest(PAGE, before, **facets)})
+        before = await activity.cursor_at(ctx.gateway.stores.ledger.backend, _moment(until))
+    return Page("calls", {"filters": filters, "found": await ctx.latest(PAGE, before, **facets)})
 
 
-async def one(visit: Visit) -> Page:
-    terms = [record.term("call_id", visit.request.match_info["id"])]
-    found = await visit.gateway.stores.ledger.backend.search(terms, None, _RECORDS_OF_A_CALL)
+async def one(ctx: ViewContext) -> Page:
+    terms = [record.term("call_id", ctx.request.match_info["id"])]
+    found = await ctx.gateway.stores.ledger.backend.search(terms, None, _RECORDS_OF_A_CALL)
     if not found:
         detail = "The audit has no such call. One that waits for approval is recorded when it ends."
         raise Refusal(Code.ERR772, detail)
@@ -45,35 +45,37 @@ async def one(visit: Visit) -> Page:
     return Page("call", {"call": activity.brief(found[0][1]), "records": records})
 
 
-async def unknown(visit: Visit, resolved: str | None = None) -> Page:
-    if (after := visit.asked("after")).strip("0123456789abcdef"):
+async def unknown(ctx: ViewContext, resolved: str | None = None) -> Page:
+    if (after := ctx.query("after")).strip("0123456789abcdef"):
         raise Refusal(Code.ERR721, "'after' takes a call's id.")
-    found = await visit.gateway.unknown_outcomes.page(after, PAGE + 1)
+    found = await ctx.gateway.unknown_outcomes.page(after, PAGE + 1)
     return Page("unknown", {"calls": found[:PAGE], "more": len(found) > PAGE, "resolved": resolved})
 
 
-async def resolve(visit: Visit) -> Page:
-    call = visit.call(outcome=visit.typed("outcome"), reason=visit.reason)
-    resolved = await result_of(visit.gateway.unknown_outcomes.resolve(call, visit.typed("call_id")))
-    return await unknown(visit, resolved["outcome"])
+async def resolve(ctx: ViewContext) -> Page:
+    call = ctx.call(outcome=ctx.form_field("outcome"), reason=ctx.reason)
+    resolved = await result_of(
+        ctx.gateway.unknown_outcomes.resolve(call, ctx.form_field("call_id"))
+    )
+    return await unknown(ctx, resolved["outcome"])
 
 
-def task_label(visit: Visit, id_or_label: str) -> str:
+def task_label(ctx: ViewContext, id_or_label: str) -> str:
     if is_fingerprinted(id_or_label):
         return id_or_label
-    return record.task_label(visit.gateway.stores.fingerprints, id_or_label)
+    return record.task_label(ctx.gateway.stores.fingerprints, id_or_label)
 
 
 def is_fingerprinted(label: str) -> bool:
     return _FINGERPRINTED.fullmatch(label) is not None
 
 
-def _filters(visit: Visit, wanted: dict[str, str]) -> dict[str, str]:
+def _filters(ctx: ViewContext, wanted: dict[str, str]) -> dict[str, str]:
     filters = {name: _FOLDED.get(name, str)(text) for name, text in wanted.items() if text}
     if any(len(text) > _LONGEST_FILTER for text in filters.values()):
         raise Refusal(Code.ERR721, f"A filter has at most {_LONGEST_FILTER} characters.")
     if "task" in filters:
-        filters["task"] = task_label(visit, filters["task"])
+        filters["task"] = task_label(ctx, filters["task"])
     return filters
 
 

@@ -1,4 +1,4 @@
-"""The console's routes, and what guards each: the session, its role, and the form's key."""
+"""The console's routes, and what guards each: the session, its role, and the CSRF token."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from multidict import MultiDict
 from yarl import URL
 
 from maf_gateway.api import wire
-from maf_gateway.api.console import approvals, calls, fleet, lineage, tasks
+from maf_gateway.api.console import approvals, calls, inventory, lineage, tasks
+from maf_gateway.api.console.context import ROOT, Page, ViewContext, call_with, result_of
 from maf_gateway.api.console.sessions import READERS, Session, Sessions
-from maf_gateway.api.console.visit import ROOT, Page, Visit, call_with, result_of
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.gateway import Gateway
 from maf_gateway.logs import log
 from maf_gateway.tokens import Role
 
 _Reply = Page | URL | web.Response
-_View = Callable[[Visit], Awaitable[_Reply]]
+_View = Callable[[ViewContext], Awaitable[_Reply]]
 
 COOKIE = "maf_console"
 _HOME = f"{ROOT}/approvals"
@@ -47,18 +47,18 @@ _HEADERS = {
 _AUDITOR = (Role.AUDITOR,)
 _PAGES: dict[str, tuple[_View, tuple[Role, ...]]] = {
     "approvals": (approvals.queue, READERS),
-    "approvals/news": (approvals.news, READERS),
+    "approvals/news": (approvals.updates, READERS),
     "approvals/{id}": (approvals.one, READERS),
     "calls": (calls.listing, _AUDITOR),
     "calls/{id}": (calls.one, _AUDITOR),
     "task": (tasks.timeline, _AUDITOR),
     "unknown": (calls.unknown, _AUDITOR),
     "lineage": (lineage.ask, _AUDITOR),
-    "agents": (fleet.agents, READERS),
-    "agents/{name}": (fleet.agent, READERS),
-    "tools": (fleet.tools, READERS),
-    "tools/{name:.+}": (fleet.tool, READERS),
-    "policy": (fleet.policy, _AUDITOR),
+    "agents": (inventory.agents, READERS),
+    "agents/{name}": (inventory.agent, READERS),
+    "tools": (inventory.tools, READERS),
+    "tools/{name:.+}": (inventory.tool, READERS),
+    "policy": (inventory.policy, _AUDITOR),
 }
 # The pipeline checks an action's role, so that a refusal is audited too.
 _FORMS: dict[str, _View] = {
@@ -67,8 +67,8 @@ _FORMS: dict[str, _View] = {
     "unknown": calls.resolve,
     "task": tasks.roll_back,
     "lineage": lineage.follow,
-    "{things:agents}/{name}/{verb:stop|restore}": fleet.switch,
-    "{things:tools}/{name:.+}/{verb:disable|enable}": fleet.switch,
+    "{things:agents}/{name}/{verb:stop|restore}": inventory.switch,
+    "{things:tools}/{name:.+}/{verb:disable|enable}": inventory.switch,
 }
 
 
@@ -102,20 +102,20 @@ class ConsoleApi:
                 said = "Your session has ended, so nothing was done." if is_form else None
                 reply = _sign_in_page("" if is_form else request.raw_path, said, 401)
             else:
-                form = await self._own_form(request, session)
+                form = await self._verified_form(request, session)
                 if view != self._sign_out:
                     session.operator.require(*roles)
-                reply = await view(Visit(self._gateway, request, policy, session, form))
+                reply = await view(ViewContext(self._gateway, request, policy, session, form))
         except (Refusal, Unavailable) as error:
             reply = _problem_page(error)
         return await self._respond(request, session, reply)
 
-    async def _own_form(self, request: web.Request, session: Session) -> MultiDict[str]:
+    async def _verified_form(self, request: web.Request, session: Session) -> MultiDict[str]:
         if request.method != "POST":
             return MultiDict()
         form = await _read_form(request)
         has_key = hmac.compare_digest(form.get("form_key", "").encode(), session.form_key.encode())
-        if not has_key or _is_from_elsewhere(request):
+        if not has_key or _is_cross_origin(request):
             call = call_with(self._gateway.policies.current, session.token)
             await self._sessions.record_forgery(call, session, _forged())
             raise _forged()
@@ -124,7 +124,7 @@ class ConsoleApi:
     async def _sign_in(self, request: web.Request) -> web.Response:
         wanted = ""
         try:
-            if _is_from_elsewhere(request):
+            if _is_cross_origin(request):
                 raise _forged()
             form = await _read_form(request)
             wanted, words = form.get("next", ""), form.get("token", "").split()
@@ -139,15 +139,15 @@ class ConsoleApi:
             page = _sign_in_page(wanted, said, refusal.code.status)
             return await self._respond(request, None, page)
         response = _redirect(wanted if _OWN_PAGE.fullmatch(wanted) else _HOME)
-        # Behind a proxy that ends TLS, the browser's own word is the only sign of it.
+        # Behind a proxy that ends TLS, the Origin header is the only sign of HTTPS.
         secure = request.secure or request.headers.get("Origin", "").startswith("https:")
         response.set_cookie(
             COOKIE, cookie.decode(), path=ROOT, httponly=True, samesite="Lax", secure=secure
         )
         return response
 
-    async def _sign_out(self, visit: Visit) -> web.Response:
-        await result_of(self._sessions.sign_out(visit.call(), visit.session))
+    async def _sign_out(self, ctx: ViewContext) -> web.Response:
+        await result_of(self._sessions.sign_out(ctx.call(), ctx.session))
         response = _redirect(_HOME)
         response.del_cookie(COOKIE, path=ROOT)
         return response
@@ -166,15 +166,15 @@ class ConsoleApi:
             "policy": self._gateway.policies.current,
             "reload_error": self._gateway.policies.error,
         }
-        html = await asyncio.to_thread(_render, reply.template, frame | reply.facts)
+        html = await asyncio.to_thread(_render, reply.template, frame | reply.variables)
         return web.Response(
             text=html, status=reply.status, content_type="text/html", headers=_HEADERS
         )
 
 
-def _render(template: str, facts: dict[str, object]) -> str:
+def _render(template: str, variables: dict[str, object]) -> str:
     # A gateway whose console nobody opens never loads Jinja.
-    return str(import_module("maf_gateway.api.console.rendering").render(template, facts))
+    return str(import_module("maf_gateway.api.console.rendering").render(template, variables))
 
 
 async def _home(_: web.Request) -> web.Response:
@@ -190,7 +190,7 @@ def _file(name: str) -> str:
     return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
 
 
-async def _no_such_page(_: Visit) -> Page:
+async def _no_such_page(_: ViewContext) -> Page:
     raise Refusal(Code.ERR772, "The console has no such page.")
 
 
@@ -202,8 +202,8 @@ async def _read_form(request: web.Request) -> MultiDict[str]:
         raise Refusal(Code.ERR721, "The form must be in UTF-8.") from None
 
 
-def _is_from_elsewhere(request: web.Request) -> bool:
-    """A browser names a form's origin, and a page cannot change what it says."""
+def _is_cross_origin(request: web.Request) -> bool:
+    """Relies on headers that the browser sets, and that a page cannot change."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("Origin")

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import msgspec
 
 from maf_gateway.api.admin import trace
+from maf_gateway.api.console.context import Page, ViewContext, result_of
 from maf_gateway.api.console.graphs import Graph
-from maf_gateway.api.console.visit import Page, Visit, result_of
 from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Transfer
 from maf_gateway.errors import Code, Refusal
 
@@ -19,36 +19,36 @@ STEPS_LISTED = 100
 _FINGERPRINT = re.compile(r"[0-9a-f]{20}")
 
 
-async def ask(_: Visit) -> Page:
+async def ask(_: ViewContext) -> Page:
     return Page("lineage", {"lineage": None})
 
 
-async def follow(visit: Visit) -> Page:
-    value, fingerprint = visit.typed("value"), visit.typed("fingerprint")
+async def follow(ctx: ViewContext) -> Page:
+    value, fingerprint = ctx.form_field("value"), ctx.form_field("fingerprint")
     if not (_FINGERPRINT.fullmatch(fingerprint) if fingerprint else value):
         raise Refusal(Code.ERR721, "Type the value to follow.")
-    found = await result_of(trace(visit.gateway, visit.call(value=value), fingerprint))
+    found = await result_of(trace(ctx.gateway, ctx.call(value=value), fingerprint))
     lineage = msgspec.convert(found, Lineage)
     limits = {"listed": STEPS_LISTED, "most": MAX_RECORDS}
     return Page("lineage", {"lineage": lineage, "graph": _graph(lineage.steps), **limits})
 
 
 def _graph(steps: Sequence[Transfer]) -> Graph:
-    """A party is drawn once for each number of hands that the value took to reach it."""
+    """An agent or tool gets one node for each number of hops at which the value reached it."""
     graph = Graph()
     holders: dict[tuple[str | None, str | None], int] = {}
     moves: Counter[tuple[str, str, str]] = Counter()
 
-    def party(role: str, name: str | None, column: int) -> str:
+    def node(role: str, name: str | None, column: int) -> str:
         graph.add(key := f"{role}/{name}/{column}", column, name or "unknown", role, role)
         return key
 
     for step in steps:
         is_result = step.kind == "result"
         column = 0 if is_result else holders.get((step.task, step.source), 1)
-        source = party("tool" if is_result else "agent", step.source, column)
+        source = node("tool" if is_result else "agent", step.source, column)
         role = "tool" if step.kind == "argument" else "agent"
-        moves[source, party(role, step.target, column + 1), step.how] += 1
+        moves[source, node(role, step.target, column + 1), step.how] += 1
         if role == "agent" and step.how != "blocked":
             holders.setdefault((step.task, step.target), column + 1)
     for (source, target, how), count in moves.items():

@@ -9,25 +9,25 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from yarl import URL
 
-from maf_gateway.api.console import exact
+from maf_gateway.api.console import escaping
+from maf_gateway.api.console.context import ROOT
 from maf_gateway.api.console.sessions import Session
 from maf_gateway.api.console.tasks import SHARED
-from maf_gateway.api.console.visit import ROOT
 from maf_gateway.errors import Code
 from maf_gateway.tokens import Role
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
-def render(template: str, facts: Mapping[str, object]) -> str:
-    session = facts["session"]
+def render(template: str, variables: Mapping[str, object]) -> str:
+    session = variables["session"]
     may = {role.value: isinstance(session, Session) and session.operator.may(role) for role in Role}
-    return _TEMPLATES.get_template(f"{template}.html").render(facts, may=may)
+    return _TEMPLATES.get_template(f"{template}.html").render(variables, may=may)
 
 
 def _shown(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return exact.visible(value)
+        return escaping.visible(value)
     return "" if value is None else value
 
 
@@ -63,8 +63,8 @@ _TEMPLATES.globals.update(url=_url, codes=Code.__members__, SHARED=SHARED)
 _TEMPLATES.filters.update(
     ago=_ago,
     amount=_amount,
-    has_unseen=exact.has_unseen,
-    json=exact.json_markup,
-    json_size=exact.json_size,
+    has_invisible=escaping.has_invisible,
+    json=escaping.json_markup,
+    json_size=escaping.json_size,
     moment=_moment,
 )

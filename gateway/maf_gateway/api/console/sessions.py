@@ -1,4 +1,4 @@
-"""Who is signed in. The cookie is a random name for an operator's token, sealed in the ledger.
+"""Who is signed in. The cookie is a random id for an operator's token, encrypted in the ledger.
 
 Every replica therefore knows a session, signing out ends it everywhere, and a cookie is no token.
 """
@@ -28,7 +28,7 @@ class Session(NamedTuple):
     token: str
     operator: Operator
     form_key: str
-    """Each form carries it. Another site cannot read it, and so cannot forge a form."""
+    """The CSRF token. Another site cannot read it, and so cannot forge a form."""
 
 
 class Sessions:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from maf_gateway.api.console.calls import is_fingerprinted, task_label
+from maf_gateway.api.console.context import ROOT, Page, ViewContext, result_of
 from maf_gateway.api.console.graphs import Graph
-from maf_gateway.api.console.visit import ROOT, Page, Visit, result_of
 from maf_gateway.audit.activity import Summary
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.tokens import Role
@@ -18,38 +18,38 @@ SHARED = "*"
 _DECISIONS = ("approve", "reject", "resolve")
 
 
-async def timeline(visit: Visit) -> Page:
+async def timeline(ctx: ViewContext) -> Page:
     """One id can name several tasks: the shared one, and one of each agent's own."""
-    label = task_label(visit, visit.asked("id"))
-    found = await visit.latest(PAGE, visit.number("before"), task=label)
+    label = task_label(ctx, ctx.query("id"))
+    found = await ctx.latest(PAGE, ctx.number("before"), task=label)
     if not found.newest_first:
         raise Refusal(Code.ERR772, "The audit has no record of this task.")
     owners = list(dict.fromkeys(filter(None, map(_owner, found.newest_first))))
-    likely = (name for name in (visit.asked("agent"), SHARED, *owners) if name in owners)
-    owner = visit.asked("owner") or next(likely, SHARED)
+    likely = (name for name in (ctx.query("agent"), SHARED, *owners) if name in owners)
+    owner = ctx.query("owner") or next(likely, SHARED)
     mine = [call for call in reversed(found.newest_first) if _owner(call) in (owner, None)]
     calls = sorted(mine, key=lambda call: call.time)
     facts = {"label": label, "owner": owner, "owners": owners, "calls": calls, "older": found.older}
     return Page("task", facts | {"graph": _graph(calls), "needs_id": is_fingerprinted(label)})
 
 
-async def roll_back(visit: Visit) -> Page:
+async def roll_back(ctx: ViewContext) -> Page:
     """Only the button on a plan's page runs it; any other form gets the plan."""
-    order = {name: visit.typed(name) for name in ("label", "owner", "task_id", "to")}
+    order = {name: ctx.form_field(name) for name in ("label", "owner", "task_id", "to")}
     # Anyone but an admin goes on to the pipeline's refusal, and learns nothing of the id.
-    is_admin = visit.session.operator.may(Role.ADMIN)
-    if is_admin and task_label(visit, order["task_id"]) != order["label"]:
+    is_admin = ctx.session.operator.may(Role.ADMIN)
+    if is_admin and task_label(ctx, order["task_id"]) != order["label"]:
         raise Refusal(Code.ERR721, "That is not this task's id.")
     shared = order["owner"] == SHARED
-    call = visit.call(
+    call = ctx.call(
         shared=shared,
         agent=None if shared else order["owner"],
         to=order["to"] or None,
-        skip=visit.form.getall("skip", []),
-        dry_run=visit.typed("confirmed") != "yes",
+        skip=ctx.form.getall("skip", []),
+        dry_run=ctx.form_field("confirmed") != "yes",
     )
     call.task_id = order["task_id"]
-    report = await result_of(visit.gateway.rollback.run(call))
+    report = await result_of(ctx.gateway.rollback.run(call))
     return Page("rollback", {"order": order, "report": report})
 
 
@@ -74,7 +74,7 @@ def _graph(calls: Sequence[Summary]) -> Graph:
         note = note if call.ending == "ok" else f"{call.ending} · {note}"
         link = f"{ROOT}/calls/{call.call_id}"
         graph.add(call.call_id, column, f"{number}. {title}", note, call.ending, link)
-        # A cause that other arrows already lead from gets none of its own.
+        # Transitive edges are left out.
         implied = set().union(*(earlier[name] for name in causes))
         earlier[call.call_id] = implied | causes.keys()
         for name, why in causes.items():

@@ -22,7 +22,7 @@ class PlannedCall:
     arguments: Mapping[str, Expression]
 
     def body(self, scope: Mapping[str, Json]) -> bytes:
-        """The arguments as JSON. An EvaluationError names the one that cannot be worked out."""
+        """The arguments as JSON. An EvaluationError names the one that cannot be evaluated."""
         values = {}
         for name, expression in self.arguments.items():
             try:

@@ -43,7 +43,7 @@ def _endpoint(written: spec.CheckSpec, place: Place, resolve: bool) -> Endpoint:
     keys: dict[str, Any] = {"endpoint": written.url, "headers": written.headers, "tls": written.tls}
     tool = spec.ToolSpec.model_construct(name=written.name, permission_level=1, **keys)
     if not resolve:
-        # `test` and `explain` ask the service too, where its secrets are at hand.
+        # `test` and `explain` ask the service too, where its secrets are available.
         endpoint = compile_endpoint(tool, trial := replace(place, errors=[]), None, resolve=True)
         if not trial.errors and not endpoint.placements:
             return endpoint

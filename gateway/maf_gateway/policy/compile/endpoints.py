@@ -184,7 +184,7 @@ def require_private(address: str, place: Place) -> None:
 
 
 def split_address(address: str, place: Place) -> tuple[str, str, str]:
-    # An unresolved reference may stand for the whole origin, or for any later piece.
+    # An unresolved reference may expand to the whole origin, or for any later piece.
     if leading := REFERENCE.match(address):
         address = "http://localhost" + address[leading.end() :]
     parts = _ORIGIN.fullmatch(REFERENCE.sub("1", address))

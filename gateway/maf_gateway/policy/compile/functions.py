@@ -12,7 +12,7 @@ from pathlib import Path
 
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.signatures import Definition, Unsupported, schema_of
-from maf_gateway.policy.diagnostics import Diagnostic, Place, likely
+from maf_gateway.policy.diagnostics import Diagnostic, Place, closest_match
 from maf_gateway.policy.load.files import function_files, functions_folder
 
 MAX_SOURCE_BYTES = 4 * 2**20
@@ -65,7 +65,7 @@ class Library:
         elif found:
             choices = " or ".join(function.reference for function in found)
             (place / "function").error(f"several files define '{name}'; write function: {choices}")
-        elif spelling := likely(name, (f.definition.name for f in self.functions)):
+        elif spelling := closest_match(name, (f.definition.name for f in self.functions)):
             (place / "function").error(f"unknown function '{name}'; did you mean '{spelling}'?")
         elif named:
             (place / "function").error(f"no file in tools/ defines a function '{name}'")

@@ -1,4 +1,4 @@
-"""Compiles the `identity` section: whose tokens count, and as whom."""
+"""Compiles the `identity` section: which issuers are trusted, and how their tokens are mapped."""
 
 from __future__ import annotations
 

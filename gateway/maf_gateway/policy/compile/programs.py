@@ -122,7 +122,7 @@ def _check_command(
             place.error("an argument cannot choose the program")
         elif parts[1:] and (script_follows or (interpreted and _SCRIPT_FOLLOWS.match(parts[0]))):
             place.error("an argument would run as code here; pass it as an item after the script")
-        # Options, and the values of a shell's -o, may stand between -c and the script.
+        # Options, and the values of a shell's -o, may come between -c and the script.
         is_option = parts[0].startswith(("-", "+")) or command[index - 1][0] in ("-o", "+o", "-O")
         asks = interpreted and bool(_SCRIPT_FOLLOWS.fullmatch(parts[0]))
         script_follows = asks or (script_follows and is_option)

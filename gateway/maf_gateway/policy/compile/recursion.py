@@ -1,4 +1,4 @@
-"""Keeps the search for a value's breaches short, where a schema refers to itself.
+"""Bounds the cost of listing a value's validation errors, where a schema refers to itself.
 
 The validator decides quickly whether a value fits. To say why not, it follows every branch, and
 with two branches that recurse, each level of the value doubles the time and the memory.
@@ -41,7 +41,7 @@ def _closed(value: Json, sizes: _Sizes, *, defined: bool) -> Json:
 
 
 class _Sizes:
-    """How many values a reference stands for. A cycle, or what is no pointer, has no end."""
+    """How many values a reference expands to: unbounded for a cycle or an invalid pointer."""
 
     def __init__(self, root: Json) -> None:
         self._root = root

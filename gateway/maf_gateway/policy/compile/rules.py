@@ -34,7 +34,7 @@ class RuleCompiler:
 
     def compile(self, written: spec.RuleSpec, place: Place) -> Rule:
         self._check_names(written.condition, place / "condition")
-        self._check_sense(written, place)
+        self._check_consistency(written, place)
         rule = Rule(written.rule, written, when=None)
         if (source := written.condition.when) is None:
             return rule
@@ -71,7 +71,7 @@ class RuleCompiler:
                 if name not in known:
                     (place / key / index).error(unknown(what, name, known))
 
-    def _check_sense(self, rule: spec.RuleSpec, place: Place) -> None:
+    def _check_consistency(self, rule: spec.RuleSpec, place: Place) -> None:
         """A rule that would quietly do less than it seems to is an error."""
         given = rule.condition.model_fields_set
         for key in given:

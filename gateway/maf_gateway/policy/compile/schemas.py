@@ -12,7 +12,7 @@ import jsonschema_rs
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.recursion import without_recursion
-from maf_gateway.policy.diagnostics import Place, likely, unknown
+from maf_gateway.policy.diagnostics import Place, closest_match, unknown
 
 MAX_BREACHES = 100
 
@@ -49,7 +49,7 @@ class Schema:
     """Says why a value does not fit. Ask the validator only whether it does."""
 
     def errors(self, value: Json) -> Iterator[jsonschema_rs.ValidationError]:
-        """Of a large value, the first alone."""
+        """For a large value, only the first error."""
         if len(jsondata.encode(value)) <= _MOST_BYTES_SEARCHED:
             yield from self.explainer.iter_errors(value)
             return
@@ -70,7 +70,7 @@ class Schema:
         return list(itertools.islice(found, MAX_BREACHES)) or [{"field": "", "message": _MISFIT}]
 
     def misspelling(self, path: list[str]) -> str | None:
-        """Why the field at `path` cannot be meant, if it cannot."""
+        """An error message if the schema has no field at `path`."""
         schema = self.document
         for step in path:
             while isinstance(schema.get("items"), dict):
@@ -80,7 +80,7 @@ class Schema:
                 return None
             if step not in declared:
                 closed = schema.get("additionalProperties") is False
-                if "patternProperties" not in schema and (closed or likely(step, declared)):
+                if "patternProperties" not in schema and (closed or closest_match(step, declared)):
                     return unknown("field", step, declared)
                 return None
             if not isinstance(schema := declared[step], dict):

@@ -37,7 +37,7 @@ class Whole(NamedTuple):
 
 
 def whole(value: Json) -> Whole:
-    """Spelling is forgiven where it cannot change who is meant, and nowhere else."""
+    """Normalises spelling only where that cannot change who is meant."""
     text = forms.as_text(value)
     if isinstance(value, float | Decimal) and _PLAIN_FRACTION.fullmatch(text):
         return Whole("", text.rstrip("0").rstrip("."))
@@ -48,7 +48,7 @@ def whole(value: Json) -> Whole:
 
 
 def values_at(value: Json, path: FieldPath, at: str = "") -> Iterator[tuple[str, Json]]:
-    """Each value at a path, through any lists, and where it stands. Empty ones are skipped."""
+    """Each value at a path, through any lists, with its location. Empty ones are skipped."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from values_at(item, path, f"{at}[{index}]")
@@ -87,13 +87,13 @@ def compile_arguments(
         here, path = place / name, _path(name)
         if inputs is not None or tool.input_schema is None:
             _require_closed(inputs.document if inputs else {}, path, here)
-        vouching = {other for other, entry in tools.items() if entry.spec.trusted_fields}
+        trusted_tools = {other for other, entry in tools.items() if entry.spec.trusted_fields}
         for index, other in enumerate(trust.results_of or ()):
             if other not in tools:
                 (here / "results_of" / index).error(unknown("tool", other, tools))
-            elif other not in vouching:
+            elif other not in trusted_tools:
                 (here / "results_of" / index).error(f"give '{other}' some trusted_fields")
-        sources = vouching if trust.results_of is None else set(trust.results_of)
+        sources = trusted_tools if trust.results_of is None else set(trust.results_of)
         yield TrustedArgument(
             name,
             path,

@@ -10,7 +10,7 @@ from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.diagnostics import PolicyError
-from maf_gateway.policy.importers.writing import dump, inert, safe_name
+from maf_gateway.policy.importers.writing import dump, printable_line, safe_name
 from maf_gateway.policy.model import Policy
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
@@ -29,7 +29,7 @@ async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str
         try:
             _load({"mcp_servers": [server], "tools": [tool]}, resolve=False)
         except SetupError as error:
-            skipped.append(inert(f"Skipped {name}: {error}"))
+            skipped.append(printable_line(f"Skipped {name}: {error}"))
         else:
             tools.append(tool)
             names.add(tool["name"])
@@ -52,8 +52,10 @@ async def _definitions(server: dict[str, Any]) -> dict[str, Json]:
     try:
         return await upstream.definitions(policy, server["name"])
     except Unavailable as error:
-        said = "".join(f"\n  {inert(line)}" for line in upstream.last_words.splitlines())
-        raise SetupError(f"Cannot list the server's tools: {error}.{said}") from None
+        stderr = "".join(
+            f"\n  {printable_line(line)}" for line in upstream.stderr_tail.splitlines()
+        )
+        raise SetupError(f"Cannot list the server's tools: {error}.{stderr}") from None
     finally:
         await upstream.close()
         await http.close()

@@ -1,4 +1,4 @@
-"""Writes a policy file from someone else's words, which must stay data in it."""
+"""Writes a policy file from untrusted text, which must remain data in it."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def dump(document: dict[str, Any], heading: Sequence[str]) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.Representer, yaml.width = _Representer, 2**20
     yaml.indent(mapping=2, sequence=4, offset=2)
-    text.writelines(f"# {inert(line)}".rstrip() + "\n" for line in heading)
+    text.writelines(f"# {printable_line(line)}".rstrip() + "\n" for line in heading)
     yaml.dump(document, text)
     return re.sub(r"\n(?=\w|  - name:)", "\n\n", text.getvalue()).replace(":\n\n  - ", ":\n  - ")
 
@@ -63,6 +63,6 @@ def _next_number(stem: str, taken: Collection[str]) -> int:
     return 2 if f"{stem[: _LONGEST_NAME - 2]}_9" not in taken else len(taken) + 1
 
 
-def inert(text: str) -> str:
+def printable_line(text: str) -> str:
     """One printable line."""
     return "".join(c if c.isprintable() else " " for c in text)

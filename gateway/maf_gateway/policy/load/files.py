@@ -99,7 +99,7 @@ def read_documents(
 
 
 def _no_break_space(file: Path, written: bytes, failed_at: int) -> Diagnostic | None:
-    """The parser stumbles on such a line, or on the next."""
+    """The parser fails on such a line, or on the next."""
     for number, line in enumerate(written.splitlines()[:failed_at], 1):
         if number >= failed_at - 1 and "\xa0".encode() in line:
             return Diagnostic(
@@ -122,7 +122,7 @@ def _explain(error: MarkedYAMLError) -> str:
 
 
 def _check_size(root: Node) -> None:
-    """Counts aliases as they expand, since a few lines of them can stand for billions of values."""
+    """Counts aliases as they expand, since a few lines of them can produce billions of values."""
     level = [root]
     values = characters = 0
     for _ in range(MAX_DEPTH + 1):

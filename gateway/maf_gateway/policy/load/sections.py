@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from maf_gateway.policy.diagnostics import Place, likely, unknown
+from maf_gateway.policy.diagnostics import Place, closest_match, unknown
 from maf_gateway.policy.schema import spec
 
 FORMAT_VERSION = 1
@@ -35,9 +35,9 @@ LISTS: dict[str, type[spec.Spec]] = {
     "webhooks": spec.WebhookSpec,
 }
 
-# These take the place of a invalid required key, so that the rest of its entry is still checked.
+# These take the place of an invalid required key, so the rest of its entry is still checked.
 # Each is the value least likely to cause a second error. A policy with an error never runs.
-_STAND_INS = {
+_FALLBACKS = {
     "permission_level": 1,
     "level": 5,
     "action": "deny",
@@ -99,13 +99,13 @@ class Sections:
 
 
 def check_entry(kind: type[_S], data: Any, place: Place) -> _S | None:
-    """Report an entry's errors, and return what can still be made of it."""
+    """Report an entry's errors, and return the part of it that is valid."""
     try:
         return kind.model_validate(data)
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)
     misspelt = {
-        (*error["loc"][:-1], likely(error["loc"][-1], _keys(kind, error)))
+        (*error["loc"][:-1], closest_match(error["loc"][-1], _keys(kind, error)))
         for error in errors
         if error["type"] == "extra_forbidden"
     }
@@ -118,7 +118,7 @@ def check_entry(kind: type[_S], data: Any, place: Place) -> _S | None:
         return None
     required = {key for key, info in kind.model_fields.items() if info.is_required()}
     try:
-        return kind.model_validate({k: _STAND_INS[k] for k in required & _STAND_INS.keys()} | rest)
+        return kind.model_validate({k: _FALLBACKS[k] for k in required & _FALLBACKS.keys()} | rest)
     except ValidationError:
         return None
 

@@ -61,7 +61,7 @@ def defaults(value: Any) -> Any:
 
 
 def keyed(value: Any) -> Any:
-    """A name, or a list of names, stands for each with its defaults."""
+    """A name, or a list of names, is shorthand for those entries with their defaults."""
     names = listed(value)
     return dict.fromkeys(names) if all(isinstance(name, str) for name in names) else value
 

@@ -32,7 +32,7 @@ Outcome = Annotated[
 ]
 
 
-class Act(Spec):
+class CaseCall(Spec):
     """A call of a `tool`, a hand-off to a `target`, or a `prompt` for a `model`."""
 
     agent: str | None = None
@@ -53,11 +53,11 @@ class Act(Spec):
         return self.results | ({str(self.tool): self.result} if given else {})
 
 
-class Earlier(Act):
+class Earlier(CaseCall):
     times: Annotated[Count, Field(le=1000)] = 1
 
 
-class Case(Act):
+class Case(CaseCall):
     name: str
     agent: str
     expect: Outcome
@@ -108,18 +108,18 @@ def _cases(listed: Any, place: Place, policy: Policy) -> Iterator[Placed[Case]]:
             yield Placed(case, here)
 
 
-def _check_names(act: Act, place: Place, policy: Policy) -> None:
+def _check_names(spec: CaseCall, place: Place, policy: Policy) -> None:
     """A misspelt name is refused too, and so would pass any case that expects a denial."""
-    if [act.tool, act.target, act.model].count(None) != 2:
+    if [spec.tool, spec.target, spec.model].count(None) != 2:
         place.error("give a 'tool' to call, a 'target' for a payload, or a 'model' for a prompt")
     checks = [check.spec.name for check in policy.checks]
     for key, what, name, known, meant in (
-        ("agent", "agent", act.agent, policy.agents, act.expect == "ERR701"),
-        ("target", "agent", act.target, policy.agents, False),
-        ("model", "model", act.model, policy.models, False),
-        ("tool", "tool", act.tool, policy.tools, act.expect == "ERR711"),
-        *(("checks", "check", name, checks, False) for name in act.checks),
-        *(("results", "tool", name, policy.tools, False) for name in act.results),
+        ("agent", "agent", spec.agent, policy.agents, spec.expect == "ERR701"),
+        ("target", "agent", spec.target, policy.agents, False),
+        ("model", "model", spec.model, policy.models, False),
+        ("tool", "tool", spec.tool, policy.tools, spec.expect == "ERR711"),
+        *(("checks", "check", name, checks, False) for name in spec.checks),
+        *(("results", "tool", name, policy.tools, False) for name in spec.results),
     ):
         if name is not None and name not in known and not meant:
             (place / key).error(unknown(what, name, known))

@@ -30,7 +30,7 @@ from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.model import CustomCheck, Policy
-from maf_gateway.policy.tooling.cases import Act, Case
+from maf_gateway.policy.tooling.cases import Case, CaseCall
 from maf_gateway.stores import Stores
 from maf_gateway.stores.opening import Locations, open_stores
 from maf_gateway.tokens import Role, Tokens
@@ -44,11 +44,11 @@ TOKEN_S = 86400
 _TASK = "test"
 
 
-class Played(NamedTuple):
-    act: Act
+class CallResult(NamedTuple):
+    spec: CaseCall
     result: bytes | Refusal
     records: list[AuditRecord]
-    """The act's own is the last. Before it are those of a skill's steps, and of its holds."""
+    """The call's own record is last, after those of a skill's steps and of its holds."""
     trace: list[TraceEntry]
 
     @property
@@ -105,14 +105,14 @@ def finder_for(policy: Policy) -> Iterator[Finder]:
         yield finder
 
 
-async def play(policy: Policy, finder: Finder, case: Case) -> list[Played]:
-    """Every earlier act, as often as it says, and then the case's own. No time passes."""
+async def run_case(policy: Policy, finder: Finder, case: Case) -> list[CallResult]:
+    """Runs each earlier call `times` times, and then the case's own. The clock is frozen."""
     async with temporary_stores(ManualClock()) as stores:
         run = _DryRun(policy, stores, finder)
         await run.open_task(case)
-        acts = (*(one for one in case.earlier for _ in range(one.times)), case)
+        specs = (*(one for one in case.earlier for _ in range(one.times)), case)
         try:
-            return [await run.perform(act, act.agent or case.agent) for act in acts]
+            return [await run.perform(spec, spec.agent or case.agent) for spec in specs]
         finally:
             await run.env.custom_checks.close()
 
@@ -167,31 +167,31 @@ class _DryRun(OfflineGateway):
         opened = await TaskService(self.env).open_task(self.call(Kind.ACTION, token, opening))
         _require_done(opened, f"open '{case.name}'")
 
-    async def perform(self, act: Act, agent: str) -> Played:
-        self.records, self._answers, self._checks.answers = [], act.answers(), act.checks
+    async def perform(self, spec: CaseCall, agent: str) -> CallResult:
+        self.records, self._answers, self._checks.answers = [], spec.answers(), spec.checks
         token = self.env.tokens.for_agent(agent, TOKEN_S, _TASK)
-        # With a key of its own, an act that equals an earlier one is no retry of it.
+        # With a key of its own, a call that equals an earlier one is not a retry of it.
         key = secrets.token_hex(8)
         while True:
-            call = self._call_for(act, token)
+            call = self._call_for(spec, token)
             call.idempotency_key = key
             result = (await self.env.run(call)).result
-            if not (act.approved and isinstance(result, Refusal) and result.code is Code.ERR751):
+            if not (spec.approved and isinstance(result, Refusal) and result.code is Code.ERR751):
                 # What matters about a model call is what the model was shown.
-                result = self._prompt if act.model and isinstance(result, bytes) else result
-                return Played(act, result, self.records, call.trace or [])
+                result = self._prompt if spec.model and isinstance(result, bytes) else result
+                return CallResult(spec, result, self.records, call.trace or [])
             await self._approve(result.members["approval_id"])
 
-    def _call_for(self, act: Act, token: str) -> Call:
-        if act.target is not None:
-            return self.call(Kind.HANDOFF, token, {"target": act.target, "payload": act.payload})
-        if act.model is not None:
-            request = {"model": act.model, "messages": [{"role": "user", "content": act.prompt}]}
-            call = self.call(Kind.MODEL, token, request | act.arguments)
+    def _call_for(self, spec: CaseCall, token: str) -> Call:
+        if spec.target is not None:
+            return self.call(Kind.HANDOFF, token, {"target": spec.target, "payload": spec.payload})
+        if spec.model is not None:
+            request = {"model": spec.model, "messages": [{"role": "user", "content": spec.prompt}]}
+            call = self.call(Kind.MODEL, token, request | spec.arguments)
             call.read_prompt = ChatPrompt
         else:
-            call = self.call(Kind.TOOL, token, act.arguments)
-            call.name = act.tool or ""
+            call = self.call(Kind.TOOL, token, spec.arguments)
+            call.name = spec.tool or ""
         return call
 
     async def _approve(self, approval_id: str) -> None:

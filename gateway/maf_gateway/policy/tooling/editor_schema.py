@@ -1,4 +1,4 @@
-"""The policy format as JSON Schema, for editors. `check` knows more, and has the last word."""
+"""The policy format as JSON Schema, for editors. `check` is stricter, and authoritative."""
 
 from __future__ import annotations
 

@@ -1,9 +1,9 @@
-"""Tells one decision check by check, from the trace that the pipeline kept."""
+"""Explains one decision check by check, from the trace that the pipeline kept."""
 
 from __future__ import annotations
 
 from maf_gateway.policy.tooling.cases import Case
-from maf_gateway.policy.tooling.dry_run import finder_for, play
+from maf_gateway.policy.tooling.dry_run import finder_for, run_case
 from maf_gateway.policy.tooling.source_map import SourceMap
 from maf_gateway.policy.tooling.testing import outcome_of
 
@@ -11,7 +11,7 @@ from maf_gateway.policy.tooling.testing import outcome_of
 async def explain_case(source: SourceMap, case: Case) -> tuple[list[list[str]], str]:
     """A row for each finding, as far as the call got, and the outcome."""
     with finder_for(source.policy) as finder:
-        played = (await play(source.policy, finder, case))[-1]
+        ran = (await run_case(source.policy, finder, case))[-1]
     rows = [
         [
             "pass" if entry.verdict == "allow" else entry.verdict,
@@ -19,6 +19,6 @@ async def explain_case(source: SourceMap, case: Case) -> tuple[list[list[str]], 
             f"{entry.inner_call}: {entry.finding}" if entry.inner_call else entry.finding,
             str(source.place(entry.at) or ""),
         ]
-        for entry in played.trace
+        for entry in ran.trace
     ]
-    return rows, outcome_of(played)
+    return rows, outcome_of(ran)

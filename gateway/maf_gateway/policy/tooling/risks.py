@@ -1,4 +1,4 @@
-"""Policy that loads, and may not be what its author wants."""
+"""Warnings about a policy that is valid but risky."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 
 def risks(written: SourceMap) -> list[Diagnostic]:
-    kinds = (_dead_rules, _writes_for_good, _ways_out, _unbound_budgets, _uncovered_models)
+    kinds = (_dead_rules, _irreversible_writes, _egress_risks, _unbound_budgets, _uncovered_models)
     found = (risk for kind in kinds for risk in kind(written))
     warnings = [Diagnostic(place.file, place.line, message) for place, message in found]
     return sorted({*written.policy.warnings, *warnings})
@@ -66,7 +66,7 @@ def _may_hold(rule: Rule, scope: Mapping[str, Any]) -> bool:
     return True
 
 
-def _writes_for_good(written: SourceMap) -> Iterator[tuple[Place, str]]:
+def _irreversible_writes(written: SourceMap) -> Iterator[tuple[Place, str]]:
     policy = written.policy
     autonomous = [agent for agent in policy.agents.values() if agent.level == AUTONOMOUS]
     for name, tool in policy.tools.items():
@@ -80,13 +80,13 @@ def _writes_for_good(written: SourceMap) -> Iterator[tuple[Place, str]]:
                 )
 
 
-def _ways_out(written: SourceMap) -> Iterator[tuple[Place, str]]:
+def _egress_risks(written: SourceMap) -> Iterator[tuple[Place, str]]:
     for agent in written.policy.agents.values():
         sources = [name for name, grant in agent.grants.items() if _shows_pii(agent, grant.tool)]
         exits = [
             name
             for name, grant in agent.grants.items()
-            if any(source != name for source in sources) and _is_open_exit(grant)
+            if any(source != name for source in sources) and _is_unguarded_egress(grant)
         ]
         if exits:
             yield (
@@ -151,7 +151,7 @@ def _shows_pii(agent: Agent, tool: Tool) -> bool:
     return (is_pii_tool or labelled) and (agent.level >= CLEARED_FOR_PII or tool.pii == "off")
 
 
-def _is_open_exit(grant: Grant) -> bool:
+def _is_unguarded_egress(grant: Grant) -> bool:
     watched = any(rule.binds and rule.spec.condition.data_contains for rule in grant.call_rules)
     takes_arguments = grant.tool.spec.input_schema != {}
     return grant.tool.external and takes_arguments and not (watched or _gated(grant))

@@ -10,10 +10,10 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.diagnostics import Diagnostic
 from maf_gateway.policy.load.sections import Placed
 from maf_gateway.policy.tooling.cases import Case
-from maf_gateway.policy.tooling.dry_run import Played, finder_for, play
+from maf_gateway.policy.tooling.dry_run import CallResult, finder_for, run_case
 from maf_gateway.policy.tooling.source_map import SourceMap
 
-# A slip in a case's own arguments gives one of these, and must not pass for a denial.
+# A typo in a case's own arguments gives one of these, and must not pass for a denial.
 _MALFORMED = (Code.ERR721, Code.ERR722, Code.ERR723, Code.ERR724, Code.ERR765)
 
 
@@ -22,13 +22,13 @@ class Report(NamedTuple):
     unreached: list[Diagnostic]
 
 
-async def judge_cases(written: SourceMap, cases: Sequence[Placed[Case]]) -> Report:
+async def run_cases(written: SourceMap, cases: Sequence[Placed[Case]]) -> Report:
     failures, reached = [], set[str]()
     with finder_for(written.policy) as finder:
         for case, place in cases:
-            played = await play(written.policy, finder, case)
-            reached.update(*map(_rules_in, played))
-            if problem := next(_problems(case, played), None):
+            ran = await run_case(written.policy, finder, case)
+            reached.update(*map(_rules_in, ran))
+            if problem := next(_problems(case, ran), None):
                 failures.append(Diagnostic(place.file, place.line, f"{case.name}: {problem}"))
     unreached = [
         Diagnostic(place.file, place.line, f"no case reaches the rule '{name}'")
@@ -38,24 +38,24 @@ async def judge_cases(written: SourceMap, cases: Sequence[Placed[Case]]) -> Repo
     return Report(failures, unreached)
 
 
-def outcome_of(played: Played) -> str:
-    if not isinstance(refusal := played.result, Refusal):
+def outcome_of(ran: CallResult) -> str:
+    if not isinstance(refusal := ran.result, Refusal):
         return "allow"
-    rule = next((record.rule for record in reversed(played.records) if record.rule), None)
-    asked = any(rule in (record.checks or ()) for record in played.records)
+    rule = next((record.rule for record in reversed(ran.records) if record.rule), None)
+    asked = any(rule in (record.checks or ()) for record in ran.records)
     why = (
         f"the {'check' if asked else 'rule'} '{rule}'" if rule else refusal.reason or refusal.detail
     )
-    word = "" if refusal.code in _MALFORMED else f"{played.record.decision}, "
+    word = "" if refusal.code in _MALFORMED else f"{ran.record.decision}, "
     return f"{word}{refusal.code.name} ({why})"
 
 
-def _problems(case: Case, played: Sequence[Played]) -> Iterator[str]:
-    *earlier, own = played
+def _problems(case: Case, ran: Sequence[CallResult]) -> Iterator[str]:
+    *earlier, own = ran
     for number, one in enumerate(earlier, 1):
         if not _as_expected(one):
-            what = f"earlier call {number}, to {one.act.tool or one.act.target or one.act.model}"
-            yield f"{what}: expected {one.act.expect}, got {outcome_of(one)}"
+            what = f"earlier call {number}, to {one.spec.tool or one.spec.target or one.spec.model}"
+            yield f"{what}: expected {one.spec.expect}, got {outcome_of(one)}"
     if not _as_expected(own):
         yield f"expected {case.expect}, got {outcome_of(own)}"
     if case.rule and case.rule not in _rules_in(own):
@@ -69,20 +69,20 @@ def _problems(case: Case, played: Sequence[Played]) -> Iterator[str]:
             yield f"'{value}' was not hidden"
 
 
-def _as_expected(played: Played) -> bool:
-    expected, result = played.act.expect, played.result
+def _as_expected(ran: CallResult) -> bool:
+    expected, result = ran.spec.expect, ran.result
     if not isinstance(result, Refusal):
         return expected == "allow"
     if result.code in _MALFORMED:
         return expected == result.code.name
-    return expected in (result.code.name, played.record.decision) and expected != "allow"
+    return expected in (result.code.name, ran.record.decision) and expected != "allow"
 
 
-def _rules_in(played: Played) -> set[str]:
+def _rules_in(ran: CallResult) -> set[str]:
     """A whitelist is reached when it takes a tool away."""
     names = (
         name
-        for record in played.records
+        for record in ran.records
         for name in (record.rule, *(record.matched or ()), *(record.shadow or ()))
     )
     return set(filter(None, names))

@@ -1,4 +1,4 @@
-"""An MCP tool's reply as one value, so that nothing in it can go round the scan."""
+"""An MCP tool's reply as one value, so that nothing in it can bypass the scan."""
 
 from __future__ import annotations
 

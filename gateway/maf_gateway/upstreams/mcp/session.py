@@ -1,4 +1,4 @@
-"""A conversation with one MCP server, in whichever revision it speaks."""
+"""A session with one MCP server, in whichever protocol revision it supports."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Progress
-from maf_gateway.upstreams.mcp.links import Link
+from maf_gateway.upstreams.mcp.transports import Transport
 
 MAX_PAGES = 100
 
@@ -28,12 +28,12 @@ def pin_of(definition: Json) -> str:
 
 
 class Session:
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
         self._version = mcp.STATELESS
         self._numbers = itertools.count(1)
 
-    async def greet(self, policy: Policy, server: Tool) -> None:
+    async def handshake(self, policy: Policy, server: Tool) -> None:
         # An older server refuses `server/discover`, or over stdio may just ignore it.
         with suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(_DISCOVERY_S):
@@ -52,7 +52,7 @@ class Session:
             raise Unavailable("it speaks no revision of MCP that this gateway does")
         self._version = version
         ready = mcp.dump(mcp.JSONRPCNotification(jsonrpc="2.0", method="notifications/initialized"))
-        await self.link.send(policy, server, ready, {"MCP-Protocol-Version": version})
+        await self.transport.send(policy, server, ready, {"MCP-Protocol-Version": version})
 
     async def definitions(self, policy: Policy, server: Tool) -> dict[str, Json]:
         """Each is kept as it was sent, since `Tool` would change what its pin is a hash of."""
@@ -83,11 +83,11 @@ class Session:
         headers = {"Mcp-Name": mcp.to_header(definition["name"])}
         headers |= _mirrored(definition.get("inputSchema"), arguments)
         if on_progress:
-            self.link.followers[token["progressToken"]] = on_progress
+            self.transport.progress_handlers[token["progressToken"]] = on_progress
         try:
             return await self._ask(policy, tool, "tools/call", params, headers)
         finally:
-            self.link.followers.pop(token.get("progressToken", ""), None)
+            self.transport.progress_handlers.pop(token.get("progressToken", ""), None)
 
     async def _result(self, policy: Policy, server: Tool, method: str, params: Json) -> Json:
         answer = await self._ask(policy, server, method, params, {})
@@ -113,7 +113,7 @@ class Session:
         number = next(self._numbers)
         request = mcp.JSONRPCRequest(jsonrpc="2.0", id=number, method=method, params=params)
         # Unlike a dump, this does not copy the arguments, which may be large.
-        return await self.link.send(policy, tool, dict(request), headers)
+        return await self.transport.send(policy, tool, dict(request), headers)
 
 
 def _mirrored(schema: Json, value: Json) -> Iterator[tuple[str, str]]:

@@ -21,9 +21,9 @@ from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Progress, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
-from maf_gateway.upstreams.mcp.links import HttpLink, Link, StdioLink
 from maf_gateway.upstreams.mcp.results import answer_of
 from maf_gateway.upstreams.mcp.session import Session, pin_of
+from maf_gateway.upstreams.mcp.transports import HttpTransport, StdioTransport, Transport
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 
 LIST_TRUSTED_S = 10
@@ -47,8 +47,8 @@ class McpUpstream:
         self._local = local
         self._decoder = decoder
         self._servers: defaultdict[str, _Server] = defaultdict(_Server)
-        self.last_words = ""
-        """What a stdio server that failed last said: for whoever imports it, not for a log."""
+        self.stderr_tail = ""
+        """The end of a failed stdio server's standard error: for `import mcp`, not for a log."""
 
     async def send(
         self,
@@ -88,20 +88,22 @@ class McpUpstream:
     async def retire_unused(self, policy: Policy) -> None:
         in_use = {server.definition for server in policy.mcp_servers.values()}
         for definition in self._servers.keys() - in_use:
-            await self._hang_up(self._servers.pop(definition))
+            await self._disconnect(self._servers.pop(definition))
 
     async def close(self) -> None:
         for server in self._servers.values():
-            await self._hang_up(server)
+            await self._disconnect(server)
 
     async def _listed(self, policy: Policy, name: str, max_age_s: float) -> _Server:
         tool, since = policy.mcp_servers[name], time.monotonic() - max_age_s
         server = self._servers[tool.definition]
-        if server.listed_at >= since and server.session and server.session.link.is_open:
+        if server.listed_at >= since and server.session and server.session.transport.is_open:
             return server
         # Calls that arrive together share one listing.
         async with server.listing:
-            if server.listed_at < since or not (server.session and server.session.link.is_open):
+            if server.listed_at < since or not (
+                server.session and server.session.transport.is_open
+            ):
                 if time.monotonic() - server.failed_at < _AFTER_FAILURE_S:
                     raise Unavailable("it has just failed")
                 try:
@@ -115,12 +117,12 @@ class McpUpstream:
     async def _list(self, policy: Policy, name: str, server: _Server) -> None:
         tool, started = policy.mcp_servers[name], time.monotonic()
         definitions = None
-        if (session := server.session) and session.link.is_open:
+        if (session := server.session) and session.transport.is_open:
             # It may have restarted, and now speak another revision.
             with suppress(Unavailable):
                 definitions = await session.definitions(policy, tool)
         if definitions is None:
-            await self._hang_up(server)
+            await self._disconnect(server)
             server.session = await self._connect(policy, name)
             definitions = await server.session.definitions(policy, tool)
         server.definitions, server.listed_at = definitions, started
@@ -128,22 +130,24 @@ class McpUpstream:
 
     async def _connect(self, policy: Policy, name: str) -> Session:
         tool = policy.mcp_servers[name]
-        link: Link = HttpLink(self._http, name)
+        transport: Transport = HttpTransport(self._http, name)
         try:
             if isinstance(tool.runs, Program):
-                link = StdioLink(self._decoder)
-                await link.open(policy, tool, self._local.require_sandbox(policy))
-            session = Session(link)
-            await session.greet(policy, tool)
+                transport = StdioTransport(self._decoder)
+                await transport.open(policy, tool, self._local.require_sandbox(policy))
+            session = Session(transport)
+            await session.handshake(policy, tool)
         except BaseException as error:
-            await link.close()
-            self.last_words = link.last_words if isinstance(link, StdioLink) else ""
+            await transport.close()
+            self.stderr_tail = (
+                transport.stderr_tail if isinstance(transport, StdioTransport) else ""
+            )
             if isinstance(error, Refusal | OSError):
                 raise Unavailable("its sandbox does not start; run: maf-gateway doctor") from None
             raise
         return session
 
-    async def _hang_up(self, server: _Server) -> None:
+    async def _disconnect(self, server: _Server) -> None:
         session, server.session = server.session, None
         if session:
-            await session.link.close()
+            await session.transport.close()

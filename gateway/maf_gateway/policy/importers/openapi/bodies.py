@@ -30,7 +30,7 @@ class Body:
     content_type: str | None = None
     fields: list[Argument] = field(default_factory=list)
     whole: Argument | None = None
-    """Stands in place of the fields."""
+    """Used instead of the fields."""
 
 
 def request_body(document: Document, operation: Operation) -> Body:

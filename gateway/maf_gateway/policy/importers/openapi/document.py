@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from maf_gateway.errors import SetupError
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.importers.writing import inert
+from maf_gateway.policy.importers.writing import printable_line
 
 MAX_OPERATION_VALUES = 50_000
 MAX_EXPANDED_VALUES = 3_000_000
@@ -37,7 +37,7 @@ class Document:
         self.notes[difference] = None
 
     def spend(self, values: int) -> None:
-        """References let a few lines stand for any amount of work, so each visit is counted."""
+        """References let a few lines cause any amount of work, so each visit is counted."""
         self._spent += values
         self._spent_on_operation += values
         if self._spent > MAX_EXPANDED_VALUES:
@@ -117,7 +117,7 @@ def prose(value: Json) -> str:
     """A description on one line, with no hidden characters and nothing like a credential."""
     if not isinstance(value, str):
         return ""
-    text = " ".join(inert(value[: 2 * _LONGEST_PROSE]).split()).replace("${", "$ {")
+    text = " ".join(printable_line(value[: 2 * _LONGEST_PROSE]).split()).replace("${", "$ {")
     return text if len(text) <= _LONGEST_PROSE else text[: _LONGEST_PROSE - 1] + "…"
 
 

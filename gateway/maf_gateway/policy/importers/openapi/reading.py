@@ -10,7 +10,7 @@ from typing import Any
 from maf_gateway.errors import SetupError
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.diagnostics import Diagnostic
-from maf_gateway.policy.importers.writing import inert
+from maf_gateway.policy.importers.writing import printable_line
 from maf_gateway.policy.load.files import (
     MAX_DEPTH,
     MAX_FILE_BYTES,
@@ -37,7 +37,7 @@ def read_openapi(file: Path) -> dict[str, Json]:
         problem = f": {_TOO_DEEP}"
     except ValueError as error:
         problem = f": {error}"
-    raise SetupError(inert(f"{file}{problem}"))
+    raise SetupError(printable_line(f"{file}{problem}"))
 
 
 def _from_json(file: Path) -> Json:
@@ -61,14 +61,14 @@ def _from_yaml(file: Path) -> Any:
     errors: list[Diagnostic] = []
     documents = [document for document, _ in read_documents(file, errors, errors)]
     if errors:
-        raise SetupError(inert(str(errors[0])))
+        raise SetupError(printable_line(str(errors[0])))
     if len(documents) > 1:
         raise ValueError("it holds several YAML documents; import one at a time")
     return documents[0] if documents else None
 
 
 class _Plain:
-    """Gives every key as text, and counts what YAML aliases stand for."""
+    """Gives every key as text, and counts what YAML aliases expand to."""
 
     def __init__(self) -> None:
         self._values = self._characters = 0

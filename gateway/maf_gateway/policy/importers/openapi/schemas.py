@@ -91,7 +91,7 @@ class Schemas:
         return {definition.name: definition.schema for definition in kept.values()}
 
     def _check_loops(self) -> None:
-        """Either kind would hold the gateway in the check of a single call."""
+        """Either kind would stall the gateway while it validates a single call."""
         graph = {key: definition.same_value for key, definition in self._definitions.items()}
         visits: dict[int, int] = {}
         try:

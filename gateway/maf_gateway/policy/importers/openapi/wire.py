@@ -1,4 +1,4 @@
-"""Which of a document's paths and names may stand in a request."""
+"""Which of a document's paths and names are safe to use in a request."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Carries one JSON-RPC message to a server, once. An Answer's value is then the server's reply."""
+"""HTTP and stdio transports. Each sends a JSON-RPC message once; the Answer holds the reply."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from maf_gateway.upstreams.sandbox.egress import Egress
 from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.launch import launch
 
-_MOST = 10**6
+_MAX_PROGRESS = 10**6
 _SESSION = "Mcp-Session-Id"
 
 
-class Link(Protocol):
+class Transport(Protocol):
     is_open: bool
-    followers: dict[str, Progress]
+    progress_handlers: dict[str, Progress]
     """By progress token."""
 
     async def send(
@@ -38,29 +38,31 @@ class Link(Protocol):
     async def close(self) -> None: ...
 
 
-async def _tell_progress(link: Link, value: Json) -> None:
-    """Small numbers alone pass: a message, or a number as long as a phone's, would need a scan."""
+async def _report_progress(transport: Transport, value: Json) -> None:
+    """Forwards only small numbers: text, or a number as long as a phone's, would need a scan."""
     match value:
         case {"method": mcp.PROGRESS, "params": {"progressToken": str(token), **rest}}:
             numbers = {key: rest.get(key) for key in ("progress", "total")}
             small = {
-                k: n for k, n in numbers.items() if isinstance(n, int | float) and abs(n) < _MOST
+                k: n
+                for k, n in numbers.items()
+                if isinstance(n, int | float) and abs(n) < _MAX_PROGRESS
             }
-            if "progress" in small and (follower := link.followers.get(token)):
-                await follower({key: round(number, 4) for key, number in small.items()})
+            if "progress" in small and (handler := transport.progress_handlers.get(token)):
+                await handler({key: round(number, 4) for key, number in small.items()})
 
 
 def _is_reply(value: Json, to: Json) -> bool:
     return isinstance(value, dict) and "method" not in value and value.get("id") == to.get("id")
 
 
-class HttpLink:
+class HttpTransport:
     def __init__(self, http: HttpUpstream, server: str) -> None:
         self._http = http
         self._server = server
         self._session: str | None = None
         self.is_open = True
-        self.followers: dict[str, Progress] = {}
+        self.progress_handlers: dict[str, Progress] = {}
 
     async def send(
         self, policy: Policy, tool: Tool, message: Json, headers: Mapping[str, str]
@@ -72,7 +74,7 @@ class HttpLink:
             if _is_reply(event.value["data"], message):
                 # The event's body comes along for its size, which sends large work to a thread.
                 replies.append(Answer(200, event.body, value=event.value["data"]))
-            await _tell_progress(self, event.value["data"])
+            await _report_progress(self, event.value["data"])
             return not replies
 
         request = build_request(endpoint, message)
@@ -98,21 +100,21 @@ class HttpLink:
         self.is_open = False
 
 
-class StdioLink:
-    """The server runs in the sandbox, for as long as the link is open."""
+class StdioTransport:
+    """The server runs in the sandbox, for as long as the transport is open."""
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._stack = AsyncExitStack()
         self._waiting: dict[int, asyncio.Future[tuple[Json, int] | None]] = {}
-        self._last_words = b""
-        self.followers: dict[str, Progress] = {}
+        self._stderr_tail = b""
+        self.progress_handlers: dict[str, Progress] = {}
         self.is_open = False
 
     @property
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """The end of the server's standard error, which may hold anything: not for a log."""
-        return self._last_words.decode(errors="replace").strip()
+        return self._stderr_tail.decode(errors="replace").strip()
 
     async def open(self, policy: Policy, server: Tool, jail: Jail) -> None:
         program = server.runs
@@ -169,7 +171,7 @@ class StdioLink:
                     with suppress(ValueError):
                         message = await bodies.work_on(len(line), jsondata.parse, line, depth)
                         self._take(message, len(line))
-                        await _tell_progress(self, message)
+                        await _report_progress(self, message)
         finally:
             self.is_open = False
             for reply in self._waiting.values():
@@ -194,4 +196,4 @@ class StdioLink:
 
     async def _drain(self) -> None:
         while data := await self._sandbox.stderr.read(65536):
-            self._last_words = (self._last_words + data)[-1000:]
+            self._stderr_tail = (self._stderr_tail + data)[-1000:]

@@ -1,4 +1,4 @@
-"""Text as a person must see it to judge it: nothing in it is markup, and nothing is invisible."""
+"""Escapes text for a person to review: markup is inert, and invisible characters are shown."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from markupsafe import Markup, escape
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
 
-# What draws nothing, passes for a space, or reorders its neighbours. U+2800 is blank braille.
-_UNSEEN = regex.compile(r"(?V1)[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \n]]+")
+# Invisible, space-like and bidirectional control characters. U+2800 is blank braille.
+_INVISIBLE = regex.compile(r"(?V1)[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \n]]+")
 _STRING = regex.compile(r'("(?:[^"\\]++|\\.)*+")(:?)')
 # Indentation multiplies the size of deeply nested data.
 _LARGEST_INDENTED = 64 * 1024
 
 
 def visible(text: str) -> str:
-    return _UNSEEN.sub(lambda run: f"⟨{_code_points(run[0])}⟩", text)
+    return _INVISIBLE.sub(lambda run: f"⟨{_code_points(run[0])}⟩", text)
 
 
-def has_unseen(value: Json) -> bool:
-    return _UNSEEN.search(jsondata.encode(value).decode()) is not None
+def has_invisible(value: Json) -> bool:
+    return _INVISIBLE.search(jsondata.encode(value).decode()) is not None
 
 
 def json_size(value: Json) -> int:
@@ -42,7 +42,7 @@ def json_markup(value: Json) -> Markup:
 
 
 def _marked(text: str) -> str:
-    return _UNSEEN.sub(lambda run: f"<mark>{_code_points(run[0])}</mark>", str(escape(text)))
+    return _INVISIBLE.sub(lambda run: f"<mark>{_code_points(run[0])}</mark>", str(escape(text)))
 
 
 def _code_points(run: str) -> str:

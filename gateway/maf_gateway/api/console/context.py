@@ -1,4 +1,4 @@
-"""One request of a signed-in operator, as a view gets it, and the page that the view gives."""
+"""What a view receives (a signed-in operator's request) and what it returns (a page)."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ ROOT = "/console"
 @dataclass(frozen=True)
 class Page:
     template: str
-    facts: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, Any] = field(default_factory=dict)
     status: int = 200
 
 
@@ -47,7 +47,7 @@ async def result_of(action: Awaitable[Outcome]) -> Json:
 
 
 @dataclass(frozen=True)
-class Visit:
+class ViewContext:
     gateway: Gateway
     request: web.Request
     policy: Policy
@@ -57,19 +57,19 @@ class Visit:
     def call(self, **body: Json) -> Call:
         return call_with(self.policy, self.session.token, **body)
 
-    def typed(self, name: str) -> str:
+    def form_field(self, name: str) -> str:
         """A browser sends each line break in a form as CRLF."""
         return self.form.get(name, "").replace("\r\n", "\n").strip()
 
     @property
     def reason(self) -> str | None:
-        return self.typed("reason") or None
+        return self.form_field("reason") or None
 
-    def asked(self, name: str) -> str:
+    def query(self, name: str) -> str:
         return self.request.query.get(name, "").strip()
 
     def number(self, name: str) -> int | None:
-        return wire.number(self.asked(name), name, 2**63 - 1) if self.asked(name) else None
+        return wire.number(self.query(name), name, 2**63 - 1) if self.query(name) else None
 
     async def latest(
         self, limit: int, before: int | None = None, **facets: str

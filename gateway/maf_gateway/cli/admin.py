@@ -25,7 +25,7 @@ calls = typer.Typer(help="See and resolve calls whose outcome is unknown.", no_a
 
 @agents.command("list")
 def list_agents(token: Token, url: Url = DEFAULT_URL) -> None:
-    """Show each agent's level, standing and health."""
+    """Show each agent's level, status and health."""
     for agent in AdminPort(url, token).get("agents")["agents"]:
         _show_agent(agent)
 
@@ -80,7 +80,7 @@ def resolve(
     url: Url = DEFAULT_URL,
     reason: Reason = None,
 ) -> None:
-    """Say what became of a call, once you have looked in the tool's own records."""
+    """Record whether a call took effect, once you have checked the tool's own records."""
     reply = AdminPort(url, token).post("calls", call_id, "resolve", outcome=outcome, reason=reason)
     show_row(reply["call_id"], reply["outcome"])
 
@@ -129,10 +129,10 @@ def _show_agent(agent: Json) -> None:
     health = None
     if (rates := agent.get("health")) and rates["calls"]:
         health = "{success_rate:.0%} of its last {calls} calls succeeded".format_map(rates)
-    standing = _switches(agent, "stopped", "demoted") or ["active"]
-    show_row(agent["name"], f"L{agent['level']}", *standing, health)
+    status = _switches(agent, "stopped", "demoted") or ["active"]
+    show_row(agent["name"], f"L{agent['level']}", *status, health)
 
 
 def _show_tool(tool: Json) -> None:
-    standing = _switches(tool, "disabled") or ["enabled" if tool["enabled"] else "off in policy"]
-    show_row(tool["name"], *standing)
+    status = _switches(tool, "disabled") or ["enabled" if tool["enabled"] else "off in policy"]
+    show_row(tool["name"], *status)

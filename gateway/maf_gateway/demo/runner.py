@@ -30,7 +30,7 @@ console = Console(highlight=False, markup=False, soft_wrap=True)
 
 
 @dataclass(frozen=True)
-class Stage:
+class Demo:
     folder: Path
     shop: Shop
     gateway: GatewayProcess
@@ -43,7 +43,7 @@ class Stage:
     def operator_token(self, role: Role) -> str:
         return self.tokens.for_operator(f"demo-{role}", role, _DAY_S)
 
-    def scene(self, title: str) -> None:
+    def heading(self, title: str) -> None:
         console.print(f"\n{title}", style="bold")
 
     def note(self, text: str) -> None:
@@ -52,7 +52,7 @@ class Stage:
     async def call(
         self, agent: str, tool: str, arguments: Any, expect: str = "ok", **headers: str
     ) -> Any:
-        """The demo fails if the gateway does anything but what the scene says."""
+        """The demo fails if the gateway does anything but what `expect` says."""
         sent = {name.replace("_", "-"): value for name, value in headers.items()}
         sent = {"MAF-Task-Id": "demo", "Authorization": f"Bearer {self.agent_token(agent)}"} | sent
         url = f"{self.gateway.url}/v1/tools/{tool}"
@@ -85,7 +85,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def set_up() -> AsyncIterator[Stage]:
+async def set_up() -> AsyncIterator[Demo]:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="maf-demo-")))
         _write_policy(folder / "policy.yaml")
@@ -102,7 +102,7 @@ async def set_up() -> AsyncIterator[Stage]:
         console.print(f"Sample tools on {env['SHOP_URL']}, the gateway on {gateway.url}")
         http = await stack.enter_async_context(aiohttp.ClientSession())
         keyring = load_keyring(folder / "state", create=False, environment={})
-        yield Stage(folder, shop, gateway, Tokens(keyring), http)
+        yield Demo(folder, shop, gateway, Tokens(keyring), http)
 
 
 def _write_policy(path: Path) -> None:
