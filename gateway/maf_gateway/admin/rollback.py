@@ -152,7 +152,7 @@ class Rollback:
     async def _undo(
         self, call: Call, task: Task, step: history.WriteCall, dry_run: bool
     ) -> _Verdict:
-        verdict = await self._undo_effect(call, task, step, dry_run)
+        verdict = await self._undo_effect(call, step, dry_run)
         restoring = await self.workspaces.restoring(call, task, step.intent.call_id)
         if restoring and dry_run and verdict[0] == "undone":
             return "to_undo", None
@@ -160,11 +160,8 @@ class Rollback:
             record = own_action(
                 call.policy.version, "restore_workspace", undoes=step.intent.call_id
             )
-            record.operator, record.agent, record.parent = (
-                call.record.operator,
-                step.intent.agent,
-                call.id,
-            )
+            record.operator, record.agent = call.record.operator, step.intent.agent
+            record.parent = call.id
             record.task, record.task_shared = task.label, task.shared
             if not await self.ledger.commit(record.stored(), restoring):
                 return "failed", "a later change to the workspace has not been undone"
@@ -174,9 +171,7 @@ class Rollback:
             await self.ledger.commit(None, [Change.put(key, b"1", until) for key in undone])
         return verdict
 
-    async def _undo_effect(
-        self, call: Call, task: Task, step: history.WriteCall, dry_run: bool
-    ) -> _Verdict:
+    async def _undo_effect(self, call: Call, step: history.WriteCall, dry_run: bool) -> _Verdict:
         call_id, tool = step.intent.call_id, call.policy.tools.get(step.intent.tool or "")
         if step.undone or step.within_workspace:
             return "undone", None

@@ -40,6 +40,9 @@ class _Server:
     failed_at: float = -math.inf
     listing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    def is_listed_since(self, since: float) -> bool:
+        return self.listed_at >= since and bool(self.session and self.session.transport.is_open)
+
 
 class McpUpstream:
     def __init__(self, http: HttpUpstream, local: LocalUpstream, decoder: Decoder) -> None:
@@ -97,13 +100,11 @@ class McpUpstream:
     async def _listed(self, policy: Policy, name: str, max_age_s: float) -> _Server:
         tool, since = policy.mcp_servers[name], time.monotonic() - max_age_s
         server = self._servers[tool.definition]
-        if server.listed_at >= since and server.session and server.session.transport.is_open:
+        if server.is_listed_since(since):
             return server
         # Calls that arrive together share one listing.
         async with server.listing:
-            if server.listed_at < since or not (
-                server.session and server.session.transport.is_open
-            ):
+            if not server.is_listed_since(since):
                 if time.monotonic() - server.failed_at < _AFTER_FAILURE_S:
                     raise Unavailable("it has just failed")
                 try:
