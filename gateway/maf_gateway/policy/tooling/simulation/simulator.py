@@ -22,6 +22,7 @@ from maf_gateway.inspection.finder import Finder
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.tooling.dry_run import TOKEN_S, OfflineGateway, temporary_stores
 from maf_gateway.policy.tooling.simulation import masked
+from maf_gateway.policy.tooling.simulation.approvals import UnsureApprovals
 from maf_gateway.policy.tooling.simulation.breaker import UnsureBreaker
 from maf_gateway.policy.tooling.simulation.evaluator import MaskedEvaluator
 from maf_gateway.policy.tooling.simulation.recorded import (
@@ -72,6 +73,7 @@ class Simulator(OfflineGateway):
         env.trusted_values = RecordedTrust(env.stores, doubts, self._recorded)
         env.custom_checks = RecordedChecks(doubts, self._recorded)
         env.breaker = self._breaker = UnsureBreaker(env, doubts)
+        env.approvals = self._approvals = UnsureApprovals(env, doubts)
         self._clock, self._traffic, self._calls = clock, traffic, 0
         self._token = lru_cache(4096)(env.tokens.for_agent)
         self._matched: dict[str, Recorded] = {}
@@ -124,6 +126,8 @@ class Simulator(OfflineGateway):
             if not (ruling.code == Code.ERR751.name and await self._approved_then(record)):
                 break
             waited = ruling
+        if not ruling.sure and "hold" in (ruling.decision, *self.doubts):
+            await self._approvals.may_be_pending(self.policy, record.agent or "")
         self.ledger.end_call()
         await self._fast.end_call()
         self._calls += 1

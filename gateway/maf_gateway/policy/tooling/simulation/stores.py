@@ -12,7 +12,7 @@ from maf_gateway.stores import Stores
 from maf_gateway.stores.fast import UNLIMITED, FastState, Quota, Taken
 from maf_gateway.stores.ledger import Change, Ledger, Record
 
-_EARLIER = "an earlier call that cannot be judged"
+EARLIER = "an earlier call that cannot be judged"
 _DECISIVE = ("impact/", "claim/", "held/", "closed/")
 
 
@@ -55,7 +55,7 @@ class MemoryLedger(Ledger):
     async def get(self, key: str) -> bytes | None:
         now = self._clock.time()
         if self._unsure.get(key, 0) > now:
-            self._doubts.add(_EARLIER, "allow", "hold", "deny")
+            self._doubts.add(EARLIER, "allow", "hold", "deny")
         value, expires_at = self.entries.get(key, (None, 0))
         return value if expires_at > now else None
 
@@ -126,7 +126,7 @@ class BoundedFastState:
     async def get(self, key: str, fields: Sequence[str] | None = None) -> dict[str, bytes]:
         found = await self._high.get(key, fields)
         if found.keys() != (await self._low.get(key, fields)).keys():
-            self._doubts.add(_EARLIER, "hold")
+            self._doubts.add(EARLIER, "hold")
         return found
 
     async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
