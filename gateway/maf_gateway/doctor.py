@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -92,16 +91,17 @@ class _Doctor:
     async def ledger(self) -> _Notes:
         if url := self.at.postgres:
             extras.require_extra("cluster", "--postgres")
-            from maf_gateway.stores import postgres, postgres_ledger
+            from maf_gateway.stores import postgres, postgres_ledger, postgres_primary
 
-            version = await postgres.prepare_schema(url, postgres_ledger.MIGRATIONS, migrate=False)
+            database, migrations = postgres_primary.Database(url), postgres_ledger.MIGRATIONS
+            version = await postgres.prepare_schema(database, migrations, migrate=False)
             yield (
                 "ok",
                 "PostgreSQL answers." + " The gateway will create its tables." * (not version),
             )
             if not version:
                 return
-            clocked = postgres_ledger.PostgresLedger(url)
+            clocked = postgres_ledger.PostgresLedger(database)
             skew = abs(await clocked.clock() - time.time())
             await clocked.close()
             if skew > _MAX_SKEW_S:
@@ -125,17 +125,21 @@ class _Doctor:
             yield "ok", f"Memory and SQLite in {self.at.state}."
             return
         extras.require_extra("cluster", "--redis")
+        from maf_gateway.stores import redis_health
         from maf_gateway.stores.redis_link import RedisLink
         from maf_gateway.stores.shared import require_redis_format
 
         link = await RedisLink.open(self.at.redis)
         try:
             await require_redis_format(link)
-            yield "ok", "Redis Cluster answers." if link.is_cluster else "Redis answers."
-            with suppress(Unavailable):  # A managed server may not expose its settings.
-                memory = await link.ask(link.client.info("memory"))
-                if memory.get("maxmemory") and memory.get("maxmemory_policy") != "noeviction":
-                    yield "warn", "A full Redis would drop limits. Set maxmemory-policy noeviction."
+            kind = "Redis Cluster" if link.is_cluster else "Redis"
+            yield "ok", f"{kind} answers{', through Sentinel' * link.has_sentinels}."
+            if await redis_health.is_replica(link):
+                yield "FAIL", "It is a replica. Point --redis at the primary, or at Sentinels."
+            if denied := await redis_health.denied_commands(link):
+                yield "FAIL", f"Its ACL must also allow: +{' +'.join(denied)}"
+            if await redis_health.evicts_keys(link):
+                yield "warn", "A full Redis would drop limits. Set maxmemory-policy noeviction."
         finally:
             await link.close()
 

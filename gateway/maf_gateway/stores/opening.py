@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from maf_gateway.clock import Clock
-from maf_gateway.errors import SetupError
+from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.extras import require_extra
 from maf_gateway.keys import Keyring
 from maf_gateway.stores import Stores, sqlite_ledger
@@ -18,6 +19,9 @@ from maf_gateway.stores.fingerprint_key import agree_on_secret
 from maf_gateway.stores.ledger import Ledger
 from maf_gateway.stores.sqlite import lock_folder
 from maf_gateway.stores.sqlite_fast import SqliteFastState
+
+_LONE_GATEWAY = "lone gateway"
+_RETAKE_S = 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,11 +52,7 @@ async def open_stores(
             opening = open_redis(at.redis, deployment, alone=not at.postgres)
             fast = await stack.enter_async_context(opening)
         else:
-            if not await ledger.backend.hold("lone gateway"):
-                raise SetupError(
-                    "Another gateway uses this PostgreSQL database without Redis, so each would "
-                    "count its own limits. Give both the same --redis."
-                )
+            await stack.enter_async_context(_as_lone_gateway(ledger.backend))
             fast = SqliteFastState(at.state, clock)
             stack.push_async_callback(fast.close)
         yield Stores(ledger, fast, keyring, fingerprints, clock)
@@ -68,6 +68,29 @@ async def read_ledger(at: Locations) -> AsyncIterator[Backend]:
         yield backend
     finally:
         await backend.close()
+
+
+@asynccontextmanager
+async def _as_lone_gateway(backend: Backend) -> AsyncIterator[None]:
+    if not await backend.hold(_LONE_GATEWAY):
+        raise SetupError(
+            "Another gateway uses this PostgreSQL database without Redis, so each would "
+            "count its own limits. Give both the same --redis."
+        )
+
+    async def retake() -> None:
+        """The lock goes with the session, as in a failover."""
+        while True:
+            await asyncio.sleep(_RETAKE_S)
+            if not backend.holds(_LONE_GATEWAY):
+                with suppress(Unavailable):
+                    await backend.hold(_LONE_GATEWAY)
+
+    retaking = asyncio.create_task(retake())
+    try:
+        yield
+    finally:
+        retaking.cancel()
 
 
 async def _open_backend(at: Locations, *, migrate: bool) -> Backend:

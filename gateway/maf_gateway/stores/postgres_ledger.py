@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from maf_gateway.stores.backend import Link, Plan
 from maf_gateway.stores.ledger import BROAD
 from maf_gateway.stores.postgres import Connection
+from maf_gateway.stores.postgres_primary import Database
 
 _CALL_TIMEOUT_S = 4
 _SEARCH_TIMEOUT_S = 60
@@ -98,11 +99,11 @@ _NEWEST_OF_EACH_COMBINATION = """
 
 
 class PostgresLedger:
-    def __init__(self, url: str) -> None:
-        self._writer = Connection(url, _CALL_TIMEOUT_S)
-        self._reader = Connection(url, _CALL_TIMEOUT_S)
+    def __init__(self, database: Database) -> None:
+        self._writer = Connection(database, _CALL_TIMEOUT_S)
+        self._reader = Connection(database, _CALL_TIMEOUT_S)
         # An auditor's long search must not keep a call's lookups waiting.
-        self._searcher = Connection(url, _SEARCH_TIMEOUT_S)
+        self._searcher = Connection(database, _SEARCH_TIMEOUT_S)
 
     async def commit(self, plan: Plan) -> set[str]:
         entries = plan.entries.values()

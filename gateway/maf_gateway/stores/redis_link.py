@@ -1,90 +1,140 @@
-"""The connection to Redis, whether one server or a cluster, and running a script on it."""
+"""Sends commands to Redis's current primary, and never again once they may have run.
+
+redis-py supplies the connections. Its pools keep a connection to a demoted server, and its Cluster
+and Sentinel clients ask one node at a time, so that a frozen node outlasts a call's deadline.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Sequence
-from typing import Any, Self, TypeVar
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
 
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import (
-    AuthenticationError,
-    NoScriptError,
-    RedisClusterException,
-    RedisError,
-    ResponseError,
-)
+from redis.exceptions import AskError, MovedError, NoScriptError, ResponseError, TryAgainError
 
 from maf_gateway.errors import SetupError, Unavailable
-
-_T = TypeVar("_T")
+from maf_gateway.stores import redis_url
+from maf_gateway.stores.redis_node import FAILURES, Command, Node, cause
+from maf_gateway.stores.redis_topology import Cluster, OneAddress, Sentinels, Topology
 
 _TIMEOUT_S = 2
-_FAILURES = (OSError, RedisError, RedisClusterException)
+_REFRESH_S = 2
+_REDIRECTS = 16
+_SLOT_MOVING_S = 0.05
 
 
 class RedisLink:
-    def __init__(self, client: Redis | RedisCluster) -> None:
-        self.client = client
-        self.is_cluster = isinstance(client, RedisCluster)
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self.is_cluster = isinstance(topology, Cluster)
+        self.has_sentinels = isinstance(topology, Sentinels)
+        self._failed = asyncio.Event()
+        self._watcher = asyncio.create_task(self._watch())
 
     @classmethod
     async def open(cls, url: str) -> Self:
-        # A command that the client sent again by itself could take a quota twice.
-        options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2}
+        parsed = redis_url.parse(url)
+        topology: Topology = Sentinels(parsed) if parsed.service else OneAddress(parsed)
         try:
-            link = cls(Redis.from_url(url, **options))
             try:
-                if (await link.ask(link.client.info("cluster"))).get("cluster_enabled"):
-                    await link.close()
-                    link = cls(RedisCluster.from_url(url, **options))
-                    await link.ask(link.client.initialize())
+                async with asyncio.timeout(2 * _TIMEOUT_S):
+                    await topology.refresh()
+                    if await _is_in_cluster(topology.node_for("")):
+                        await topology.close()
+                        topology = Cluster(parsed)
+                        await topology.refresh()
             except BaseException:
-                await link.close()
+                await topology.close()
                 raise
-        except (TypeError, ValueError):
+        except FAILURES as error:
             raise SetupError(
-                "--redis is not a valid URL. Write redis://:PASSWORD@HOST:PORT/DB, or rediss:// "
-                "for TLS, and percent-encode any of @ / : ? # in the password."
+                f"Redis failed: {cause(error)}. Check --redis, and that the server is up."
             ) from None
-        except Unavailable as error:
-            raise SetupError(f"{error}. Check --redis, and that the server is up.") from None
-        return link
+        return cls(topology)
 
-    async def ask(self, reply: Awaitable[_T]) -> _T:
-        try:
-            async with asyncio.timeout(_TIMEOUT_S):
-                return await reply
-        except _FAILURES as error:
-            raise Unavailable(f"Redis failed: {_cause(error)}") from None
+    async def ask(self, *command: Any, key: str = "") -> Any:
+        """`key` chooses the node of a cluster."""
+        return (await self._trip([key], [command], None))[0]
 
     async def run(self, script: Script, calls: Sequence[Sequence[Any]]) -> list[Any]:
         """Each call is a count of keys, the keys, and the arguments. Together they are one trip."""
-        return await self.ask(self._run(script, calls))
+        commands = [("EVALSHA", script.sha, *call) for call in calls]
+        return await self._trip([call[1] for call in calls], commands, script)
 
     async def close(self) -> None:
-        await self.client.aclose()
+        self._watcher.cancel()
+        await asyncio.wait([self._watcher])
+        await self._topology.close()
 
-    async def _run(self, script: Script, calls: Sequence[Sequence[Any]]) -> list[Any]:
-        replies = await self._send([("EVALSHA", script.sha, *call) for call in calls])
-        # NOSCRIPT means that nothing ran, so sending the source is no repeat.
-        if unknown := [at for at, reply in enumerate(replies) if isinstance(reply, NoScriptError)]:
-            again = await self._send([("EVAL", script.source, *calls[at]) for at in unknown])
-            for at, reply in zip(unknown, again, strict=True):
-                replies[at] = reply
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply
+    async def _watch(self) -> None:
+        """A replaced primary may never say so, so this does not only wait for a failure."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REFRESH_S):
+                    await self._failed.wait()
+            self._failed.clear()
+            with suppress(*FAILURES):
+                async with asyncio.timeout(_TIMEOUT_S):
+                    await self._topology.refresh()
+            await asyncio.sleep(_REFRESH_S / 10)
+
+    async def _trip(
+        self, keys: Sequence[str], commands: Sequence[Command], script: Script | None
+    ) -> list[Any]:
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                places: dict[Node, list[int]] = defaultdict(list)
+                for at, key in enumerate(keys):
+                    places[self._topology.node_for(key)].append(at)
+                if len(places) == 1:
+                    return await self._send(next(iter(places)), commands, script)
+                parts = await asyncio.gather(
+                    *(self._send(n, [commands[at] for at in p], script) for n, p in places.items()),
+                    return_exceptions=True,
+                )
+                replies: dict[int, Any] = {}
+                for place, part in zip(places.values(), parts, strict=True):
+                    if isinstance(part, BaseException):
+                        raise part
+                    replies.update(zip(place, part, strict=True))
+                return [replies[at] for at in range(len(commands))]
+        except FAILURES as error:
+            self._failed.set()
+            raise Unavailable(f"Redis failed: {cause(error)}") from None
+
+    async def _send(
+        self, node: Node, commands: Sequence[Command], script: Script | None
+    ) -> list[Any]:
+        replies = await node.send(commands)
+        for at, reply in enumerate(replies):
+            if isinstance(reply, ResponseError):
+                replies[at] = await self._follow(node, commands[at], reply, script)
         return replies
 
-    async def _send(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
-        pipeline: Any = self.client.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
-        return list(await pipeline.execute(raise_on_error=False))
+    async def _follow(self, node: Node, command: Command, reply: Any, script: Script | None) -> Any:
+        """NOSCRIPT and a cluster's redirections mean that nothing ran, so these are no repeats."""
+        preamble: list[Command] = []
+        for _ in range(_REDIRECTS):
+            if isinstance(reply, NoScriptError) and script:
+                command = ("EVAL", script.source, *command[2:])
+            elif isinstance(reply, AskError) and isinstance(self._topology, Cluster):
+                node = self._topology.node_at((reply.host or node.address[0], reply.port))
+                preamble = [] if isinstance(reply, MovedError) else [("ASKING",)]
+                if not preamble:
+                    self._topology.moved(reply.slot_id, node.address)
+            elif isinstance(reply, TryAgainError):
+                await asyncio.sleep(_SLOT_MOVING_S)
+            else:
+                break
+            reply = (await node.send([*preamble, command]))[-1]
+            if not isinstance(reply, ResponseError):
+                return reply
+        # The address may by now lead to another server than this one, which may be demoted.
+        await node.reconnect()
+        raise reply
 
 
 class Script:
@@ -93,12 +143,11 @@ class Script:
         self.sha = hashlib.sha1(source, usedforsecurity=False).hexdigest()
 
 
-def _cause(error: BaseException) -> str:
-    """A client's own messages can quote the URL, and a mistyped URL can hold the password."""
-    if isinstance(error, AuthenticationError):
-        return "the user or password was refused"
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    if type(error) is ResponseError:
-        return str(error).partition(" ")[0]
-    return type(error).__name__
+async def _is_in_cluster(node: Node) -> bool:
+    """Many ACLs forbid INFO. None can forbid HELLO, but a proxy may not know it."""
+    with suppress(ResponseError):
+        return b"cluster_enabled:1" in await node.ask("INFO", "cluster")
+    with suppress(ResponseError):
+        hello = await node.ask("HELLO", 2)
+        return bool(hello[hello.index(b"mode") + 1] == b"cluster")
+    return False

@@ -11,6 +11,7 @@ from maf_gateway.stores import postgres_ledger, redis_fast
 from maf_gateway.stores.backend import require_known_format
 from maf_gateway.stores.postgres import prepare_schema
 from maf_gateway.stores.postgres_ledger import PostgresLedger
+from maf_gateway.stores.postgres_primary import Database
 from maf_gateway.stores.redis_fast import RedisFastState
 from maf_gateway.stores.redis_link import RedisLink
 
@@ -20,13 +21,14 @@ _LONE_USER_S = 6
 
 
 async def open_postgres(url: str, *, migrate: bool) -> PostgresLedger:
-    if not await prepare_schema(url, postgres_ledger.MIGRATIONS, migrate=migrate):
+    database = Database(url, read_only=not migrate)
+    if not await prepare_schema(database, postgres_ledger.MIGRATIONS, migrate=migrate):
         raise SetupError("No gateway has used this PostgreSQL database yet. Check --postgres.")
-    return PostgresLedger(url)
+    return PostgresLedger(database)
 
 
 async def require_redis_format(link: RedisLink) -> None:
-    found = await link.ask(link.client.get(_FORMAT))
+    found = await link.ask("GET", _FORMAT, key=_FORMAT)
     require_known_format("The state in Redis", int(found or 0), redis_fast.FORMAT_VERSION)
 
 
@@ -37,7 +39,7 @@ async def open_redis(url: str, deployment: str, *, alone: bool) -> AsyncIterator
         link = await RedisLink.open(url)
         stack.push_async_callback(link.close)
         await require_redis_format(link)
-        await link.ask(link.client.set(_FORMAT, redis_fast.FORMAT_VERSION, nx=True))
+        await link.ask("SET", _FORMAT, redis_fast.FORMAT_VERSION, "NX", key=_FORMAT)
         if alone:
             await stack.enter_async_context(_as_lone_user(link, deployment))
         fast = RedisFastState(link, deployment)
@@ -47,8 +49,9 @@ async def open_redis(url: str, deployment: str, *, alone: bool) -> AsyncIterator
 
 @asynccontextmanager
 async def _as_lone_user(link: RedisLink, deployment: str) -> AsyncIterator[None]:
-    await link.ask(link.client.set(_LONE_USER, deployment, ex=_LONE_USER_S, nx=True))
-    if await link.ask(link.client.get(_LONE_USER)) != deployment.encode():
+    mark = ("SET", _LONE_USER, deployment, "EX", _LONE_USER_S)
+    await link.ask(*mark, "NX", key=_LONE_USER)
+    if await link.ask("GET", _LONE_USER, key=_LONE_USER) != deployment.encode():
         raise SetupError(
             "Another gateway uses this Redis with a ledger of its own, so a write could happen "
             "once on each. Give both the same --postgres, or a Redis database each."
@@ -58,7 +61,7 @@ async def _as_lone_user(link: RedisLink, deployment: str) -> AsyncIterator[None]
         while True:
             await asyncio.sleep(_LONE_USER_S / 3)
             with suppress(Unavailable):
-                await link.ask(link.client.set(_LONE_USER, deployment, ex=_LONE_USER_S))
+                await link.ask(*mark, key=_LONE_USER)
 
     renewing = asyncio.create_task(renew())
     try:
@@ -66,4 +69,4 @@ async def _as_lone_user(link: RedisLink, deployment: str) -> AsyncIterator[None]
     finally:
         renewing.cancel()
         with suppress(Unavailable):
-            await link.ask(link.client.delete(_LONE_USER))
+            await link.ask("UNLINK", _LONE_USER, key=_LONE_USER)
