@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -31,6 +32,12 @@ from maf_gateway.upstreams.request import Framing
 _T = TypeVar("_T")
 
 Sender = Callable[[], Awaitable[Answer]]
+
+
+class Connection(Protocol):
+    @property
+    def transport(self) -> asyncio.BaseTransport | None:
+        """None once the connection is lost."""
 
 
 class Kind(StrEnum):
@@ -76,6 +83,7 @@ class Call:
     sink: Callable[[bytes], Awaitable[bool]] | None = None
     """Sends an event on at once, and returns False if the caller has left."""
     on_progress: Progress | None = None
+    connection: Connection | None = None
     malformed: str | None = None
     """What the API found wrong. The pipeline refuses and records it, once it knows the caller."""
     id: str = field(default_factory=audit.new_id)
@@ -128,6 +136,13 @@ class Call:
     @property
     def elapsed_ms(self) -> float:
         return int((time.monotonic() - self.started) * 1e6) / 1000
+
+    @property
+    def has_left(self) -> bool:
+        """The caller has closed its connection, and so will get no reply."""
+        if self.connection is None:
+            return False
+        return (transport := self.connection.transport) is None or transport.is_closing()
 
     @property
     def wait_left_s(self) -> float:

@@ -17,6 +17,24 @@ KEY_KEPT_S = 86400
 RETRY_WINDOW_S = 60
 
 
+Delivered = Literal["final", "told_to_retry", "lost"]
+
+
+class Delivery(msgspec.Struct, frozen=True, array_like=True):
+    """What became of the reply that carried the outcome of a write with no key."""
+
+    state: Delivered
+    time: float
+    replica: str
+    latest: bytes | None
+    """The agent's latest call to this tool in this task, at that time."""
+    retry_after: float
+
+    @property
+    def window_end(self) -> float:
+        return self.time + self.retry_after + RETRY_WINDOW_S
+
+
 class Claim(msgspec.Struct, frozen=True):
     state: Literal["running", "done", "unknown", "paused", "released"]
     call_id: str
@@ -29,9 +47,16 @@ class Claim(msgspec.Struct, frozen=True):
     definition: str
     answer: Answer | None = None
     latest: bytes | None = None
-    """The agent's latest call to this tool, at the moment when this one ended."""
+    """What release 0.1.0 kept in place of `delivery`: the agent's latest call to this tool."""
     charged: bool = False
     """A paused skill has paid its rate limits and budgets."""
+    started: float = 0
+    delivery: Delivery | None = None
+
+    @property
+    def in_doubt(self) -> bool:
+        """For a claim that does not still run: its call may or may not have had an effect."""
+        return self.state == "unknown" or (self.state == "running" and not self.idempotent)
 
     async def still_runs(self, ledger: Ledger, now: float) -> bool:
         in_time = self.state == "running" and now < self.deadline
@@ -43,19 +68,27 @@ class ClaimAttempt:
     """A per-process lock on an idempotency key, and one call's progress toward its claim."""
 
     key: str
-    latest_key: str | None
     call_id: str
     arguments: str
     keyed: bool
     upstream_key: str
     kept_s: float
-    """How long the claim lasts, unless it ends a call that has no key."""
-    window_s: float = RETRY_WINDOW_S
+    task: str | None = None
+    arrived: float = 0
+    latest_key: str | None = None
+    """None for a read and an undo."""
+    as_spelled: str | None = None
+    spelled_key: str | None = None
+    """`arguments` and `key` as release 0.1.0 made them, where those differ."""
     undoing: bool = False
     renews: bool = False
     """A replay starts `kept_s` afresh."""
 
     found: bytes | None = None
+    displaced: Claim | None = None
+    """Another task's ended claim, which this one takes the place of."""
+    gave_up_on: str | None = None
+    """The running call that this one stopped waiting for."""
     claim: Claim | None = None
     sealed: bytes | None = None
     listed: bytes | None = None
@@ -66,7 +99,14 @@ class ClaimAttempt:
     charged: bool = False
     from_other_task: bool = False
     """The answer that is replayed was given in another task."""
+    delivered: Delivered = "final"
+    retry_after: float = 0
     over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def is_blind(self) -> bool:
+        """True for a write with no key."""
+        return not self.keyed and self.latest_key is not None
 
     def is_unknown(self, answer: Answer, idempotent: bool) -> bool:
         # A rollback must get to its end, so an undo's 5xx is left for an operator to resolve.
@@ -89,7 +129,7 @@ class ClaimAttempt:
     def expiry(self, ended: Claim, now: float) -> float | None:
         if ended.state == "unknown":
             return None
-        return now + (self.kept_s if self.keyed or self.paused else self.window_s)
+        return now + self.kept_s if self.keyed or self.paused or self.is_blind else now
 
 
 def undone_key(call_id: str) -> str:

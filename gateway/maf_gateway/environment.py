@@ -15,7 +15,7 @@ from maf_gateway.inspection.inspector import Inspector
 from maf_gateway.metrics import Metrics
 from maf_gateway.policy.model import Policy
 from maf_gateway.state.approvals import Approvals
-from maf_gateway.state.claims import Claims
+from maf_gateway.state.claims import Claims, Interruptions
 from maf_gateway.state.impact_totals import ImpactTotals
 from maf_gateway.state.journal import Journal
 from maf_gateway.state.kill_switches import KillSwitches
@@ -49,7 +49,9 @@ class Environment:
         self.policy, self.stores, self.tokens, self._run = policy, stores, tokens, run
         self.ledger, self.fast, self.clock = stores.ledger, stores.fast, stores.clock
         self.metrics = Metrics()
+        self.interruptions = Interruptions(stores, tokens)
         self.handler = RequestHandler(stores, tokens, self.metrics, tracer)
+        self.handler.on_refusal = self.interruptions.note_refusal
         self.evaluator = Evaluator()
         self.custom_checks = CheckClient()
         self.tasks, self.vault = Tasks(stores), Vault(stores)
@@ -59,7 +61,7 @@ class Environment:
         self.trusted_values = TrustedValues(stores)
         self.approvals = Approvals(stores, self.tasks)
         self.impact_totals = ImpactTotals(stores)
-        self.claims, self.journal = Claims(stores), Journal(stores)
+        self.claims, self.journal = Claims(stores, self.interruptions), Journal(stores)
 
     def run(self, call: Call) -> Awaitable[Outcome]:
         return self._run(call, self)

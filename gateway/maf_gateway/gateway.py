@@ -25,6 +25,7 @@ from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import load_keyring
 from maf_gateway.policy.model import Agent, Policy
 from maf_gateway.policy.watch import PolicyWatcher
+from maf_gateway.state.claims.interruptions import BEAT_S
 from maf_gateway.state.pins import Pins
 from maf_gateway.stores.opening import Locations, open_stores
 from maf_gateway.tokens import Tokens
@@ -56,6 +57,7 @@ class Gateway:
         env.metrics.policy_stale.set_function(lambda: policies.error is not None)
         jobs = self.background = BackgroundJobs(env.stores, policies)
         jobs.every(_SWITCHES_S, self.read_switches)
+        jobs.every(BEAT_S, env.interruptions.beat)
         jobs.every(_OUTBOX_S, lambda: self.webhook_sender.deliver(policies.current))
         jobs.every(_REMOTES_S, issuers.refresh)
         jobs.every(_REMOTES_S, lambda: pins.check(policies.current))

@@ -34,6 +34,7 @@ class RequestHandler:
         self._stores, self._tokens, self._metrics, self._tracer = stores, tokens, metrics, tracer
         self._in_flight = 0
         self.draining = False
+        self.on_refusal: Callable[[Call, Refusal], None] = lambda call, refusal: None
         metrics.in_flight.set_function(lambda: self._in_flight)
 
     def identify_operator(self, call: Call, *roles: Role) -> Operator:
@@ -123,6 +124,7 @@ class RequestHandler:
         if record.alert:
             metrics.alerts.labels(record.code).inc()
         if isinstance(result, Refusal):
+            self.on_refusal(call, result)
             log(
                 logging.WARNING if record.alert or result.code is Code.ERR765 else logging.INFO,
                 "alert" if record.alert else "refused",

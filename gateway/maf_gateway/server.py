@@ -64,6 +64,8 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
         if gateway.background.down:
             raise SetupError(f"Cannot start: {'; '.join(gateway.background.down.values())}.")
         await gateway.read_switches()
+        await gateway.env.interruptions.start()
+        stack.push_async_callback(gateway.env.interruptions.stop)
         stack.push_async_callback(_cancel, asyncio.create_task(gateway.background.run()))
 
         admin, agents = _ports(gateway, settings.metrics_token)

@@ -43,7 +43,7 @@ def bearer(request: web.Request) -> str | None:
 def call_from(request: web.Request, api: str, policy: Policy, kind: Kind = Kind.ACTION) -> Call:
     headers = request.headers
     call = Call(kind, api, policy, bearer(request), partial(read_json, request, policy.limits))
-    call.task_id = headers.get(_TASK_ID)
+    call.connection, call.task_id = request.protocol, headers.get(_TASK_ID)
     call.approval_token = headers.get(_APPROVAL_TOKEN) or None
     call.traceparent = TraceParent.parse(headers.get(_TRACEPARENT))
     if (key := headers.get(_IDEMPOTENCY_KEY)) is not None:

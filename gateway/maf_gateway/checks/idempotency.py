@@ -16,7 +16,7 @@ async def replay(call: Call, env: Environment) -> None:
     """A repeat gets the first call's answer, waiting for it if need be, and is not sent."""
     if (attempt := env.claims.attempt_for(call)) is None:
         return
-    call.attempt, call.commit = attempt, partial(env.claims.settle, attempt)
+    call.attempt, call.commit = attempt, partial(env.claims.settle, call, attempt)
 
     async def unlock() -> None:
         if attempt.claim is None:
@@ -59,4 +59,4 @@ async def _settle_with_result(
     """The undo's facts are written when the call ends, once its result has been scanned."""
     if (answer := attempt.answer) and answer.status // 100 == 2 and not answer.error:
         also = [*also, env.journal.noting(call, snapshot=call.snapshot, result=answer.body)]
-    await env.claims.settle(attempt, record, also)
+    await env.claims.settle(call, attempt, record, also)

@@ -11,17 +11,13 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from maf_gateway import jsondata
 from maf_gateway.call import Call
-from maf_gateway.claim import (
-    KEY_KEPT_S,
-    Claim,
-    ClaimAttempt,
-    outcome_unknown,
-    undone_key,
-)
+from maf_gateway.claim import Claim, ClaimAttempt, Delivery, outcome_unknown, undone_key
 from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.logs import log
+from maf_gateway.state.claims import naming
+from maf_gateway.state.claims.blind_retries import BlindRetries
+from maf_gateway.state.claims.interruptions import Interruptions
 from maf_gateway.state.claims.open_calls import OPEN, OpenCall, announced
 from maf_gateway.stores import Stores
 from maf_gateway.stores.ledger import Change, Record
@@ -35,57 +31,16 @@ _MAX_UNSETTLED = 4096
 
 
 class Claims:
-    def __init__(self, stores: Stores) -> None:
+    def __init__(self, stores: Stores, interruptions: Interruptions) -> None:
         self._ledger, self._clock = stores.ledger, stores.clock
         self._claims = Sealed(stores.ledger, stores.keyring, Claim)
         self._fingerprints = stores.fingerprints
+        self._blind = BlindRetries(stores, interruptions)
         self._attempts: dict[str, ClaimAttempt] = {}
         self._unsettled: set[asyncio.Task[None]] = set()
 
     def attempt_for(self, call: Call) -> ClaimAttempt | None:
-        """None for a read without a key, which needs no claim."""
-        if call.undoes:
-            return self._attempt_to_undo(call, call.undoes)
-        key, tool = call.idempotency_key, call.tool
-        if key is None and tool.spec.idempotency_key == "required":
-            detail = "Send an Idempotency-Key header with calls to this tool."
-            raise Refusal(Code.ERR731, detail, at=("tools", tool.name, "idempotency_key"))
-        if key is None and tool.effect == "read" and not tool.is_skill:
-            return None
-        of, agent = self._fingerprints.of, call.agent.name
-        arguments = of("arguments", data=jsondata.encode_sorted(call.arguments))
-        # A call in another task must not take the place of a skill that waits to resume.
-        run = (call.task.key,) if tool.is_skill and call.task else ()
-        name = (
-            of("key", agent, tool.name, key)
-            if key
-            else of("retry", agent, tool.name, arguments, *run)
-        )
-        attempt = ClaimAttempt(
-            key=f"claim/{name}",
-            latest_key=None
-            if tool.effect == "read"
-            else f"latest/{of('latest', agent, tool.name)}",
-            call_id=call.id,
-            arguments=arguments,
-            keyed=key is not None,
-            upstream_key=name if key else of("upstream", call.id),
-            kept_s=KEY_KEPT_S,
-        )
-        if tool.effect == "read":
-            attempt.window_s = 0
-        if tool.is_skill or call.parent:
-            # Finished steps must outlast any approval that a later step waits for.
-            attempt.kept_s += call.policy.approvals.ttl_s + call.policy.approvals.token_ttl_s
-            attempt.renews = call.parent is not None
-        return attempt
-
-    def _attempt_to_undo(self, call: Call, change: str) -> ClaimAttempt:
-        name = self._fingerprints.of("undo", change)
-        kept_s = call.policy.task.rollback_s
-        return ClaimAttempt(
-            f"claim/{name}", None, call.id, change, True, name, kept_s, undoing=True
-        )
+        return naming.attempt_for(call, self._fingerprints, self._clock.time())
 
     async def earlier_answer(self, call: Call, attempt: ClaimAttempt) -> Answer | None:
         """Replay the first outcome, waiting for it if need be. With None, the key is locked."""
@@ -95,21 +50,29 @@ class Claims:
             if other := self._attempts.get(attempt.key):
                 _require_same_arguments(attempt, other.arguments)
                 awaited.add(other.call_id)
-                await _wait(other.over, call.started + patience)
+                await _wait(attempt, other.call_id, other.over, call.started + patience)
                 continue
-            attempt.found = await self._ledger.get(attempt.key)
-            if claim := self._claims.open(attempt.key, attempt.found):
+            key, found, claim = await self._find(attempt)
+            if claim:
                 if claim.state != "released":
                     _require_same_arguments(attempt, claim.arguments)
+                is_own = attempt.keyed or claim.task == attempt.task
+                if not is_own:
+                    own = await self._claims.get(self._displaced_key(attempt, attempt.task))
+                    if own and (answer := await self._judge(call, attempt, own, awaited)):
+                        return answer
                 if await claim.still_runs(self._ledger, self._clock.time()):
                     awaited.add(claim.call_id)
-                    await _wait(None, call.started + patience)
+                    await _wait(attempt, claim.call_id, None, call.started + patience)
                     continue
-                if claim.state == "running" and attempt.found != await self._ledger.get(
-                    attempt.key
-                ):
+                if claim.state == "running" and found != await self._ledger.get(key):
                     continue  # Its owner settled it, and then stopped.
-                if answer := await self._judge(call, attempt, claim, claim.call_id in awaited):
+                if claim.in_doubt:
+                    call.record.concerns = call.record.concerns or claim.call_id
+                    raise outcome_unknown(claim.call_id)
+                if not is_own:
+                    attempt.displaced = claim
+                elif answer := await self._judge(call, attempt, claim, awaited):
                     return answer
             if attempt.key not in self._attempts:
                 self._attempts[attempt.key] = attempt
@@ -122,18 +85,21 @@ class Claims:
             state="running",
             call_id=call.id,
             arguments=attempt.arguments,
-            task=call.task.key if call.task else None,
+            task=attempt.task,
             upstream_key=attempt.upstream_key,
             owner=self._ledger.replica,
             deadline=now + tool.longest_s,
             idempotent=tool.idempotent,
             definition=tool.definition,
+            started=now,
         )
         attempt.sealed = self._claims.seal(attempt.key, attempt.claim)
         expiry = now + attempt.kept_s if tool.idempotent else None
         changes = [Change(attempt.key, attempt.found, attempt.sealed, expiry), *also]
-        if attempt.latest_key:
-            changes.append(Change.put(attempt.latest_key, call.id.encode(), now + KEY_KEPT_S))
+        changes += self._blind.claiming(attempt)
+        if other := attempt.displaced:
+            key = self._displaced_key(attempt, other.task)
+            changes.append(self._claims.put(key, other, now + attempt.kept_s))
         intent = None
         if tool.effect != "read" and not tool.is_skill:
             intent = replace(record, kind="intent", decision="allow").stored()
@@ -150,13 +116,27 @@ class Claims:
             attempt.claim = None
         return attempt.sending
 
-    async def settle(self, attempt: ClaimAttempt, record: Record, also: Sequence[Change]) -> None:
+    async def settle(
+        self, call: Call, attempt: ClaimAttempt, record: Record, also: Sequence[Change]
+    ) -> None:
         """Write the call's record and its outcome in one step, and let duplicates go on."""
+        code = Code[call.record.code] if call.record.code else None
+        if call.has_left or code is Code.ERR734:
+            attempt.delivered = "lost"
+        elif code and code.disposition == "retry":
+            attempt.delivered = "told_to_retry"
+        if attempt.is_blind and attempt.gave_up_on:
+            also = [*also, self._blind.giving_up(attempt, attempt.gave_up_on)]
+        attempt.retry_after = (call.answer and call.answer.retry_after) or 0
+        first = attempt.call_id if attempt.claim else call.record.replay_of
         try:
-            await self._settle(attempt, record, also)
+            delivery = await self._settle(attempt, first, record, also)
+            if first and delivery and delivery.state != "lost" and call.has_left:
+                await self._ledger.commit(None, [self._blind.losing(first, delivery)])
         except Unavailable:
-            # Left running, the claim would attempt a known outcome into an unknown one.
+            # Left running, the claim would turn a known outcome into an unknown one.
             if attempt.claim and len(self._unsettled) < _MAX_UNSETTLED:
+                attempt.delivered = "lost"
                 retrying = asyncio.create_task(self._keep_settling(attempt, record, also))
                 self._unsettled.add(retrying)
                 retrying.add_done_callback(self._unsettled.discard)
@@ -170,22 +150,30 @@ class Claims:
             attempt.over.set()
             attempt.over = asyncio.Event()
 
+    async def _find(self, attempt: ClaimAttempt) -> tuple[str, bytes | None, Claim | None]:
+        """The claim that this call may repeat, with the key and the bytes that hold it."""
+        found = attempt.found = await self._ledger.get(attempt.key)
+        attempt.displaced = None
+        if key := attempt.spelled_key:
+            sealed = await self._ledger.get(key)
+            if (old := self._claims.open(key, sealed)) and (found is None or old.in_doubt):
+                return key, sealed, old
+        return attempt.key, found, self._claims.open(attempt.key, found)
+
+    def _displaced_key(self, attempt: ClaimAttempt, task: str | None) -> str:
+        """Equal writes share one key in every task, so that one in doubt holds back the others."""
+        return f"claim/{self._fingerprints.of('displaced', attempt.key, task or '')}"
+
     async def _judge(
-        self, call: Call, attempt: ClaimAttempt, claim: Claim, awaited: bool
+        self, call: Call, attempt: ClaimAttempt, claim: Claim, awaited: set[str]
     ) -> Answer | None:
-        if claim.state == "unknown" or (claim.state == "running" and not claim.idempotent):
-            call.record.concerns = call.record.concerns or claim.call_id
-            raise outcome_unknown(claim.call_id)
-        same_task = claim.task == (call.task.key if call.task else None)
+        """`claim` is that of this call's key, or of the same write in this call's task."""
         unfinished = claim.state in ("running", "paused")
-        is_retry = attempt.keyed or (
-            same_task
-            and (
-                awaited
-                or unfinished
-                or (claim.answer is not None and claim.answer.resolved)
-                or claim.latest == await self._latest(attempt)
-            )
+        is_retry = (
+            attempt.keyed
+            or unfinished
+            or claim.call_id in awaited
+            or await self._blind.is_retry(call, attempt, claim)
         )
         if not is_retry:
             return None
@@ -194,6 +182,7 @@ class Claims:
                 raise Refusal(Code.ERR732, "The call with this key has since been rolled back.")
             return None
         attempt.upstream_key = claim.upstream_key
+        same_task = claim.task == attempt.task
         as_approved = same_task and claim.definition == call.tool.definition
         attempt.resumed = unfinished and as_approved and call.tool.is_skill
         attempt.charged = attempt.resumed and claim.charged
@@ -202,29 +191,31 @@ class Claims:
             attempt.from_other_task = not same_task
         return claim.answer
 
-    async def _latest(self, attempt: ClaimAttempt) -> bytes | None:
-        return await self._ledger.get(attempt.latest_key) if attempt.latest_key else None
-
-    async def _settle(self, attempt: ClaimAttempt, record: Record, also: Sequence[Change]) -> None:
+    async def _settle(
+        self, attempt: ClaimAttempt, first: str | None, record: Record, also: Sequence[Change]
+    ) -> Delivery | None:
+        """`first` is the call whose outcome the reply carries: this one, or one that it replays."""
+        delivery = await self._blind.delivery(attempt) if first and attempt.is_blind else None
         if attempt.claim:
-            ended = attempt.ended(attempt.claim)
-            if not attempt.keyed:
-                ended = replace(ended, latest=await self._latest(attempt))
+            ended = replace(attempt.ended(attempt.claim), delivery=delivery)
             sealed = self._claims.seal(attempt.key, ended)
-            changes = [
-                Change(
-                    attempt.key, attempt.sealed, sealed, attempt.expiry(ended, self._clock.time())
-                ),
-                *also,
-            ]
+            expiry = attempt.expiry(ended, self._clock.time())
+            changes = [Change(attempt.key, attempt.sealed, sealed, expiry), *also]
+            if delivery:
+                changes += self._blind.settling(attempt, delivery)
             if attempt.listed:
                 listed = announced(attempt.listed) if ended.state == "unknown" else None
                 changes.append(Change.put(OPEN + attempt.call_id, listed))
             if await self._ledger.commit(record, changes):
-                return
+                return delivery
             found = await self._claims.get(attempt.key)
             if found and (found.call_id, found.state) == (ended.call_id, ended.state):
-                return  # An earlier try landed, although it seemed to fail.
+                # An earlier try landed, although it seemed to fail and the caller got ERR765.
+                if delivery:
+                    await self._ledger.commit(None, [self._blind.losing(ended.call_id, delivery)])
+                return None
+        elif first and delivery:
+            also = [*also, self._blind.replaying(first, delivery)]
         elif (
             attempt.renews
             and (done := self._claims.open(attempt.key, attempt.found))
@@ -232,6 +223,7 @@ class Claims:
         ):
             also = [*also, self._claims.put(attempt.key, done, self._clock.time() + attempt.kept_s)]
         await self._ledger.commit(record, also)
+        return delivery
 
     async def _keep_settling(
         self, attempt: ClaimAttempt, record: Record, also: Sequence[Change]
@@ -239,20 +231,23 @@ class Claims:
         for _ in range(_SETTLE_RETRIES):
             await asyncio.sleep(_SETTLE_RETRY_S)
             with suppress(Unavailable):
-                return await self._settle(attempt, record, also)
+                await self._settle(attempt, attempt.call_id, record, also)
+                return
         log(logging.ERROR, "outcome_not_recorded", call_id=attempt.call_id)
-        return None
 
 
 def _require_same_arguments(attempt: ClaimAttempt, arguments: str) -> None:
-    if arguments != attempt.arguments:
+    if arguments not in (attempt.arguments, attempt.as_spelled):
         detail = "This Idempotency-Key was used with other arguments. A new call needs a new key."
         raise Refusal(Code.ERR732, detail)
 
 
-async def _wait(over: asyncio.Event | None, deadline: float) -> None:
+async def _wait(
+    attempt: ClaimAttempt, first_call: str, over: asyncio.Event | None, deadline: float
+) -> None:
     left = deadline - time.monotonic()
     if left <= 0:
+        attempt.gave_up_on = first_call
         detail = "The same call is still running. Repeat it unchanged to get its outcome."
         raise Refusal(Code.ERR733, detail, retry_after=1)
     if over is None:

@@ -90,5 +90,4 @@ class OpenCalls:
             return None, sealed
         if await claim.still_runs(self._ledger, time.time()):
             return "running", sealed
-        doubted = claim.state in ("running", "unknown") and not claim.idempotent
-        return "unknown" if doubted else None, sealed
+        return "unknown" if claim.in_doubt else None, sealed

@@ -1,0 +1,100 @@
+"""The ledger keys of a call's claim, which are the same however its request is spelled."""
+
+from __future__ import annotations
+
+import re
+from decimal import MAX_PREC, Context, Decimal
+
+import msgspec
+
+from maf_gateway import jsondata
+from maf_gateway.call import Call
+from maf_gateway.claim import KEY_KEPT_S, ClaimAttempt
+from maf_gateway.errors import Code, Refusal
+from maf_gateway.jsondata import Json
+from maf_gateway.keys import Fingerprints
+from maf_gateway.policy.compile.endpoints import Endpoint
+
+_MAY_HOLD_FRACTION = re.compile(rb"[0-9][.eE]")
+_SCALAR = re.compile(r"true|false|0|-?[1-9][0-9]{0,99}|-?(?:0|[1-9][0-9]{0,99})\.[0-9]{0,99}[1-9]")
+_EXACT = Context(prec=MAX_PREC)
+
+
+def attempt_for(call: Call, fingerprints: Fingerprints, now: float) -> ClaimAttempt | None:
+    """None for a read without a key, which needs no claim."""
+    of, agent, key, tool = fingerprints.of, call.agent.name, call.idempotency_key, call.tool
+    if change := call.undoes:
+        name, kept_s = of("undo", change), call.policy.task.rollback_s
+        return ClaimAttempt(f"claim/{name}", call.id, change, True, name, kept_s, undoing=True)
+    if key is None and tool.spec.idempotency_key == "required":
+        detail = "Send an Idempotency-Key header with calls to this tool."
+        raise Refusal(Code.ERR731, detail, at=("tools", tool.name, "idempotency_key"))
+    if key is None and tool.effect == "read" and not tool.is_skill:
+        return None
+
+    spelled = jsondata.encode_sorted(call.arguments)
+    canonical = _canonical(call, spelled)
+    arguments, task = of("arguments", data=canonical), call.task.key if call.task else None
+    # A call in another task must not take the place of a skill that waits to resume.
+    run = (task,) if tool.is_skill and task else ()
+    name = (
+        of("key", agent, tool.name, key) if key else of("retry", agent, tool.name, arguments, *run)
+    )
+    attempt = ClaimAttempt(
+        key=f"claim/{name}",
+        call_id=call.id,
+        arguments=arguments,
+        keyed=key is not None,
+        upstream_key=name if key else of("upstream", call.id),
+        kept_s=KEY_KEPT_S,
+        task=task,
+        arrived=now,
+    )
+    if tool.effect != "read":
+        attempt.latest_key = f"latest/{of('latest in task', agent, tool.name, task or '')}"
+    if canonical != spelled:
+        attempt.as_spelled = of("arguments", data=spelled)
+        if not key:
+            attempt.spelled_key = f"claim/{of('retry', agent, tool.name, attempt.as_spelled, *run)}"
+    if tool.is_skill or call.parent:
+        # Finished steps must outlast any approval that a later step waits for.
+        attempt.kept_s += call.policy.approvals.ttl_s + call.policy.approvals.token_ttl_s
+        attempt.renews = call.parent is not None
+    return attempt
+
+
+def _canonical(call: Call, spelled: bytes) -> bytes:
+    """The arguments' JSON, with sorted names and one spelling for each number."""
+    if isinstance(endpoint := call.tool.runs, Endpoint) and (typed := _texts(endpoint, call)):
+        spelled = jsondata.encode_sorted(call.arguments | typed)
+    return jsondata.encode(_decode(spelled)) if _MAY_HOLD_FRACTION.search(spelled) else spelled
+
+
+def _texts(endpoint: Endpoint, call: Call) -> dict[str, Json]:
+    """In a URL, a header or a form, "7" and 7 are one value. In a query or a form, so is [7]."""
+    typed = {}
+    for name, value in call.arguments.items():
+        location, _ = endpoint.placements.get(name) or (endpoint.default_location, name)
+        if name == endpoint.whole_body or (location == "body" and endpoint.encoding != "form"):
+            continue
+        if isinstance(value, list) and location != "header":
+            items = list(map(_typed, value))
+            typed[name] = items[0] if len(items) == 1 and not isinstance(items[0], list) else items
+        else:
+            typed[name] = _typed(value)
+    return typed
+
+
+def _typed(value: Json) -> Json:
+    is_scalar = isinstance(value, str) and _SCALAR.fullmatch(value)
+    return jsondata.decode(value) if is_scalar else value
+
+
+def _number(text: str) -> int | float | Decimal:
+    exact = Decimal(text)
+    if exact == exact.to_integral_value():
+        return int(exact)
+    return number if Decimal(repr(number := float(text))) == exact else exact.normalize(_EXACT)
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
