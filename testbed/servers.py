@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -45,6 +45,14 @@ def free_port() -> int:
 
 def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+def wait_until(check: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + _START_S
+    while not check():
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"Waited in vain for {what}.")
+        time.sleep(0.05)
 
 
 class Server:
@@ -84,6 +92,12 @@ class Server:
                 member.send_signal(number)
         return family
 
+    def pause(self) -> None:
+        self.signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self.signal(signal.SIGCONT)
+
     def kill(self) -> None:
         family = self.signal(signal.SIGKILL)
         if self._process:
@@ -95,6 +109,8 @@ class Server:
 
 
 class Redis(Server):
+    password = PASSWORD
+
     def __init__(self, folder: Path, options: Sequence[str] = ()) -> None:
         super().__init__(folder)
         self._options = options
@@ -102,13 +118,22 @@ class Redis(Server):
 
     def command(self) -> list[str]:
         place = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        return [program("redis-server"), *place, "--requirepass", PASSWORD, *self._options]
+        login = ["--requirepass", PASSWORD, "--masterauth", PASSWORD]
+        prompt_sync = ["--repl-diskless-sync-delay", "0"]
+        return [program("redis-server"), *place, *login, *prompt_sync, *self._options]
 
     def cli(self, *words: str) -> str:
-        return _output(program("redis-cli"), "-p", str(self.port), "-a", PASSWORD, *words)
+        return _output(program("redis-cli"), "-p", str(self.port), "-a", self.password, *words)
 
     def answers(self) -> bool:
         return "PONG" in self.cli("ping")
+
+    def follow(self, primary: Redis) -> None:
+        self.cli("replicaof", "127.0.0.1", str(primary.port))
+        wait_until(self.is_in_sync, "a replica of Redis")
+
+    def is_in_sync(self) -> bool:
+        return "master_link_status:up" in self.cli("info", "replication")
 
 
 class Postgres(Server):
@@ -116,10 +141,22 @@ class Postgres(Server):
         super().__init__(folder)
         self._options = options
         self.url = f"postgresql://maf:{PASSWORD}@127.0.0.1:{self.port}"
-        (folder / "password").write_text(PASSWORD)
+
+    def create(self) -> None:
+        (self.folder / "password").write_text(PASSWORD)
         options = ["-U", "maf", "-A", "scram-sha-256", "--pwfile", "password", "-E", "UTF8", "-N"]
         initdb = [*self._not_root(), program("initdb"), "-D", "data", "--no-locale", *options]
-        subprocess.run(initdb, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(initdb, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+    def copy(self, primary: Postgres) -> None:
+        """Replace the data with the primary's, to start as its standby."""
+        shutil.rmtree(self.folder / "data", ignore_errors=True)
+        options = ["-D", "data", "-d", primary.url, "-R", "-N", "-c", "fast", "--no-manifest"]
+        backup = [*self._not_root(), program("pg_basebackup"), *options]
+        subprocess.run(backup, cwd=self.folder, check=True)
+
+    def run(self, statement: str) -> str:
+        return sql(f"{self.url}/postgres", statement)
 
     @staticmethod
     def _not_root() -> list[str]:
@@ -136,7 +173,7 @@ class Postgres(Server):
 
     def new_database(self) -> str:
         name = f"maf_{secrets.token_hex(6)}"
-        sql(f"{self.url}/postgres", f"CREATE DATABASE {name}")
+        self.run(f"CREATE DATABASE {name}")
         return f"{self.url}/{name}"
 
 
@@ -155,28 +192,38 @@ def redis(*options: str) -> Iterator[Redis]:
 
 
 @contextmanager
-def postgres(*options: str, within: Path | None = None) -> Iterator[Postgres]:
+def postgres(
+    *options: str, within: Path | None = None, standby_of: Postgres | None = None
+) -> Iterator[Postgres]:
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=within) as folder, ExitStack() as stack:
         server = Postgres(Path(folder).resolve(), options)
+        if standby_of:
+            server.copy(standby_of)
+        else:
+            server.create()
         stack.callback(server.kill)
         server.start()
         yield server
 
 
 @contextmanager
-def redis_cluster() -> Iterator[list[Redis]]:
+def redis_cluster(*options: str, replicas: int = 0) -> Iterator[list[Redis]]:
+    """Three primaries come first, then their replicas."""
     with ExitStack() as stack:
         nodes = [
             stack.enter_context(
-                redis("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+                redis("--cluster-enabled", "yes", "--cluster-port", str(free_port()), *options)
             )
-            for _ in range(3)
+            for _ in range(3 * (1 + replicas))
         ]
         addresses = [f"127.0.0.1:{node.port}" for node in nodes]
-        said = nodes[0].cli("--cluster", "create", *addresses, "--cluster-yes")
-        deadline = time.monotonic() + _START_S
-        while not all("cluster_state:ok" in node.cli("cluster", "info") for node in nodes):
-            if time.monotonic() > deadline:
-                raise RuntimeError(f"The cluster did not form:\n{said}")
-            time.sleep(0.05)
+        shape = ["--cluster-replicas", str(replicas), "--cluster-yes"]
+        said = nodes[0].cli("--cluster", "create", *addresses, *shape)
+        wait_until(
+            lambda: (
+                all("cluster_state:ok" in node.cli("cluster", "info") for node in nodes)
+                and all(node.is_in_sync() for node in nodes[3:])
+            ),
+            f"the cluster to form:\n{said}",
+        )
         yield nodes

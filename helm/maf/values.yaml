@@ -12,6 +12,7 @@ policy:
   functionsConfigMap: "" # the Python files of the tools/ folder
 
 # Secrets that hold the URLs, each as {name: SECRET, key: KEY}. Give both, or neither.
+# A URL may list Redis Sentinels or several PostgreSQL hosts; see docs/operations.md.
 stores:
   redis: {}
   postgres: {}

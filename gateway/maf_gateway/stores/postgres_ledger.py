@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from maf_gateway.stores.backend import Link, Plan
+from maf_gateway.stores.backend import Entry, Link, Plan
 from maf_gateway.stores.ledger import BROAD
 from maf_gateway.stores.postgres import Connection
 from maf_gateway.stores.postgres_primary import Database
@@ -14,6 +15,9 @@ _CALL_TIMEOUT_S = 4
 _SEARCH_TIMEOUT_S = 60
 _RECENT_RECORDS_A_HIT = 20
 _FEW_HITS = 2000
+# Only a commit that writes waits for the standby. One that merely checks must wait too, since what
+# it saw may come from a commit whose own wait was cancelled. This entry has always expired.
+_BARRIER = {"barrier": Entry(b"", 0)}
 
 # Advisory locks cover keys that have no row yet. Taken in one order, they cannot deadlock, and
 # none outlasts the statement, so a frozen replica holds nobody up.
@@ -106,6 +110,8 @@ class PostgresLedger:
         self._searcher = Connection(database, _SEARCH_TIMEOUT_S)
 
     async def commit(self, plan: Plan) -> set[str]:
+        if not (plan.links or any(plan.entries.values())):
+            plan = replace(plan, entries=plan.entries | _BARRIER)
         entries = plan.entries.values()
         differing = await self._writer.rows(
             _COMMIT,
