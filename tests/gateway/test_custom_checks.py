@@ -124,6 +124,53 @@ async def test_each_event_of_a_stream_is_checked(lab, tool):
     assert "data: two" not in reply.text
 
 
+@pytest.mark.parametrize("condition", ["{}", "{data_contains: email}"])
+async def test_each_event_is_scanned_for_a_check_where_masking_is_off(lab, tool, condition):
+    policy = service(f"stage: tool_result, condition: {condition}")
+    gateway = await lab.start(policy.replace("pii: off", "pii: off, service: r"))
+    events = b"data: one\n\n", f"data: forbidden {EMAIL}\n\n".encode()
+    tool.answers["/look"] = tool.events(*events)
+    reply = await gateway.post("/proxy/r/look", {}, headers={"Content-Type": "application/json"})
+    assert ("data: one" in reply.text, "ERR703" in reply.text) == (True, True)
+    assert EMAIL not in reply.text
+    assert (await gateway.call("raw")).code == "ERR703"
+
+
+@pytest.mark.parametrize(
+    ("more", "code"),
+    [
+        ("condition: {when: 'has(args.q)'}", "ERR721"),
+        ("", "ERR721"),
+        ("stage: tool_result", "ERR721"),
+        ("mode: shadow", "ok"),
+        ("stage: message", "ok"),
+        ("condition: {tool: pay}", "ok"),
+        ("condition: {agent: top}", "ok"),
+    ],
+)
+async def test_a_body_sent_as_text_does_not_hide_arguments_from_a_check(lab, tool, more, code):
+    gateway = await lab.start(service(more).replace("tool: look, when", "tool: pay, when"))
+    tool.answers["/look"] = {}
+    as_text = {"Content-Type": "text/plain"}
+    reply = await gateway.post("/proxy/s/look", b'{"q": "forbidden"}', headers=as_text)
+    assert (reply.code, reached(tool)) == (code, ["/look"] if code == "ok" else [])
+
+
+async def test_a_function_that_cancels_itself_is_not_said_to_be_late(lab):
+    gateway = await lab.start(function("cancels_itself"))
+    record = await gateway.record(await gateway.call("look"))
+    assert record["checks"]["dlp"]["reason"] == "it failed with CancelledError"
+
+
+async def test_explain_lists_no_result_rule_or_check_for_a_model(lab):
+    rule = "policy:\n  - {rule: late, action: deny, stage: tool_result, condition: {agent: bot}}"
+    lab.write(service("stage: tool_result").replace("policy:", rule))
+    _, output = await lab.command("explain", str(lab.policy), "--agent", "bot")
+    rows = {line.split()[2]: line for line in output.splitlines()}
+    assert "late, dlp" in rows["pay"]
+    assert not any(name in rows["hosted"] for name in (" late", " dlp"))
+
+
 async def test_a_hold_waits_for_a_person_who_is_told_why(lab, tool):
     gateway = await lab.start(service("condition: {tool: look}"))
     tool.answers["/check"] = {"decision": "hold", "reason": "an unusual hour"}
@@ -177,11 +224,14 @@ BAD_ANSWERS = {
     "another word": {"decision": "ALLOW"},
     "a list": [{"decision": "allow"}],
     "no decision": {"allow": True},
+    "two decisions": lambda _: web.Response(text='{"decision": "deny", "decision": "allow"}'),
+    "deep nesting": lambda _: web.Response(text="[" * 60_000),
     "too much": {"decision": "allow", "reason": "x" * 70_000},
 }
 BAD_FUNCTIONS = (
     *("raises", "exits", "exits_later", "stops", "says_nothing", "cancels_itself"),
-    *("blocks_the_loop", "ignores_its_timeout"),
+    *("blocks_the_loop", "ignores_its_timeout", "cancels_its_task", "aborts", "interrupts"),
+    "gives_half_a_character",
 )
 
 

@@ -62,3 +62,24 @@ async def ignores_its_timeout(_):
 
 async def cancels_itself(_):
     raise asyncio.CancelledError
+
+
+async def cancels_its_task(_):
+    asyncio.current_task().cancel()
+    return {"decision": "allow"}
+
+
+class Abort(BaseException):
+    pass
+
+
+async def aborts(_):
+    raise Abort
+
+
+async def interrupts(_):
+    raise KeyboardInterrupt
+
+
+def gives_half_a_character(_):
+    return {"decision": "allow", "reason": "\ud800"}

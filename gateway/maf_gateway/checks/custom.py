@@ -41,13 +41,13 @@ async def custom_result_checks(call: Call, env: Environment) -> None:
 
 
 def _covering(call: Call, *, is_result: bool) -> list[CustomCheck]:
-    is_message, agent = call.kind is Kind.HANDOFF, call.agent
+    is_message = call.kind is Kind.HANDOFF
     stage = "message" if is_message else "model" if call.kind is Kind.MODEL else "tool_call"
     return [
         check
         for check in call.policy.checks
         if (rule := check.trigger).spec.stage == ("tool_result" if is_result else stage)
-        and any(rule.covers_agent(agent.name, facts["level"]) for facts in agent.facts)
+        and rule.covers(call.agent)
         and (rule.covers_target(call.name) if is_message else rule.covers_tool(call.tool))
     ]
 

@@ -34,6 +34,7 @@ async def scan_request(call: Call, env: Environment) -> None:
 
 async def scan_result(call: Call, env: Environment) -> None:
     """The result is scanned, and recorded masked. `pii: off` skips this, unless a rule needs it."""
+    call.result_scan = None  # Each event of a stream needs a scan of its own.
     if call.tool.pii != "off" or (call.kind in (Kind.TOOL, Kind.STEP) and call.grant.scans_results):
         call.result_scan = await env.inspector.scan_result(call)
 

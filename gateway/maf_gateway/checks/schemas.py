@@ -20,9 +20,15 @@ async def arguments(call: Call, env: Environment) -> None:
     if call.framing and isinstance(call.tool.runs, Endpoint):
         call.sent_as = sent_as(call.tool.runs, call.framing)
         call.record.encoding = call.sent_as and call.framing.encoding
-        # The tool might find fields in such a body that the rule never saw.
-        if call.framing.whole_body and call.grant.reads_arguments:
+        # The tool might find fields in such a body that a rule or a custom check never saw.
+        if call.framing.whole_body and _is_judged_by_arguments(call):
             raise Refusal(Code.ERR721, "Send this tool a JSON object or a form.")
+
+
+def _is_judged_by_arguments(call: Call) -> bool:
+    """A custom check is sent the arguments, whatever its condition reads."""
+    checks = call.policy.checks_for(call.agent, call.tool)
+    return call.grant.reads_arguments or any(check.trigger.binds for check in checks)
 
 
 async def input_schema(call: Call, env: Environment) -> None:

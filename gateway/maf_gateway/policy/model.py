@@ -109,10 +109,15 @@ class Rule:
         condition = self.spec.condition
         return _admits(condition.agent, name) and _admits(condition.level, level)
 
+    def covers(self, agent: Agent) -> bool:
+        """A demoted agent is covered at both of its levels."""
+        return any(self.covers_agent(agent.name, facts["level"]) for facts in agent.facts)
+
     def covers_tool(self, tool: Tool) -> bool:
         condition = self.spec.condition
         if tool.is_model or self.spec.stage == "model":
-            return tool.is_model and _admits(condition.model, tool.at[1])
+            is_for_models = tool.is_model and self.spec.stage == "model"
+            return is_for_models and _admits(condition.model, tool.at[1])
         return (
             _admits(condition.tool, tool.name)
             and _admits(condition.tool_effect, tool.effect)
@@ -163,8 +168,9 @@ class Grant:
 
     @property
     def reads_arguments(self) -> bool:
-        by_rule = any(rule.when and "args" in rule.when.variables for rule in self.call_rules)
-        return by_rule or bool(self.tool.trusted_arguments)
+        conditions = (rule.when for rule in (*self.call_rules, *self.result_rules))
+        reads = any(one and "args" in one.variables for one in (*conditions, self.tool.impact))
+        return reads or bool(self.tool.trusted_arguments)
 
     def _rules(self, stage: Stage) -> tuple[Rule, ...]:
         return tuple(
@@ -227,6 +233,11 @@ class Policy:
     scanner: Scanner
     ner_models: Mapping[str, str]
     warnings: tuple[Diagnostic, ...]
+
+    def checks_for(self, agent: Agent, tool: Tool) -> list[CustomCheck]:
+        """The custom checks that can concern the agent's calls of a tool or model."""
+        own = (c for c in self.checks if c.spec.stage != "message" and c.trigger.covers(agent))
+        return [check for check in own if check.trigger.covers_tool(tool)]
 
     @cached_property
     def trusts_requests(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -46,9 +47,10 @@ class CheckClient:
             await asyncio.wait([asking], timeout=deadline - loop.time())
         finally:
             in_time = not asking.cancel() and loop.time() <= deadline
-        if not in_time or asking.cancelled():
+        if not in_time:
             raise Unavailable(f"it did not answer within {check.spec.timeout_ms} ms")
-        if isinstance(verdict := asking.result(), str):
+        verdict = "it cancelled its own task" if asking.cancelled() else asking.result()
+        if isinstance(verdict, str):
             raise Unavailable(verdict)
         return verdict
 
@@ -63,14 +65,15 @@ class CheckClient:
                 answer = await self._post(check.endpoint, question)
             else:
                 answer = await self._call(check, jsondata.decode(question))
+            verdict = msgspec.convert(answer, Verdict)
+            jsondata.encode(verdict)  # This fails on a lone surrogate, as the audit would.
         except _NoVerdict as failure:
             return str(failure)
-        except (Exception, SystemExit) as error:
-            return f"it failed with {type(error).__name__}"
-        try:
-            verdict = msgspec.convert(answer, Verdict)
         except msgspec.ValidationError:
             return "its answer is not an object with the decision allow, deny or hold"
+        except BaseException as error:
+            # This task is the check's own, and nothing waits for it once `ask` has cancelled it.
+            return f"it failed with {type(error).__name__}"
         for credential in check.endpoint.credentials if check.endpoint else ():
             for value in credential.seen():
                 verdict.reason = verdict.reason and verdict.reason.replace(value, "<SECRET>")
@@ -92,7 +95,8 @@ class CheckClient:
         ) as response:
             if response.status != 200:
                 raise _NoVerdict(f"it answered with status {response.status}")
-            return jsondata.parse(await bodies.read_at_most(response.content, MAX_ANSWER_BYTES), 16)
+            body = await bodies.read_at_most(response.content, MAX_ANSWER_BYTES)
+        return json.loads(body, object_pairs_hook=_without_repeats)
 
     async def _call(self, check: CustomCheck, question: jsondata.Json) -> Any:
         assert check.function
@@ -104,6 +108,13 @@ class CheckClient:
 
 class _NoVerdict(Exception):
     """Its message is safe to record."""
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Text that a service copies into its answer unescaped must not overrule its decision."""
+    if len(fields := dict(pairs)) < len(pairs):
+        raise _NoVerdict("its answer repeats a key")
+    return fields
 
 
 async def _in_thread(threads: asyncio.Semaphore, function: Callable[[Any], Any], given: Any) -> Any:

@@ -59,7 +59,7 @@ def _imported(name: str, place: Place) -> Callable[[Any], Any] | None:
         return None
     try:
         found = pkgutil.resolve_name(name)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         # Another error's text could quote a secret that the module has read.
         cause = error if isinstance(error, ImportError | AttributeError) else type(error).__name__
         place.error(

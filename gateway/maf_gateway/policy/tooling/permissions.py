@@ -78,8 +78,7 @@ async def _how(simulator: Simulator, agent: Agent, tool: Tool, number: int) -> s
 
 
 def _terms(policy: Policy, agent: Agent, grant: Grant) -> Iterator[str]:
-    triggers = (c.trigger for c in policy.checks if c.trigger.covers_agent(agent.name, agent.level))
-    for of in (grant, Grant(grant.tool, tuple(triggers))):
-        yield from (rule.name for rule in (*of.call_rules, *of.result_rules) if rule.binds)
+    triggers = (check.trigger for check in policy.checks_for(agent, grant.tool))
+    yield from (r.name for r in (*grant.call_rules, *grant.result_rules, *triggers) if r.binds)
     yield from (f"trusted {argument.name}" for argument in grant.tool.trusted_arguments)
     yield from (f"after {name}" for name in grant.tool.spec.requires)
