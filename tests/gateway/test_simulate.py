@@ -155,6 +155,19 @@ async def test_an_approved_call_counts_once_however_often_it_was_asked(embedded_
     assert ([group["calls"] for group in found["newly_allowed"]], found["left_out"]) == ([1], 3)
 
 
+async def test_an_approval_that_came_too_late_counts_where_two_are_needed(embedded_lab):
+    gateway = await embedded_lab.start(POLICY)
+    held = await gateway.call("pay", {"to": "acme", "amount": 150}, task="t")
+    assert [(await gateway.decide(held, "approve", who)).code for who in ("ana", "li")] == [
+        "ok",
+        "ERR773",
+    ]
+    assert (await gateway.call("pay", {"to": "acme", "amount": 150}, task="t")).code == "ok"
+    stricter = POLICY.replace("#PAY", "approvals_required: 2")
+    found = json.loads((await simulated(embedded_lab, stricter, "--json"))[1])
+    assert (found["unchanged"], found["newly_held"], found["cannot_judge"]) == (2, [], [])
+
+
 @pytest.mark.parametrize("line", ["not json", "{}", "[" * 5000])
 async def test_a_file_that_is_no_export_is_named_with_its_line(tmp_path, line):
     (export := tmp_path / "audit.jsonl").write_text(f"\n{line}\n")

@@ -86,8 +86,13 @@ async def rulings(
         for record in traffic.within(None):
             if record.kind != "action":
                 yield record, await _judge(simulator, [*traffic.nested(record)], asked)
-            elif record.decision != "deny":
+            elif record.decision != "deny" or _came_too_late(record):
                 await simulator.act(record)
+
+
+def _came_too_late(record: AuditRecord) -> bool:
+    """The approval was decided already. Under another policy, it may still be pending."""
+    return record.code == Code.ERR773.name and record.action in ("approve", "reject")
 
 
 async def _judge(simulator: Simulator, parts: list[AuditRecord], asked: set[str]) -> Judged | None:
