@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any
 
 from maf_gateway.call import Call, Kind
@@ -35,13 +34,15 @@ class Evaluator:
             variants = [{**scope, "args": arguments} for arguments in read]
         # A demoted agent is judged at both of its levels, so that a demotion never allows more.
         for agent in call.agent.facts:
-            if self._holds(when, {"agent": agent, **variants[0]}):
-                return True
-            for without_unsent in variants[1:]:
-                # A condition that compares an argument with null fails where it is left out.
-                with suppress(EvaluationError):
-                    if self._holds(when, {"agent": agent, **without_unsent}):
+            fitting = len(variants)
+            for variant in variants:
+                try:
+                    if self._holds(when, {"agent": agent, **variant}):
                         return True
+                except EvaluationError:
+                    # A condition fails only if it fits no reading of the arguments.
+                    if not (fitting := fitting - 1):
+                        raise
         return False
 
     def _holds(self, condition: Expression, scope: Scope) -> bool:

@@ -124,16 +124,18 @@ policy:
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
-async def at_every_api(gateway, value):
-    """The codes that one argument gets, as a query and as a form, through REST, MCP and /proxy."""
-    items = value if isinstance(value, list) else [value]
-    texts = [
-        item if isinstance(item, str) else json.dumps(item) for item in items if item is not None
+async def at_every_api(gateway, arguments):
+    """The codes that arguments get, as a query and as a form, through REST, MCP and /proxy."""
+    pairs = [
+        (name, item if isinstance(item, str) else json.dumps(item))
+        for name, value in arguments.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
     ]
-    encoded, codes = urlencode({"x": texts}, doseq=True), set()
+    encoded, codes = urlencode(pairs), set()
     for name in ("query", "form"):
-        codes.add((await gateway.call(name, {"x": value})).code)
-        params = {"name": name, "arguments": {"x": value}}
+        codes.add((await gateway.call(name, arguments)).code)
+        params = {"name": name, "arguments": arguments}
         rpc = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         result = (await gateway.post("/mcp", rpc)).json["result"]
         codes.add(result["structuredContent"]["code"] if result["isError"] else "ok")
@@ -155,6 +157,12 @@ async def at_every_api(gateway, value):
         ("'admin' in args.x", ["admin", ["user", "admin"]], ["user", ["administrator"]]),
         ("args.x.exists(n, n > 9)", [10, [1, "10"]], [1, ["2", 3]]),
         ("!has(args.x)", [None, [], [None]], ["a"]),
+        ("has(args.x) && args.x > 5", [6], [5, None, []]),
+        ("size(args.x) > 5", ["longtext", ["longtext"], 123456], ["a", ["a"], 123, [1, 2]]),
+        ("args.exists(k, args[k] == 'closed')", ["closed", ["closed"]], ["open", ["open"], 1]),
+        ("args.exists(k, args[k] > 100)", [101, "101", ["+101"], "many"], [100, "7"]),
+        ("args.exists(k, args[k] == true)", [True, "true", [True]], [False, "a"]),
+        ("args == {'x': 'closed'}", ["closed", ["closed"]], ["open", ["open"]]),
     ],
 )
 async def test_an_argument_that_is_sent_as_text_gets_one_decision(
@@ -162,10 +170,29 @@ async def test_an_argument_that_is_sent_as_text_gets_one_decision(
 ):
     gateway = await embedded_lab.start(UNTYPED % when)
     for value in denied:
-        assert await at_every_api(gateway, value) == {"ERR703"}, value
+        assert await at_every_api(gateway, {"x": value}) == {"ERR703"}, value
     assert tool.seen == []
     for value in allowed:
-        assert await at_every_api(gateway, value) == {"ok"}, value
+        assert await at_every_api(gateway, {"x": value}) == {"ok"}, value
+
+
+@pytest.mark.parametrize(
+    ("when", "denied", "allowed"),
+    [
+        ("args.a == args.b", [(["x"], "x"), (1, "1"), (1, 1.0), (True, "true")], [(1, "2")]),
+        ("args.a != args.b", [(1, 2)], [(["x"], "x"), (1, "1")]),
+        ("args.a > args.b", [(10, 9), ("10", [9]), ("b", ["a"])], [(9, 10), ("9", "10")]),
+        ("args.a in args.b", [(1, ["1", "2"]), (["x"], "x")], [(1, [2, 3])]),
+        ("args == {'a': '1', 'b': 2}", [("1", 2), (1, ["2"])], [(1, 3)]),
+    ],
+)
+async def test_arguments_that_are_compared_with_each_other_get_one_decision(
+    embedded_lab, when, denied, allowed
+):
+    gateway = await embedded_lab.start(UNTYPED % when)
+    for pairs, code in ((denied, "ERR703"), (allowed, "ok")):
+        for a, b in pairs:
+            assert await at_every_api(gateway, {"a": a, "b": b}) == {code}, (a, b)
 
 
 async def test_reading_text_for_a_rule_changes_nothing_that_the_tool_gets(embedded_lab, tool):

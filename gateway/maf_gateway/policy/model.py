@@ -62,6 +62,8 @@ class Tool:
     input_schema: Schema | None
     typed_arguments: frozenset[str]
     """Those whose type the input schema fixes."""
+    separators: Mapping[str, str]
+    """The arguments that are sent as one text, each with what joins its items."""
     output_schema: Schema | None
     impact: Expression | None
     is_prerequisite: bool

@@ -2,6 +2,7 @@
 
 In a path, a query, a header, a form or a command line, `true`, `"true"` and `["true"]` are all
 the same text. Where no schema fixes an argument's type, the condition's own use of it does.
+Where that says nothing either, the argument is read both as text and as the value that it spells.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
 }
+_STRING, _NUMBER_OR_OBJECT = frozenset({"string"}), frozenset({"number", "object"})
+_JSON_BOOLEANS = ("true", "false")
 _MAX_DEPTH = 32
 _LONGEST_NUMBER = 400
 
@@ -27,33 +30,64 @@ _LONGEST_NUMBER = 400
 def readings(
     tool: Tool, framing: Framing | None, arguments: Json, condition: Expression
 ) -> list[Json]:
-    """The arguments for a condition; and, if the tool will not get some, also without those.
+    """Each way in which the tool may take the arguments. A condition is tried on all of them.
 
     Raises EvaluationError for text that tools would read in different ways.
     """
-    read, unsent = {}, set()
-    for name in arguments if condition.arguments is None else condition.arguments:
-        value, types = arguments.get(name), condition.argument_types.get(name)
-        is_empty = value is None or (isinstance(value, list) and all(v is None for v in value))
-        if name not in arguments or not (is_empty or (types and name not in tool.typed_arguments)):
+    names = arguments if condition.arguments is None else condition.arguments
+    # In the usual call, each argument can be read in just one way, and is left as it is.
+    for name in names:
+        if name in tool.typed_arguments:
+            if type(value := arguments.get(name, "")) is list or value is None:
+                break
+        elif name in arguments:
+            if type(value := arguments[name]) is not str or name in tool.separators:
+                break
+            if types := condition.argument_types.get(name):
+                if types != _STRING:
+                    break
+            elif not value[:1].isalpha() or value in _JSON_BOOLEANS:
+                break
+    else:
+        return [arguments]
+
+    read, parsed, unsent = {}, {}, set()
+    for name in names:
+        value = arguments.get(name)
+        is_empty = value is None or (type(value) is list and all(v is None for v in value))
+        if name not in arguments or (name in tool.typed_arguments and not is_empty):
             continue
+        types = condition.argument_types.get(name)
         if (texts := _texts(tool, framing, name, value)) == []:
             unsent.add(name)
-        elif texts and types and name not in tool.typed_arguments:
+        elif texts and types:
             read[name] = _value(texts, types)
-    given = arguments | read if read else arguments
-    return [given, {k: v for k, v in given.items() if k not in unsent}] if unsent else [given]
+        elif texts:
+            values = [_spelt(text) for text in texts]
+            is_list = len(texts) > 1 or name in tool.separators
+            read[name] = texts if is_list else texts[0]
+            if values != texts:
+                parsed[name] = values if is_list else values[0]
+    found = [arguments | read if read else arguments]
+    if parsed:
+        found.append(found[0] | parsed)
+    if unsent:
+        found += [{k: v for k, v in one.items() if k not in unsent} for one in found]
+    return found
+
+
+def _spelt(text: str) -> Json:
+    return text == "true" if text in _JSON_BOOLEANS else _scalar(text, _NUMBER_OR_OBJECT)
 
 
 def _texts(tool: Tool, framing: Framing | None, name: str, value: Json) -> list[str] | None:
     """What the tool gets for an argument, or None if it gets JSON."""
-    separator, runs = None, tool.runs
+    separator, runs = tool.separators.get(name), tool.runs
     if isinstance(runs, Endpoint):
         location = runs.placements.get(name, (runs.default_location,))[0]
         encoding = (framing.encoding if framing else None) or runs.encoding
         if location == "body" and (encoding != "form" or name == runs.whole_body):
             return None
-        separator = runs.separators.get(name)
     elif not any(f"{{{name}}}" in item for item in tool.spec.command or ()):
         return None
     items = value if isinstance(value, list) else [value]

@@ -104,6 +104,13 @@ def _use(node: Node, wanted: Types, local: Mapping[str, Types], found: dict[str,
         found[f"args.{node.key}"] |= wanted
     elif node.kind == "name" and node.name in local:
         found[node.name] |= wanted
+    elif node.function in _COMPARISONS and Node("name", "args") in node.parts:
+        for other in node.parts:
+            _use(other, _NONE, local, found)
+            entries = other.parts if other.kind == "map" else ()
+            for key, value in zip(entries[::2], entries[1::2], strict=True):
+                if key.kind == "literal":
+                    found[f"args.{key.value}"] |= _known(value, local)
     elif node.kind == "loop":
         items, _, _, step, _ = node.parts
         hidden = found.pop(node.name, _NONE)
@@ -139,5 +146,8 @@ def _operand_types(node: Node, wanted: Types, local: Mapping[str, Types]) -> tup
             each |= _array_of(_items_of(wanted)) if each >= _ARRAY else _NONE
             return (_array_of(each),) if len(parts) == 1 else (each,) * len(parts)
         case _, function if function in _COMPARISONS:
-            return _known(parts[1], local), _known(parts[0], local)
+            left, right = _known(parts[1], local), _known(parts[0], local)
+            # As text, "9" would be greater than "10". Text that is no number stays text.
+            is_order = function not in ("_==_", "_!=_")
+            return (_NUMBER, _NUMBER) if is_order and not (left or right) else (left, right)
     return _SIGNATURES.get(node.function, ((), _NONE))[0]

@@ -104,6 +104,7 @@ class ToolCompiler:
             ),
             input_schema=inputs,
             typed_arguments=with_one_type(inputs),
+            separators=runs.separators if isinstance(runs, Endpoint) else {},
             output_schema=outputs,
             impact=impact,
             is_prerequisite=is_prerequisite,
