@@ -104,6 +104,28 @@ async def test_check_warns_until_a_rule_covers_the_models_and_test_reaches_it(em
     assert "r matches" in (await lab.command("explain", str(lab.policy), *asked))[1]
 
 
+@pytest.mark.parametrize(
+    ("for_tools", "for_models", "warns"),
+    [
+        ("true", "agent.name == 'other'", True),
+        ("true", "model.name == 'hosted'", True),
+        ("true", "has(args.tools)", True),
+        ("true", "agent.name == 'bot'", False),
+        ("true", "agent.level < 3 || has(args.tools)", False),
+        ("agent.name == 'other'", "agent.name == 'other'", False),
+    ],
+)
+async def test_a_model_rule_covers_only_the_prompts_that_its_when_surely_matches(
+    embedded_lab, for_tools, for_models, warns
+):
+    policy = POLICY.replace("policy:", "  - {name: other, level: 2, tools: web}\npolicy:")
+    policy += rule(f'data_contains: email, when: "{for_tools}"', "stage: tool_call")
+    policy = policy.replace("rule: r", "rule: t")
+    embedded_lab.write(policy + rule(f'data_contains: email, when: "{for_models}"'))
+    status, output = await embedded_lab.command("check", str(embedded_lab.policy))
+    assert (status, "does not judge prompts" in output) == (0, warns)
+
+
 @pytest.mark.parametrize("name", ["own/llama", "own%2Fllama"])
 async def test_a_disabled_model_is_refused_and_unlisted_until_it_is_enabled(lab, tool, name):
     gateway = await lab.start(POLICY)

@@ -246,6 +246,14 @@ def test_a_case_that_gives_no_result_still_meets_the_result_rules(run):
     assert "expected allow, got deny, ERR703 (the rule 'no_vips')" in output
 
 
+def test_explain_and_test_say_that_a_rule_failed_for_want_of_a_result(run):
+    policy = POLICY.replace("has(result.plan) && ", "")
+    tests = [case(f"{LOOKUP}, expect: allow")]
+    for command in (["test"], ["explain", "--case", "n"]):
+        _, output = run(*command, policy=policy, tests=tests)
+        assert "no result was given, so pass --result" in output
+
+
 CAUSES = """\
 tools:
   - name: before

@@ -16,6 +16,8 @@ from maf_gateway.errors import SetupError
 
 Policy = Annotated[Path, Argument(help="A policy file, or a folder of them.")]
 
+_OR_FILTER = "Without --agent, it filters the table."
+
 
 def check(
     path: Policy, strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning.")] = False
@@ -65,16 +67,16 @@ def run_tests(
 
 def explain(
     path: Policy,
-    agent: Annotated[str | None, Option(help="The caller.")] = None,
-    tool: Annotated[str | None, Option(help="With --agent, explains that call.")] = None,
+    agent: Annotated[str | None, Option(help="The caller. Alone, it filters the table.")] = None,
+    tool: Annotated[str | None, Option(help=f"The tool to call. {_OR_FILTER}")] = None,
     arguments: Annotated[str, Option(help="The call's arguments, as JSON.")] = "{}",
     result: Annotated[str | None, Option(help="What the tool answers, as JSON.")] = None,
-    model: Annotated[str | None, Option(help="With --agent, explains a request to it.")] = None,
-    prompt: Annotated[str, Option(help="The text of that request.")] = "",
+    model: Annotated[str | None, Option(help=f"The model to ask. {_OR_FILTER}")] = None,
+    prompt: Annotated[str, Option(help="The text of the request to the model.")] = "",
     request: Annotated[str | None, Option(help="What the user asked.")] = None,
     case: Annotated[str | None, Option(help="Explain this test, earlier calls and all.")] = None,
 ) -> None:
-    """Show each check of one decision. With no call given, show who may do what."""
+    """Show each check of one decision. With no call given, show a table of who may do what."""
     from maf_gateway.policy.diagnostics import unknown
     from maf_gateway.policy.tooling.cases import Case, read_cases
     from maf_gateway.policy.tooling.explain import explain_case

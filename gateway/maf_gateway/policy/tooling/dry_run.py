@@ -42,6 +42,7 @@ from maf_gateway.upstreams.sandbox.command_line import build_command
 TOKEN_S = 86400
 
 _TASK = "test"
+_NO_RESULT = "; no result was given, so pass --result, or add 'result' or 'results' to the case"
 
 
 class CallResult(NamedTuple):
@@ -132,7 +133,11 @@ class _StubEvaluator(Evaluator):
         except EvaluationError:
             if self.result_given or scope.get("result", {}) is not None:
                 raise
-        return expression.evaluate({**scope, "result": {}})
+        try:
+            return expression.evaluate({**scope, "result": {}})
+        except EvaluationError as error:
+            hint = _NO_RESULT if "result" in expression.variables else ""
+            raise EvaluationError(f"{error}{hint}") from None
 
 
 class _StubChecks(CheckClient):

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.policy.diagnostics import Diagnostic, Place
-from maf_gateway.policy.model import AUTONOMOUS, CLEARED_FOR_PII, Agent, Grant, Policy, Rule, Tool
+from maf_gateway.policy.model import (
+    AUTONOMOUS,
+    CLEARED_FOR_PII,
+    Agent,
+    Grant,
+    Model,
+    Policy,
+    Rule,
+    Tool,
+)
 from maf_gateway.policy.tooling.source_map import SourceMap
 
 _MOST_NAMED = 3
@@ -29,7 +37,7 @@ def _dead_rules(written: SourceMap) -> Iterator[tuple[Place, str]]:
         elif rule.spec.stage == "message" or rule.spec.condition.tool_whitelist is not None:
             why = "no agent has both a name and a level that it lists"
         for scope in _scopes(written.policy, rule):
-            if _may_hold(rule, scope):
+            if _holds(rule, **scope) is not False:
                 break
             why = "its 'when' is false for every agent and tool that it covers"
         else:
@@ -38,32 +46,32 @@ def _dead_rules(written: SourceMap) -> Iterator[tuple[Place, str]]:
 
 def _scopes(policy: Policy, rule: Rule) -> Iterator[dict[str, Any]]:
     """What a condition can see of each call that the rule covers, before the call is made."""
-    for listed in policy.agents.values():
-        for agent in filter(None, (listed, listed.when_demoted)):
-            if not any(rule.covers_agent(agent.name, at) for at in (agent.level, listed.level)):
-                continue
-            if rule.spec.condition.tool_whitelist is not None:
-                yield {}
-            elif rule.spec.stage == "message":
-                targets = (t for t in policy.agents.values() if rule.covers_target(t.name))
-                yield from (
-                    {"agent": agent.facts[0], "target": target.facts[0]} for target in targets
-                )
-            elif rule.spec.stage == "model":
-                models = (policy.models[name] for name in agent.model_grants)
-                covered = (model for model in models if rule.covers_tool(model.tool))
-                yield from ({"agent": agent.facts[0], "model": model.facts} for model in covered)
-            else:
-                tools = (g.tool for g in agent.grants.values() if rule.covers_tool(g.tool))
-                yield from ({"agent": agent.facts[0], "tool": tool.facts} for tool in tools)
+    for agent in filter(rule.covers, _at_each_level(policy)):
+        if rule.spec.condition.tool_whitelist is not None:
+            yield {}
+        elif rule.spec.stage == "message":
+            targets = (t for t in policy.agents.values() if rule.covers_target(t.name))
+            yield from ({"agent": agent.facts[0], "target": t.facts[0]} for t in targets)
+        elif rule.spec.stage == "model":
+            models = (policy.models[name] for name in agent.model_grants)
+            covered = (model for model in models if rule.covers_tool(model.tool))
+            yield from ({"agent": agent.facts[0], "model": model.facts} for model in covered)
+        else:
+            tools = (g.tool for g in agent.grants.values() if rule.covers_tool(g.tool))
+            yield from ({"agent": agent.facts[0], "tool": tool.facts} for tool in tools)
 
 
-def _may_hold(rule: Rule, scope: Mapping[str, Any]) -> bool:
-    if rule.when:
-        # Reading the unknown fails, unless the rest of the condition settles it.
-        with suppress(EvaluationError):
-            return rule.when.evaluate(scope) is not False
-    return True
+def _at_each_level(policy: Policy) -> Iterator[Agent]:
+    for agent in policy.agents.values():
+        yield from filter(None, (agent, agent.when_demoted))
+
+
+def _holds(rule: Rule, **scope: Any) -> bool | None:
+    """None if the rule's `when` depends on more than the scope gives."""
+    try:
+        return rule.when is None or bool(rule.when.evaluate(scope))
+    except EvaluationError:
+        return None
 
 
 def _irreversible_writes(written: SourceMap) -> Iterator[tuple[Place, str]]:
@@ -86,7 +94,7 @@ def _egress_risks(written: SourceMap) -> Iterator[tuple[Place, str]]:
         exits = [
             name
             for name, grant in agent.grants.items()
-            if any(source != name for source in sources) and _is_unguarded_egress(grant)
+            if any(source != name for source in sources) and _is_unguarded_egress(agent, grant)
         ]
         if exits:
             yield (
@@ -104,10 +112,10 @@ def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
             continue
         uncovered = [
             name
-            for agent in written.policy.agents.values()
-            if rule.covers_agent(agent.name, agent.level)
-            for name, grant in agent.model_grants.items()
-            if _denied_types([rule]) - _denied_types(grant.call_rules)
+            for agent in filter(rule.covers, _at_each_level(written.policy))
+            if any(_holds(rule, agent=facts) is not False for facts in agent.facts)
+            for name in agent.model_grants
+            if _denied_types(rule) - _kept_from(agent, written.policy.models[name])
         ]
         if models := list(dict.fromkeys(uncovered)):
             cleared = any(written.policy.models[name].spec.cleared_for_pii for name in models)
@@ -119,9 +127,19 @@ def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
             )
 
 
-def _denied_types(rules: Iterable[Rule]) -> set[str]:
-    denying = (rule for rule in rules if rule.binds and rule.spec.action == "deny")
-    return {name for rule in denying for name in rule.spec.condition.data_contains or ()}
+def _kept_from(agent: Agent, model: Model) -> set[str]:
+    """The types of personal data that are denied in every prompt from this agent to this model."""
+    return {
+        name
+        for rule in agent.model_grants[model.spec.name].call_rules
+        if any(_holds(rule, agent=facts, model=model.facts) for facts in agent.facts)
+        for name in _denied_types(rule)
+    }
+
+
+def _denied_types(rule: Rule) -> set[str]:
+    denies = rule.binds and rule.spec.action == "deny"
+    return set(rule.spec.condition.data_contains or ()) if denies else set()
 
 
 def _unbound_budgets(written: SourceMap) -> Iterator[tuple[Place, str]]:
@@ -151,8 +169,12 @@ def _shows_pii(agent: Agent, tool: Tool) -> bool:
     return (is_pii_tool or labelled) and (agent.level >= CLEARED_FOR_PII or tool.pii == "off")
 
 
-def _is_unguarded_egress(grant: Grant) -> bool:
-    watched = any(rule.binds and rule.spec.condition.data_contains for rule in grant.call_rules)
+def _is_unguarded_egress(agent: Agent, grant: Grant) -> bool:
+    watched = any(
+        _holds(rule, agent=agent.facts[0], tool=grant.tool.facts) is not False
+        for rule in grant.call_rules
+        if rule.binds and rule.spec.condition.data_contains
+    )
     takes_arguments = grant.tool.spec.input_schema != {}
     return grant.tool.external and takes_arguments and not (watched or _gated(grant))
 

@@ -46,6 +46,8 @@ def outcome_of(ran: CallResult) -> str:
     why = (
         f"the {'check' if asked else 'rule'} '{rule}'" if rule else refusal.reason or refusal.detail
     )
+    if rule and (refusal.reason or "").startswith("the condition failed"):
+        why += f": {refusal.reason}"
     word = "" if refusal.code in _MALFORMED else f"{ran.record.decision}, "
     return f"{word}{refusal.code.name} ({why})"
 
