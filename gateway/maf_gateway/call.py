@@ -22,6 +22,7 @@ from maf_gateway.findings import Allowance, Clearance, Hold, TraceEntry
 from maf_gateway.jsondata import Json
 from maf_gateway.masking import Masked, PersonalValues
 from maf_gateway.model_api import Prompt, Reply
+from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
 from maf_gateway.principal import ANONYMOUS, Principal, Task
 from maf_gateway.stores.ledger import Change, Record
@@ -125,6 +126,7 @@ class Call:
     cleanups: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
     """Locks and quotas are released by these, newest first, once the upstream has answered."""
     check: str = ""
+    budgets: dict[tuple[str, bool], Budget] = field(default_factory=dict)
     trace: list[TraceEntry] | None = None
     """Kept for `explain`, and shared with inner calls."""
     record: audit.AuditRecord = field(init=False)
@@ -181,6 +183,7 @@ class Call:
         self.policy, self.task_checked, self.holds = policy, False, ()
         self.attempt = self.clearance = self.allowance = self.answer = self.commit = None
         self.pii.in_task, self.pii.revealed = None, {}
+        self.budgets.clear()
         # The record keeps the time at which the call arrived, from which its duration counts.
         arrived = self.record.time
         self.open_record()
@@ -189,6 +192,7 @@ class Call:
     def drop_scans(self) -> None:
         """Hundreds of calls may wait for the ledger at once, and need none of this any more."""
         self.result_scan = self.pii.index = None
+        self.budgets.clear()
         del self.scan
         with suppress(AttributeError):
             del self.result

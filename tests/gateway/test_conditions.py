@@ -1,7 +1,7 @@
 """CEL expressions: the specification, what version 1 policies rely on, and hostile values."""
 
+import re
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -9,17 +9,21 @@ from functools import reduce
 from pathlib import Path
 from random import Random
 
+import cel_expr_python.cel as cel
 import msgspec
 import pytest
 
 from maf_gateway import jsondata
-from maf_gateway.policy.cel import program
+from maf_gateway.policy.cel.cost import Budget
+from maf_gateway.policy.cel.loops import FAILURES
+from maf_gateway.policy.cel.program import Program
 from maf_gateway.policy.cel.tree import parse
 from maf_gateway.policy.compile.calls import exactly
 from maf_gateway.policy.compile.expressions import EvaluationError, Reading, compile_expression
 from maf_gateway.policy.compile.schemas import record_of
 from maf_gateway.policy.diagnostics import Place
 
+LIMIT = 20_000_000
 SCOPE = {"args": [], "agent": [record_of("name", "level")], "result": []}
 NOON = "timestamp('2026-01-01T12:00:00+09:00')"
 ARGS = {
@@ -44,7 +48,7 @@ def compiled(source):
 
 
 def value_of(source, **args):
-    return compiled(source).evaluate({"args": args or ARGS})
+    return compiled(source).evaluate({"args": args or ARGS}, Budget(LIMIT))
 
 
 SPECIFIED = [
@@ -130,17 +134,17 @@ def test_an_integer_past_a_floats_range_does_not_slip_under_a_limit():
 
 def test_a_missing_variable_can_be_absorbed():
     expression = compiled("has(args.n) && agent.level > 2")
-    assert expression.evaluate({"agent": {"level": 1}}) is False
+    assert expression.evaluate({"agent": {"level": 1}}, Budget(LIMIT)) is False
     with pytest.raises(EvaluationError):
-        expression.evaluate({"agent": {"level": 3}})
+        expression.evaluate({"agent": {"level": 3}}, Budget(LIMIT))
 
 
 @pytest.mark.parametrize("field", ["exact", "long"])
 def test_a_rounded_number_is_not_sent(field):
-    assert exactly(compiled(f"args.{field}"), {"args": ARGS}) == ARGS[field]
-    assert exactly(compiled("[args.n, args.unsigned]"), {"args": ARGS}) == [3, 2**63]
+    assert exactly(compiled(f"args.{field}"), {"args": ARGS}, Budget(LIMIT)) == ARGS[field]
+    assert exactly(compiled("[args.n, args.unsigned]"), {"args": ARGS}, Budget(LIMIT)) == [3, 2**63]
     with pytest.raises(EvaluationError, match="rounded"):
-        exactly(compiled(f"[args.{field}]"), {"args": ARGS})
+        exactly(compiled(f"[args.{field}]"), {"args": ARGS}, Budget(LIMIT))
 
 
 @pytest.mark.parametrize(
@@ -179,12 +183,12 @@ def test_nulls_leave_none_its_references():
     expression = compiled("max([[null]]) + args.nulls")
     before = sys.getrefcount(None)
     for _ in range(100):
-        expression.evaluate({"args": {"nulls": [None] * 20}})
+        expression.evaluate({"args": {"nulls": [None] * 20}}, Budget(LIMIT))
     assert sys.getrefcount(None) > before - 100
 
 
-@pytest.mark.parametrize("length", [0, 64, 65, 4999, 5000, 9999, 10_000, 25_000])
-def test_loops_pass_the_librarys_iteration_budget(length):
+@pytest.mark.parametrize("length", [0, 64, 25_000])
+def test_loops_take_lists_of_any_length(length):
     numbers = list(range(length))
     for source, expected in {
         "args.l.all(x, x >= 0)": True,
@@ -206,68 +210,45 @@ def test_long_loops_nest_and_fail():
             value_of(source, l=numbers * 100, s="a" * 20_000)
 
 
-@pytest.mark.parametrize("loop", ["all", "exists", "exists_one", "filter", "map"])
-def test_slices_give_what_the_whole_list_gives(loop, monkeypatch):
-    def outcome(expression, items):
+def test_operators_and_loops_give_what_the_library_gives():
+    random, library = Random(1), cel.NewEnv()
+    values = [
+        "0", "1", "-7", "2u", "1.0", "-2.5", "(0.0/0.0)", "9223372036854775807", "(1/0)", "int",
+        "9007199254740993", "9007199254740992.0", "''", "'a'", "'é'", "'😀'", "b'a'", "true",
+        "false", "null", "[]", "[1, 2u]", "[1.0, true]", "[0, 'a', 2]", "{'a': 1}", "{1: 2}",
+        "{true: 2}", "duration('1.000000001s')", "timestamp('2026-01-01T00:00:00.123456789Z')",
+        str([*range(16), "a", -2.5]),
+    ]  # fmt: skip
+    signs = ["==", "!=", "<", "<=", ">", ">=", "+", "-", "*", "/", "%", "in", "&&", "||"]
+    forms = [f"(@ {sign} @)" for sign in signs]
+    forms += [f"(@).{loop}(x, x > @)" for loop in ("all", "exists", "exists_one", "filter")]
+    forms += ["(@).map(x, [x, @])", "(@).map(x, x in @)", "(@)[@]", "(@ ? @ : 1)", "!(@)", "-(@)"]
+    forms += ["has((@).a)", "(@).a", "(@).contains(@)", "(@).endsWith(@)", "(@).matches(@)"]
+
+    def expression(depth):
+        if not depth:
+            return random.choice(values)
+        return re.sub("@", lambda _: expression(random.randrange(depth)), random.choice(forms))
+
+    for _ in range(6000):
+        source = expression(2)
+        theirs = library.compile(source, disable_check=True).eval()
         try:
-            return expression.evaluate({"args": {"l": items}})
-        except EvaluationError:
-            return "error"
-
-    sources = [
-        f"args.l.{loop}(x, {body})"
-        for body in ("x", "x > 1", "has(x.k)", "x.endsWith('b')", "args.l.exists(y, y < x)")
-    ]
-    whole = [compiled(source) for source in sources]
-    monkeypatch.setattr(program, "_ITERATION_BUDGET", 3)
-    sliced = [compiled(source) for source in sources]
-    values = [0, 2, 1.5, 2**63, True, False, None, "a\0b", "a", [], {}, {"k": None}]
-    random = Random(1)
-    for _ in range(200):
-        items = random.choices(random.sample(values, 2), k=random.randrange(7))
-        assert [outcome(e, items) for e in sliced] == [outcome(e, items) for e in whole], items
-
-
-def test_direct_comparisons_give_what_the_library_gives(monkeypatch):
-    random = Random(1)
-    literals = ["'a'", "'é'", "'😀'", "''", "0", "1", "-1", "1.0", "2.5", "true", "false", "1u"]
-    values = ["a", "é", "\uffff", "a\0", "", 0, 1, 2**63, 2**70, 1.0, Decimal("2.5"), True, None]
-
-    def condition(depth):
-        if depth and random.random() < 0.7:
-            left, right = condition(depth - 1), condition(depth - 1)
-            return random.choice([f"({left} && {right})", f"({left} || {right})", f"!({left})"])
-        field, operator = random.choice("abc"), random.choice(["==", "!=", "<", "<=", ">", ">="])
-        compared = f"args.{field} {operator} {random.choice(literals)}"
-        return random.choice([compared, compared, compared, f"has(args.{field})", f"args.{field}"])
-
-    def outcome(expression, args):
-        try:
-            return expression.evaluate({"args": args})
-        except EvaluationError as error:
-            return f"error: {error}"
-
-    sources = [condition(2) for _ in range(150)]
-    direct = list(map(compiled, sources))
-    monkeypatch.setattr(program, "direct_test", lambda _: None)
-    for source, expression in zip(sources, direct, strict=True):
-        in_library = compiled(source)
-        for _ in range(20):
-            args = {name: random.choice(values) for name in random.sample("abc", 2)}
-            assert outcome(expression, args) == outcome(in_library, args), (source, args)
-
-
-def test_filter_takes_linear_time():
-    started = time.process_time()
-    assert value_of("size(args.items.filter(i, i.p > 0))", items=[{"p": 1}] * 20_000) == 20_000
-    assert time.process_time() - started < 3
+            ours = Program(parse(source), ()).run({}, Budget(LIMIT))
+        except FAILURES:
+            assert theirs.type() == cel.Type.ERROR, source
+        else:
+            assert theirs.type() != cel.Type.ERROR, source
+            expected = re.sub(r"bytearray\((.*?)\)", r"\1", repr(theirs.plain_value()))
+            assert repr(ours).replace("'int'", "INT") == expected, source
 
 
 def test_threads_share_an_expression():
     expression = compiled("sum(args.l.map(x, x * args.n))")
     scopes = [{"args": {"l": [1] * 100, "n": n}} for n in range(200)]
+    budgets = [Budget(LIMIT) for _ in scopes]
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(expression.evaluate, scopes)) == [100 * n for n in range(200)]
+        assert list(pool.map(expression.evaluate, scopes, budgets)) == [100 * n for n in range(200)]
 
 
 RATES = "".join(f"args.currency == 'C{n}' ? args.n * {n} : " for n in range(40)) + "-1"

@@ -17,6 +17,8 @@ from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.claim import undone_key
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.evaluator import metered
+from maf_gateway.policy.cel.cost import Budget, CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.principal import Task
 from maf_gateway.state.claims import OpenCalls
@@ -185,8 +187,11 @@ class Rollback:
                 return "cannot_undo", "the tool failed, so nobody knows whether it acted"
         if (facts := await self.env.journal.facts(call_id)) is None:
             return "cannot_undo", "it is older than task.rollback_s, or than the tool's rollback"
+        budget = Budget(call.policy.limits.max_expression_cost)
         try:
-            arguments = tool.rollback.body(facts)
+            arguments = await metered(budget, tool.rollback.body, facts)
+        except CostExceeded as error:
+            return "cannot_undo", f"the rollback's arguments exceeded {error}"
         except EvaluationError as error:
             return "cannot_undo", f"the rollback's argument '{error}' cannot be worked out"
         if dry_run:

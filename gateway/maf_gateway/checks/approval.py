@@ -11,6 +11,7 @@ from maf_gateway.call import Call
 from maf_gateway.checks import levels
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable, WriteConflict
+from maf_gateway.evaluator import budget_for, metered
 from maf_gateway.findings import Clearance
 from maf_gateway.logs import log
 from maf_gateway.state.approvals import Approval, Found
@@ -28,7 +29,8 @@ async def approval(call: Call, env: Environment) -> None:
     needs_nobody = tool.effect == "read" and tool.spec.approval != "always" and not call.holds
     if needs_nobody and not (call.approval_token or tool.impact):
         return
-    impact = call.record.impact = env.evaluator.impact(call) if tool.impact else None
+    impact = await metered(budget_for(call), env.evaluator.impact, call) if tool.impact else None
+    call.record.impact = impact
     total, until_claimed = None, AsyncExitStack()
     if impact and levels.is_weighed(call.agent, tool):
         # Calls that add to one total take turns, or all but one would start over each time.

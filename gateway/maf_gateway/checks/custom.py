@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,10 +15,12 @@ from maf_gateway.call import Call, Kind
 from maf_gateway.checks.subject import Subject, request_of, result_of
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
+from maf_gateway.evaluator import budget_for, metered
 from maf_gateway.findings import Hold
 from maf_gateway.masking import Masked
+from maf_gateway.policy.cel.cost import CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
-from maf_gateway.policy.model import CLEARED_FOR_PII, CustomCheck
+from maf_gateway.policy.model import CLEARED_FOR_PII, CustomCheck, Rule
 
 MAX_REASON = 500
 
@@ -28,7 +31,7 @@ _ACTIONS = {"deny": "deny", "error": "deny", "hold": "require_approval"}
 async def custom_checks(call: Call, env: Environment) -> None:
     """The policy's `checks` of stage `tool_call`, `model` or `message` judge the request."""
     if call.policy.checks and (checks := _covering(call, is_result=False)):
-        await _judge(call, env, checks, request_of(call))
+        await _judge(call, env, checks, await request_of(call))
 
 
 async def custom_result_checks(call: Call, env: Environment) -> None:
@@ -53,9 +56,12 @@ def _covering(call: Call, *, is_result: bool) -> list[CustomCheck]:
 
 
 async def _judge(call: Call, env: Environment, checks: list[CustomCheck], subject: Subject) -> None:
-    answers = await asyncio.gather(*(_answer(call, env, check, subject) for check in checks))
+    # The conditions share a budget, so they take turns.
+    triggers = [await _trigger(call, env, check.trigger, subject) for check in checks]
+    asking = map(partial(_answer, call, env, subject), checks, triggers)
+    answers = await asyncio.gather(*asking)
     record, refusals = call.record, []
-    for check, answer in zip(checks, answers, strict=True):
+    for check, trigger, answer in zip(checks, triggers, answers, strict=True):
         name, at = check.spec.name, ("checks", check.spec.name)
         if answer is None:
             call.note(f"{name} is not asked: its condition does not match", *at)
@@ -75,7 +81,8 @@ async def _judge(call: Call, env: Environment, checks: list[CustomCheck], subjec
             call.note(said, *at, verdict="hold")
         else:
             call.note(said, *at, verdict="deny")
-            denial = Refusal(Code.ERR703, subject.denial, reason=answer.reason)
+            detail = subject.too_costly(trigger) if isinstance(trigger, CostExceeded) else None
+            denial = Refusal(Code.ERR703, detail or subject.denial, reason=answer.reason)
             refusal = denial if answer.decision == "deny" else unavailable(f"the check {said}")
             refusal.rule = name
             refusals.append(refusal)
@@ -83,14 +90,22 @@ async def _judge(call: Call, env: Environment, checks: list[CustomCheck], subjec
         raise min(refusals, key=lambda refusal: refusal.code is not Code.ERR703)
 
 
-async def _answer(
-    call: Call, env: Environment, check: CustomCheck, subject: Subject
-) -> CheckAnswer | None:
+async def _trigger(call: Call, env: Environment, rule: Rule, subject: Subject) -> bool | Exception:
+    budget, test = budget_for(call, rule), env.evaluator.matches
     try:
-        if not env.evaluator.matches(call, check.trigger, subject.scope, subject.types):
-            return None
-    except EvaluationError as error:
-        return CheckAnswer("deny", check.version, f"the condition failed: {error}")
+        return await metered(budget, test, call, rule, subject.scope, subject.types)
+    except (CostExceeded, EvaluationError) as error:
+        return error
+
+
+async def _answer(
+    call: Call, env: Environment, subject: Subject, check: CustomCheck, trigger: bool | Exception
+) -> CheckAnswer | None:
+    if isinstance(trigger, Exception):
+        how = "exceeded" if isinstance(trigger, CostExceeded) else "failed:"
+        return CheckAnswer("deny", check.version, f"the condition {how} {trigger}")
+    if not trigger:
+        return None
     # A demoted agent is asked about at both of its levels, so that a demotion never allows more.
     asking = (_ask(call, env, check, subject, facts) for facts in call.agent.facts)
     return max(await asyncio.gather(*asking), key=_gravity)

@@ -8,7 +8,9 @@ from maf_gateway.call import Call, Kind
 from maf_gateway.checks.subject import Subject, request_of, result_of
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Decision, Refusal
+from maf_gateway.evaluator import budget_for, metered
 from maf_gateway.findings import Hold
+from maf_gateway.policy.cel.cost import NO_BUDGET, CostExceeded, Paused
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.policy.model import Rule
 
@@ -22,27 +24,36 @@ async def rules(call: Call, env: Environment) -> None:
     else:
         checks = call.grant.call_rules
     if checks:
-        _judge(call, env, checks, request_of(call))
+        await _judge(call, env, checks, await request_of(call))
 
 
 async def result_rules(call: Call, env: Environment) -> None:
     """The rules of stage `tool_result` judge the result."""
     if checks := call.grant.result_rules:
         subject = result_of(call)
-        _judge(call, env, filter(subject.concerns, checks), subject)
+        await _judge(call, env, filter(subject.concerns, checks), subject)
 
 
-def _judge(call: Call, env: Environment, checks: Iterable[Rule], subject: Subject) -> None:
+async def _judge(call: Call, env: Environment, checks: Iterable[Rule], subject: Subject) -> None:
     record, denial, allowed_by = call.record, None, None
+    test, scope, types = env.evaluator.matches, subject.scope, subject.types
     for rule in checks:
         name, written, at = rule.name, rule.spec, ("policy", rule.name)
         action = "deny" if written.condition.tool_whitelist is not None else written.action
+        reason = detail = None
         try:
-            matches, reason = env.evaluator.matches(call, rule, subject.scope, subject.types), None
+            try:
+                matches = test(call, rule, scope, types, NO_BUDGET)
+            except Paused:
+                matches = await metered(budget_for(call, rule), test, call, rule, scope, types)
+        except CostExceeded as error:
+            matches, reason, action = action != "allow", f"the condition exceeded {error}", "deny"
+            detail = subject.too_costly(error)
         except EvaluationError as error:
             matches, reason, action = action != "allow", f"the condition failed: {error}", "deny"
         if not matches:
-            call.note(f"{name} does not match", *at)
+            if call.trace is not None:
+                call.note(f"{name} does not match", *at)
             continue
 
         # Each event of a stream is judged, and may match the same rules.
@@ -58,7 +69,8 @@ def _judge(call: Call, env: Environment, checks: Iterable[Rule], subject: Subjec
             alert = written.effect == "block_and_alert"
             # Of several denials, one that alerts is kept, so that no alert is lost.
             if denial is None or (alert and not denial.alert):
-                denial = Refusal(Code.ERR703, subject.denial, rule=name, reason=reason, alert=alert)
+                detail = detail or subject.denial
+                denial = Refusal(Code.ERR703, detail, rule=name, reason=reason, alert=alert)
         elif decision == "hold":
             call.holds += (Hold(None, name),)
         else:

@@ -35,7 +35,8 @@ async def input_schema(call: Call, env: Environment) -> None:
     """The arguments fit the tool's `input_schema`."""
     if schema := call.tool.input_schema:
         size, at = (await call.body()).size, ("tools", call.name, "input_schema")
-        if breaches := await bodies.work_on(size, env.evaluator.breaches, schema, call.arguments):
+        breaches = await bodies.work_on(size, env.evaluator.breaches, schema, call.arguments, size)
+        if breaches:
             raise invalid_arguments(breaches, at)
         call.note("the arguments fit the schema", *at)
 
@@ -51,6 +52,6 @@ async def output_schema(call: Call, env: Environment) -> None:
     schema = tool.output_schema
     if not schema or answer.status >= 400 or answer.resolved or call.kind is Kind.UNDO:
         return
-    if keyword := await bodies.work_on(size, env.evaluator.broken_keyword, schema, value):
+    if keyword := await bodies.work_on(size, env.evaluator.broken_keyword, schema, value, size):
         cause, at = f"breaks the tool's output schema at {keyword}", (*tool.at, "output_schema")
         raise unusable_result(cause, has_effect=tool.effect != "read", at=at)

@@ -9,7 +9,9 @@ from maf_gateway import jsondata
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.evaluator import budget_for, metered
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.cel.cost import CostExceeded
 from maf_gateway.policy.compile.calls import Skill
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.upstreams.answer import Answer
@@ -22,13 +24,17 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
     assert call.attempt, "a skill is always claimed"
     attempt, results = call.attempt, dict[str, Json]()
     scope = {"args": call.arguments, "steps": results}
-    attempt.paused = True
+    attempt.paused, budget = True, budget_for(call)
     for name, planned in skill.steps.items():
         try:
-            step = call.inner(Kind.STEP, planned.tool, env.evaluator.arguments(planned, scope))
+            arguments = await metered(budget, env.evaluator.arguments, planned, scope)
+        except CostExceeded as error:
+            attempt.paused = False
+            raise _unworkable(f"its step '{name}'", results, error) from None
         except EvaluationError as error:
             attempt.paused = False
             raise _unworkable(f"the argument '{error}' of its step '{name}'", results) from None
+        step = call.inner(Kind.STEP, planned.tool, arguments)
         step.policy, step.wait_s = env.policy(), call.wait_s and call.wait_left_s
         step.idempotency_key = f"{attempt.upstream_key}/{name}"
         result = (await env.run(step)).result
@@ -45,7 +51,10 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
         value = results[name] = jsondata.decode(result)
     attempt.paused = False
     try:
-        value = env.evaluator.value(skill.result, scope) if skill.result else value
+        if skill.result:
+            value = await metered(budget, env.evaluator.value, skill.result, scope)
+    except CostExceeded as error:
+        raise _unworkable("its result", results, error) from None
     except EvaluationError:
         raise _unworkable("its result", results) from None
     return Answer(200, jsondata.encode(value))
@@ -58,6 +67,8 @@ def _at_step(cause: Refusal, name: str, done: Json) -> Refusal:
     return refusal
 
 
-def _unworkable(what: str, done: Json) -> Refusal:
-    detail = f"The skill stopped, since {what} cannot be worked out."
-    return Refusal(Code.ERR724, detail, reason=what, steps_done=list(done))
+def _unworkable(what: str, done: Json, limit: CostExceeded | None = None) -> Refusal:
+    within = f" within {limit}" if limit else ""
+    detail = f"The skill stopped, since {what} cannot be worked out{within}."
+    reason = f"{what} exceeded {limit}" if limit else what
+    return Refusal(Code.ERR724, detail, reason=reason, steps_done=list(done))

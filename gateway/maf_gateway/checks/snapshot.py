@@ -5,6 +5,8 @@ from __future__ import annotations
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, invalid_argument
+from maf_gateway.evaluator import budget_for, metered
+from maf_gateway.policy.cel.cost import CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
 
 
@@ -12,8 +14,12 @@ async def snapshot(call: Call, env: Environment) -> None:
     """The tool's `snapshot` is read. This precedes the claim, so a crash here leaves no doubt."""
     if (planned := call.tool.snapshot) is None:
         return
+    scope = {"args": call.arguments}
     try:
-        arguments = env.evaluator.arguments(planned, {"args": call.arguments})
+        arguments = await metered(budget_for(call), env.evaluator.arguments, planned, scope)
+    except CostExceeded as error:
+        what = f"the snapshot's arguments exceeded {error}"
+        raise Refusal(Code.ERR723, f"The call has not run, since {what}.", reason=what) from None
     except EvaluationError:
         raise invalid_argument("", "one that the snapshot needs is missing") from None
     read, result = await env.run(call.inner(Kind.SNAPSHOT, planned.tool, arguments))

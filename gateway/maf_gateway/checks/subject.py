@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from maf_gateway import bodies
 from maf_gateway.call import Call, Kind
 from maf_gateway.checks.reveal import types_not_allowed
+from maf_gateway.policy.cel.cost import CostExceeded
 from maf_gateway.policy.model import Rule
 from maf_gateway.policy.schema.spec import Stage
 
@@ -24,12 +26,15 @@ class Subject(NamedTuple):
     def denial(self) -> str:
         return f"Policy does not allow this {self.noun}. Do not try to work around it."
 
+    def too_costly(self, error: CostExceeded) -> str:
+        return f"Policy cannot check this {self.noun}. Checking it would exceed {error}."
+
     def concerns(self, rule: Rule) -> bool:
         """A condition on the result's fields was written for a success."""
         return not (self.is_failure and rule.when and "result" in rule.when.variables)
 
 
-def request_of(call: Call) -> Subject:
+async def request_of(call: Call) -> Subject:
     if call.kind is Kind.HANDOFF:
         target, payload = call.policy.agents[call.name], call.arguments["payload"]
         scope = {"target": target.facts[0], "payload": payload}
@@ -37,7 +42,10 @@ def request_of(call: Call) -> Subject:
     if call.kind is Kind.MODEL:
         scope = {"model": call.policy.models[call.name].facts, "args": call.arguments}
         return Subject("model", "request", scope, call.scan.types)
-    types = types_not_allowed(call.tool, call.arguments, call.scan.findings or ())
+    types: Collection[str] = ()
+    if found := call.scan.findings:
+        size = call.scan.size
+        types = await bodies.work_on(size, types_not_allowed, call.tool, call.arguments, found)
     return Subject("tool_call", "call", {"tool": call.tool.facts, "args": call.arguments}, types)
 
 

@@ -12,6 +12,8 @@ from decimal import Decimal
 
 from maf_gateway import forms, jsondata
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.cel.cost import Budget
+from maf_gateway.policy.cel.values import weigh
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.model import Tool
@@ -23,18 +25,20 @@ _BOOLEANS = {
 }
 _STRING, _NUMBER_OR_OBJECT = frozenset({"string"}), frozenset({"number", "object"})
 _JSON_BOOLEANS = ("true", "false")
+_FEW_ARGUMENTS = 32
 _MAX_DEPTH = 32
 _LONGEST_NUMBER = 400
 
 
 def readings(
-    tool: Tool, framing: Framing | None, arguments: Json, condition: Expression
+    tool: Tool, framing: Framing | None, arguments: Json, condition: Expression, budget: Budget
 ) -> list[Json]:
     """Each way in which the tool may take the arguments. A condition is tried on all of them.
 
     Raises EvaluationError for text that tools would read in different ways.
     """
-    names = arguments if condition.arguments is None else condition.arguments
+    if (names := condition.arguments) is None:
+        budget.spend(len(names := arguments) * 8)
     # In the usual call, each argument can be read in just one way, and is left as it is.
     for name in names:
         if name in tool.typed_arguments:
@@ -54,20 +58,22 @@ def readings(
     read, parsed, unsent = {}, {}, set()
     for name in names:
         value = arguments.get(name)
-        is_empty = value is None or (type(value) is list and all(v is None for v in value))
+        is_empty = value is None or (type(value) is list and _are_null(value, budget))
         if name not in arguments or (name in tool.typed_arguments and not is_empty):
             continue
         types = condition.argument_types.get(name)
-        if (texts := _texts(tool, framing, name, value)) == []:
+        if (texts := _texts(tool, framing, name, value, budget)) == []:
             unsent.add(name)
         elif texts and types:
-            read[name] = _value(texts, types)
+            read[name] = _value(texts, types, budget)
         elif texts:
-            values = [_spelt(text) for text in texts]
+            budget.spend(40 * len(texts))
+            values = [_spelt(text, budget) for text in texts]
             is_list = len(texts) > 1 or name in tool.separators
             read[name] = texts if is_list else texts[0]
             if values != texts:
                 parsed[name] = values if is_list else values[0]
+    budget.spend(max(len(arguments) - _FEW_ARGUMENTS, 0) if read or unsent else 0)
     found = [arguments | read if read else arguments]
     if parsed:
         found.append(found[0] | parsed)
@@ -76,11 +82,19 @@ def readings(
     return found
 
 
-def _spelt(text: str) -> Json:
-    return text == "true" if text in _JSON_BOOLEANS else _scalar(text, _NUMBER_OR_OBJECT)
+def _spelt(text: str, budget: Budget) -> Json:
+    return text == "true" if text in _JSON_BOOLEANS else _scalar(text, _NUMBER_OR_OBJECT, budget)
 
 
-def _texts(tool: Tool, framing: Framing | None, name: str, value: Json) -> list[str] | None:
+def _are_null(items: list[Json], budget: Budget) -> bool:
+    if items and items[0] is None:
+        budget.spend(len(items))
+    return all(item is None for item in items)
+
+
+def _texts(
+    tool: Tool, framing: Framing | None, name: str, value: Json, budget: Budget
+) -> list[str] | None:
     """What the tool gets for an argument, or None if it gets JSON."""
     separator, runs = tool.separators.get(name), tool.runs
     if isinstance(runs, Endpoint):
@@ -90,21 +104,28 @@ def _texts(tool: Tool, framing: Framing | None, name: str, value: Json) -> list[
             return None
     elif not any(f"{{{name}}}" in item for item in tool.spec.command or ()):
         return None
+    if isinstance(value, list | dict):
+        weigh(value, budget)
     items = value if isinstance(value, list) else [value]
     texts = [forms.as_text(item) for item in items if item is not None]
-    return [piece for text in texts for piece in text.split(separator)] if separator else texts
+    if not separator:
+        return texts
+    budget.spend(sum(len(text) // 32 + 16 * text.count(separator) for text in texts))
+    return [piece for text in texts for piece in text.split(separator)]
 
 
-def _value(texts: list[str], types: frozenset[str]) -> Json:
+def _value(texts: list[str], types: frozenset[str], budget: Budget) -> Json:
     if "array" in types and not ("object" in types and texts[0].startswith("{")):
         of_items = frozenset(name.removeprefix("array:") for name in types if ":" in name)
-        return [_scalar(text, of_items) for text in texts]
+        budget.spend(20 * len(texts))
+        return [_scalar(text, of_items, budget) for text in texts]
     if len(texts) > 1:
         raise EvaluationError("it compares one value, and several were given")
-    return _scalar(texts[0], types)
+    return _scalar(texts[0], types, budget)
 
 
-def _scalar(text: str, types: frozenset[str]) -> Json:
+def _scalar(text: str, types: frozenset[str], budget: Budget) -> Json:
+    budget.spend(len(text) >> 5)
     if "number" in types and len(text) <= _LONGEST_NUMBER:
         # Tools take "+13", "013" and " 13" for 13, although JSON does not.
         with suppress(ArithmeticError, ValueError):
@@ -114,6 +135,7 @@ def _scalar(text: str, types: frozenset[str]) -> Json:
     if types == {"boolean"}:
         raise EvaluationError("it compares a boolean, and other text was given")
     if not types or "object" in types:
+        budget.spend(len(text))
         with suppress(ValueError):
             if isinstance(value := jsondata.parse(text.encode(), _MAX_DEPTH), dict):
                 return value

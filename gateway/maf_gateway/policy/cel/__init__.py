@@ -1,1 +1,1 @@
-"""Parses and evaluates CEL expressions with the cel-expr-python library."""
+"""Evaluates CEL within a cost limit. cel-expr-python parses it, and works on its scalars."""

@@ -1,11 +1,11 @@
-"""Reads and writes the syntax tree of an expression, in the library's serialized form."""
+"""Reads the syntax tree of an expression from the library's serialized form."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import count, repeat
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 import cel_expr_python.cel as cel
@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from maf_gateway.policy.cel.tokens import escape_raw_strings, operands, tokenize
 
 _MAX_HEIGHT = 300
-TOO_DEEP = "the expression has too many levels; split it, or group a long chain in parentheses"
+_TOO_DEEP = "the expression has too many levels; split it, or group a long chain in parentheses"
 TYPE_NAMES = {
     "bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint",
     "google.protobuf.Duration", "google.protobuf.Timestamp",
@@ -114,7 +114,7 @@ def parse(source: str) -> Node:
         tree = _parse_whole(source, {}) or _parse_in_pieces(tokenize(source))
         if tree.height() <= _MAX_HEIGHT:
             return tree
-    raise NotCel(TOO_DEEP)
+    raise NotCel(_TOO_DEEP)
 
 
 def _parse_in_pieces(tokens: list[str]) -> Node:
@@ -127,7 +127,7 @@ def _parse_in_pieces(tokens: list[str]) -> Node:
             tokens[operand] = [name]
     if tree := _parse_whole(" ".join(tokens), pieces):
         return tree
-    raise NotCel(TOO_DEEP)
+    raise NotCel(_TOO_DEEP)
 
 
 def _parse_whole(source: str, pieces: Mapping[str, Node]) -> Node | None:
@@ -184,35 +184,3 @@ def _read(expr: Any, pieces: Mapping[str, Node]) -> Node:
 def _loop(item: str, accumulator: str, items: Node, *rest: Node) -> Node:
     renamed = (part.fill({item: Node("name", f"${item}")}) for part in rest)
     return Node("loop", f"${item}", (items, *renamed), accumulator)
-
-
-def serialize(tree: Node) -> bytes:
-    packed = any_pb2.Any()
-    packed.Pack(_ParsedExpr(expr=_write(tree, count(1))))
-    return bytes(packed.SerializeToString())
-
-
-def _write(node: Node, ids: Iterator[int]) -> dict[str, Any]:
-    parts = [_write(part, ids) for part in node.parts]
-    body: dict[str, Any]
-    match node.kind:
-        case "literal":
-            body = {"literal": {node.name: node.value}}
-        case "name":
-            body = {"ident": {"name": node.name}}
-        case "field" | "has":
-            test_only = node.kind == "has"
-            body = {"select": {"operand": parts[0], "field": node.name, "test_only": test_only}}
-        case "call":
-            body = {"call": {"function": node.name, "args": parts}}
-        case "method":
-            body = {"call": {"function": node.name, "target": parts[0], "args": parts[1:]}}
-        case "list":
-            body = {"list": {"elements": parts}}
-        case "map":
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            body = {"map": {"entries": [{"id": next(ids), "key": k, "value": v} for k, v in pairs]}}
-        case "loop":
-            named = dict(zip(_LOOP_PARTS, parts, strict=True))
-            body = {"loop": {"item": node.name, "accumulator": node.value, **named}}
-    return {"id": next(ids), **body}

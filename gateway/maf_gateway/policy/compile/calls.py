@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression, compile_expression
 from maf_gateway.policy.compile.schemas import Schema, record_of
 from maf_gateway.policy.diagnostics import Place, unknown
@@ -21,12 +22,12 @@ class PlannedCall:
     tool: str
     arguments: Mapping[str, Expression]
 
-    def body(self, scope: Mapping[str, Json]) -> bytes:
+    def body(self, scope: Mapping[str, Json], budget: Budget) -> bytes:
         """The arguments as JSON. An EvaluationError names the one that cannot be evaluated."""
         values = {}
         for name, expression in self.arguments.items():
             try:
-                values[name] = exactly(expression, scope)
+                values[name] = exactly(expression, scope, budget)
             except EvaluationError:
                 # An optional argument that the caller left out is left out here too.
                 if expression.path[:1] != ("args",):
@@ -37,23 +38,26 @@ class PlannedCall:
         return any(variable in expression.variables for expression in self.arguments.values())
 
 
-def exactly(expression: Expression, scope: Mapping[str, Json]) -> Json:
+def exactly(expression: Expression, scope: Mapping[str, Json], budget: Budget) -> Json:
     """Refuses a value in which CEL has rounded one of the scope's numbers."""
-    value = expression.evaluate(scope)
-    if not expression.path and (floats := {n for n in _numbers(value) if isinstance(n, float)}):
-        given = _numbers([scope[name] for name in expression.variables])
+    value = expression.evaluate(scope, budget)
+    if expression.path:
+        return value
+    if floats := {n.hex() for n in _numbers(value, budget) if isinstance(n, float)}:
+        given = _numbers([scope[name] for name in expression.variables], budget)
         long = (
             n for n in given if isinstance(n, Decimal) or (isinstance(n, int) and abs(n) >= 2**63)
         )
-        if any(float(Decimal(n)) in floats for n in long):
+        if any(float(Decimal(n)).hex() in floats for n in long):
             raise EvaluationError("rounded")
     return value
 
 
-def _numbers(value: Json) -> Iterator[int | float | Decimal]:
+def _numbers(value: Json, budget: Budget) -> Iterator[int | float | Decimal]:
     if isinstance(value, dict | list):
+        budget.spend(4 * len(value))
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _numbers(item)
+            yield from _numbers(item, budget)
     elif isinstance(value, int | float | Decimal):
         yield value
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from maf_gateway.policy.cel import library
 from maf_gateway.policy.cel.argument_types import argument_types
+from maf_gateway.policy.cel.cost import Budget, CostExceeded, Paused
 from maf_gateway.policy.cel.functions import ADDED, STANDARD
-from maf_gateway.policy.cel.program import EvaluationError, Program, Reading
+from maf_gateway.policy.cel.program import Program, Reading
 from maf_gateway.policy.cel.tree import TYPE_NAMES, Node, NotCel, parse
+from maf_gateway.policy.cel.values import EvaluationError
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.diagnostics import Place, unknown
 
@@ -17,7 +21,6 @@ __all__ = ["EvaluationError", "Expression", "Reading", "compile_expression"]
 
 _Scope = Mapping[str, Sequence[Schema | None]]
 _FUNCTIONS = {*STANDARD, *ADDED}
-_TRY_PATTERN = Program(parse("''.matches(pattern)"), ["pattern"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +36,10 @@ class Expression:
     argument_types: Mapping[str, frozenset[str]]
     """The JSON types that it uses each top-level argument as, when it is a condition."""
 
-    def evaluate(self, scope: Mapping[str, Any]) -> Any:
+    def evaluate(self, scope: Mapping[str, Any], budget: Budget) -> Any:
         try:
-            return self.readings[0].read(scope) if self.path else self.program.run(scope)
-        except EvaluationError:
+            return self.readings[0].read(scope) if self.path else self.program.run(scope, budget)
+        except (CostExceeded, EvaluationError, Paused):
             raise
         except Exception as error:
             raise EvaluationError(type(error).__name__) from None
@@ -52,7 +55,7 @@ def compile_expression(source: str, place: Place, scope: _Scope) -> Expression |
         return None
     for message in dict.fromkeys([*_mistakes(tree, scope), *_misspelt_fields(tree, scope)]):
         place.error(message)
-    readings = tuple(program.inputs)
+    readings = tuple(program.readings)
     in_args = [reading.path for reading in readings if reading.root == "args"]
     is_plain = readings and all(node.kind in ("field", "name") for node in tree.walk())
     return Expression(
@@ -77,7 +80,7 @@ def _mistakes(tree: Node, scope: _Scope) -> Iterator[str]:
         elif node.function == "matches" and node.parts and node.parts[-1].kind == "literal":
             pattern = node.parts[-1].value
             try:
-                _TRY_PATTERN.run({"pattern": str(pattern)})
+                library.apply("''.matches({})", Budget(sys.maxsize), str(pattern))
             except EvaluationError:
                 yield (
                     f"{pattern!r} is not a valid pattern; close or escape its brackets, "

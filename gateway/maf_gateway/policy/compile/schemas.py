@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 
 from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.keywords import SWITCH_POINT, SwitchPoint, UniqueItems
 from maf_gateway.policy.compile.recursion import without_recursion
 from maf_gateway.policy.diagnostics import Place, closest_match, unknown
 
@@ -18,6 +20,7 @@ MAX_BREACHES = 100
 
 # The validator builds all of a value's errors at once, and they take far more room than it does.
 _MOST_BYTES_SEARCHED = 32 * 1024
+_MOST_VALUES_SEARCHED = 16 * 1024
 
 _MISFIT = "it does not fit its schema"
 _TYPES = {"string": "string", "integer": "integer", "float": "number", "boolean": "boolean"}
@@ -30,6 +33,7 @@ _HOLD_ONE = {
 }  # fmt: skip
 _HOLD_LIST = {"allOf", "anyOf", "items", "oneOf", "prefixItems"}
 _HOLD_NAMED = {"$defs", "definitions", "dependentSchemas", "patternProperties", "properties"}
+_REPEATED = _HOLD_ONE - {"contentSchema", "else", "if", "not", "then"} | {"patternProperties"}
 _STRUCTURAL = {"$ref", "$schema", "allOf", "anyOf", "oneOf", "properties", "type"}
 _KEYWORDS = _HOLD_ONE | _HOLD_LIST | _HOLD_NAMED | _STRUCTURAL | {
     "$anchor", "$comment", "$dynamicAnchor", "$dynamicRef", "$id", "const", "contentEncoding",
@@ -41,26 +45,43 @@ _KEYWORDS = _HOLD_ONE | _HOLD_LIST | _HOLD_NAMED | _STRUCTURAL | {
 }  # fmt: skip
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Schema:
     document: dict[str, Any]
     validator: jsonschema_rs.Validator
     explainer: jsonschema_rs.Validator
     """Says why a value does not fit. Ask the validator only whether it does."""
 
+    def fits(self, value: Json, size: int) -> bool:
+        is_small = size < _MOST_BYTES_SEARCHED
+        return (self.validator if is_small else self._interruptible).is_valid(value)
+
+    @cached_property
+    def _interruptible(self) -> jsonschema_rs.Validator:
+        return _validator(_with_switch_points(self.document))
+
+    @cached_property
+    def _interruptible_explainer(self) -> jsonschema_rs.Validator:
+        return _validator(_with_switch_points(without_recursion(self.document)))
+
     def errors(self, value: Json) -> Iterator[jsonschema_rs.ValidationError]:
-        """For a large value, only the first error."""
-        if len(jsondata.encode(value)) <= _MOST_BYTES_SEARCHED:
+        """Of a large value, the first alone, or none if finding it could take too much room."""
+        if len(encoded := jsondata.encode(value)) <= _MOST_BYTES_SEARCHED:
             yield from self.explainer.iter_errors(value)
             return
+        # An error of `anyOf` or `oneOf` holds every error of every branch.
+        if encoded.count(b",") > _MOST_VALUES_SEARCHED:
+            written = jsondata.encode(self.document)
+            if b'"anyOf"' in written or b'"oneOf"' in written:
+                return
         try:
-            self.explainer.validate(value)
+            self._interruptible_explainer.validate(value)
         except jsonschema_rs.ValidationError as error:
             yield error
 
-    def breaches(self, value: Json) -> list[dict[str, str]]:
+    def breaches(self, value: Json, size: int = 0) -> list[dict[str, str]]:
         """Each field that breaks the schema, and how. No message quotes a value."""
-        if self.validator.is_valid(value):
+        if self.fits(value, size):
             return []
         found = (
             {"field": ".".join(map(str, [*error.instance_path, *key])), "message": message}
@@ -131,7 +152,23 @@ def _validator(document: Json) -> jsonschema_rs.Validator:
         offline=True,
         mask="the value",
         pattern_options=jsonschema_rs.RegexOptions(),
+        keywords={"uniqueItems": UniqueItems, SWITCH_POINT: SwitchPoint},
     )
+
+
+def _with_switch_points(schema: Json, holder: str = "") -> Json:
+    """Marks each subschema that applies to any number of items or fields."""
+    if isinstance(schema, list):
+        return [_with_switch_points(inner) for inner in schema]
+    if not isinstance(schema, dict):
+        return schema
+    marked = dict(schema)
+    for key, value in schema.items():
+        if key in _HOLD_NAMED and isinstance(value, dict):
+            marked[key] = {name: _with_switch_points(inner, key) for name, inner in value.items()}
+        elif key in _HOLD_ONE or key in _HOLD_LIST:
+            marked[key] = _with_switch_points(value, key)
+    return marked | {SWITCH_POINT: True} if holder in _REPEATED else marked
 
 
 def _is_shorthand(written: dict[str, Any], is_input: bool) -> bool:

@@ -350,6 +350,7 @@ class LimitsSpec(Spec):
     max_depth: Annotated[Count, Field(le=64)] = 64
     max_calls_in_flight: Count = 2048
     max_sandboxes: Count = 8
+    max_expression_cost: Count = 20_000_000
 
 
 class AuditSpec(Spec):

@@ -25,6 +25,7 @@ from maf_gateway.findings import TraceEntry
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.jsondata import Json
 from maf_gateway.keys import Keyring
+from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.compile.programs import Program
@@ -123,18 +124,18 @@ class _StubEvaluator(Evaluator):
 
     result_given = True
 
-    def broken_keyword(self, schema: Schema, result: Json) -> str | None:
+    def broken_keyword(self, schema: Schema, result: Json, size: int) -> str | None:
         is_given = self.result_given or result is not None
-        return super().broken_keyword(schema, result) if is_given else None
+        return super().broken_keyword(schema, result, size) if is_given else None
 
-    def evaluate(self, expression: Expression, scope: Scope) -> Any:
+    def evaluate(self, expression: Expression, scope: Scope, budget: Budget) -> Any:
         try:
-            return expression.evaluate(scope)
+            return expression.evaluate(scope, budget)
         except EvaluationError:
             if self.result_given or scope.get("result", {}) is not None:
                 raise
         try:
-            return expression.evaluate({**scope, "result": {}})
+            return expression.evaluate({**scope, "result": {}}, budget)
         except EvaluationError as error:
             hint = _NO_RESULT if "result" in expression.variables else ""
             raise EvaluationError(f"{error}{hint}") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from maf_gateway.policy.cel.cost import Budget, CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.policy.diagnostics import Diagnostic, Place
 from maf_gateway.policy.model import (
@@ -20,6 +21,7 @@ from maf_gateway.policy.model import (
 from maf_gateway.policy.tooling.source_map import SourceMap
 
 _MOST_NAMED = 3
+_COST_LIMIT = 100_000
 
 
 def risks(written: SourceMap) -> list[Diagnostic]:
@@ -69,8 +71,8 @@ def _at_each_level(policy: Policy) -> Iterator[Agent]:
 def _holds(rule: Rule, **scope: Any) -> bool | None:
     """None if the rule's `when` depends on more than the scope gives."""
     try:
-        return rule.when is None or bool(rule.when.evaluate(scope))
-    except EvaluationError:
+        return rule.when is None or bool(rule.when.evaluate(scope, Budget(_COST_LIMIT)))
+    except (CostExceeded, EvaluationError):
         return None
 
 

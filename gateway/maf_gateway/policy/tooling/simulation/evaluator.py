@@ -11,6 +11,7 @@ from maf_gateway.checks.levels import is_weighed
 from maf_gateway.errors import Decision
 from maf_gateway.evaluator import Evaluator, Scope
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.cel.cost import Budget, CostExceeded
 from maf_gateway.policy.compile.calls import PlannedCall
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.compile.schemas import Schema
@@ -32,16 +33,19 @@ class MaskedEvaluator(Evaluator):
     def __init__(self, doubts: Doubts) -> None:
         self._doubts = doubts
 
-    def matches(self, call: Call, rule: Rule, scope: Scope, types: Collection[str]) -> bool:
+    def matches(
+        self, call: Call, rule: Rule, scope: Scope, types: Collection[str], budget: Budget
+    ) -> bool:
         wanted = rule.spec.condition.data_contains
         may_contain = wanted and UNKNOWN_TYPE in types and not set(wanted) & set(types)
         try:
-            matched = super().matches(call, rule, scope, wanted or () if may_contain else types)
+            assumed = wanted or () if may_contain else types
+            matched = super().matches(call, rule, scope, assumed, budget)
             if not (matched and may_contain):
                 return matched
         except _Unknown:
             pass
-        except EvaluationError:
+        except (CostExceeded, EvaluationError):
             if not may_contain:
                 raise
         if any(check.trigger is rule for check in call.policy.checks):
@@ -52,39 +56,42 @@ class MaskedEvaluator(Evaluator):
             self._doubts.add(f"the rule '{rule.name}'", decision)
         return False
 
-    def impact(self, call: Call) -> float | None:
+    def impact(self, call: Call, budget: Budget) -> float | None:
         try:
-            return super().impact(call)
+            return super().impact(call, budget)
         except _Unknown:
             if is_weighed(call.agent, call.tool):
                 self._doubts.add("the impact", "hold")
             return _NEXT_TO_NOTHING
 
-    def evaluate(self, expression: Expression, scope: Scope) -> Any:
+    def evaluate(self, expression: Expression, scope: Scope, budget: Budget) -> Any:
         legible = masked.legible(expression, scope)
         try:
-            return expression.evaluate(legible)
-        except EvaluationError:
+            return expression.evaluate(legible, budget)
+        except (CostExceeded, EvaluationError):
             if legible is scope:
                 raise
             raise _Unknown from None
 
-    def value(self, expression: Expression, scope: Scope) -> Json:
-        return masked.LOST if masked.hides(expression, scope) else super().value(expression, scope)
+    def value(self, expression: Expression, scope: Scope, budget: Budget) -> Json:
+        return (
+            masked.LOST
+            if masked.hides(expression, scope)
+            else super().value(expression, scope, budget)
+        )
 
-    def arguments(self, planned: PlannedCall, scope: Scope) -> bytes:
+    def arguments(self, planned: PlannedCall, scope: Scope, budget: Budget) -> bytes:
         if any(masked.hides(expression, scope) for expression in planned.arguments.values()):
             # An argument that cannot be worked out would end the call as the tool's failure.
             self._doubts.add(f"the arguments of '{planned.tool}'", "allow")
             return jsondata.encode(masked.LOST)
-        return super().arguments(planned, scope)
+        return super().arguments(planned, scope, budget)
 
-    def breaches(self, schema: Schema, arguments: Json) -> list[dict[str, str]]:
+    def breaches(self, schema: Schema, arguments: Json, size: int) -> list[dict[str, str]]:
         if (fits := masked.fits(schema, arguments)) is None:
             self._doubts.add("the input schema", "deny")
-        return super().breaches(schema, arguments) if fits is False else []
+        return super().breaches(schema, arguments, size) if fits is False else []
 
-    def broken_keyword(self, schema: Schema, result: Json) -> str | None:
-        return (
-            super().broken_keyword(schema, result) if masked.fits(schema, result) is False else None
-        )
+    def broken_keyword(self, schema: Schema, result: Json, size: int) -> str | None:
+        is_broken = masked.fits(schema, result) is False
+        return super().broken_keyword(schema, result, size) if is_broken else None
