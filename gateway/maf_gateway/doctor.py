@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -99,6 +100,10 @@ class _Doctor:
                 "ok",
                 "PostgreSQL answers." + " The gateway will create its tables." * (not version),
             )
+            with suppress(Unavailable):  # A managed server may not show its standbys.
+                if await postgres.has_only_async_standbys(database):
+                    advice = "a failover could repeat a write. Set synchronous_standby_names."
+                    yield "warn", f"No standby is synchronous, so {advice}"
             if not version:
                 return
             clocked = postgres_ledger.PostgresLedger(database)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from maf_gateway.audit.verify import verify
+from maf_gateway.doctor import diagnose
 from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.keys import Keyring
 from maf_gateway.stores.ledger import Change
@@ -121,3 +122,17 @@ async def test_a_hung_host_hides_no_other_and_only_readers_use_a_standby(pair, t
     assert not await reads_standby(at(pair.primary, more="target_session_attrs=prefer-standby"))
     with pytest.raises(SetupError, match="it is read-only"):
         await reads_standby(at(pair.standby, more="target_session_attrs=read-write"))
+
+
+async def test_doctor_warns_of_asynchronous_standbys(pair, tmp_path):
+    pair.primary.run("CREATE USER plain PASSWORD 'plain'")
+    url = f"postgresql://plain:plain@127.0.0.1:{pair.primary.port}/postgres"
+
+    async def warns():
+        findings = await diagnose(None, Locations(tmp_path, postgres=url))
+        return any("No standby is synchronous" in finding.text for finding in findings)
+
+    assert not await warns()
+    pair.primary.run("ALTER SYSTEM RESET synchronous_standby_names")
+    pair.primary.run("SELECT pg_reload_conf()")
+    await eventually(warns)

@@ -73,6 +73,12 @@ def test_every_parameter_and_variable_of_libpq_is_known():
     assert theirs.items() <= PARAMETERS.items()
 
 
+def test_forms_that_only_release_0_1_0_took_still_work():
+    target = Target("postgresql://?host=a:1,[::1]:2,::2&user=me@corp&database=d&search_path=a,+b")
+    assert target.hosts == [("a", 1), ("::1", 2), ("::2", 5432)]
+    assert ("dbname=d" in target._dsn, target._settings["search_path"]) == (True, "a, b")
+
+
 async def test_the_parameters_take_effect(postgres):
     query = (
         "connect_timeout=9&target_session_attrs=read-write&channel_binding=prefer&gssencmode=disable"
@@ -161,7 +167,6 @@ def test_what_cannot_be_honoured_is_refused_by_name(pair, said):
         "postgresql://u:hunter2/x@a/db",
         "postgresql://u:12/x?hunter2=y@a/db",
         "postgresql://u:x@hunter2@a/db",
-        "postgresql://a/db?password=x&hunter2=y",
         "host=a password=x hunter2=y",
         "host=a password=x hunter2",
         "host=a password='hunter2",

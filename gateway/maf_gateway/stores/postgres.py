@@ -90,6 +90,18 @@ async def prepare_schema(database: Database, migrations: Sequence[str], *, migra
         ) from None
 
 
+async def has_only_async_standbys(database: Database) -> bool:
+    connection = Connection(database, _RECONNECT_S)
+    sql = (
+        "SELECT current_setting('synchronous_standby_names') = '' AND EXISTS "
+        "(SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL)"
+    )
+    try:
+        return bool(await connection.value(sql))
+    finally:
+        connection.close()
+
+
 async def _migrate(db: asyncpg.Connection[Any], migrations: Sequence[str], known: int) -> int:
     if db.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
         raise SetupError("The PostgreSQL database must be created with ENCODING 'UTF8'.")

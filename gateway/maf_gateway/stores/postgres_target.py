@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import socket
 import ssl
 from typing import Any, NamedTuple
@@ -132,7 +133,14 @@ def _hosts(given: dict[str, str]) -> list[Host]:
     if not all(port.isdecimal() and 0 < int(port) < 2**16 for port in ports):
         raise invalid("a port must be from 1 to 65535. Percent-encode any / in the password.")
     ports *= len(names) // len(ports)
-    return [Host(name.strip() or None, int(port)) for name, port in zip(names, ports, strict=True)]
+    return [_host(name.strip(), int(port)) for name, port in zip(names, ports, strict=True)]
+
+
+def _host(name: str, port: int) -> Host:
+    """Unlike libpq, release 0.1.0 took host=NAME:PORT and host=[ADDRESS]."""
+    if found := re.fullmatch(r"(?:\[(.+)\]|([^:/]+))(?::(\d+))?", name):
+        return Host(found[1] or found[2], int(found[3] or port))
+    return Host(name or None, port)
 
 
 def _integer(given: dict[str, str], name: str, default: int) -> int:

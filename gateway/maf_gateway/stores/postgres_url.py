@@ -35,8 +35,8 @@ PARAMETERS: dict[str, str | None] = {
 }
 
 _URL = re.compile(
-    r"(?i:postgres(?:ql)?)://(?:(?P<user>[^:@/]*)(?::(?P<password>[^@/]*))?@)?"
-    r"(?P<hosts>[^/?@]*)(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>.*))?",
+    r"(?i:postgres(?:ql)?)://(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@/]*))?@)?"
+    r"(?P<hosts>[^/?@]*)(?:/(?P<dbname>[^?]*))?(?:\?(?P<query>.*))?",
     re.DOTALL,
 )
 _HOST = re.compile(r"(?:\[(?P<v6>[^]]+)\]|(?P<name>[^:\[\]]*))(?::(?P<port>\d*))?")
@@ -74,6 +74,10 @@ def _malformed() -> SetupError:
 def _from_url(text: str) -> dict[str, str]:
     if not (url := _URL.fullmatch(text)):
         raise _malformed()
+    # With no login, a later @ most likely ends a password that holds a /.
+    stray_login = url["user"] is None
+    if stray_login and "@" in (url["dbname"] or ""):
+        raise _malformed()
     found = {name: unquote(url[name] or "") for name in ("user", "password", "dbname")}
     hosts, ports = [], []
     for spec in url["hosts"].split(","):
@@ -92,9 +96,9 @@ def _from_url(text: str) -> dict[str, str]:
             name, value = "sslmode", "require"
         name = "dbname" if name == "database" else name
         if name not in PARAMETERS:
-            if "@" in query and url["user"] is None:
+            if stray_login and "@" in query[query.index(pair) :]:
                 raise _malformed()
-            if _ABOUT_SECURITY.match(name) or previous.endswith("password"):
+            if _ABOUT_SECURITY.match(name):
                 raise _unknown(name, previous)
         # A + is itself to libpq. In settings for the server it has always been a space here.
         is_setting = name == "options" or name not in PARAMETERS

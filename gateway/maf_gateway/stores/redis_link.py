@@ -76,7 +76,8 @@ class RedisLink:
                 async with asyncio.timeout(_REFRESH_S):
                     await self._failed.wait()
             self._failed.clear()
-            with suppress(*FAILURES):
+            # Calls report what is wrong. This loop must outlast any reply, however odd.
+            with suppress(Exception):
                 async with asyncio.timeout(_TIMEOUT_S):
                     await self._topology.refresh()
             await asyncio.sleep(_REFRESH_S / 10)
