@@ -76,7 +76,7 @@ soak: setup $(SERVERS)/.ready
 	$(BIN)/python -m benchmarks.gateway.soak $(ARGS)
 
 chaos: setup $(SERVERS)/.ready
-	$(BIN)/python -m testbed.chaos --writes 10000
+	$(BIN)/python -m testbed.chaos $(ARGS)
 
 fuzz: setup .tools/atheris/.ready
 	PYTHONPATH=.tools/atheris nice -n 19 $(BIN)/python -m testbed.fuzz $(FUZZ)

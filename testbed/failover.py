@@ -128,7 +128,7 @@ class PostgresPair:
 def postgres_pair() -> Iterator[PostgresPair]:
     # A killed process loses nothing that it has written, so fsync would only slow the run.
     options = ["--fsync=off", "--full_page_writes=off", "--wal_keep_size=256MB"]
-    options += ["--max_wal_size=128MB"]
+    options += ["--max_wal_size=128MB", "--wal_retrieve_retry_interval=100ms"]
     with (
         servers.postgres(*options) as primary,
         servers.postgres(*options, standby_of=primary) as standby,

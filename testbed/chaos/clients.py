@@ -18,6 +18,8 @@ from testbed.chaos.deployment import Deployment
 WRITES_A_TASK = 10
 
 _PATIENCE_S = 120
+_ATTEMPT_S = 1.5
+_TOKEN_S = 86400
 _MOST_RESUMES = 300
 _TWICE_AT_ONCE = 0.1
 _NEEDS_APPROVAL = 0.1
@@ -37,22 +39,35 @@ class Clients:
     approved: set[int] = field(default_factory=set)
     rolled_back: set[int] = field(default_factory=set)
     outcomes: Counter[str] = field(default_factory=Counter)
+    writes: int = 0
+
+    def __post_init__(self) -> None:
+        self._agent_token = self.tokens.for_agent("bot", _TOKEN_S)
+        self._operator_token = self.tokens.for_operator("operator", Role.ADMIN, _TOKEN_S)
 
     async def work_on(self, task: int) -> None:
         numbers = range(task * WRITES_A_TASK, (task + 1) * WRITES_A_TASK)
+        # One a task: after another call of that tool, a late copy would count as a new write.
+        keyless = self.rng.choice(numbers)
         for number in numbers:
             write = self._wire if self.rng.random() < _NEEDS_APPROVAL else self._pay
-            reply = await write(number)
+            reply = await (self._tip if number == keyless else write)(number)
+            self.writes += 1
             self.outcomes[reply.get("code", "ok")] += 1
         if self.rng.random() < _ROLLED_BACK:
             await self._roll_back(task)
             self.rolled_back.update(numbers)
             self.outcomes["rollbacks"] += 1
 
-    async def _pay(self, number: int) -> dict[str, Any]:
+    async def _pay(self, number: int, tool: str = "pay") -> dict[str, Any]:
         copies = 1 + (self.rng.random() < _TWICE_AT_ONCE)
-        replies = await asyncio.gather(*(self._call("pay", number) for _ in range(copies)))
-        return await self._call("pay", number) if replies[0].get("code") == "ERR734" else replies[0]
+        replies = await asyncio.gather(*(self._call(tool, number) for _ in range(copies)))
+        return await self._call(tool, number) if replies[0].get("code") == "ERR734" else replies[0]
+
+    async def _tip(self, number: int) -> dict[str, Any]:
+        """It has no key, so every repeat is a blind retry."""
+        self.outcomes["keyless"] += 1
+        return await self._pay(number, "tip")
 
     async def _wire(self, number: int) -> dict[str, Any]:
         """Each presentation has a key of its own, so nothing but the approval keeps it to one."""
@@ -85,23 +100,26 @@ class Clients:
     async def _resolve(self, call_id: str) -> None:
         """As an operator would, after a look in the bank's own records."""
         await asyncio.sleep(0.2)
-        record = (await self._operate(f"/admin/audit?call_id={call_id}", None))["records"][0]
+        # A gateway that is still on a replaced primary does not have it. The rollback asks again.
+        if not (
+            records := (await self._operate(f"/admin/audit?call_id={call_id}", None))["records"]
+        ):
+            return
+        record = records[0]
         happened = (record["tool"], record["arguments"]["n"]) in self.bank.effects
         outcome = "happened" if happened else "did_not_happen"
         await self._operate(f"/admin/calls/{call_id}/resolve", {"outcome": outcome})
 
     async def _operate(self, path: str, body: Any) -> dict[str, Any]:
-        token = self.tokens.for_operator("operator", Role.ADMIN, 600)
-        return (await self._send(path, token, body, {}))[0]
+        return (await self._send(path, self._operator_token, body, {}))[0]
 
     async def _call(
         self, tool: str, number: int, more: dict[str, str] | None = None
     ) -> dict[str, Any]:
-        headers = {
-            "Idempotency-Key": f"key-{number}",
-            "MAF-Task-Id": f"task-{number // WRITES_A_TASK}",
-        }
-        token, path = self.tokens.for_agent("bot", 600), f"/v1/tools/{tool}"
+        headers = {"MAF-Task-Id": f"task-{number // WRITES_A_TASK}"}
+        if tool != "tip":
+            headers["Idempotency-Key"] = f"key-{number}"
+        token, path = self._agent_token, f"/v1/tools/{tool}"
         reply, call_id = await self._send(path, token, {"n": number}, headers | (more or {}))
         if "code" not in reply:
             self.acknowledged[call_id] = (tool, number)
@@ -112,18 +130,20 @@ class Clients:
     ) -> tuple[dict[str, Any], str]:
         headers = headers | {"Authorization": f"Bearer {token}"}
         method = "GET" if body is None else "POST"
+        # An abandoned attempt may still run later. One for an approval would be left pending.
+        timeout = aiohttp.ClientTimeout(_ATTEMPT_S if path.endswith(("/pay", "/tip")) else None)
         async with asyncio.timeout(_PATIENCE_S):
             while True:
                 gateway = self.rng.choice(self.deployment.gateways)
                 url = (gateway.admin_url if path.startswith("/admin") else gateway.url) + path
                 try:
                     async with self.http.request(
-                        method, url, json=body, headers=headers
+                        method, url, json=body, headers=headers, timeout=timeout
                     ) as response:
                         reply = await response.json()
                     if reply.get("disposition") != "retry":
                         return reply, response.headers.get("MAF-Call-Id", "")
-                except aiohttp.ClientError:
+                except (aiohttp.ClientError, TimeoutError):
                     pass
                 self.outcomes["retries"] += 1
                 await asyncio.sleep(self.rng.random() * 0.2)

@@ -8,6 +8,11 @@ tools:
     timeout_ms: 5000
     rollback: {tool: refund, arguments: {n: args.n}}
   - {name: refund, endpoint: "${env:BANK_URL}/refund", permission_level: 4, timeout_ms: 5000}
+  - name: tip
+    endpoint: ${env:BANK_URL}/tip
+    permission_level: 4
+    input_schema: {n: integer}
+    timeout_ms: 5000
   - name: wire
     endpoint: ${env:BANK_URL}/wire
     permission_level: 4
@@ -18,7 +23,7 @@ agents:
   # The test injects the faults, so they must not demote it.
   - name: bot
     level: 5
-    tools: [pay, wire]
+    tools: [pay, tip, wire]
     autonomy: {bad_in_a_row: 1000, min_success_rate: 0, max_refusal_rate: 1, max_tool_error_rate: 1}
 
 approvals: {max_pending: 200}

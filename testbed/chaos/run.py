@@ -8,8 +8,8 @@ import random
 import secrets
 import sys
 import tempfile
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -22,12 +22,14 @@ from maf_gateway.demo.process import COMMAND
 from maf_gateway.keys import Keyring
 from maf_gateway.stores.opening import Locations, read_ledger
 from maf_gateway.tokens import Tokens
-from testbed import servers
+from testbed import failover
 from testbed.chaos.bank import Bank
 from testbed.chaos.clients import WRITES_A_TASK, Clients
-from testbed.chaos.deployment import Deployment
+from testbed.chaos.deployment import FAULTS, Deployment
 
 CLIENTS = 32
+
+_MOST_WRITES_A_FAULT = 1500
 
 _CLAIMLESS = (sys.executable, str(Path(__file__).with_name("claimless.py")))
 
@@ -38,21 +40,23 @@ class Report(NamedTuple):
     violations: Mapping[str, int]
 
 
-async def run_chaos(writes: int, seed: int, *, claim: bool = True) -> Report:
+async def run_chaos(
+    writes: int, seed: int, *, claim: bool = True, faults: Sequence[str] = FAULTS
+) -> Report:
     """Writes go on until there were `writes` of them, and a round of faults has ended.
 
     The seed fixes the order of faults and the choices made; timing still varies.
     """
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="maf-chaos-")))
-        redis = stack.enter_context(servers.redis())
-        postgres = stack.enter_context(servers.postgres())
+        redis = stack.enter_context(failover.redis_pair())
+        postgres = stack.enter_context(failover.postgres_pair())
         bank, secret, ledger = Bank(seed), secrets.token_hex(32), postgres.new_database()
         env = {
             "MAF_POLICY": str(Path(__file__).with_name("policy.yaml")),
             "MAF_STATE": str(folder),
             "MAF_SECRET": secret,
-            "MAF_REDIS": redis.url,
+            "MAF_REDIS": redis.url(),
             "MAF_POSTGRES": ledger,
             "BANK_URL": await stack.enter_async_context(bank.serving()),
         }
@@ -61,33 +65,42 @@ async def run_chaos(writes: int, seed: int, *, claim: bool = True) -> Report:
         await deployment.start()
         http = await stack.enter_async_context(aiohttp.ClientSession())
         clients = Clients(deployment, http, Tokens(Keyring(secret)), random.Random(seed), bank)
-        made = await _traffic(deployment, clients, writes, random.Random(seed))
+        injected = await _traffic(deployment, clients, writes, random.Random(seed), faults)
         await deployment.stop()
         return Report(
-            {"writes": made, "effects": bank.effects.total(), **clients.outcomes},
-            {**deployment.faults, "dropped_connections": bank.drops},
+            {"writes": clients.writes, "effects": bank.effects.total(), **clients.outcomes},
+            {**injected, "dropped_connections": bank.drops},
             await _violations(Locations(folder, postgres=ledger), Keyring(secret), bank, clients),
         )
 
 
 async def _traffic(
-    deployment: Deployment, clients: Clients, writes: int, rng: random.Random
-) -> int:
-    numbers, made, going = itertools.count(), 0, True
+    deployment: Deployment, clients: Clients, writes: int, rng: random.Random, faults: Sequence[str]
+) -> Counter[str]:
+    """Faults are spaced by writes, so each meets a deployment that has recovered from the last."""
+    tasks, going = itertools.count(), True
+    injected = Counter[str]()
+    gap = min(writes // len(faults) + 1, _MOST_WRITES_A_FAULT)
 
     async def client() -> None:
-        nonlocal made
         while going:
-            await clients.work_on(next(numbers))
-            made += WRITES_A_TASK
+            await clients.work_on(next(tasks))
+
+    async def await_writes() -> None:
+        enough = clients.writes + gap
+        while clients.writes < enough:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
     async with asyncio.TaskGroup() as group:
         for _ in range(CLIENTS):
             group.create_task(client())
-        while made < writes:
-            await deployment.inject_faults(rng)
+        while clients.writes < writes:
+            for fault in rng.sample(faults, len(faults)):
+                await await_writes()
+                await getattr(deployment, fault)()
+                injected[fault] += 1
         going = False
-    return made
+    return injected
 
 
 async def _violations(
