@@ -122,7 +122,7 @@ class ClaimAttempt:
         if self.is_unknown(answer, claim.idempotent):
             return replace(claim, state="unknown")
         refused_undo = self.undoing and answer.status // 100 == 4
-        if answer.left_no_trace or refused_undo or (answer.failed and claim.idempotent):
+        if refused_undo or answer.may_run_again(claim.idempotent):
             return replace(claim, state="released")
         return replace(claim, state="done", answer=replace(answer, value=msgspec.UNSET))
 

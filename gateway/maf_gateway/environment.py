@@ -25,6 +25,7 @@ from maf_gateway.state.vault import Vault
 from maf_gateway.stores import Stores
 from maf_gateway.tokens import Tokens
 from maf_gateway.upstreams.custom_checks import CheckClient
+from maf_gateway.upstreams.echoes import Echoes
 
 
 class Upstreams(Protocol):
@@ -53,7 +54,7 @@ class Environment:
         self.handler = RequestHandler(stores, tokens, self.metrics, tracer)
         self.handler.on_refusal = self.interruptions.note_refusal
         self.evaluator = Evaluator()
-        self.custom_checks = CheckClient()
+        self.custom_checks, self.echoes = CheckClient(), Echoes()
         self.tasks, self.vault = Tasks(stores), Vault(stores)
         self.inspector = Inspector(finder, self.vault, stores.fingerprints)
         self.kill_switches = KillSwitches(stores.ledger)

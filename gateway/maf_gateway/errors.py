@@ -60,6 +60,7 @@ class Refusal(Exception):
 
     `detail` and `members` go to the caller. `rule` and `reason` go to the audit alone, and must
     hold no value from the call. `at` is the key in the policy that `explain` points to.
+    `disposition` overrides the code's own, for a tool's refusal that may pass.
     """
 
     def __init__(
@@ -72,12 +73,14 @@ class Refusal(Exception):
         at: PolicyPath = (),
         alert: bool = False,
         retry_after: float | None = None,
+        disposition: str | None = None,
         **members: Any,
     ) -> None:
         super().__init__(code.name)
         self.code, self.detail, self.members = code, detail, members
         self.rule, self.reason, self.at = rule, reason, at
         self.alert, self.retry_after = alert, retry_after
+        self.disposition = disposition or code.disposition
 
 
 class WriteConflict(Exception):

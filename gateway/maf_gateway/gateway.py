@@ -38,6 +38,7 @@ from maf_gateway.webhooks.sender import WebhookSender
 _SWITCHES_S = 0.25
 _OUTBOX_S = 0.25
 _REMOTES_S = 1
+_CREDENTIALS_S = 1
 _UNKNOWN_S = 5
 
 
@@ -60,6 +61,7 @@ class Gateway:
         jobs.every(BEAT_S, env.interruptions.beat)
         jobs.every(_OUTBOX_S, lambda: self.webhook_sender.deliver(policies.current))
         jobs.every(_REMOTES_S, issuers.refresh)
+        jobs.every(_CREDENTIALS_S, lambda: asyncio.to_thread(env.echoes.watch, policies.current))
         jobs.every(_REMOTES_S, lambda: pins.check(policies.current))
         jobs.every(_SWITCHES_S, lambda: env.approvals.void_changed(policies.current))
         jobs.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
@@ -110,6 +112,7 @@ async def assemble(
         issuers = Issuers(policies)
         tokens = Tokens(keyring, issuers.identify)
         env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
+        env.echoes = decoder.echoes
         pins = Pins(env.ledger, env.kill_switches, mcp, env.metrics)
         env.upstreams = Dispatcher(env, http, local, mcp, pins)
         stack.push_async_callback(env.custom_checks.close)

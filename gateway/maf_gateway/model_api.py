@@ -7,6 +7,7 @@ from typing import Protocol
 
 from maf_gateway.jsondata import Json
 from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.echoes import EchoFilter
 from maf_pii import Fields
 
 BYTES_A_TOKEN = 4
@@ -41,5 +42,8 @@ class Prompt(Protocol):
 
     def for_provider(self, masked: Json, model: str) -> Json: ...
 
-    def reply(self, originals: Mapping[str, str]) -> Reply:
-        """`originals` are the values that were masked in this prompt, by their placeholders."""
+    def reply(self, originals: Mapping[str, str], echoes: EchoFilter) -> Reply:
+        """`originals` are the values that were masked in this prompt, by their placeholders.
+
+        Each event has passed `echoes`. What is joined from several must pass it again.
+        """

@@ -62,7 +62,7 @@ def _reply(outcome: Outcome) -> web.Response:
         return wire.reply(outcome)
     headers = {"X-Content-Type-Options": "nosniff"}
     if isinstance(result, Refusal):
-        headers["MAF-Code"] = result.code.name
+        headers |= {"MAF-Code": result.code.name, "MAF-Disposition": result.disposition}
         result = jsondata.encode(result.members["tool_body"])
     if call.answer.retry_after is not None:
         headers["Retry-After"] = str(call.answer.retry_after)

@@ -91,7 +91,7 @@ def json_reply(value: Any, status: int = 200) -> web.Response:
 
 
 def problem_document(refusal: Refusal, call_id: str) -> dict[str, Any]:
-    code = refusal.code
+    code, wait = refusal.code, refusal.retry_after
     return {
         "type": f"urn:maf:error:{code.name}",
         "title": code.title,
@@ -99,7 +99,8 @@ def problem_document(refusal: Refusal, call_id: str) -> dict[str, Any]:
         "detail": refusal.detail,
         "code": code.name,
         "call_id": call_id,
-        "disposition": code.disposition,
+        "disposition": refusal.disposition,
+        **({} if wait is None else {"retry_after": whole_seconds(wait)}),
         **refusal.members,
     }
 

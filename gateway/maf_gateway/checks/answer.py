@@ -10,7 +10,7 @@ from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, tool_disabled, unusable_result
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Tool
-from maf_gateway.upstreams.answer import TransportError
+from maf_gateway.upstreams.answer import Answer, TransportError
 
 _UNUSABLE = {
     TransportError.TOO_LARGE: "is larger than the limit; ask for less",
@@ -28,7 +28,7 @@ async def usable(call: Call, env: Environment) -> None:
     if answer.error and (refusal := _no_answer(answer.error)):
         raise refusal
     if answer.failed and not (call.framing and answer.status >= 500):
-        raise _failed(tool, answer.status)
+        raise _failed(tool, answer)
     # What an undo answers is of no use, so that it is too large or unreadable is no failure.
     if answer.error and answer.status < 400 and call.kind is not Kind.UNDO:
         raise unusable_result(_UNUSABLE[answer.error], has_effect=tool.effect != "read")
@@ -39,22 +39,33 @@ async def usable(call: Call, env: Environment) -> None:
 async def succeeded(call: Call, env: Environment) -> None:
     """A tool's own error reaches the caller as an error, with its body masked."""
     assert call.answer
-    if (status := call.answer.status) >= 500:
-        raise _failed(call.tool, status, tool_body=msgspec.Raw(call.output))
-    if status >= 400:
-        raise rejected(status, msgspec.Raw(call.output))
+    if call.answer.status >= 500:
+        raise _failed(call.tool, call.answer, tool_body=msgspec.Raw(call.output))
+    if call.answer.status >= 400:
+        raise rejected(call.tool, call.answer, msgspec.Raw(call.output))
 
 
-def rejected(status: int, masked_body: Json) -> Refusal:
-    detail = f"The tool refused the call with status {status}. Read tool_body for its reason."
-    return Refusal(Code.ERR761, detail, tool_status=status, tool_body=masked_body)
+def rejected(tool: Tool, answer: Answer, masked_body: Json) -> Refusal:
+    status = answer.status
+    # Only a credential that the gateway renews by itself can be another on the next try.
+    hopeless = status == 401 and not any(credential.rotates for credential in tool.credentials)
+    passing = answer.may_run_again(tool.idempotent) and not hopeless
+    advice = "It is safe to repeat unchanged." if passing else "Read tool_body for its reason."
+    return Refusal(
+        Code.ERR761,
+        f"The tool refused the call with status {status}. {advice}",
+        retry_after=answer.retry_after,
+        disposition="retry" if passing else None,
+        tool_status=status,
+        tool_body=masked_body,
+    )
 
 
-def _failed(tool: Tool, status: int, **shown: Json) -> Refusal:
-    detail = f"The tool answered {status}."
+def _failed(tool: Tool, answer: Answer, **shown: Json) -> Refusal:
+    detail, wait = f"The tool answered {answer.status}.", answer.retry_after
     if not tool.idempotent:
         detail += " It may have acted first; repeating this call replays this answer."
-    return Refusal(Code.ERR762, detail, tool_status=status, **shown)
+    return Refusal(Code.ERR762, detail, retry_after=wait, tool_status=answer.status, **shown)
 
 
 def _no_answer(error: TransportError) -> Refusal | None:

@@ -77,7 +77,7 @@ async def _give_back(call: Call, env: Environment, impact: float, spent: Approva
     try:
         if impact and (answer.left_no_trace or answer.status // 100 == 4):
             await env.impact_totals.give_back(call, impact)
-        if spent and (answer.left_no_trace or (answer.failed and call.tool.idempotent)):
+        if spent and answer.may_run_again(call.tool.idempotent):
             found = await env.approvals.require(spent.id)
             await env.ledger.commit(None, [env.approvals.changing(found, spent)])
     except Unavailable as error:

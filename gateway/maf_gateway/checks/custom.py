@@ -137,7 +137,8 @@ async def _ask(
     if verdict.decision == "hold" and subject.stage != "tool_call":
         return CheckAnswer("error", check.version, "a hold works at stage tool_call alone")
     # Masked before it is cut, since half of a value might not be found.
-    reason = verdict.reason and (await env.inspector.mask_text(call, verdict.reason))[:MAX_REASON]
+    reason = verdict.reason and env.echoes.of(call.policy).clean(verdict.reason)[0]
+    reason = reason and (await env.inspector.mask_text(call, reason))[:MAX_REASON]
     return CheckAnswer(verdict.decision, check.version, reason or None)
 
 

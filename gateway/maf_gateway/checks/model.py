@@ -45,7 +45,7 @@ async def mask_prompt(call: Call, env: Environment) -> None:
     shown = await bodies.work_on(scan.size, scan.for_level, CLEARED_FOR_PII if cleared else 1)
     name = model.provider_model or model.name
     call.arguments = call.prompt.for_provider(jsondata.decode(shown), name)
-    call.reply = call.prompt.reply({} if cleared else scan.values)
+    call.reply = call.prompt.reply({} if cleared else scan.values, env.echoes.of(call.policy))
     call.on_event = _Stream(call, env).on_event
 
 
@@ -53,7 +53,7 @@ async def model_reply(call: Call, env: Environment) -> None:
     """The reply is in the API's format. The prompt's placeholders in it get their values back."""
     assert call.answer
     if call.answer.status >= 400:
-        raise rejected(call.answer.status, msgspec.Raw(call.answer.body))
+        raise rejected(call.tool, call.answer, msgspec.Raw(call.answer.body))
     try:
         call.output = jsondata.encode(call.reply.finish(call.answer))
     except MALFORMED:

@@ -45,8 +45,7 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
             pii.known = pii.known | known
             await env.inspector.scan_request(call, body, tool.argument_fields, pii.known, ner=ner)
         if isinstance(result, Refusal):
-            code = result.code
-            attempt.paused = code.disposition in ("retry", "wait") or code in _RESUMABLE
+            attempt.paused = result.disposition in ("retry", "wait") or result.code in _RESUMABLE
             raise _at_step(result, name, results)
         value = results[name] = jsondata.decode(result)
     attempt.paused = False
@@ -63,6 +62,7 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
 def _at_step(cause: Refusal, name: str, done: Json) -> Refusal:
     detail = f"The skill stopped at its step '{name}'. {cause.detail}"
     refusal = Refusal(cause.code, detail, reason=f"step {name}", retry_after=cause.retry_after)
+    refusal.disposition = cause.disposition
     refusal.members = cause.members | {"step": name, "steps_done": list(done)}
     return refusal
 

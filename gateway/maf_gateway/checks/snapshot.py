@@ -35,6 +35,9 @@ def _no_snapshot(cause: Refusal) -> Refusal:
     status = {"tool_status": cause.members["tool_status"]} if cause.code is Code.ERR761 else {}
     code = cause.code if cause.code in (Code.ERR713, Code.ERR761, Code.ERR765) else Code.ERR762
     reason = f"the snapshot failed with {cause.code.name}"
-    return Refusal(
+    refusal = Refusal(
         code, detail, reason=reason, at=cause.at, retry_after=cause.retry_after, **status
     )
+    if code is cause.code:
+        refusal.disposition = cause.disposition
+    return refusal

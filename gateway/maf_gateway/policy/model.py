@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from maf_gateway.policy.compile.calls import PlannedCall, Skill
-from maf_gateway.policy.compile.credentials import Credential
+from maf_gateway.policy.compile.credentials import Credential, secrets_among
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import Expression
 from maf_gateway.policy.compile.issuers import Issuer
@@ -253,6 +253,17 @@ class Policy:
     @property
     def upstreams(self) -> list[Tool]:
         return [*self.tools.values(), *self.mcp_servers.values(), *self.model_tools.values()]
+
+    @property
+    def credentials(self) -> list[Credential]:
+        """All that must never come back in a result."""
+        endpoints = [check.endpoint for check in self.checks if check.endpoint]
+        found = [c for tool in self.upstreams for c in tool.credentials]
+        found += (c for endpoint in endpoints for c in endpoint.credentials)
+        found += (c for webhook in self.webhooks.values() for c in webhook.credentials)
+        for issuer in self.issuers.values():
+            found += secrets_among(issuer.headers.items())
+        return found
 
     @cached_property
     def model_tools(self) -> Mapping[str, Tool]:

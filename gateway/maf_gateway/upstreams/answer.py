@@ -13,6 +13,10 @@ from maf_gateway.media import JSON
 Progress = Callable[[dict[str, float]], Awaitable[object]]
 """Takes how far a running tool has got, as `progress` and perhaps `total`."""
 
+# These are answered before a request is acted on. A 408 or a 503 is also sent by proxies and
+# servers that gave up on a request which was under way.
+_DECLINED = (401, 425, 429)
+
 
 class TransportError(StrEnum):
     UNREACHABLE = "unreachable"
@@ -60,7 +64,11 @@ class Answer(msgspec.Struct, frozen=True):
 
     @property
     def left_no_trace(self) -> bool:
-        return not self.was_sent or self.error is TransportError.ABORTED
+        return not self.was_sent or self.error is TransportError.ABORTED or self.status in _DECLINED
+
+    def may_run_again(self, idempotent: bool) -> bool:
+        """True if the call did not succeed, and sending it again cannot have a second effect."""
+        return self.left_no_trace or (idempotent and (self.failed or self.status == 408))
 
     @property
     def in_doubt(self) -> bool:

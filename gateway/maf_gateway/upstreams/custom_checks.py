@@ -74,9 +74,6 @@ class CheckClient:
         except BaseException as error:
             # This task is the check's own, and nothing waits for it once `ask` has cancelled it.
             return f"it failed with {type(error).__name__}"
-        for credential in check.endpoint.credentials if check.endpoint else ():
-            for value in credential.seen():
-                verdict.reason = verdict.reason and verdict.reason.replace(value, "<SECRET>")
         return verdict
 
     async def _post(self, endpoint: Endpoint, question: bytes) -> jsondata.Json:

@@ -10,24 +10,22 @@ from __future__ import annotations
 
 import base64
 from contextlib import suppress
-from weakref import WeakKeyDictionary
 
 from maf_gateway import forms, jsondata, media
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
-from maf_gateway.upstreams.echoes import EchoFilter
+from maf_gateway.upstreams.echoes import Echoes
 
 _MOST_DIGITS = 5
 
 
 class Decoder:
     def __init__(self) -> None:
-        self._echoes: WeakKeyDictionary[Policy, EchoFilter] = WeakKeyDictionary()
+        self.echoes = Echoes()
 
     def prepare(self, policy: Policy) -> None:
-        credentials = (c for tool in policy.upstreams for c in tool.credentials)
-        self._echoes[policy] = EchoFilter(credentials)
+        self.echoes.of(policy)
 
     def decode(
         self, policy: Policy, tool: Tool, status: int, data: bytes, media_type: str, charset: str
@@ -38,24 +36,24 @@ class Decoder:
             media_type = media.plainest(media_type)
         try:
             value = self._value(policy, tool, data, media_type, charset)
-            return self.clean(policy, tool, status, value, media_type)
+            return self.clean(policy, status, value, media_type)
         except jsondata.TooDeep:
             return Answer(status, error=TransportError.TOO_DEEP)
         except (LookupError, ValueError):
             return Answer(status, error=TransportError.UNREADABLE)
 
-    def event(self, policy: Policy, tool: Tool, status: int, fields: dict[str, bytes]) -> Answer:
+    def event(self, policy: Policy, status: int, fields: dict[str, bytes]) -> Answer:
         try:
             event: Json = {name: value.decode() for name, value in fields.items()}
             event["data"] = json_or_text(event["data"], policy.limits.max_depth - 1)
         except (jsondata.TooDeep, UnicodeError):
             return Answer(status, error=TransportError.UNREADABLE)
-        return self.clean(policy, tool, status, event)
+        return self.clean(policy, status, event)
 
     def clean(
-        self, policy: Policy, tool: Tool, status: int, value: Json, media_type: str = media.JSON
+        self, policy: Policy, status: int, value: Json, media_type: str = media.JSON
     ) -> Answer:
-        value, body = self._echoes[policy].clean(value, tool.credentials)
+        value, body = self.echoes.of(policy).clean(value)
         return Answer(status, body, value=value, media_type=media_type)
 
     def _may_show(self, policy: Policy, media_type: str) -> bool:
@@ -63,7 +61,7 @@ class Decoder:
         return not (
             media_type == media.MCP_BLOCKS
             or sum(map(str.isdigit, media_type)) > _MOST_DIGITS
-            or self._echoes[policy].is_in(media_type.encode())
+            or self.echoes.of(policy).is_in(media_type.encode())
             or policy.scanner.spans(media_type)
         )
 
@@ -72,7 +70,7 @@ class Decoder:
     ) -> Json:
         kind = media.kind_of(media_type)
         if kind == "binary":
-            if tool.pii != "off" or self._echoes[policy].is_in(data):
+            if tool.pii != "off" or self.echoes.of(policy).is_in(data):
                 raise ValueError
             return {"content_type": media_type, "base64": base64.b64encode(data).decode()}
         text = media.text_of(data, charset).removeprefix("\ufeff")
@@ -81,7 +79,9 @@ class Decoder:
         if "\0" in text or kind == "events":
             raise ValueError
         if kind == "form":
-            return {k: v if v[1:] else v[0] for k, v in forms.decode(text.strip()).items()}
+            # Decoding would cut up a credential that holds a bare "&" or "=".
+            fields = forms.decode(self.echoes.of(policy).secrets().without_long(text.strip()))
+            return {k: v if v[1:] else v[0] for k, v in fields.items()}
         return text
 
 

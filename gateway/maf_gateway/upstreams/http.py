@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import re
 import time
 from collections import defaultdict
 from contextlib import aclosing
@@ -20,6 +19,7 @@ from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.events import read_events
 from maf_gateway.upstreams.oauth import AccessTokens
 from maf_gateway.upstreams.request import Request
+from maf_gateway.upstreams.retry_after import retry_after
 
 CONNECTIONS_A_TOOL = 512
 
@@ -70,15 +70,17 @@ class HttpUpstream:
         )
 
     async def send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
-        if (client := request.endpoint.oauth) is None:
-            return await self._send(policy, tool, request)
-        if (token := await self._tokens.get(client, request.endpoint.tls)) is None:
-            return Answer(error=TransportError.UNREACHABLE)
-        request.headers["Authorization"] = f"Bearer {token}"
+        token = None
+        if client := request.endpoint.oauth:
+            if (token := await self._tokens.get(client, request.endpoint.tls)) is None:
+                return Answer(error=TransportError.UNREACHABLE)
+            request.headers["Authorization"] = f"Bearer {token}"
         answer = await self._send(policy, tool, request)
-        if answer.status == 401:
+        if answer.status < 400:
+            return answer
+        if token and answer.status == 401:
             self._tokens.forget(token)
-        return answer
+        return replace(answer, retry_after=retry_after(request.reply_headers or {}))
 
     async def _send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
         slots, seconds = self._slots[tool.name], tool.timeout_s
@@ -114,14 +116,9 @@ class HttpUpstream:
             return Answer(error=TransportError.CUT_OFF)
         finally:
             slots.release()
-        answer = await bodies.work_on(
+        return await bodies.work_on(
             len(data), self._decoder.decode, policy, tool, status, data, media_type, charset
         )
-        if status >= 400 and re.fullmatch(
-            "[0-9]{1,6}", wait := response.headers.get("Retry-After", "")
-        ):
-            return replace(answer, retry_after=int(wait))
-        return answer
 
     async def _stream(
         self, policy: Policy, tool: Tool, request: Request, response: aiohttp.ClientResponse
@@ -134,9 +131,7 @@ class HttpUpstream:
         ):
             async for fields in events:
                 size = len(fields["data"])
-                event = await bodies.work_on(
-                    size, self._decoder.event, policy, tool, status, fields
-                )
+                event = await bodies.work_on(size, self._decoder.event, policy, status, fields)
                 if event.error:
                     return event
                 if request.keeps_events:

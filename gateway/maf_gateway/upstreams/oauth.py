@@ -50,7 +50,7 @@ class AccessTokens:
                         held.token = None
                 held.renew_at = time.monotonic() + life_s * _SHARE_OF_LIFE_USED
         if held.token:
-            client.issued.remember(held.token)
+            client.issued.update(held.token)
         return held.token
 
     def forget(self, token: str) -> None:

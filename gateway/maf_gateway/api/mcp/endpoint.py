@@ -86,6 +86,9 @@ class McpApi:
         response = wire.json_reply(reply, status)
         if message and message.method == "tools/call" and call.name:
             wire.describe(call, response)
+            match reply:
+                case {"result": {"isError": True, "structuredContent": {"retry_after": wait}}}:
+                    response.headers["Retry-After"] = str(wait)
         return response
 
     async def _turn_away(self, request: web.Request, call: Call, refusal: Refusal) -> web.Response:

@@ -61,7 +61,7 @@ def _refused(refusal: Refusal, call_id: str) -> dict[str, Any]:
     message = f"{code.name} {code.title}. {refusal.detail}"
     if code is Code.ERR711:
         raise RpcError(mcp.INVALID_PARAMS, message, problem)
-    message += f" {_NEXT[code.disposition]}"
+    message += f" {_NEXT[refusal.disposition]}"
     if refusal.retry_after:
         message += f" Wait {wire.whole_seconds(refusal.retry_after)} s first."
     for name in ("approval_id", "tool_body"):

@@ -53,7 +53,7 @@ def _error(call: Call, refusal: Refusal) -> dict[str, Any]:
     code = refusal.code
     error = {
         "message": f"{code.name}: {refusal.detail}",
-        "type": code.disposition,
+        "type": refusal.disposition,
         "code": code.name,
     }
     return wire.problem_document(refusal, call.id) | {"error": error}
@@ -69,6 +69,6 @@ def _refusal(call: Call, refusal: Refusal) -> web.Response:
     else:
         response = wire.problem(refusal, call.id)
         response.body = jsondata.encode(_error(call, refusal))
-        response.headers["X-Should-Retry"] = str(refusal.code.disposition == "retry").lower()
+        response.headers["X-Should-Retry"] = str(refusal.disposition == "retry").lower()
     wire.describe(call, response)
     return response

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from maf_gateway.errors import Unavailable
 from maf_gateway.policy.diagnostics import Place
@@ -17,70 +18,75 @@ REFERENCE = re.compile(r"\$\{([^}]*)\}?")
 _VALID = re.compile(r"\$\{(?:env:([A-Za-z_]\w*)|file:([^}]+))\}")
 _SECRET_NAME = re.compile(r"auth|cookie|credential|key|passw|secret|signature|token", re.IGNORECASE)
 
-# A tool may still echo a credential for a while after it was replaced.
-_ROTATIONS_REMEMBERED = 8
+# A file can change twice within one tick of its timestamp, so a stamp this young proves nothing.
+_SETTLED_NS = 50_000_000
+
+Listener = Callable[[Hashable, str], None]
+"""Takes where a credential comes from, and a value that it has just taken."""
 
 
 class Credential(Protocol):
-    def read(self) -> str: ...
+    rotates: ClassVar[bool]
+    """Its value can change while the policy stays the same."""
 
-    def seen(self) -> tuple[str, ...]:
-        """The values that this credential has had lately."""
+    def read(self) -> str: ...
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class FixedCredential:
+    rotates: ClassVar[bool] = False
     value: str
 
     def read(self) -> str:
         return self.value
 
-    def seen(self) -> tuple[str, ...]:
-        return (self.value,)
+
+class RotatingCredential:
+    """Reports each value before anything can send it."""
+
+    rotates: ClassVar[bool] = True
+
+    def __init__(self, source: Hashable) -> None:
+        self._source, self._value = source, ""
+        self._listener: Listener | None = None
+
+    def report_to(self, listener: Listener) -> None:
+        self._listener = listener
+        if self._value:
+            listener(self._source, self._value)
+
+    def update(self, value: str) -> None:
+        if value != self._value:
+            if self._listener:
+                self._listener(self._source, value)
+            self._value = value
+
+    def read(self) -> str:
+        return self._value
 
 
-class FileCredential:
+class FileCredential(RotatingCredential):
     """Read again whenever the file changes."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        super().__init__(path)
+        self.path, self._name = path, os.fspath(path)
         self._stamp: tuple[int, int, int] | None = None
-        self._values: deque[str] = deque(maxlen=_ROTATIONS_REMEMBERED)
+        self._reading = threading.Lock()
 
     def read(self) -> str:
         try:
-            stat = self.path.stat()
-            stamp = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
-            if stamp != self._stamp:
-                value = _one_line(self.path.read_text(encoding="utf-8-sig"))
-                if not self._values or value != self._values[-1]:
-                    self._values.append(value)
-                self._stamp = stamp
+            stat = os.stat(self._name)  # noqa: PTH116
+            if (stamp := (stat.st_ino, stat.st_mtime_ns, stat.st_size)) != self._stamp:
+                with self._reading:
+                    self.update(_one_line(self.path.read_text(encoding="utf-8-sig")))
+                    settled = abs(time.time_ns() - stat.st_mtime_ns) > _SETTLED_NS
+                    self._stamp = stamp if settled else None
         except OSError as error:
             raise Unavailable(f"cannot read {self.path}: {error.strerror}") from None
         except ValueError:
             raise Unavailable(f"{self.path} must hold one line of text") from None
-        return self._values[-1]
-
-    def seen(self) -> tuple[str, ...]:
-        return tuple(self._values)
-
-
-class IssuedCredential:
-    """The access tokens that a tool has been sent."""
-
-    def __init__(self) -> None:
-        self._values: deque[str] = deque(maxlen=_ROTATIONS_REMEMBERED)
-
-    def remember(self, value: str) -> None:
-        if value not in self._values:
-            self._values.append(value)
-
-    def read(self) -> str:
-        return self._values[-1]
-
-    def seen(self) -> tuple[str, ...]:
-        return tuple(self._values)
+        return self._value
 
 
 def _one_line(text: str) -> str:

@@ -14,7 +14,7 @@ from yarl import URL
 from maf_gateway.policy.compile.credentials import (
     REFERENCE,
     Credential,
-    IssuedCredential,
+    RotatingCredential,
     Template,
     compile_template,
     compile_templates,
@@ -42,7 +42,7 @@ _NOT_FOR_ARGUMENTS = {
 }  # fmt: skip
 
 # A shorter value in an endpoint, such as a port, is a setting that results may well contain.
-_SHORTEST_SECRET_IN_URL = 12
+SHORTEST_SECRET_IN_URL = 12
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -51,7 +51,8 @@ class OAuthClient:
     token_url: Template
     client_id: Template
     client_secret: Template
-    issued: IssuedCredential
+    issued: RotatingCredential
+    """The access token."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -167,7 +168,8 @@ def _oauth(written: OAuthSpec, place: Place, resolve: bool) -> OAuthClient:
         compile_template(getattr(written, k), place / k, resolve=resolve) for k in keys
     )
     require_private(url.render(), place / "token_url")
-    return OAuthClient(written, url, name, secret, IssuedCredential())
+    source = (written.token_url, written.client_id, written.audience, *written.scope)
+    return OAuthClient(written, url, name, secret, RotatingCredential(source))
 
 
 def is_private(url: str) -> bool:
@@ -240,6 +242,6 @@ def _credentials(
     address: Template, own_query: str, named: list[tuple[str, Template]]
 ) -> tuple[Credential, ...]:
     """What must never come back in a result."""
-    found = [c for c in address.credentials() if len(c.read()) >= _SHORTEST_SECRET_IN_URL]
+    found = [c for c in address.credentials() if len(c.read()) >= SHORTEST_SECRET_IN_URL]
     in_query = [(k, Template((v,))) for k, v in URL(f"?{own_query}").query.items() if "{" not in v]
     return (*found, *secrets_among([*named, *in_query]))

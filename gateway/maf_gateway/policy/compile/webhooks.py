@@ -5,8 +5,15 @@ from __future__ import annotations
 import base64
 from dataclasses import dataclass
 
-from maf_gateway.policy.compile.credentials import REFERENCE, Template, compile_template
-from maf_gateway.policy.compile.endpoints import split_address
+from maf_gateway.policy.compile.credentials import (
+    REFERENCE,
+    Credential,
+    FixedCredential,
+    Template,
+    compile_template,
+    secrets_among,
+)
+from maf_gateway.policy.compile.endpoints import SHORTEST_SECRET_IN_URL, split_address
 from maf_gateway.policy.diagnostics import Place
 from maf_gateway.policy.schema.spec import Event, WebhookSpec
 
@@ -19,6 +26,7 @@ class Webhook:
     spec: WebhookSpec
     url: Template
     secret: Template | None
+    credentials: tuple[Credential, ...]
 
     def wants(self, event: Event) -> bool:
         return self.spec.events is None or event in self.spec.events
@@ -31,13 +39,19 @@ def compile_webhook(written: WebhookSpec, place: Place, resolve: bool) -> Webhoo
         # Slack checks no signature: its URL is the credential.
         if written.format != "slack":
             place.error(f"'secret' is required, to sign each delivery; {_MAKE_ONE}")
-        return Webhook(written, url, None)
+        return Webhook(written, url, None, (*_secrets_in(url), FixedCredential(url.render())))
     secret = compile_template(written.secret, place / "secret", resolve=resolve)
     if not REFERENCE.search(text := secret.render()) and not _is_key(text):
         (place / "secret").error(
             f"a secret is {_SHORTEST_KEY} or more bytes in base64; {_MAKE_ONE}"
         )
-    return Webhook(written, url, secret)
+    return Webhook(written, url, secret, (*_secrets_in(url), *secrets_among([("secret", secret)])))
+
+
+def _secrets_in(url: Template) -> list[Credential]:
+    """A reference that only starts the URL is a server's address, which results may well hold."""
+    later = Template(url.parts[1:] or url.parts).credentials()
+    return [part for part in later if len(part.read()) >= SHORTEST_SECRET_IN_URL]
 
 
 def _is_key(text: str) -> bool:

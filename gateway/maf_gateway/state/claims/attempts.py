@@ -186,6 +186,8 @@ class Claims:
         as_approved = same_task and claim.definition == call.tool.definition
         attempt.resumed = unfinished and as_approved and call.tool.is_skill
         attempt.charged = attempt.resumed and claim.charged
+        if claim.answer and claim.answer.may_run_again(claim.idempotent):
+            return None  # Release 0.1.0 stored such an answer as the outcome.
         if claim.state == "done":
             call.record.replay_of = claim.call_id
             attempt.from_other_task = not same_task

@@ -153,7 +153,7 @@ class StdioTransport:
             return Answer(error=TransportError.CUT_OFF)
         if found[1] > tool.max_result_bytes:
             return Answer(200, error=TransportError.TOO_LARGE)
-        return await bodies.work_on(found[1], self._decoder.clean, policy, tool, 200, found[0])
+        return await bodies.work_on(found[1], self._decoder.clean, policy, 200, found[0])
 
     async def close(self) -> None:
         self.is_open = False

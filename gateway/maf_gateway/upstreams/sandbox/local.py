@@ -108,15 +108,12 @@ class LocalUpstream:
             failure["error"] = "the workspace is past its limit, or holds a file that is unreadable"
         elif -status in signal.valid_signals():
             failure["error"] = signal.strsignal(-status)
-        return self._decoder.clean(policy, tool, _REFUSED, failure)
+        return self._decoder.clean(policy, _REFUSED, failure)
 
 
 def _secret_files(policy: Policy) -> Iterator[Path]:
-    credentials = [c for tool in policy.upstreams for c in tool.credentials]
-    for webhook in policy.webhooks.values():
-        credentials += (c for t in (webhook.url, webhook.secret) if t for c in t.credentials())
-    for issuer in policy.issuers.values():
-        credentials += (c for template in issuer.headers.values() for c in template.credentials())
+    credentials = policy.credentials
+    credentials += (c for webhook in policy.webhooks.values() for c in webhook.url.credentials())
     yield from (c.path for c in credentials if isinstance(c, FileCredential))
     for tool in policy.upstreams:
         if isinstance(tool.runs, Endpoint):

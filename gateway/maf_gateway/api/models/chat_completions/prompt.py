@@ -11,6 +11,7 @@ from maf_gateway.api.models.chat_completions.reply import ChatReply
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.model_api import Reply
+from maf_gateway.upstreams.echoes import EchoFilter
 from maf_pii import Fields
 
 _ASSUMED_REPLY_TOKENS = 1024
@@ -94,6 +95,8 @@ class ChatPrompt:
             sent["stream_options"] = (sent.get("stream_options") or {}) | {"include_usage": True}
         return sent
 
-    def reply(self, originals: Mapping[str, str]) -> Reply:
+    def reply(self, originals: Mapping[str, str], echoes: EchoFilter) -> Reply:
         wants_usage = bool((self._request.stream_options or {}).get("include_usage"))
-        return ChatReply(originals, streams=bool(self._request.stream), wants_usage=wants_usage)
+        return ChatReply(
+            originals, echoes, streams=bool(self._request.stream), wants_usage=wants_usage
+        )

@@ -11,6 +11,7 @@ from maf_gateway import jsondata, media
 from maf_gateway.jsondata import Json
 from maf_gateway.model_api import BYTES_A_TOKEN
 from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.echoes import EchoFilter, StreamFilter
 from maf_pii import PLACEHOLDER
 
 _CALLS = ("tool_calls", "function_call")
@@ -21,6 +22,7 @@ _LONGEST_PLACEHOLDER = 80
 
 @dataclass
 class _Choice:
+    echoes: StreamFilter
     text: list[str] = field(default_factory=list)
     unsent: str = ""
     calls: list[Json] = field(default_factory=list)
@@ -41,9 +43,12 @@ class _Choice:
 
 
 class ChatReply:
-    def __init__(self, originals: Mapping[str, str], *, streams: bool, wants_usage: bool) -> None:
+    def __init__(
+        self, originals: Mapping[str, str], echoes: EchoFilter, *, streams: bool, wants_usage: bool
+    ) -> None:
         self._originals, self._streams, self._wants_usage = originals, streams, wants_usage
-        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        self._echoes = echoes
+        self._choices = defaultdict[int, _Choice](lambda: _Choice(StreamFilter(echoes)))
         self._envelope: Json = {}
         self._usage: Json = None
         self._is_done = False
@@ -92,13 +97,16 @@ class ChatReply:
             raise LookupError("the stream broke off")
         chunks = []
         for index, state in self._choices.items():
-            delta: Json = {"role": "assistant", "content": state.unsent or None}
+            rest = state.unsent + state.echoes.rest()
+            delta: Json = {"role": "assistant", "content": rest or None}
             if state.legacy:
                 delta["function_call"] = _joined(state.legacy)["function"]
             if state.calls:
                 listed = [_joined(call) | {"index": at} for at, call in enumerate(state.calls)]
                 delta["tool_calls"] = listed
-            self.messages.append(self._restore_message(delta) | {"content": "".join(state.text)})
+            # A credential that came in pieces is whole only now.
+            (delta, text), _ = self._echoes.clean([delta, "".join(state.text)])
+            self.messages.append(self._restore_message(delta) | {"content": text})
             ending = {"index": index, "delta": delta, "finish_reason": state.finish_reason}
             chunks.append(self._envelope | {"choices": [ending]})
         if self._wants_usage and self._usage:
@@ -118,8 +126,8 @@ class ChatReply:
             _extend(state.legacy, {"function": legacy})
 
     def _finished_text(self, state: _Choice, piece: str) -> str:
-        """Keeps back an end that may be the start of a placeholder."""
-        text, state.unsent = state.unsent + piece, ""
+        """Keeps back an end that may be the start of a placeholder or a credential."""
+        text, state.unsent = state.unsent + state.echoes.feed(piece), ""
         state.text.append(piece)
         if self._originals and (start := _UNFINISHED.search(text[-_LONGEST_PLACEHOLDER:])):
             text, state.unsent = text[: -len(start[0])], start[0]

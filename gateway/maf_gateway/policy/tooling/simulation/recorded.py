@@ -25,6 +25,7 @@ from maf_gateway.policy.tooling.simulation.evaluator import UNKNOWN_TYPE
 from maf_gateway.policy.tooling.simulation.stores import Doubts
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.custom_checks import CheckClient, Verdict
+from maf_gateway.upstreams.echoes import EchoFilter
 from maf_pii import Fields
 
 _UNKNOWN_TOKENS = 2**31
@@ -114,7 +115,7 @@ class RecordedPrompt(ChatPrompt):
         super().__init__({"model": name, "messages": []} if masked.is_lost(body) else body)
         self._record = record
 
-    def reply(self, originals: Mapping[str, str]) -> Reply:
+    def reply(self, originals: Mapping[str, str], echoes: EchoFilter) -> Reply:
         return _RecordedReply(self._record, [])
 
 
