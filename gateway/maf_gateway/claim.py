@@ -54,6 +54,11 @@ class Claim(msgspec.Struct, frozen=True):
     delivery: Delivery | None = None
 
     @property
+    def is_stand_in(self) -> bool:
+        """It replaces an unreadable claim, and so must match any arguments and any task."""
+        return not self.arguments
+
+    @property
     def in_doubt(self) -> bool:
         """For a claim that does not still run: its call may or may not have had an effect."""
         return self.state == "unknown" or (self.state == "running" and not self.idempotent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,8 @@ from maf_gateway import jsondata
 from maf_gateway.call import Call, Kind, Sender
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Unavailable
+from maf_gateway.keys import Unreadable
+from maf_gateway.logs import log
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.remotes import McpTool
@@ -83,6 +86,9 @@ class Dispatcher:
             if call.task:
                 run.archive = (await self.workspaces.load(call.task)).archive
             return await self._run(call, run, tool.timeout_s)
+        except Unreadable as error:
+            log(logging.ERROR, "workspace_unreadable", call_id=call.id, cause=str(error))
+            return Answer(error=TransportError.UNREACHABLE)
         except Unavailable:
             # Whether the workspace was saved is then as unknown as a dropped connection's effect.
             return Answer(error=TransportError.CUT_OFF if run.started else TransportError.BUSY)

@@ -178,6 +178,23 @@ async def test_refusals_on_one_replica_extend_the_window_on_another(shared_lab, 
     assert not (await two.call("cancel", {"id": 1})).replayed
 
 
+async def test_workers_in_their_own_tasks_on_two_replicas(shared_lab, tool):
+    pair = [await shared_lab.start(POLICY), await shared_lab.start()]
+
+    async def work(task):
+        for arguments in (A, B, A):
+            tries = [gateway.call("pay", arguments, task=task) for gateway in pair]
+            replies = [
+                *await asyncio.gather(*tries),
+                await pair[0].call("pay", arguments, task=task),
+            ]
+            assert sorted(reply.replayed for reply in replies) == [False, True, True]
+            assert len({reply.body for reply in replies}) == 1
+
+    await asyncio.gather(*(work(f"task-{number}") for number in range(6)))
+    assert sorted(sent(tool)) == sorted("ABA" * 6)
+
+
 async def test_a_restart_does_not_count(lab, gateway, tool, skip):
     await gateway.call("pay", A, task="t")
     for _ in range(2):

@@ -16,10 +16,16 @@ from maf_gateway.checks.authenticate import authenticate
 from maf_gateway.checks.kill_switch import agent_enabled
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.keys import Unreadable
 from maf_gateway.policy.model import Policy
-from maf_gateway.state.approvals import Approval, no_such_approval
+from maf_gateway.state.approvals import Approval, created_at, no_such_approval, unreadable_approval
 from maf_gateway.tokens import Operator, Role
 from maf_gateway.webhooks import outbox
+
+_SEALED_FIELDS = (
+    *("agent", "level", "task", "tool", "arguments", "sent_as", "impact", "impact_so_far"),
+    *("threshold", "rule", "call_id", "approvals_required", "rejected_by", "expires_at"),
+)
 
 
 class Note(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,24 +39,28 @@ class ApprovalService:
     async def pending(
         self, policy: Policy, operator: Operator, after: str, limit: int
     ) -> list[dict[str, Any]]:
-        """Oldest first."""
+        """Oldest first. An unreadable one is listed too, since it may be pending."""
         ids = sorted([queued async for queued in self.env.approvals.all_queued() if queued > after])
         shown: list[dict[str, Any]] = []
         for start in range(0, len(ids), limit):
-            for approval in await self.env.approvals.many(ids[start : start + limit]):
-                if await self.env.approvals.status(policy, approval) == "pending" and _may_see(
-                    policy, operator, approval
+            for name, entry in (await self.env.approvals.many(ids[start : start + limit])).items():
+                if isinstance(entry, Unreadable):
+                    shown.append(_unreadable(name, entry))
+                elif await self.env.approvals.status(policy, entry) == "pending" and _may_see(
+                    policy, operator, entry
                 ):
-                    shown.append(await self._shown(policy, operator, approval))
+                    shown.append(await self._shown(policy, operator, entry))
                 if len(shown) == limit:
                     return shown
         return shown
 
     async def one(self, policy: Policy, operator: Operator, approval_id: str) -> dict[str, Any]:
-        approval = (await self.env.approvals.require(approval_id)).approval
-        if not _may_see(policy, operator, approval):
+        entry = (await self.env.approvals.many([approval_id])).get(approval_id)
+        if isinstance(entry, Unreadable):
+            return _unreadable(approval_id, entry)
+        if entry is None or not _may_see(policy, operator, entry):
             raise no_such_approval()
-        return await self._shown(policy, operator, approval)
+        return await self._shown(policy, operator, entry)
 
     async def for_agent(self, call: Call, approval_id: str) -> dict[str, Any]:
         call.open_record()
@@ -86,8 +96,13 @@ class ApprovalService:
         call.act_as(call.principal._replace(task=approval.task))
         if not _is_named(policy, operator, approval):
             raise Refusal(Code.ERR771, "The policy names other people to decide for this tool.")
-        if reason := (await call.body_as(Note)).reason:
+        try:
             held = await self.env.approvals.arguments(approval)
+        except Unreadable as error:
+            # Nobody may approve what they cannot see, and a rejection's reason cannot be masked.
+            if approve or (await call.body_as(Note)).reason:
+                raise unreadable_approval(error) from None
+        if reason := (await call.body_as(Note)).reason:
             level = (
                 min(agent.level, approval.level)
                 if (agent := policy.agents.get(approval.agent))
@@ -127,7 +142,10 @@ class ApprovalService:
     async def _shown(
         self, policy: Policy, operator: Operator, approval: Approval
     ) -> dict[str, Any]:
-        held = await self.env.approvals.arguments(approval)
+        try:
+            held = await self.env.approvals.arguments(approval)
+        except Unreadable as error:
+            return _unreadable(approval.id, error)
         tool = policy.tools.get(approval.tool)
         exact = operator.may(Role.APPROVER) and _is_named(policy, operator, approval)
         return {
@@ -153,6 +171,20 @@ class ApprovalService:
             "created_at": _moment(approval.created_at),
             "expires_at": _moment(approval.expires_at),
         }
+
+
+def _unreadable(approval_id: str, error: Unreadable) -> dict[str, Any]:
+    """With every field of a readable one, for clients that expect them."""
+    return {
+        "id": approval_id,
+        "status": "unreadable",
+        **dict.fromkeys(_SEALED_FIELDS),
+        "masked": True,
+        "reason": str(error),
+        "origins": [],
+        "approved_by": [],
+        "created_at": _moment(created_at(approval_id)),
+    }
 
 
 def _is_named(policy: Policy, operator: Operator, approval: Approval) -> bool:

@@ -18,6 +18,7 @@ from maf_gateway.claim import undone_key
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.evaluator import metered
+from maf_gateway.keys import Unreadable
 from maf_gateway.policy.cel.cost import Budget, CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.principal import Task
@@ -185,7 +186,11 @@ class Rollback:
             # Putting a snapshot back does no harm if the change never happened.
             if not (tool.idempotent and tool.rollback.reads("snapshot")):
                 return "cannot_undo", "the tool failed, so nobody knows whether it acted"
-        if (facts := await self.env.journal.facts(call_id)) is None:
+        try:
+            facts = await self.env.journal.facts(call_id)
+        except Unreadable as error:
+            return "failed", f"what its undo needs is unreadable: {error}"
+        if facts is None:
             return "cannot_undo", "it is older than task.rollback_s, or than the tool's rollback"
         budget = Budget(call.policy.limits.max_expression_cost)
         try:

@@ -33,7 +33,9 @@ class UnknownOutcomes:
     async def page(self, after: str, limit: int) -> list[dict[str, Any]]:
         calls = []
         async for call in self.open_calls.unknown(after):
-            calls.append({"call_id": call.call_id, "time": call.time, **_subject(call)})
+            shown = {"call_id": call.call_id, "time": call.time, **_subject(call)}
+            readable = await self.open_calls.is_readable(call)
+            calls.append(shown if readable else shown | {"unreadable": True})
             if len(calls) == limit:
                 break
         return calls

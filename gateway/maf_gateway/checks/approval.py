@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from maf_gateway.call import Call
@@ -13,6 +13,7 @@ from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable, WriteConflict
 from maf_gateway.evaluator import budget_for, metered
 from maf_gateway.findings import Clearance
+from maf_gateway.keys import Unreadable
 from maf_gateway.logs import log
 from maf_gateway.state.approvals import Approval, Found
 from maf_gateway.stores.ledger import Change
@@ -115,7 +116,11 @@ async def _by_request(call: Call, env: Environment, by_level: str | None, so_far
     binding = approvals.binding(call)
     # Read first, so that an approval that is created after the next read changes it.
     queue = await approvals.queue_of(call.agent.name)
-    if found := await approvals.latest_for(binding):
+    found = None
+    # Whatever an unreadable approval said, a person now decides again.
+    with suppress(Unreadable):
+        found = await approvals.latest_for(binding)
+    if found:
         asked = found.approval
         call.record.approval_id = asked.id
         match asked.status(call.policy, now):

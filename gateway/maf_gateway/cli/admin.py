@@ -69,7 +69,8 @@ def kill_switches(section: str) -> typer.Typer:
 def unknown(token: Token, url: Url = DEFAULT_URL) -> None:
     """List the calls whose outcome is unknown."""
     for call in AdminPort(url, token).pages("calls", "calls", "unknown"):
-        show_row(*call.values())
+        unreadable = ["unreadable"] if call.pop("unreadable", False) else []
+        show_row(*call.values(), *unreadable)
 
 
 @calls.command()

@@ -62,6 +62,9 @@ def reject(
 
 
 def _show(approval: Json) -> None:
+    if approval["status"] == "unreadable":
+        show_row(approval["id"], "unreadable: {reason}".format_map(approval))
+        return
     show_row(approval["id"], "{status} until {expires_at}".format_map(approval))
     call = "{agent} (L{level}) calls {tool}".format_map(approval)
     rule = f" ({approval['rule']})" if approval["rule"] else ""

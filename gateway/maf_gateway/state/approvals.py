@@ -4,6 +4,7 @@
              └─ rejected
 
 One that is pending or approved is expired once its time is up, or its tool has changed.
+One that was sealed with a secret that is no longer listed is unreadable, and approves nothing.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import asyncio
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -21,6 +23,7 @@ from maf_gateway import jsondata
 from maf_gateway.audit.origins import Origin
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.keys import Unreadable
 from maf_gateway.policy.model import Policy
 from maf_gateway.principal import Task
 from maf_gateway.state.tasks import Tasks
@@ -110,8 +113,11 @@ class Approvals:
         return Found(approval, sealed) if approval and sealed else None
 
     async def require(self, approval_id: str) -> Found:
-        if found := await self.get(approval_id):
-            return found
+        try:
+            if found := await self.get(approval_id):
+                return found
+        except Unreadable as error:
+            raise unreadable_approval(error) from None
         raise no_such_approval()
 
     async def latest_for(self, binding: str) -> Found | None:
@@ -133,8 +139,23 @@ class Approvals:
             for approval_id in stored.decode().split():
                 yield approval_id
 
-    async def many(self, ids: Sequence[str]) -> list[Approval]:
-        return [found.approval for found in await asyncio.gather(*map(self.get, ids)) if found]
+    async def many(self, ids: Sequence[str]) -> dict[str, Approval | Unreadable]:
+        """Those that still exist, by id."""
+        entries = await asyncio.gather(*map(self._entry, ids))
+        return {name: entry for name, entry in zip(ids, entries, strict=True) if entry}
+
+    async def statuses(self, policy: Policy, ids: Sequence[str]) -> dict[str, str]:
+        return {
+            name: await self.status(policy, entry) if isinstance(entry, Approval) else "unreadable"
+            for name, entry in (await self.many(ids)).items()
+        }
+
+    async def _entry(self, approval_id: str) -> Approval | Unreadable | None:
+        try:
+            found = await self.get(approval_id)
+        except Unreadable as error:
+            return error
+        return found.approval if found else None
 
     async def status(self, policy: Policy, approval: Approval) -> Status:
         """An approval also expires with its task."""
@@ -154,8 +175,10 @@ class Approvals:
         """A long queue loses the approvals that have ended. None if too many are still pending."""
         if len(queue.ids) < (most := policy.approvals.max_pending):
             return queue
-        statuses = {a.id: await self.status(policy, a) for a in await self.many(queue.ids)}
-        ids = [name for name, status in statuses.items() if status in ("pending", "approved")]
+        statuses = await self.statuses(policy, queue.ids)
+        # An unreadable one takes no room, but is kept in case its secret is listed again.
+        kept = ("pending", "approved", "unreadable")
+        ids = [name for name, status in statuses.items() if status in kept]
         return queue._replace(ids=ids) if list(statuses.values()).count("pending") < most else None
 
     async def void_changed(self, policy: Policy) -> None:
@@ -163,7 +186,9 @@ class Approvals:
         if policy.version == self._voided_for:
             return
         async for approval_id in self.all_queued():
-            found = await self.get(approval_id)
+            found = None
+            with suppress(Unreadable):
+                found = await self.get(approval_id)
             if found and found.approval.state != found.approval.status(policy, self._clock.time()):
                 voided = replace(found.approval, state="expired")
                 await self._ledger.commit(None, [self.changing(found, voided)])
@@ -215,6 +240,15 @@ class Approvals:
 
     def spending(self, found: Found) -> Change:
         return self.changing(found, replace(found.approval, state="spent"))
+
+
+def created_at(approval_id: str) -> float:
+    return int(approval_id[:12], 16) / 1000
+
+
+def unreadable_approval(error: Unreadable) -> Refusal:
+    detail = f"This approval is unreadable: {error}. Its call must ask for a new one."
+    return Refusal(Code.ERR773, detail, reason="unreadable")
 
 
 def no_such_approval() -> Refusal:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from maf_gateway.call import Call, Outcome
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
+from maf_gateway.keys import Unreadable
 from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
 from maf_gateway.tokens import Operator, Role
@@ -42,10 +43,10 @@ class Sessions:
         key = self._key(cookie) if _COOKIE.fullmatch(cookie) else None
         if key is None or (sealed := await self._gateway.stores.ledger.get(key)) is None:
             return None
-        keyring = self._gateway.stores.keyring
-        if keyring.key_id(sealed) not in keyring.by_id:
+        try:
+            token = self._tokens.open(key, sealed) or ""
+        except Unreadable:
             return None  # The secret was retired, and its sessions with it.
-        token = self._tokens.open(key, sealed) or ""
         await self._gateway.issuers.learn_key_of(token)
         try:
             operator = self._gateway.tokens.operator(token)

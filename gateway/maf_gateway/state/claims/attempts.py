@@ -54,9 +54,9 @@ class Claims:
                 continue
             key, found, claim = await self._find(attempt)
             if claim:
-                if claim.state != "released":
+                if claim.state != "released" and not claim.is_stand_in:
                     _require_same_arguments(attempt, claim.arguments)
-                is_own = attempt.keyed or claim.task == attempt.task
+                is_own = attempt.keyed or claim.task == attempt.task or claim.is_stand_in
                 if not is_own:
                     own = await self._claims.get(self._displaced_key(attempt, attempt.task))
                     if own and (answer := await self._judge(call, attempt, own, awaited)):

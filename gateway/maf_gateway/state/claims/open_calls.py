@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from maf_gateway.claim import Claim
-from maf_gateway.keys import Keyring
+from maf_gateway.keys import Keyring, Unreadable
 from maf_gateway.stores.ledger import Change, Ledger
 from maf_gateway.stores.sealed import Sealed
 from maf_gateway.upstreams.answer import Answer
@@ -52,6 +52,10 @@ class OpenCalls:
     async def state(self, call: OpenCall) -> Literal["running", "unknown"] | None:
         return (await self._read(call))[0]
 
+    async def is_readable(self, call: OpenCall) -> bool:
+        claim = self._open(call, await self._ledger.get(call.claim))
+        return claim is None or not claim.is_stand_in
+
     async def unknown(self, after: str = "") -> AsyncIterator[OpenCall]:
         async for _, listed in self._ledger.scan(OPEN, OPEN + after):
             call = _decode(listed)
@@ -68,7 +72,7 @@ class OpenCalls:
     async def resolving(self, call: OpenCall, *, happened: bool) -> list[Change] | None:
         """None unless its outcome is unknown."""
         state, sealed = await self._read(call)
-        claim = self._claims.open(call.claim, sealed)
+        claim = self._open(call, sealed)
         if state != "unknown" or claim is None:
             return None
         if happened:
@@ -81,11 +85,19 @@ class OpenCalls:
             Change.put(OPEN + call.call_id, None),
         ]
 
+    def _open(self, call: OpenCall, sealed: bytes | None) -> Claim | None:
+        """A listed call whose claim is unreadable is in doubt, and an operator can resolve it."""
+        try:
+            return self._claims.open(call.claim, sealed)
+        except Unreadable:
+            upstream_key = call.claim.removeprefix("claim/")
+            return Claim("unknown", call.call_id, "", None, upstream_key, "", 0, False, "")
+
     async def _read(
         self, call: OpenCall
     ) -> tuple[Literal["running", "unknown"] | None, bytes | None]:
         sealed = await self._ledger.get(call.claim)
-        claim = self._claims.open(call.claim, sealed)
+        claim = self._open(call, sealed)
         if claim is None or claim.call_id != call.call_id:
             return None, sealed
         if await claim.still_runs(self._ledger, time.time()):

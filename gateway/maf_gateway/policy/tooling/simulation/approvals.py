@@ -25,7 +25,7 @@ class UnsureApprovals(Approvals):
         while unsure and unsure[0] < self._clock.time():
             unsure.popleft()
         if unsure:
-            statuses = [await self.status(policy, found) for found in await self.many(queue.ids)]
+            statuses = list((await self.statuses(policy, queue.ids)).values())
             if statuses.count("pending") + len(unsure) >= policy.approvals.max_pending:
                 self._doubts.add(EARLIER, "hold", "deny")
         return await super().with_room(policy, queue)
