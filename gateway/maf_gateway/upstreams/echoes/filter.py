@@ -13,7 +13,13 @@ from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.credentials import Credential, FileCredential, RotatingCredential
 from maf_gateway.policy.model import Policy
-from maf_gateway.upstreams.echoes.spellings import LONG, Secret, compiled, secret_parts
+from maf_gateway.upstreams.echoes.spellings import (
+    LONG,
+    Spelling,
+    compiled,
+    secret_parts,
+    spellings_of,
+)
 
 REDACTED = "<SECRET>"
 HEAD = 4
@@ -46,16 +52,19 @@ class _History:
 class Secrets:
     """A fixed set, longest first, so that a part never hides the whole from its pattern."""
 
-    def __init__(self, values: Iterable[str], earlier: Sequence[Secret] = ()) -> None:
-        known = {secret.text: secret for secret in earlier}
+    def __init__(self, values: Iterable[str], earlier: Secrets | None = None) -> None:
+        known = earlier._by_text if earlier else {}
         texts = sorted({part for value in values for part in secret_parts(value)}, key=len)
-        self.all = [known.get(text) or Secret(text) for text in reversed(texts)]
-        self._any = compiled("|".join(secret.anchor for secret in self.all)) if texts else None
+        self._by_text: dict[str, list[Spelling]] = {
+            text: known.get(text) or spellings_of(text) for text in reversed(texts)
+        }
+        self._all = [spelling for found in self._by_text.values() for spelling in found]
+        self._any = compiled("|".join(spelling.anchor for spelling in self._all)) if texts else None
 
-    def suspected_in(self, data: bytes) -> Sequence[Secret]:
+    def suspected_in(self, data: bytes) -> Sequence[Spelling]:
         if self._any is None or not self._any.search(data):
             return ()
-        return [secret for secret in self.all if secret.suspected.search(data)]
+        return [spelling for spelling in self._all if spelling.suspected.search(data)]
 
     def without_long(self, text: str) -> str:
         """For text that is still encoded or unfinished, where a word's edges cannot be told."""
@@ -64,7 +73,7 @@ class Secrets:
     @cached_property
     def by_head(self) -> dict[str, list[str]]:
         forms: dict[str, list[str]] = {}
-        for form in (form for secret in self.all if secret.is_long for form in secret.forms()):
+        for form in (form for found in self._all if found.is_long for form in found.unescaped()):
             forms.setdefault(form[:HEAD], []).append(form)
         return forms
 
@@ -99,7 +108,7 @@ class EchoFilter:
                 file.read()
         known, secrets = self._compiled
         if known is not (values := self._history.values):
-            secrets = Secrets(self._fixed | values, secrets.all)
+            secrets = Secrets(self._fixed | values, secrets)
             self._compiled = values, secrets
         return secrets
 
@@ -131,7 +140,7 @@ class Echoes:
         self.of(policy).secrets()
 
 
-def _redact(value: Json, secrets: Sequence[Secret]) -> Json:
+def _redact(value: Json, secrets: Sequence[Spelling]) -> Json:
     if isinstance(value, dict):
         return {_redact(key, secrets): _redact(item, secrets) for key, item in value.items()}
     if isinstance(value, list):

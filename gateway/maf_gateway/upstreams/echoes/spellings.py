@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
@@ -22,16 +22,13 @@ _URL_SAFE = {"+": "-", "/": "_"}
 _LINE_BREAK = r"(?:[\s+]|\\+(?:[nrt]|u000[adAD])|%(?:25)?(?:0[9adAD]|20)|&#(?:1[03]|x0?[adAD]);)*"
 
 
-class Secret:
-    """Its patterns are compiled only once a reply may hold it."""
+class Spelling:
+    """One form of a secret. Compiling a long one is slow, so it waits until a reply may hold it."""
 
-    def __init__(self, text: str) -> None:
-        self.text, self.is_long = text, len(text) >= LONG
-        self._hex = text.encode().hex() if self.is_long else ""
-        # OAuth's Basic header holds a secret that was URL-encoded first.
-        encoded = dict.fromkeys((text, quote_plus(text))) if self.is_long else {}
-        self._base64 = [form for plain in encoded for form in _base64_forms(plain.encode())]
-        self.anchor = self._pattern(slice(-_ANCHOR, None))
+    def __init__(self, form: str, pattern_of: Callable[[str], str]) -> None:
+        self._form, self._pattern_of = form, pattern_of
+        self.is_long = len(form) >= LONG
+        self.anchor = pattern_of(form[-_ANCHOR:])
 
     @cached_property
     def suspected(self) -> Any:
@@ -39,23 +36,27 @@ class Secret:
 
     @cached_property
     def exact(self) -> Any:
-        pattern = self._pattern(slice(None))
+        pattern = self._pattern_of(self._form)
         if not self.is_long:
-            pattern = _edge(self.text[0]) + pattern + _edge(self.text[-1])
+            pattern = _edge(self._form[0]) + pattern + _edge(self._form[-1])
         return compiled(pattern)
 
-    def forms(self) -> set[str]:
-        """As they are with nothing escaped or wrapped."""
-        url_safe = (form.translate(str.maketrans(_URL_SAFE)) for form in self._base64)
-        return {self.text, self._hex, self._hex.upper(), *self._base64, *url_safe}
+    def unescaped(self) -> set[str]:
+        if self._pattern_of is _hex:
+            return {self._form, self._form.upper()}
+        if self._pattern_of is _base64:
+            return {self._form, self._form.translate(str.maketrans(_URL_SAFE))}
+        return {self._form}
 
-    def _pattern(self, part: slice) -> str:
-        options = ["".join(_character(c, self.is_long) for c in self.text[part])]
-        if self._hex:
-            digits = (f"[{c}{c.upper()}]" for c in self._hex[part])
-            options.append(_LINE_BREAK.join(digits))
-        options += (_LINE_BREAK.join(map(_base64_digit, form[part])) for form in self._base64)
-        return "|".join(options)
+
+def spellings_of(secret: str) -> list[Spelling]:
+    found = [Spelling(secret, _plain)]
+    if len(secret) >= LONG:
+        found.append(Spelling(secret.encode().hex(), _hex))
+        # OAuth's Basic header holds a secret that was URL-encoded first.
+        for text in dict.fromkeys((secret, quote_plus(secret))):
+            found += (Spelling(form, _base64) for form in _base64_forms(text.encode()))
+    return found
 
 
 def secret_parts(value: str) -> set[str]:
@@ -82,6 +83,18 @@ def _base64_forms(data: bytes) -> Iterator[str]:
     for shift, skip in enumerate((0, 2, 3)):
         end = (shift + len(data)) * 4 // 3
         yield base64.b64encode(bytes(shift) + data)[skip:end].decode()
+
+
+def _plain(form: str) -> str:
+    return "".join(_character(character, len(form) >= LONG) for character in form)
+
+
+def _hex(form: str) -> str:
+    return _LINE_BREAK.join(f"[{digit}{digit.upper()}]" for digit in form)
+
+
+def _base64(form: str) -> str:
+    return _LINE_BREAK.join(map(_base64_digit, form))
 
 
 def _base64_digit(digit: str) -> str:
