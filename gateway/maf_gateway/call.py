@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit import record as audit
 from maf_gateway.bodies import Body, parse_body
 from maf_gateway.claim import ClaimAttempt
@@ -32,13 +32,10 @@ from maf_gateway.upstreams.request import Framing
 
 _T = TypeVar("_T")
 
+SMALL_BODY_BYTES = 8 * 1024
+"""A call that is refused before its body is read has a body up to this size read for the audit."""
+
 Sender = Callable[[], Awaitable[Answer]]
-
-
-class Connection(Protocol):
-    @property
-    def transport(self) -> asyncio.BaseTransport | None:
-        """None once the connection is lost."""
 
 
 class Kind(StrEnum):
@@ -70,6 +67,10 @@ class Call:
     """Not run until the caller is known, so that strangers cannot make the gateway buffer."""
     name: str = ""
     task_id: str | None = None
+    body_bytes: int | None = 0
+    """The size that the request declares for its body, if it declares one."""
+    read_name: Callable[[], Awaitable[str | None]] | None = None
+    """Finds the name in a body that has it, at far less cost than parsing the body."""
     idempotency_key: str | None = None
     approval_token: str | None = None
     traceparent: TraceParent | None = None
@@ -84,7 +85,6 @@ class Call:
     sink: Callable[[bytes], Awaitable[bool]] | None = None
     """Sends an event on at once, and returns False if the caller has left."""
     on_progress: Progress | None = None
-    connection: Connection | None = None
     malformed: str | None = None
     """What the API found wrong. The pipeline refuses and records it, once it knows the caller."""
     id: str = field(default_factory=audit.new_id)
@@ -131,6 +131,7 @@ class Call:
     """Kept for `explain`, and shared with inner calls."""
     record: audit.AuditRecord = field(init=False)
     recorded: bool = False
+    only_counted: bool = False
     commit: Callable[[Record, Sequence[Change]], Awaitable[object]] | None = None
     """Writes the record, where a claim must be settled in the same step."""
     _body: Body | Refusal | None = None
@@ -142,9 +143,13 @@ class Call:
     @property
     def has_left(self) -> bool:
         """The caller has closed its connection, and so will get no reply."""
-        if self.connection is None:
-            return False
-        return (transport := self.connection.transport) is None or transport.is_closing()
+        return current_ticket().has_left
+
+    @property
+    def has_large_unread_body(self) -> bool:
+        return self._body is None and (
+            self.body_bytes is None or self.body_bytes > SMALL_BODY_BYTES
+        )
 
     @property
     def wait_left_s(self) -> float:
@@ -182,7 +187,7 @@ class Call:
         """Forget what the checks found, since policy and state may have changed meanwhile."""
         self.policy, self.task_checked, self.holds = policy, False, ()
         self.attempt = self.clearance = self.allowance = self.answer = self.commit = None
-        self.pii.in_task, self.pii.revealed = None, {}
+        self.pii.revealed = {}
         self.budgets.clear()
         # The record keeps the time at which the call arrived, from which its duration counts.
         arrived = self.record.time
@@ -200,7 +205,7 @@ class Call:
     def end(self) -> None:
         """These refer back to the call, and would keep all its data until the next collection."""
         self.commit = self.sink = self.send = self.on_event = self.on_progress = None
-        self.stream_error = None
+        self.stream_error = self.read_name = None
         self.read_body = _ended
 
     def inner(self, kind: Kind, tool: str, arguments: bytes) -> Call:
@@ -210,6 +215,7 @@ class Call:
         call.parent, call.principal, call.trace = self, self.principal, self.trace
         call.traceparent = self.traceparent and self.traceparent.within(self.id)
         call.pii.known = self.pii.known | self.pii.in_result
+        call.pii.traces_task = self.pii.traces_task
         return call
 
     async def body(self) -> Body:

@@ -10,6 +10,8 @@ Blame = Literal["agent", "tool"] | None
 PolicyPath = tuple[str | int, ...]
 """Names a key in the policy files, such as `("tools", "pay", "rate_limit")`."""
 
+TRY_AGAIN = "The gateway cannot check or record this now. Repeat it unchanged in a moment."
+
 
 class Code(Enum):
     """Each code's HTTP status, title, what a client should do next, the audit's decision, and
@@ -91,6 +93,10 @@ class Unavailable(Exception):
     """A part that a call depends on is down or full. The message is safe to log."""
 
 
+class Rejected(Unavailable):
+    """A store that works would not take what it was given, and has written none of it."""
+
+
 class SetupError(Exception):
     """A command cannot start. The message says how to fix it, and holds no secret."""
 
@@ -114,5 +120,4 @@ def tool_disabled(reason: str | None = None, at: PolicyPath = ()) -> Refusal:
 
 
 def unavailable(reason: str, at: PolicyPath = ()) -> Refusal:
-    detail = "The gateway cannot check or record this now. Repeat it unchanged in a moment."
-    return Refusal(Code.ERR765, detail, reason=reason, at=at, retry_after=1)
+    return Refusal(Code.ERR765, TRY_AGAIN, reason=reason, at=at, retry_after=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from maf_gateway import pipeline
@@ -13,13 +13,14 @@ from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.admin.rollback import Rollback
 from maf_gateway.admin.tasks import TaskService
 from maf_gateway.admin.unknown_outcomes import UnknownOutcomes
+from maf_gateway.admission.tickets import Admission, Ticket
 from maf_gateway.audit.spans import open_tracer
 from maf_gateway.background import BackgroundJobs
 from maf_gateway.call import Call
 from maf_gateway.checks.authenticate import agent_of, authenticate
 from maf_gateway.dispatch import Dispatcher
 from maf_gateway.environment import Environment
-from maf_gateway.errors import Refusal
+from maf_gateway.errors import Refusal, Unavailable
 from maf_gateway.identity.issuers import Issuers
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import load_keyring
@@ -48,7 +49,8 @@ class Gateway:
     ) -> None:
         self.env, self.policies, self.issuers, self.run = env, policies, issuers, env.run
         self.stores, self.tokens, self.metrics = env.stores, env.tokens, env.metrics
-        self.handler = env.handler
+        self.handler, self.admission = env.handler, Admission()
+        self._sized_for: Policy | None = None
         self.approvals, self.kill_switches = ApprovalService(env), KillSwitchService(env)
         self.tasks, self.rollback = TaskService(env), Rollback(env)
         self.unknown_outcomes = UnknownOutcomes(env)
@@ -56,6 +58,7 @@ class Gateway:
 
         env.metrics.ready.set_function(lambda: self.ready)
         env.metrics.policy_stale.set_function(lambda: policies.error is not None)
+        env.metrics.memory.set_function(lambda: self.admission.memory_in_use)
         jobs = self.background = BackgroundJobs(env.stores, policies)
         jobs.every(_SWITCHES_S, self.read_switches)
         jobs.every(BEAT_S, env.interruptions.beat)
@@ -64,11 +67,27 @@ class Gateway:
         jobs.every(_CREDENTIALS_S, lambda: asyncio.to_thread(env.echoes.watch, policies.current))
         jobs.every(_REMOTES_S, lambda: pins.check(policies.current))
         jobs.every(_SWITCHES_S, lambda: env.approvals.void_changed(policies.current))
+        jobs.every(_REMOTES_S, lambda: env.handler.strangers.record_counts(policies.current))
         jobs.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
 
     @property
     def ready(self) -> bool:
         return not (self.handler.draining or self.stores.down)
+
+    def admit(self, token: str | None) -> Ticket:
+        """A request with no valid token takes no slot: it is refused before it can wait."""
+        admission, policy = self.admission, self.policies.current
+        if policy is not self._sized_for:
+            self._sized_for, calls = policy, policy.limits.max_calls_in_flight
+            admission.resize(calls, policy.memory_bytes, is_shared=policy.is_shared)
+        try:
+            if (name := self.tokens.agent(token)[0]) in policy.agents:
+                return Ticket(name, admission.scheduler, admission.calls, admission)
+        except (Refusal, Unavailable):
+            with suppress(Refusal, Unavailable):
+                name = f"/{self.tokens.operator(token).name}"
+                return Ticket(name, admission.scheduler, admission.orchestrators_calls)
+        return Ticket("", admission.scheduler)
 
     def agent_of(self, policy: Policy, token: str | None) -> Agent:
         return agent_of(self.env, policy, token)[0]
@@ -118,4 +137,5 @@ async def assemble(
         stack.push_async_callback(env.custom_checks.close)
         gateway = Gateway(env, policies, issuers, pins)
         stack.push_async_callback(gateway.webhook_sender.close)
+        stack.callback(gateway.admission.scheduler.close)
         yield gateway

@@ -1,4 +1,4 @@
-"""What every request goes through, whatever it asks: admission, and its one audit record."""
+"""What every request goes through, whatever it asks: its one audit record and its metrics."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit.spans import Tracer
+from maf_gateway.audit.strangers import Strangers
 from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.logs import log
@@ -34,6 +36,7 @@ class RequestHandler:
         self._stores, self._tokens, self._metrics, self._tracer = stores, tokens, metrics, tracer
         self._in_flight = 0
         self.draining = False
+        self.strangers = Strangers(stores)
         self.on_refusal: Callable[[Call, Refusal], None] = lambda call, refusal: None
         metrics.in_flight.set_function(lambda: self._in_flight)
 
@@ -49,7 +52,8 @@ class RequestHandler:
             call.traceparent = TraceParent.new()
         call.open_record()
         result: bytes | Refusal
-        if self.draining or self._in_flight >= call.policy.limits.max_calls_in_flight:
+        ticket = current_ticket()
+        if self.draining or not ticket.is_admitted:
             result = unavailable("the gateway is stopping" if self.draining else "overloaded")
         elif "ledger" in self._stores.down:
             result = unavailable(self._stores.down["ledger"])
@@ -59,6 +63,7 @@ class RequestHandler:
                 result = await self._recorded(call, work)
             finally:
                 self._in_flight -= 1
+                ticket.release_decoding()
         self._report(call, result)
         call.end()
         return Outcome(call, result)
@@ -99,7 +104,9 @@ class RequestHandler:
             if result.alert:
                 events = await alerts.announcing(self._stores.fast, call, result.code)
         record.duration_ms = call.elapsed_ms
-        if call.recorded:
+        if record.code == Code.ERR701.name and not (record.agent or record.operator):
+            call.only_counted = not self.strangers.gets_record(call.api)
+        if call.recorded or call.only_counted:
             return result
         try:
             await (call.commit or self._stores.ledger.commit)(record.stored(), events)
@@ -125,6 +132,7 @@ class RequestHandler:
             metrics.alerts.labels(record.code).inc()
         if isinstance(result, Refusal):
             self.on_refusal(call, result)
+        if isinstance(result, Refusal) and not call.only_counted:
             log(
                 logging.WARNING if record.alert or result.code is Code.ERR765 else logging.INFO,
                 "alert" if record.alert else "refused",

@@ -37,6 +37,9 @@ class Metrics:
             "maf_webhook_attempts", "Deliveries tried", ["webhook", "outcome"], registry=registry
         )
         self.in_flight = Gauge("maf_calls_in_flight", "Calls being handled", registry=registry)
+        self.memory = Gauge(
+            "maf_memory_reserved_bytes", "The part of the memory budget in use", registry=registry
+        )
         self.ready = Gauge("maf_ready", "1 while the gateway takes calls", registry=registry)
         self.policy_stale = Gauge(
             "maf_policy_stale", "1 while the files on disk do not load", registry=registry

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import logging
+import resource
 import signal
 import ssl
 from collections.abc import AsyncIterator
@@ -24,7 +25,7 @@ from maf_gateway.api.models.endpoint import ModelApi
 from maf_gateway.api.operators import OperatorApi
 from maf_gateway.api.proxy import ProxyApi
 from maf_gateway.api.rest import RestApi
-from maf_gateway.errors import SetupError
+from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.gateway import Gateway, assemble
 from maf_gateway.logs import log
 from maf_gateway.stores.opening import Locations
@@ -78,9 +79,17 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
             # The ports stay open meanwhile, to fail readiness and to turn new calls away.
             if cut_off := await gateway.handler.drain(settings.drain_s):
                 log(logging.WARNING, "calls_cut_off", calls=cut_off)
+            with suppress(Unavailable):
+                await gateway.handler.strangers.record_counts(
+                    gateway.policies.current, at_once=True
+                )
 
 
 async def serve(settings: Settings) -> None:
+    # The usual soft limit of 1,024 open files is below the limit on calls in flight.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -106,20 +115,18 @@ def _ports(gateway: Gateway, metrics_token: str | None) -> tuple[Port, Port]:
     admin += OperatorApi(gateway).routes() + ConsoleApi(gateway).routes()
     apis = (RestApi, ProxyApi, McpApi, ModelApi)
     agents = [route for api in apis for route in api(gateway).routes()]
-    return Port(gateway, admin), Port(gateway, agents)
+    return Port(gateway, admin, for_agents=False), Port(gateway, agents, for_agents=True)
 
 
 async def _listen(
-    stack: AsyncExitStack, doors: Port, host: str, port: int, tls: ssl.SSLContext | None
+    stack: AsyncExitStack, port: Port, host: str, number: int, tls: ssl.SSLContext | None
 ) -> str:
     logging.getLogger("aiohttp.server").addFilter(_is_own_error)
-    runner = await doors.runner()
-    stack.push_async_callback(runner.cleanup)
     try:
-        await web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048).start()
+        number = await stack.enter_async_context(port.listening(host, number, tls))
     except OSError as error:
-        raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-    return str(URL.build(scheme="https" if tls else "http", host=host, port=runner.addresses[0][1]))
+        raise SetupError(f"Cannot listen on {host}:{number}: {error.strerror}.") from None
+    return str(URL.build(scheme="https" if tls else "http", host=host, port=number))
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

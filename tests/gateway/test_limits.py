@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 
-import aiohttp
 import pytest
 
 from tests.support.lab import eventually
@@ -118,14 +117,3 @@ async def test_a_call_can_wait_for_its_prerequisite(gateway, tool):
     await gateway.call("first", task="t")
     assert (await waiting).code == "ok"
     assert [seen.path for seen in tool.seen] == ["/first", "/second"]
-
-
-async def test_overload_is_refused_and_not_buffered(embedded_lab, tool):
-    gateway = await embedded_lab.start(POLICY + "limits: {max_calls_in_flight: 5}")
-    tool.answers["/first"] = tool.hang
-    running = asyncio.gather(*(gateway.call("first") for _ in range(5)))
-    await eventually(lambda: len(tool.seen) == 5)
-    refused = await gateway.call("first", timeout=aiohttp.ClientTimeout(10))
-    assert (refused.code, refused.headers["Retry-After"]) == ("ERR765", "1")
-    tool.release.set()
-    assert {reply.code for reply in await running} == {"ok"}

@@ -126,9 +126,9 @@ async def test_the_vault_is_emptied_when_the_task_closes_or_expires(lab):
     gateway = await lab.start(POLICY + "task: {ttl_s: 1}")
     env = gateway.gateway.env
     emails = [(await gateway.call("crm", task=task)).json["email"] for task in ("closes", "ends")]
-    assert await env.vault.values(env.tasks.named("closes", "bot"))
+    assert await env.vault.values(env.tasks.named("closes", "bot"), fresh=True)
     assert (await gateway.post("/v1/tasks/closes/close")).code == "ok"
-    assert await env.vault.values(env.tasks.named("closes", "bot")) == {}
+    assert not await env.vault.values(env.tasks.named("closes", "bot"), fresh=True)
     await asyncio.sleep(1.1)
     assert (await gateway.call("mail", {"to": [emails[1]]}, task="ends")).code == "ERR722"
 

@@ -10,7 +10,7 @@ from maf_gateway.audit.reading import links_with
 from maf_gateway.errors import Unavailable
 from maf_gateway.keys import Keyring
 from maf_gateway.stores import batcher
-from maf_gateway.stores.fast import UNLIMITED, Kind, Quota
+from maf_gateway.stores.fast import START, UNLIMITED, Kind, Quota
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.stores.opening import Locations, open_stores
 from tests.support.lab import SECRET, eventually
@@ -45,6 +45,46 @@ async def test_a_quota_admits_exactly_its_limit(fast, kind):
     takes = await asyncio.gather(*(fast.take([Quota("{a}:q", kind, 10, 60)]) for _ in range(300)))
     assert [take.used[0] for take in takes if take.refused is None] == list(range(10))
     assert 50 < takes[-1].waits[0] <= 60
+
+
+async def test_a_map_is_read_on_from_a_cursor_in_the_order_of_adding(fast):
+    names = [f"{n * 7 % 10}" for n in range(10)]
+    sizes = [await fast.add("{t}:log", name, b"abc", 27, 60) for name in (*names, names[0])]
+    assert sizes == [*range(3, 28, 3), None, 27]
+    first = await fast.added_after("{t}:log", START, 4)
+    rest = await fast.added_after("{t}:log", first.cursor, 99)
+    assert (first.has_more, rest.has_more, rest.restarted) == (True, False, False)
+    assert [*first.entries, *rest.entries] == [(name, b"abc") for name in names[:9]]
+    assert not (await fast.added_after("{t}:log", rest.cursor, 99)).entries
+
+    await fast.drop("{t}:log")
+    assert (await fast.added_after("{t}:log", first.cursor, 99)).restarted
+    for name in "xyz":
+        await fast.add("{t}:log", name, b"def", 27, 60)
+    again = await fast.added_after("{t}:log", first.cursor, 99)
+    assert (again.restarted, [name for name, _ in again.entries]) == (True, ["x", "y", "z"])
+
+
+async def test_fields_that_an_older_replica_puts_are_read_too(fast):
+    await fast.put("{t}:mixed", {"old": b"1"}, 60)
+    await fast.add("{t}:mixed", "new", b"2", 99, 60)
+    first = await fast.added_after("{t}:mixed", START, 99)
+    await fast.put("{t}:mixed", {"later": b"3"}, 60)
+    assert dict(first.entries) == {"old": b"1", "new": b"2"}
+    assert list((await fast.added_after("{t}:mixed", first.cursor, 99)).entries) == [
+        ("later", b"3")
+    ]
+
+
+async def test_a_record_that_the_store_rejects_fails_alone(ledger):
+    records = [Record(f"r1 c{n}", b"{}") for n in range(20)]
+    await ledger.commit(records[0])
+    changes = {7: [Change.put("half of a pair: \ud800", b"1")]}
+    commits = (ledger.commit(record, changes.get(n, ())) for n, record in enumerate(records))
+    outcomes = await asyncio.gather(*commits, return_exceptions=True)
+    assert isinstance(outcomes.pop(7), Unavailable)
+    assert outcomes == [True] * 19
+    assert len([link async for link in links_with(ledger.backend, ["r1"])]) == 20
 
 
 async def test_a_take_is_all_or_nothing_across_scopes(fast):

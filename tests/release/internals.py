@@ -1,13 +1,15 @@
-"""All that surface.py needs from modules that are not public. When one moves, mend it here."""
+"""All that surface.py needs from modules that are not public. When one moves, fix it here."""
 
 from maf.settings import Budget, ModelSettings, OnFailure, PromptParts, Script, Share, TaskLimits
 from maf.testing.evaluation import Case
 from maf.workflows.workflows_file import _Pipeline, _Ring, _Router
+from maf_gateway.api.app import Port
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.errors import Code
 
 ERROR_CODES = Code
 AUDIT_RECORD = AuditRecord
+GATEWAY_PORT = Port
 
 # The pydantic model that checks each part of the kernel's YAML.
 KERNEL_YAML = {

@@ -128,13 +128,25 @@ def routes_of(ports, *arguments):
     """Runs a server's command until it has set up each of `ports`. All listen on free ones."""
     apps, make_site = {}, web.TCPSite.__init__
 
-    def note(site, runner, host, port, **options):
-        apps[ports[port]] = runner.app
+    listening = internals.GATEWAY_PORT.listening
+
+    def note(port, app):
+        apps[ports[port]] = app
         if len(apps) == len(ports):
             raise SystemExit
+
+    def note_site(site, runner, host, port, **options):
+        note(port, runner.app)
         make_site(site, runner, host, 0, **options)
 
-    with patch.object(web.TCPSite, "__init__", note):
+    def note_port(self, host, port, tls):
+        note(port, self._app)
+        return listening(self, host, 0, tls)
+
+    with (
+        patch.object(web.TCPSite, "__init__", note_site),
+        patch.object(internals.GATEWAY_PORT, "listening", note_port),
+    ):
         run(*arguments)
     for name, app in apps.items():
         for route in app.router.routes():

@@ -1,51 +1,122 @@
-"""What both ports have: health, readiness, and errors as problem details."""
+"""What both ports have: admission, health, readiness, and errors as problem details."""
 
 from __future__ import annotations
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import cast
 
 from aiohttp import web
 
+from maf_gateway.admission.tickets import FREE_BYTES, Ticket, use_ticket
 from maf_gateway.api import wire
+from maf_gateway.api.connections import HEAD_TIMEOUT_S, READ_BYTES, Connection, Connections
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.gateway import Gateway
 from maf_gateway.logs import log
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
+_AGENTS_CONNECTIONS = 4096
+_OPERATORS_CONNECTIONS = 512
+_UNSENT_BYTES_IN_KERNEL = 128 * 1024
+_OPERATORS = "/operators"
+
 
 class Port:
-    def __init__(self, gateway: Gateway, routes: Iterable[web.RouteDef]) -> None:
-        self._gateway = gateway
+    def __init__(
+        self, gateway: Gateway, routes: Iterable[web.RouteDef], *, for_agents: bool
+    ) -> None:
+        self._gateway, self._for_agents = gateway, for_agents
+        self._scheduler = gateway.admission.scheduler
         self._app = web.Application()
-        probes = web.get("/healthz", _health), web.get("/readyz", self._readiness)
+        self._app.add_routes([web.get("/healthz", _health), web.get("/readyz", self._readiness)])
         # Wrapping each handler once costs a call less than a middleware does.
         self._app.add_routes(
             web.route(
                 route.method, route.path, partial(self._handle, route.handler), **route.kwargs
             )
-            for route in (*probes, *routes, web.route("*", r"/{path:[\s\S]*}", _no_route))
+            for route in (*routes, web.route("*", r"/{path:[\s\S]*}", _no_route))
         )
 
-    async def runner(self) -> web.AppRunner:
-        # No access log: a URL can hold personal data, and the audit has every call.
-        runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=1)
+    @asynccontextmanager
+    async def listening(
+        self, host: str, port: int, tls: ssl.SSLContext | None
+    ) -> AsyncIterator[int]:
+        """Gives the number of the port."""
+        runner = web.AppRunner(
+            self._app,
+            # A URL can hold personal data, and the audit has every call.
+            access_log=None,
+            shutdown_timeout=1,
+            # aiohttp would inflate a body before its sender is known, and even to discard it.
+            auto_decompress=False,
+            read_bufsize=READ_BYTES // 2,
+        )
         await runner.setup()
-        return runner
+        assert runner.server
+        connections = Connections(runner.server, self._most_connections)
+        sweeping = asyncio.create_task(connections.cut_off_slow_ones())
+        try:
+            server = await asyncio.get_running_loop().create_server(
+                connections.accept,
+                host,
+                port,
+                ssl=tls,
+                ssl_handshake_timeout=HEAD_TIMEOUT_S if tls else None,
+                backlog=2048,
+            )
+            # Otherwise the kernel would buffer megabytes of each reply that is never read.
+            for listener in server.sockets if hasattr(socket, "TCP_NOTSENT_LOWAT") else ():
+                with suppress(OSError):
+                    option = socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT
+                    listener.setsockopt(*option, _UNSENT_BYTES_IN_KERNEL)
+            try:
+                yield server.sockets[0].getsockname()[1]
+            finally:
+                server.close()
+        finally:
+            sweeping.cancel()
+            await runner.cleanup()
+
+    def _most_connections(self) -> int:
+        if not self._for_agents:
+            return _OPERATORS_CONNECTIONS
+        return max(_AGENTS_CONNECTIONS, 2 * self._gateway.admission.calls.capacity)
 
     async def _handle(self, handler: _Handler, request: web.Request) -> web.StreamResponse:
-        gateway = self._gateway
+        gateway, token = self._gateway, wire.bearer(request)
+        if token and gateway.policies.current.issuers:
+            await gateway.issuers.learn_key_of(token)
+        ticket = gateway.admit(token) if self._for_agents else Ticket(_OPERATORS, self._scheduler)
+        use_ticket(ticket)
+        if transport := request.transport:
+            connection = cast(Connection, transport.get_protocol())
+            connection.begin(ticket, request.content)
+        else:
+            ticket.leave()
         try:
-            if gateway.policies.current.issuers and (token := wire.bearer(request)):
-                await gateway.issuers.learn_key_of(token)
-            return await handler(request)
-        except Refusal as refusal:
-            return wire.problem(refusal)
-        except Unavailable as error:
-            log(logging.WARNING, "refused", code=Code.ERR765.name, reason=str(error))
-            return wire.problem(unavailable(str(error)))
+            if turn := self._scheduler.arrive(ticket.owner):
+                await turn
+            try:
+                response = await handler(request)
+            except Refusal as refusal:
+                response = wire.problem(refusal)
+            except Unavailable as error:
+                log(logging.WARNING, "refused", code=Code.ERR765.name, reason=str(error))
+                response = wire.problem(unavailable(str(error)))
+            if (size := response.content_length or 0) > FREE_BYTES:
+                await _send(request, response, ticket, size)
+            return response
+        finally:
+            ticket.close()
+            if transport:
+                connection.ticket = None
 
     async def _readiness(self, _: web.Request) -> web.Response:
         gateway = self._gateway
@@ -53,6 +124,17 @@ class Port:
             return wire.json_reply({"status": "ready"})
         status = "draining" if gateway.handler.draining else "store_down"
         return wire.json_reply({"status": status, "down": sorted(gateway.background.down)}, 503)
+
+
+async def _send(request: web.Request, reply: web.StreamResponse, ticket: Ticket, size: int) -> None:
+    """The reply counts against the memory budget until its client has taken it."""
+    ticket.hold_only(2 * size)  # The transport has a copy.
+    with suppress(ConnectionError):
+        await reply.prepare(request)
+        await reply.write_eof()
+    # aiohttp keeps a connection's last reply until the next request.
+    if isinstance(reply, web.Response):
+        reply.body = None
 
 
 async def _health(_: web.Request) -> web.Response:

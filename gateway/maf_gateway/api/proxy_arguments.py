@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from aiohttp import web
 
 from maf_gateway import forms, media
-from maf_gateway.api import wire
-from maf_gateway.bodies import Body, parse_body
+from maf_gateway.api.request_body import read_bytes
+from maf_gateway.bodies import Body, parse_body, reserve_to_parse, work_on
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
@@ -31,7 +31,7 @@ _OPENS_OBJECT = re.compile(rb'\s*\{\s*["}]')
 async def read_arguments(request: web.Request, call: Call, in_path: Mapping[str, str]) -> Body:
     tool = call.policy.tools[call.name]
     assert isinstance(tool.runs, Endpoint)
-    data = await wire.read_bytes(request, call.policy.limits.max_request_bytes)
+    data = await read_bytes(request, call.policy.limits.max_request_bytes)
     gathered = _Arguments(tool, tool.runs)
     try:
         for name, text in in_path.items():
@@ -86,6 +86,8 @@ class _Arguments:
             }.get(encoding, media_type)
 
         value: Json
+        if encoding in ("binary", "text") or sent_as == "form":
+            await reserve_to_parse(data, b"&=+" if sent_as == "form" else b"")
         if encoding == "binary":
             if self._tool.pii != "off":
                 raise Refusal(Code.ERR721, "A body of this type cannot be scanned.")
@@ -95,10 +97,7 @@ class _Arguments:
         elif sent_as == "form":
             if _OPENS_OBJECT.match(data):
                 raise Refusal(Code.ERR721, "For JSON, send Content-Type: application/json.")
-            fields = forms.decode(data.decode())
-            value = {
-                key: self.typed(self._names.get(("body", key), key), v) for key, v in fields.items()
-            }
+            value = await work_on(len(data), self._form, data)
         else:
             value = (await parse_body(data.removeprefix(b"\xef\xbb\xbf"), call.policy.limits)).value
 
@@ -107,10 +106,21 @@ class _Arguments:
                 raise Refusal(Code.ERR721, "The body must be a JSON object or a form.")
             self._add(whole or "body", value)
             return Framing(encoding, content_type, None if whole else "body")
-        repeated = tuple(key for key in value if self._repeats_path(key, value[key]))
-        for key in (key for key in value if key not in repeated):
-            self._add(self._name("body", key), value[key])
+        repeated = await work_on(len(data), self._add_members, value)
         return Framing(encoding, content_type, repeated=repeated)
+
+    def _form(self, data: bytes) -> dict[str, Json]:
+        fields = forms.decode(data.decode())
+        return {
+            key: self.typed(self._names.get(("body", key), key), v) for key, v in fields.items()
+        }
+
+    def _add_members(self, body: dict[str, Json]) -> tuple[str, ...]:
+        """Returns the names of those that repeat an argument in the path."""
+        repeated = tuple(key for key in body if self._repeats_path(key, body[key]))
+        for key in (key for key in body if key not in repeated):
+            self._add(self._name("body", key), body[key])
+        return repeated
 
     def _repeats_path(self, key: str, value: Json) -> bool:
         if key not in self._endpoint.path[1::2] or ("body", key) in self._names:

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import re
-from functools import partial
 from typing import Any
 
 from aiohttp import hdrs, web
-from aiohttp.http import HttpProcessingError
 from multidict import istr
 
-from maf_gateway import bodies, jsondata
+from maf_gateway import jsondata
+from maf_gateway.api.request_body import JsonBody, declared_size
 from maf_gateway.audit.record import new_id
-from maf_gateway.bodies import Body, parse_body
 from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.model import Policy
-from maf_gateway.policy.schema.spec import LimitsSpec
 from maf_gateway.trace_context import TraceParent
 
 MAX_PAGE = 1000
 MAX_WAIT_S = 120
-BODY_TIMEOUT_S = 30
 
 _JSON = {"Content-Type": "application/json"}
 _TASK_ID = istr("MAF-Task-Id")
@@ -42,8 +37,9 @@ def bearer(request: web.Request) -> str | None:
 
 def call_from(request: web.Request, api: str, policy: Policy, kind: Kind = Kind.ACTION) -> Call:
     headers = request.headers
-    call = Call(kind, api, policy, bearer(request), partial(read_json, request, policy.limits))
-    call.connection, call.task_id = request.protocol, headers.get(_TASK_ID)
+    call = Call(kind, api, policy, bearer(request), JsonBody(request, policy.limits).parsed)
+    call.body_bytes = declared_size(request)
+    call.task_id = headers.get(_TASK_ID)
     call.approval_token = headers.get(_APPROVAL_TOKEN) or None
     call.traceparent = TraceParent.parse(headers.get(_TRACEPARENT))
     if (key := headers.get(_IDEMPOTENCY_KEY)) is not None:
@@ -58,26 +54,6 @@ def set_key(call: Call, key: str) -> None:
         call.idempotency_key = valid[1] or valid[2]
     else:
         call.malformed = "An Idempotency-Key has 1 to 255 printable ASCII characters."
-
-
-async def read_bytes(request: web.Request, limit: int) -> bytes:
-    try:
-        if (request.content_length or 0) > limit:
-            raise bodies.TooLarge
-        if request.content.is_eof():
-            return await bodies.read_at_most(request.content, limit)
-        async with asyncio.timeout(BODY_TIMEOUT_S):
-            return await bodies.read_at_most(request.content, limit)
-    except bodies.TooLarge:
-        raise Refusal(Code.ERR723, f"The body is over {limit} bytes.") from None
-    except (OSError, HttpProcessingError, web.RequestPayloadError):
-        raise Refusal(Code.ERR721, "The body did not arrive whole.") from None
-
-
-async def read_json(request: web.Request, limits: LimitsSpec) -> Body:
-    """An empty body stands for an empty object."""
-    data = await read_bytes(request, limits.max_request_bytes)
-    return await parse_body(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", limits)
 
 
 def number(text: str, name: str, most: int) -> int:

@@ -86,6 +86,10 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     hosts: list[str] | None = None
     in_arguments: list[PiiFinding] | None = None
     in_result: list[PiiFinding] | None = None
+    lineage_partial: bool = False
+    """The call may hold personal values that neither this record nor its task's vault lists."""
+    count: int | None = None
+    """How many requests with no valid token were counted, and have no record of their own."""
     key_fingerprint: str | msgspec.UnsetType | None = msgspec.UNSET
     """Of a tool call's idempotency key, or None if it had no key."""
     admitted_ms: float | None = None
@@ -171,8 +175,8 @@ def excerpt(masked: bytes, limit: int) -> Any:
     """Masked JSON as a record keeps it: whole, or its start when it is past the limit."""
     if len(masked) <= limit:
         return msgspec.Raw(masked)
-    return {
-        "truncated": True,
-        "bytes": len(masked),
-        "start": masked[:limit].decode(errors="ignore"),
-    }
+    return truncated(len(masked), masked[:limit].decode(errors="ignore"))
+
+
+def truncated(size: int | None, start: str = "") -> dict[str, Any]:
+    return {"truncated": True, "bytes": size, "start": start}

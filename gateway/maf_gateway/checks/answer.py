@@ -13,7 +13,7 @@ from maf_gateway.policy.model import Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
 
 _UNUSABLE = {
-    TransportError.TOO_LARGE: "is larger than the limit; ask for less",
+    TransportError.TOO_LARGE: "is larger than the limit, or than the free memory; ask for less",
     TransportError.TOO_DEEP: "nests deeper than the limit",
     TransportError.UNREADABLE: "is not valid JSON, text or a form, so it cannot be scanned",
 }
@@ -25,7 +25,7 @@ async def usable(call: Call, env: Environment) -> None:
     answer, tool = call.answer, call.tool
     if call.attempt and call.attempt.answer and call.attempt.is_unknown(answer, tool.idempotent):
         raise outcome_unknown(call.id, alert=True)
-    if answer.error and (refusal := _no_answer(answer.error)):
+    if answer.error and (refusal := _no_answer(answer.error, call)):
         raise refusal
     if answer.failed and not (call.framing and answer.status >= 500):
         raise _failed(tool, answer)
@@ -68,7 +68,7 @@ def _failed(tool: Tool, answer: Answer, **shown: Json) -> Refusal:
     return Refusal(Code.ERR762, detail, retry_after=wait, tool_status=answer.status, **shown)
 
 
-def _no_answer(error: TransportError) -> Refusal | None:
+def _no_answer(error: TransportError, call: Call) -> Refusal | None:
     match error:
         case TransportError.UNREACHABLE:
             detail = "The tool cannot be reached. Nothing was sent."
@@ -76,8 +76,9 @@ def _no_answer(error: TransportError) -> Refusal | None:
         case TransportError.CHANGED:
             return tool_disabled("it no longer matches its pin")
         case TransportError.BUSY:
-            detail = "The tool did not get its turn in time. Try again shortly."
-            return Refusal(Code.ERR741, detail, reason="sandboxes", retry_after=1)
+            detail = "The tool did not get its turn in time. Nothing was sent; try again shortly."
+            reason = "sandboxes" if call.record.local else "connections"
+            return Refusal(Code.ERR741, detail, reason=reason, retry_after=1)
         case TransportError.ABORTED:
             detail = "The tool was stopped before it ended, and changed nothing."
             return Refusal(Code.ERR763, detail)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from maf_gateway.admission.tickets import FREE_BYTES, current_ticket
 from maf_gateway.call import Call, Kind
 from maf_gateway.claim import ClaimAttempt
 from maf_gateway.environment import Environment
@@ -24,6 +25,10 @@ async def replay(call: Call, env: Environment) -> None:
 
     call.cleanups.append(unlock)
     if earlier := await env.claims.earlier_answer(call, attempt):
+        if (size := len(earlier.body)) > FREE_BYTES:
+            # It is in memory already, so it must not wait for room. The caller can ask again.
+            await current_ticket().reserve(3 * size, seconds=0)
+            await current_ticket().reserve_to_decode(size, has_effect=False)
         if call.kind is not Kind.UNDO:
             await env.tasks.require_open(call)
         call.answer = earlier

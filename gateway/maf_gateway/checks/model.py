@@ -12,28 +12,40 @@ from maf_gateway.checks.task import invented_tool
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable, unusable_result
 from maf_gateway.handler import tool_label
-from maf_gateway.model_api import MALFORMED
+from maf_gateway.model_api import MALFORMED, Prompt
 from maf_gateway.policy.model import CLEARED_FOR_PII
 from maf_gateway.upstreams.answer import Answer
 
 
 async def model_granted(call: Call, env: Environment) -> None:
-    """The request is in the API's format, and the agent is granted its model."""
-    assert call.read_prompt
-    call.arguments = (await call.body()).value
-    call.prompt = call.read_prompt(call.arguments)
-    name, agent = call.prompt.model, call.agent
+    """The agent is granted the model."""
+    name = await call.read_name() if call.read_name and call.has_large_unread_body else None
+    name, agent = name or (await _prompt_of(call)).model, call.agent
     if model := call.policy.models.get(name):
         call.name, call.tool, call.record.tool = name, model.tool, model.tool.name
     at = ("agents", agent.name, "models")
     if (grant := agent.model_grants.get(name)) is None:
         detail = "This model is not granted to you. /v1/models lists yours."
         raise Refusal(Code.ERR702, detail, at=at)
-    if not (call.policy.models[name].spec.cleared_for_pii or call.prompt.is_all_text):
-        detail = "Images, audio and files cannot be scanned for this model."
-        raise Refusal(Code.ERR721, detail, at=("models", name, "cleared_for_pii"))
     call.grant = grant
     call.note(f"{agent.name} has {name}", *at)
+
+
+async def prompt(call: Call, env: Environment) -> None:
+    """The request is in the API's format, and is all text unless the model is `cleared_for_pii`."""
+    parsed = await _prompt_of(call)
+    assert parsed.model == call.name
+    if not (call.policy.models[call.name].spec.cleared_for_pii or parsed.is_all_text):
+        detail = "Images, audio and files cannot be scanned for this model."
+        raise Refusal(Code.ERR721, detail, at=("models", call.name, "cleared_for_pii"))
+
+
+async def _prompt_of(call: Call) -> Prompt:
+    if not hasattr(call, "prompt"):
+        assert call.read_prompt
+        call.arguments, size = await call.body()
+        call.prompt = await bodies.work_on(size, call.read_prompt, call.arguments)
+    return call.prompt
 
 
 async def mask_prompt(call: Call, env: Environment) -> None:
@@ -44,7 +56,8 @@ async def mask_prompt(call: Call, env: Environment) -> None:
     call.note(f"{call.name} gets personal data {call.record.prompt}", *at)
     shown = await bodies.work_on(scan.size, scan.for_level, CLEARED_FOR_PII if cleared else 1)
     name = model.provider_model or model.name
-    call.arguments = call.prompt.for_provider(jsondata.decode(shown), name)
+    masked = await bodies.work_on(scan.size, jsondata.decode, shown)
+    call.arguments = call.prompt.for_provider(masked, name)
     call.reply = call.prompt.reply({} if cleared else scan.values, env.echoes.of(call.policy))
     call.on_event = _Stream(call, env).on_event
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
+from maf_gateway.audit.record import truncated
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
@@ -21,11 +22,12 @@ async def scan_request(call: Call, env: Environment) -> None:
         fields, ner = None, True
     else:
         fields, ner = call.tool.argument_fields, call.tool.pii == "ner"
-    # Anything but a read is traced against all that the task has seen. A read stays at one trip.
+    # A call is traced against all that its task has seen. A read is spared that trip to the store,
+    # unless it may be shown to a custom check.
     is_read = call.kind not in (Kind.MODEL, Kind.HANDOFF) and call.tool.effect == "read"
-    known = pii.revealed if is_read else await inspector.values_in_task(call)
-    if call.parent:
-        known = pii.known | known
+    if not is_read or (call.policy.checks and call.policy.checks_for(call.agent, call.tool)):
+        pii.traces_task = True
+    known = pii.known | pii.revealed if call.parent else pii.revealed
     body = Body(call.arguments, (await call.body()).size + sum(map(len, pii.revealed.values())))
     call.scan = await inspector.scan_request(call, body, fields, known, ner=ner)
     # The upstream may echo a value where nothing else would give it away.
@@ -51,11 +53,16 @@ async def mask_result(call: Call, env: Environment) -> None:
 
 async def record_refused_request(call: Call, env: Environment) -> None:
     """Records the body of a call that was refused before it was scanned."""
+    if call.record.arguments is not msgspec.UNSET:
+        return
+    if call.has_large_unread_body:
+        call.record.arguments, call.record.lineage_partial = truncated(call.body_bytes), True
     # An image or a file cannot be masked, and a malformed prompt may hold one.
-    is_text = call.kind is not Kind.MODEL or (hasattr(call, "prompt") and call.prompt.is_all_text)
-    if is_text and call.record.arguments is msgspec.UNSET:
+    elif call.kind is not Kind.MODEL or (hasattr(call, "prompt") and call.prompt.is_all_text):
         with suppress(Refusal, Unavailable):
             tool = call.policy.tools.get(call.name) if call.record.kind == "call" else None
             fields, ner = (tool.argument_fields, tool.pii == "ner") if tool else (None, True)
-            known = call.pii.known | await env.inspector.values_in_task(call)
-            await env.inspector.scan_request(call, await call.body(), fields, known, ner=ner)
+            call.pii.traces_task = True
+            await env.inspector.scan_request(
+                call, await call.body(), fields, call.pii.known, ner=ner
+            )

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.call import Call
 from maf_gateway.call import Kind as CallKind
 from maf_gateway.environment import Environment
@@ -47,7 +48,8 @@ async def quotas(call: Call, env: Environment) -> None:
             late = env.clock.monotonic() + pause > deadline
             if refusal.code is not Code.ERR741 or late or env.handler.draining:
                 raise
-        await env.clock.sleep(pause + random.random() * _SLOT_POLL_S)
+        with current_ticket().interruptible():
+            await env.clock.sleep(pause + random.random() * _SLOT_POLL_S)
         env.kill_switches.require_not_stopped(call.agent.name)
         env.kill_switches.require_enabled(call.tool.name)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.call import Call
 from maf_gateway.checks.skills import run_skill
 from maf_gateway.environment import Environment
@@ -30,8 +31,13 @@ async def send(call: Call, env: Environment) -> None:
     record.sent = outer is not None
     while outer:
         outer.sent, outer = True, outer.parent
-    sending, call.send = call.send(), None
-    answer = call.answer = await sending
+    sending, call.send = call.send, None
+    # Nobody can use a plain read's result once its caller has left. Any other call must end.
+    if call.attempt or call.clearance or call.parent:
+        answer = call.answer = await sending()
+    else:
+        with current_ticket().interruptible():
+            answer = call.answer = await sending()
     record.sent &= answer.was_sent
     record.tool_status = answer.status or None
     if call.attempt:

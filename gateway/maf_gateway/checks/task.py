@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from contextlib import suppress
 
 from maf_gateway import media
+from maf_gateway.admission.tickets import pause
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable
@@ -39,7 +39,7 @@ async def prerequisites(call: Call, env: Environment) -> None:
         if not call.wait_left_s:
             detail = f"Call {', '.join(missing)} in this task first."
             raise Refusal(Code.ERR754, detail, at=at, missing=missing)
-        await asyncio.sleep(2 * _POLL_S)
+        await pause(2 * _POLL_S)
     call.record.prerequisites = {name: by.decode() for name, by in done.items()}
     call.note(f"{', '.join(required)} has run", *at)
 
@@ -55,7 +55,7 @@ async def workspace_lock(call: Call, env: Environment) -> None:
         if time.monotonic() >= deadline:
             detail = "Another call is changing this task's workspace. Try again shortly."
             raise Refusal(Code.ERR741, detail, reason="concurrency", retry_after=1)
-        await asyncio.sleep(_POLL_S)
+        await pause(_POLL_S)
 
     async def unlock() -> None:
         with suppress(Unavailable):

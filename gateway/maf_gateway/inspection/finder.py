@@ -6,10 +6,18 @@ from collections.abc import Mapping
 
 import maf_pii
 from maf_gateway import bodies
+from maf_gateway.admission.pool import FairPool
+from maf_gateway.admission.scheduler import thread_at_work
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.bodies import Body
 from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.policy.model import Policy
-from maf_pii import Fields, Known, ModelMissing, Overloaded, Scan
+from maf_pii import Fields, Known, ModelMissing, Scan
+
+# Together these keep the scans below the 256 that the model's own queue holds.
+_QUEUE_BYTES = 64 * 1024
+_LIGHTEST, _HEAVIEST = 512, 16 * 1024
+_WAIT_S = 30
 
 
 def _identity(models: Mapping[str, str]) -> frozenset[tuple[str, str]]:
@@ -20,6 +28,7 @@ class Finder:
     def __init__(self) -> None:
         # Models outlive a reload: they take seconds to load, and calls in flight still use them.
         self._models: dict[frozenset[tuple[str, str]], maf_pii.Ner] = {}
+        self._queue = FairPool(_QUEUE_BYTES)
 
     def prepare(self, policy: Policy) -> None:
         models = policy.ner_models
@@ -36,11 +45,16 @@ class Finder:
         scanner, value = policy.scanner, body.value
         if not (ner and policy.ner_models):
             return await bodies.work_on(body.size, scanner.scan, value, fields=fields, known=known)
+        model, ticket = self._models[_identity(policy.ner_models)], current_ticket()
+        # The model takes turns between the scans that it has, so it gets few from any one agent.
+        weight, self._queue.is_shared = min(max(body.size, _LIGHTEST), _HEAVIEST), policy.is_shared
+        if not await self._queue.take(ticket.owner, weight, _WAIT_S):
+            raise Unavailable("the queue for the name model is full")
         try:
-            model = self._models[_identity(policy.ner_models)]
-            return await model.scan(scanner, value, fields=fields, known=known)
-        except Overloaded:
-            raise Unavailable("the queue for the name model is full") from None
+            with thread_at_work():
+                return await model.scan(scanner, value, fields=fields, known=known)
+        finally:
+            self._queue.give_back(ticket.owner, weight)
 
     def close(self) -> None:
         for model in self._models.values():

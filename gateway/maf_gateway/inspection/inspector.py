@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from maf_gateway import bodies, jsondata
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit.record import excerpt
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call
@@ -14,8 +15,12 @@ from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import Fingerprints
 from maf_gateway.masking import Masked
 from maf_gateway.policy.model import CLEARED_FOR_PII, Agent
-from maf_gateway.state.vault import Vault, type_of
+from maf_gateway.state.vault import TaskValues, Vault, type_of
 from maf_pii import Fields, Known, ScanError
+
+_MOST_VALUES_OF_A_STREAM = 2**17
+_FEW_FINDINGS = 100
+_BYTES_A_FINDING = 800
 
 
 @dataclass
@@ -24,24 +29,25 @@ class Inspector:
     vault: Vault
     fingerprints: Fingerprints
 
-    async def values_in_task(self, call: Call) -> dict[str, str]:
-        if call.pii.in_task is None:
-            call.pii.in_task = await self.vault.values(call.task) if call.task else {}
-        return call.pii.in_task
+    async def values_in_task(self, call: Call, *, fresh: bool) -> TaskValues | None:
+        """No call keeps these while it waits, or the vault's cache could not bound them."""
+        return await self.vault.values(call.task, fresh=fresh) if call.task else None
 
     async def values_to_reveal(self, call: Call, placeholders: list[str]) -> dict[str, str]:
-        in_task = await self.values_in_task(call)
-        return {name: in_task[name] for name in placeholders if name in in_task}
+        in_task = await self.values_in_task(call, fresh=True)
+        values = in_task.values if in_task else {}
+        return {name: values[name] for name in placeholders if name in values}
 
     async def scan_request(
         self, call: Call, body: Body, fields: Fields | None, known: Mapping[str, str], *, ner: bool
     ) -> Masked:
         try:
-            masked = await self._scan(call, body, fields, known, ner)
+            masked = await self._scan(call, body, fields, known, ner, fresh=True)
         except ScanError as error:
             raise Refusal(Code.ERR723, f"The request cannot be scanned: {error}.") from None
         call.record.arguments = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
         call.record.in_arguments, call.pii.in_request = masked.findings, masked.values
+        call.record.lineage_partial |= bool(masked.unlisted)
         return masked
 
     async def scan_result(self, call: Call) -> Masked:
@@ -53,13 +59,16 @@ class Inspector:
             raise unusable_result(cause, has_effect=tool.effect != "read") from None
         call.record.result = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
         call.record.in_result = masked.findings
-        pii.in_result.update(masked.values)
+        call.record.lineage_partial |= bool(masked.unlisted)
+        if len(pii.in_result) < _MOST_VALUES_OF_A_STREAM:
+            pii.in_result.update(masked.values)
         return masked
 
     async def deliver(self, call: Call, masked: Masked, recipient: Agent) -> bytes:
         """The task's vault gets the values, so that their placeholders can be revealed later."""
         if call.task and (values := call.pii.in_request | masked.values):
-            await self.vault.keep(call.task, values, call.policy.task.ttl_s)
+            kept = await self.vault.keep(call.task, values, call.policy.task.ttl_s)
+            call.record.lineage_partial |= not kept
         how = call.record.delivered = "clear" if recipient.level >= CLEARED_FOR_PII else "masked"
         call.note(f"{recipient.name} gets personal data {how}", "agents", recipient.name, "level")
         return await bodies.work_on(masked.size, masked.for_level, recipient.level)
@@ -80,18 +89,29 @@ class Inspector:
             return "(withheld)"
 
     async def _scan(
-        self, call: Call, body: Body, fields: Fields | None, known: Mapping[str, str], ner: bool
+        self,
+        call: Call,
+        body: Body,
+        fields: Fields | None,
+        known: Mapping[str, str],
+        ner: bool,
+        *,
+        fresh: bool = False,
     ) -> Masked:
-        pii = call.pii
+        pii, policy = call.pii, call.policy
         if known and not (pii.index and pii.index[0] is known):
             pairs = ((type_of(placeholder), text) for placeholder, text in known.items())
             pii.index = known, await bodies.work_on(len(known) * 256, Known, pairs)
-        index = pii.index[1] if known and pii.index else None
-        scan = await self.finder.scan(call.policy, body, fields, index, ner=ner)
+        index, traced = pii.index[1] if known and pii.index else None, known
+        if pii.traces_task and (in_task := await self.values_in_task(call, fresh=fresh)):
+            index, traced = in_task.index | index if index else in_task.index, in_task.values
+        scan = await self.finder.scan(policy, body, fields, index, ner=ner)
+        if fresh and len(scan.findings) > _FEW_FINDINGS:
+            # A request's findings stay in memory for as long as its call waits.
+            await current_ticket().reserve(len(scan.findings) * _BYTES_A_FINDING, seconds=0)
         # Without a task, a value keeps its placeholder for one agent and one day.
         task, record = call.task, call.record
         scope = task.key if task else f"{record.agent}/{record.time.timestamp() // 86400}"
-        styles = call.policy.pii.masks
         return await bodies.work_on(
-            body.size, Masked, scan, body.size, scope, styles, self.fingerprints
+            body.size, Masked, scan, body.size, scope, policy, self.fingerprints, traced
         )

@@ -241,6 +241,16 @@ class Policy:
         own = (c for c in self.checks if c.spec.stage != "message" and c.trigger.covers(agent))
         return [check for check in own if check.trigger.covers_tool(tool)]
 
+    @property
+    def memory_bytes(self) -> int:
+        """The default leaves room for the process itself, and any name models, within 1 GiB."""
+        return self.limits.max_memory_bytes or (256 if self.ner_models else 640) * 2**20
+
+    @property
+    def is_shared(self) -> bool:
+        """A lone agent has nobody to leave room for."""
+        return len(self.agents) > 1
+
     @cached_property
     def trusts_requests(self) -> bool:
         arguments = (arg for tool in self.tools.values() for arg in tool.trusted_arguments)

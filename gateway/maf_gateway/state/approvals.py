@@ -20,6 +20,7 @@ import msgspec
 from msgspec.structs import replace
 
 from maf_gateway import jsondata
+from maf_gateway.admission.tickets import pause
 from maf_gateway.audit.origins import Origin
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
@@ -166,7 +167,7 @@ class Approvals:
     async def wait(self, call: Call, approval_id: str, gives_up: Callable[[], bool]) -> None:
         """Until it is decided, or the caller's time to wait is up."""
         while call.wait_left_s and not gives_up():
-            await asyncio.sleep(min(call.wait_left_s, _POLL_S))
+            await pause(min(call.wait_left_s, _POLL_S))
             found = await self.get(approval_id)
             if found is None or await self.status(call.policy, found.approval) != "pending":
                 return

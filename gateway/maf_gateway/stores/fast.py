@@ -38,6 +38,20 @@ class Taken(NamedTuple):
     waits: Sequence[float]
 
 
+Cursor = tuple[int, str]
+"""The position and the name of the last entry that was read."""
+
+START: Cursor = (0, "")
+
+
+class Page(NamedTuple):
+    entries: Sequence[tuple[str, bytes]]
+    cursor: Cursor
+    has_more: bool
+    restarted: bool
+    """The map was dropped since the cursor was given, so this page is its first."""
+
+
 class FastState(Protocol):
     """Every method is one trip to the store, and raises Unavailable when that fails."""
 
@@ -50,6 +64,12 @@ class FastState(Protocol):
         """Add to a map, which then lives for `seconds`."""
 
     async def get(self, key: str, fields: Sequence[str] | None = None) -> dict[str, bytes]: ...
+
+    async def add(self, key: str, name: str, value: bytes, most: int, seconds: float) -> int | None:
+        """Add a new field to a map, and return the map's size. None if that would pass `most`."""
+
+    async def added_after(self, key: str, cursor: Cursor, most: int) -> Page:
+        """A map's fields in the order of their adding: at least one, and about `most` bytes."""
 
     async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
         """Add to a log of which the last `keep` bytes live for `seconds`, and return those."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import asyncpg
 
-from maf_gateway.errors import SetupError, Unavailable
+from maf_gateway.errors import Rejected, SetupError, Unavailable
 from maf_gateway.stores.backend import require_known_format
 from maf_gateway.stores.postgres_primary import FAILURES, Database, cause
 
@@ -40,12 +40,18 @@ class Connection:
                     rows = await (await self._connected()).fetch(sql, *values)
                     if self._unreplicated:
                         raise Unavailable("the standby did not confirm a commit")
-                except BaseException:
+                except BaseException as error:
+                    if _is_rejection(error):
+                        raise Rejected(
+                            f"PostgreSQL rejected a record: {type(error).__name__}"
+                        ) from None
                     if self._open:
                         self._database.try_last(self._open)
                     self.close()
                     raise
                 return rows
+        except Rejected:
+            raise
         except FAILURES as error:
             raise Unavailable(f"PostgreSQL failed: {cause(error)}") from None
 
@@ -73,6 +79,13 @@ class Connection:
         """
         if notice.as_dict().get("server_source_function") == "SyncRepWaitForLSN":
             self._unreplicated = True
+
+
+def _is_rejection(error: BaseException) -> bool:
+    """Bad data, a constraint, a limit or a trigger's error. The session keeps its locks."""
+    state = error.sqlstate if isinstance(error, asyncpg.PostgresError) else ""
+    # A unique violation means that the chain has moved, which is no one record's doing.
+    return state.startswith(("22", "23", "54", "P0")) and state != "23505"
 
 
 async def prepare_schema(database: Database, migrations: Sequence[str], *, migrate: bool) -> int:

@@ -18,12 +18,13 @@ from typing import Any
 import msgspec
 
 from maf_gateway.stores.batcher import Batcher
-from maf_gateway.stores.fast import Quota, Taken
+from maf_gateway.stores.fast import START, Cursor, Page, Quota, Taken
 from maf_gateway.stores.redis_link import RedisLink, Script
 
 FORMAT_VERSION = 1
 
 _SCRIPT = Script(resources.files(__package__).joinpath("redis_steps.lua").read_bytes())
+_ORDER = ":order"
 _Step = tuple[str, str, Any]
 """A function of the script, the key that places it in a cluster, and what else it needs."""
 
@@ -64,6 +65,20 @@ class RedisFastState:
         flat = await self._steps.submit(("get", key, None))
         found = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
         return found if fields is None else {name: found[name] for name in fields if name in found}
+
+    async def add(self, key: str, name: str, value: bytes, most: int, seconds: float) -> int | None:
+        step = ("add", key, ((name, value), most, _ms(seconds)))
+        size: int = await self._steps.submit(step, len(value))
+        return None if size < 0 else size
+
+    async def added_after(self, key: str, cursor: Cursor, most: int) -> Page:
+        step = ("added_after", key, ((cursor[1],), cursor[0], most))
+        restarted, has_more, position, *flat = await self._steps.submit(step)
+        entries = [
+            (name.decode(), value) for name, value in zip(flat[::2], flat[1::2], strict=True)
+        ]
+        cursor = (position, entries[-1][0]) if entries else START if restarted else cursor
+        return Page(entries, cursor, bool(has_more), bool(restarted))
 
     async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
         return bytes(await self._steps.submit(("append", key, (data, keep, seconds))))
@@ -120,7 +135,12 @@ class RedisFastState:
 
         plan: list[tuple[Any, ...]] = []
         for name, key, more in steps:
-            if more is None:
+            if name == "drop":
+                plan.append((name, place(key), place(key + _ORDER)))
+            elif name in ("add", "added_after"):
+                plan.append((name, place(key), place(key + _ORDER), len(values) + 2, *more[1:]))
+                values += more[0]
+            elif more is None:
                 plan.append((name, place(key)))
             elif name == "put":
                 first = len(values) + 2

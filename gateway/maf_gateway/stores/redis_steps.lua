@@ -58,14 +58,62 @@ function run.get(key)
   return redis.call('HGETALL', KEYS[key])
 end
 
+-- Beside such a map is a sorted set of its fields, each scored with the map's size after it.
+local function size_of(order)
+  return tonumber(redis.call('ZRANGE', order, -1, -1, 'WITHSCORES')[2] or 0)
+end
+
+function run.add(key, order, name, most, ms)
+  local map, value = KEYS[key], ARGV[name + 1]
+  local size = size_of(KEYS[order])
+  if redis.call('HEXISTS', map, ARGV[name]) == 0 then
+    size = size + #value
+    if size > most then return -1 end
+    redis.call('HSET', map, ARGV[name], value)
+    redis.call('ZADD', KEYS[order], size, ARGV[name])
+  end
+  redis.call('PEXPIRE', map, ms)
+  redis.call('PEXPIRE', KEYS[order], ms)
+  return size
+end
+
+-- Gives: whether it restarted, whether there is more, the last score, then fields and values.
+function run.added_after(key, order, name, after, most)
+  local map, order = KEYS[key], KEYS[order]
+  local fields, ordered = redis.call('HLEN', map), redis.call('ZCARD', order)
+  -- Release 0.1.0 keeps no order, and Redis may evict either key.
+  if fields ~= ordered then
+    if fields < ordered then redis.call('UNLINK', order) end
+    local size = size_of(order)
+    for _, field in ipairs(redis.call('HKEYS', map)) do
+      local grown = size + redis.call('HSTRLEN', map, field)
+      if redis.call('ZADD', order, 'NX', grown, field) == 1 then size = grown end
+    end
+    if fields > 0 then redis.call('PEXPIRE', order, redis.call('PTTL', map)) end
+  end
+  local found = {0, 0, after}
+  if after > 0 and tonumber(redis.call('ZSCORE', order, ARGV[name])) ~= after then
+    found[1], found[3], after = 1, 0, 0
+  end
+  local scored = redis.call('ZRANGEBYSCORE', order, after + 1, '+inf', 'WITHSCORES', 'LIMIT', 0, 256)
+  for at = 1, #scored, 2 do
+    found[3] = tonumber(scored[at + 1])
+    found[#found + 1] = scored[at]
+    found[#found + 1] = redis.call('HGET', map, scored[at]) or ''
+    if found[3] - after >= most then break end
+  end
+  if found[3] < size_of(order) then found[2] = 1 end
+  return found
+end
+
 function run.append(key, data, keep, ms)
   local tail = string.sub((redis.call('GET', KEYS[key]) or '') .. ARGV[data], -keep)
   redis.call('SET', KEYS[key], tail, 'PX', ms)
   return tail
 end
 
-function run.drop(key)
-  return redis.call('UNLINK', KEYS[key])
+function run.drop(key, order)
+  return redis.call('UNLINK', KEYS[key], KEYS[order])
 end
 
 local results = {}

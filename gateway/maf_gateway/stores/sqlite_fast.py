@@ -11,13 +11,14 @@ import logging
 import sqlite3
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from maf_gateway.clock import Clock
 from maf_gateway.errors import Unavailable
 from maf_gateway.logs import log
-from maf_gateway.stores.fast import Kind, Quota, Taken
+from maf_gateway.stores.fast import START, Cursor, Kind, Page, Quota, Taken
 from maf_gateway.stores.sqlite import connect
 
 FILE = "fast.sqlite3"
@@ -39,6 +40,7 @@ MIGRATIONS = (
         DELETE FROM fields WHERE id = old.id;
     END
     """,
+    "CREATE INDEX fields_in_order ON fields (id)",
 )
 
 _SET_KEY = (
@@ -47,6 +49,9 @@ _SET_KEY = (
 )
 _SET_FIELD = "REPLACE INTO fields SELECT id, ?, ? FROM keys WHERE key = ?"
 _GET_FIELDS = "SELECT field, value FROM keys JOIN fields USING (id) WHERE key = ?"
+_OF_KEY = "FROM fields WHERE id = (SELECT id FROM keys WHERE key = ?)"
+_ROW_OF_FIELD = f"SELECT rowid {_OF_KEY} AND field = ?"
+_FIELDS_AFTER = f"SELECT rowid, field, value {_OF_KEY} AND rowid > ? ORDER BY rowid"
 _DROP_KEY = "DELETE FROM keys WHERE key = ?"
 
 
@@ -113,6 +118,39 @@ class SqliteFastState:
             return {}
         found = dict(self._run(_GET_FIELDS, key)) | self._unsaved_fields.get(key, {})
         return found if fields is None else {name: found[name] for name in fields if name in found}
+
+    async def add(self, key: str, name: str, value: bytes, most: int, seconds: float) -> int | None:
+        self._require_working()
+        now, (size, expires_at) = self._clock.time(), self._key(key)
+        if 0 < expires_at <= now:
+            await self.drop(key)
+            size = 0
+        is_there = name in self._unsaved_fields.get(key, ())
+        if not (is_there or (expires_at and self._run(_ROW_OF_FIELD, key, name))):
+            if (size := size + len(value)) > most:
+                return None
+            self._unsaved_fields.setdefault(key, {})[name] = value
+        self._set(key, size, now + seconds)
+        return size
+
+    async def added_after(self, key: str, cursor: Cursor, most: int) -> Page:
+        if self._key(key)[1] <= self._clock.time():
+            return Page((), START, False, cursor != START)
+        if key in self._unsaved_fields:
+            self._save()
+            self._require_working()
+        restarted = cursor != START and self._run(_ROW_OF_FIELD, key, cursor[1]) != [cursor[:1]]
+        cursor, entries = START if restarted else cursor, []
+        try:
+            with closing(self._db.execute(_FIELDS_AFTER, (key, cursor[0]))) as rows:
+                for row, name, value in rows:
+                    entries.append((name, value))
+                    cursor, most = (row, name), most - len(value)
+                    if most <= 0:
+                        break
+        except sqlite3.Error as error:
+            raise Unavailable(f"the fast state failed: {error}") from None
+        return Page(entries, cursor, most <= 0, restarted)
 
     async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
         tail = ((await self.get(key)).get("", b"") + data)[-keep:]

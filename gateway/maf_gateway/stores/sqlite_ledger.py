@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from maf_gateway.errors import Unavailable
+from maf_gateway.errors import Rejected, Unavailable
 from maf_gateway.stores.backend import Link, Plan
 from maf_gateway.stores.sqlite import connect, marks
 
@@ -65,6 +65,8 @@ class _Connection:
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 return await asyncio.wrap_future(self._thread.submit(work, self._db))
+        except (sqlite3.DataError, sqlite3.IntegrityError, OverflowError, UnicodeError) as error:
+            raise Rejected(f"the ledger rejected a record: {type(error).__name__}") from None
         except (sqlite3.Error, TimeoutError) as error:
             raise Unavailable(f"the ledger failed: {str(error) or 'no answer in time'}") from None
 

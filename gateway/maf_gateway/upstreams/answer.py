@@ -22,7 +22,7 @@ class TransportError(StrEnum):
     UNREACHABLE = "unreachable"
     """Nothing was sent."""
     BUSY = "busy"
-    """A local tool never got its turn."""
+    """The call never got a sandbox or a connection."""
     CHANGED = "changed"
     """Nothing was sent, since the tool is no longer the one that policy pins."""
     ABORTED = "aborted"

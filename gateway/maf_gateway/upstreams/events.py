@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 
 from aiohttp import StreamReader
 
+from maf_gateway.admission.scheduler import TimeSlice
+from maf_gateway.admission.tickets import FREE_BYTES
 from maf_gateway.bodies import TooLarge
 
 _FIELDS = {b"event": "event", b"id": "id", b"retry": "retry"}
-_EVENTS_A_TURN = 64
+_CHUNK_BYTES = 2048
+# A short event is longer as JSON.
+_GROWTH = 2
 
 
 class EventParser:
@@ -47,13 +50,19 @@ class EventParser:
             self._fields, self._data = {}, []
 
 
-async def read_events(stream: StreamReader, limit: int) -> AsyncGenerator[dict[str, bytes], None]:
-    parser, size, count = EventParser(), 0, 0
-    async for chunk in stream.iter_any():
+async def read_events(
+    stream: StreamReader, limit: int, reserve: Callable[[int], Awaitable[None]]
+) -> AsyncGenerator[dict[str, bytes], None]:
+    """`reserve` is given each further amount of the stream before that is parsed."""
+    parser, size, reserved, time_slice = EventParser(), 0, FREE_BYTES, TimeSlice()
+    async for chunk in stream.iter_chunked(_CHUNK_BYTES):
         if (size := size + len(chunk)) > limit:
             raise TooLarge
+        if size > reserved:
+            await reserve(size * _GROWTH)
+            reserved += size
+        # Buffered events need no waiting, and would hold up other calls and the timeout.
         for event in parser.feed(chunk):
             yield event
-            # Buffered events need no waiting, and would hold up other calls and the timeout.
-            if (count := count + 1) % _EVENTS_A_TURN == 0:
-                await asyncio.sleep(0)
+            await time_slice.yield_if_over()
+        await time_slice.yield_if_over()

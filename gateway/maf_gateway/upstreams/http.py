@@ -6,13 +6,15 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from contextlib import aclosing
-from functools import lru_cache
+from contextlib import aclosing, suppress
+from functools import lru_cache, partial
 
 import aiohttp
 from msgspec.structs import replace
 
 from maf_gateway import bodies, media
+from maf_gateway.admission.pool import FairPool
+from maf_gateway.admission.tickets import FREE_BYTES, CallerLeft, OutOfMemory, current_ticket
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import Decoder
@@ -28,6 +30,7 @@ CONNECTIONS_A_TOOL = 512
 _IDLE_BEFORE_WRITE_S = 1
 _IDLE_S = 15
 _SHARE_TO_CONNECT = 0.9
+_READ_AHEAD_BYTES = 32 * 1024
 
 _CONTENT_TYPE = aiohttp.hdrs.CONTENT_TYPE
 _TEXT = "text/plain"
@@ -65,9 +68,7 @@ class HttpUpstream:
         self._tokens = AccessTokens()
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         # So that a slow tool cannot take every socket from the rest.
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(CONNECTIONS_A_TOOL)
-        )
+        self._slots: dict[str, FairPool] = defaultdict(lambda: FairPool(CONNECTIONS_A_TOOL))
 
     async def send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
         token = None
@@ -84,10 +85,13 @@ class HttpUpstream:
 
     async def _send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
         slots, seconds = self._slots[tool.name], tool.timeout_s
-        if not slots.locked():
-            await slots.acquire()
-        elif (seconds := await _time_left_after(slots, seconds)) == 0:
-            return Answer(error=TransportError.UNREACHABLE)
+        ticket, has_effect, slots.is_shared = (
+            current_ticket(),
+            tool.effect != "read",
+            policy.is_shared,
+        )
+        if not (slots.try_take(ticket.owner) or (seconds := await _wait_for(slots, seconds))):
+            return Answer(error=TransportError.BUSY)
         status = 0
         try:
             async with self._session(tool.idempotent).request(
@@ -105,17 +109,26 @@ class HttpUpstream:
                 media_type, charset = media.read_type(response.headers.get(_CONTENT_TYPE, _TEXT))
                 if media_type == media.EVENTS and status < 300:
                     return await self._stream(policy, tool, request, response)
-                data = await bodies.read_at_most(response.content, tool.max_result_bytes)
+                reserve = partial(ticket.reserve_for_result, has_effect=has_effect)
+                data = await bodies.read_at_most(
+                    response.content, tool.max_result_bytes, reserve, response.content_length
+                )
         except _NotSent:
             return Answer(error=TransportError.UNREACHABLE)
         except bodies.TooLarge:
+            return Answer(status, error=TransportError.TOO_LARGE)
+        except OutOfMemory:
+            if not has_effect:
+                raise
             return Answer(status, error=TransportError.TOO_LARGE)
         except TimeoutError:
             return Answer(error=TransportError.TIMEOUT)
         except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
             return Answer(error=TransportError.CUT_OFF)
         finally:
-            slots.release()
+            slots.give_back(ticket.owner)
+        if len(data) > FREE_BYTES:
+            await ticket.reserve_to_decode(len(data), has_effect=has_effect)
         return await bodies.work_on(
             len(data), self._decoder.decode, policy, tool, status, data, media_type, charset
         )
@@ -123,22 +136,27 @@ class HttpUpstream:
     async def _stream(
         self, policy: Policy, tool: Tool, request: Request, response: aiohttp.ClientResponse
     ) -> Answer:
-        kept, status = [], response.status
-        # The client's own timeout would not run while a slow reader holds an event up.
-        async with (
-            asyncio.timeout(tool.timeout_s),
-            aclosing(read_events(response.content, tool.max_result_bytes)) as events,
-        ):
-            async for fields in events:
-                size = len(fields["data"])
-                event = await bodies.work_on(size, self._decoder.event, policy, status, fields)
-                if event.error:
-                    return event
-                if request.keeps_events:
-                    kept.append(event.body)
-                if request.on_event and not await request.on_event(event):
-                    break
-        return Answer(status, b"[%s]" % b",".join(kept), media_type=media.EVENTS)
+        kept, status, ticket = bytearray(), response.status, current_ticket()
+        has_effect = tool.effect != "read"
+        reserve = partial(ticket.reserve_for_result, has_effect=has_effect)
+        reading = read_events(response.content, tool.max_result_bytes, reserve)
+        # A stream that its caller leaves ends there, and is recorded as far as it went.
+        with suppress(CallerLeft), ticket.interrupted_here():
+            # The client's own timeout would not run while a slow reader holds an event up.
+            async with asyncio.timeout(tool.timeout_s), aclosing(reading) as events:
+                async for fields in events:
+                    size = len(fields["data"])
+                    await ticket.reserve_to_decode(size, has_effect=has_effect)
+                    event = await bodies.work_on(size, self._decoder.event, policy, status, fields)
+                    if event.error:
+                        return event
+                    if request.keeps_events:
+                        kept += b"," + event.body
+                    with ticket.uninterrupted():
+                        if request.on_event and not await request.on_event(event):
+                            break
+                    ticket.release_decoding()
+        return Answer(status, b"[%s]" % kept[1:], media_type=media.EVENTS)
 
     async def close(self) -> None:
         for session in self._sessions.values():
@@ -154,6 +172,7 @@ class HttpUpstream:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers=_HEADERS,
                 middlewares=[_never_retry],
+                read_bufsize=_READ_AHEAD_BYTES,
             )
         return session
 
@@ -166,13 +185,10 @@ def _timeout(seconds: float) -> aiohttp.ClientTimeout:
     )
 
 
-async def _time_left_after(slots: asyncio.Semaphore, seconds: float) -> float:
-    """Takes a slot, or returns 0."""
+async def _wait_for(slots: FairPool, seconds: float) -> float:
+    """Takes a slot and returns the time that is left, or returns 0."""
     started = time.monotonic()
-    try:
-        async with asyncio.timeout(seconds * _SHARE_TO_CONNECT):
-            await slots.acquire()
-    except TimeoutError:
+    if not await slots.take(current_ticket().owner, 1, seconds * _SHARE_TO_CONNECT):
         return 0
     # To aiohttp, no time at all means no limit.
     return max(seconds - (time.monotonic() - started), 0.001)

@@ -38,6 +38,7 @@ class _Job:
         self._names: dict[_Source, list[prose.Offsets]] = {}
         self._sources: list[list[_Source]] = []
         self.started = False
+        self.turns = 0
         self.pieces: deque[_Piece] = deque()
         self.result: Future[list[Scan]] = Future()
 
@@ -184,11 +185,13 @@ def _next_batch(jobs: list[_Job]) -> list[tuple[_Job, _Piece]]:
     """Take one piece from each job in turn until the batch is full."""
     batch = []
     room = _BATCH_CHARACTERS
-    turns = deque(job for job in jobs if job.pieces)
+    # There may be more jobs than fit, so those that have had the fewest turns go first.
+    turns = deque(sorted((job for job in jobs if job.pieces), key=lambda job: job.turns))
     while turns and room > 0:
         job = turns.popleft()
         batch.append((job, piece := job.pieces.popleft()))
         room -= len(piece[2])
+        job.turns += 1
         if job.pieces:
             turns.append(job)
     return batch

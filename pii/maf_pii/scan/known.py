@@ -49,18 +49,25 @@ def _spellings(kind: str, text: str) -> Iterator[str]:
 class Known:
     """Values to find in any text, ignoring case, accents, spacing and punctuation."""
 
-    __slots__ = ("_lengths", "_types")
+    __slots__ = ("_lengths", "_others", "_types")
 
     def __init__(self, values: Iterable[tuple[str, str]]) -> None:
         self._types: dict[str, str] = {}
         self._lengths: dict[str, list[int]] = {}
+        self._others: tuple[Known, ...] = ()
         self.add(values)
 
     def __bool__(self) -> bool:
-        return bool(self._types)
+        return bool(self._types) or any(self._others)
+
+    def __or__(self, other: "Known") -> "Known":
+        """Return an instance that finds the values of both, without copying either."""
+        both = Known(())
+        both._others = (self, other)
+        return both
 
     def add(self, values: Iterable[tuple[str, str]]) -> None:
-        """Add values. This is not safe while another thread scans with this instance."""
+        """Add values. Other threads may go on scanning meanwhile, but not adding."""
         lengths: dict[str, set[int]] = {}
         for kind, text in values:
             for bare in map(_bare_text, _spellings(kind, text)):
@@ -75,9 +82,9 @@ class Known:
         """A fast precheck. If it returns False, a scan would find no known value in the texts."""
         text = " ".join(texts)
         # JSON inside a string can escape a value any number of times.
-        if "\\" in text or len(self._types) > _MAX_FOR_QUICK_CHECK:
+        if "\\" in text or self._others or len(self._types) > _MAX_FOR_QUICK_CHECK:
             return True
-        return any(map(_bare_text(normalize(text).text).__contains__, self._types))
+        return any(map(_bare_text(normalize(text).text).__contains__, list(self._types)))
 
     def find(self, text: str) -> Iterator[Hit]:
         """Yield the longest value that starts at each token of a normalised text."""
@@ -91,8 +98,13 @@ class Known:
             size += len(tokens[-1])
             ends[size] = token.end()
         bare = "".join(tokens)
-        budget = _BUDGET_PER_CHARACTER * size + 4096
-        for at, start in starts.items():
+        yield from self._find_in(bare, starts, ends)
+
+    def _find_in(self, bare: str, starts: dict[int, int], ends: dict[int, int]) -> Iterator[Hit]:
+        for other in self._others:
+            yield from other._find_in(bare, starts, ends)
+        budget = _BUDGET_PER_CHARACTER * len(bare) + 4096
+        for at, start in starts.items() if self._types else ():
             long = self._lengths.get(bare[at : at + _PREFIX], ())
             for length in (*long, *self._lengths.get(bare[at : at + _MIN_LENGTH], ())):
                 end = ends.get(at + length)

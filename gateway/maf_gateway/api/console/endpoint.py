@@ -15,10 +15,10 @@ from aiohttp import web
 from multidict import MultiDict
 from yarl import URL
 
-from maf_gateway.api import wire
 from maf_gateway.api.console import approvals, calls, inventory, lineage, tasks
 from maf_gateway.api.console.context import ROOT, Page, ViewContext, call_with, result_of
 from maf_gateway.api.console.sessions import READERS, Session, Sessions
+from maf_gateway.api.request_body import read_bytes
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.gateway import Gateway
 from maf_gateway.logs import log
@@ -195,7 +195,7 @@ async def _no_such_page(_: ViewContext) -> Page:
 
 
 async def _read_form(request: web.Request) -> MultiDict[str]:
-    data = await wire.read_bytes(request, _MAX_FORM_BYTES)
+    data = await read_bytes(request, _MAX_FORM_BYTES)
     try:
         return MultiDict(parse_qsl(data.decode(), errors="strict"))
     except UnicodeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,18 @@ from maf_gateway import jsondata, media
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.api import wire
 from maf_gateway.api.mcp import tools
-from maf_gateway.api.mcp.envelope import Message, RpcError, check_mirrored, read_message
+from maf_gateway.api.mcp.envelope import (
+    Message,
+    RpcError,
+    check_mirrored,
+    mirrors_arguments,
+    read_message,
+    split_arguments,
+)
+from maf_gateway.api.request_body import read_bytes
 from maf_gateway.api.streaming import EventWriter
-from maf_gateway.bodies import Body, parse_body
-from maf_gateway.call import Call, Kind
+from maf_gateway.bodies import Body, parse_body, work_on
+from maf_gateway.call import SMALL_BODY_BYTES, Call, Kind
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.policy.model import Agent, Policy
@@ -55,8 +64,7 @@ class McpApi:
         call = wire.call_from(request, "mcp", policy, Kind.TOOL)
         try:
             agent = self._gateway.agent_of(policy, call.token)
-            data = await wire.read_bytes(request, policy.limits.max_request_bytes)
-            body = await parse_body(data, policy.limits)
+            body = await self._read(request, call, agent)
         except Refusal as refusal:
             return await self._turn_away(request, call, refusal)
         message, events = None, EventWriter(request, call)
@@ -65,12 +73,12 @@ class McpApi:
             if message is None:
                 return web.Response(status=202)
             if message.stateless and message.method == "tools/call":
-                _check_argument_headers(request, agent, message)
+                await _check_argument_headers(request, call, agent, message)
             if "progressToken" in message.meta and media.EVENTS in request.headers.get(
                 "Accept", ""
             ):
                 call.on_progress = partial(_report, events, message.meta["progressToken"])
-            result = await self._answer(call, message, body.size)
+            result = await self._answer(call, message)
         except RpcError as error:
             # The older revisions' clients read an error's body only with status 200.
             status = 200 if message and not message.stateless else error.status
@@ -91,6 +99,24 @@ class McpApi:
                     response.headers["Retry-After"] = str(wait)
         return response
 
+    async def _read(self, request: web.Request, call: Call, agent: Agent) -> Body:
+        """Returns the message, and tells the call how to get its arguments."""
+        limits, arguments = call.policy.limits, None
+        if call.has_large_unread_body:
+            self._gateway.env.kill_switches.require_not_stopped(agent.name)
+        data = await read_bytes(request, limits.max_request_bytes)
+        if len(data) > SMALL_BODY_BYTES:
+            data, arguments = await work_on(len(data), split_arguments, data)
+        body = await parse_body(data, limits)
+
+        async def parsed_already() -> Body:
+            found = (body.value.get("params") or {}).get("arguments")
+            return Body({} if found is None else found, body.size)
+
+        call.read_body = partial(parse_body, arguments, limits) if arguments else parsed_already
+        call.body_bytes = len(arguments or data)
+        return body
+
     async def _turn_away(self, request: web.Request, call: Call, refusal: Refusal) -> web.Response:
         await self._gateway.refuse(call, refusal)
         if refusal.code is Code.ERR721:
@@ -103,10 +129,10 @@ class McpApi:
             response.headers["WWW-Authenticate"] = f'Bearer resource_metadata="{metadata}"'
         return response
 
-    async def _answer(self, call: Call, message: Message, size: int) -> dict[str, Any]:
+    async def _answer(self, call: Call, message: Message) -> dict[str, Any]:
         match message.method, message.stateless:
             case "tools/call", _:
-                _fill(call, message, size)
+                _fill(call, message)
                 return tools.result_of(await self._gateway.run(call))
             case "tools/list", stateless:
                 agent = self._gateway.agent_of(call.policy, call.token)
@@ -145,24 +171,23 @@ async def _report(events: EventWriter, token: object, numbers: dict[str, float])
         await events.write({"data": mcp.dump(note)})
 
 
-def _check_argument_headers(request: web.Request, agent: Agent, message: Message) -> None:
+async def _check_argument_headers(
+    request: web.Request, call: Call, agent: Agent, message: Message
+) -> None:
     name = message.params.get("name")
     # Of granted tools alone, or the answer would tell of another tool's schema.
     grant = agent.grants.get(name) if isinstance(name, str) else None
-    if grant and (schema := grant.tool.input_schema):
-        check_mirrored(schema.document, message.params.get("arguments"), request.headers)
+    if grant and (schema := grant.tool.input_schema) and mirrors_arguments(schema.document):
+        # The pipeline refuses and records a body that cannot be parsed.
+        with suppress(Refusal):
+            check_mirrored(schema.document, (await call.body()).value, request.headers)
 
 
-def _fill(call: Call, message: Message, size: int) -> None:
-    name, arguments = message.params.get("name"), message.params.get("arguments")
+def _fill(call: Call, message: Message) -> None:
+    name = message.params.get("name")
     if not (name and isinstance(name, str)):
         raise RpcError(mcp.INVALID_PARAMS, "params.name must name a tool.")
-
-    async def read_body() -> Body:
-        return Body({} if arguments is None else arguments, size)
-
-    call.name, call.read_body = name, read_body
-    call.max_wait_s = MAX_WAIT_S
+    call.name, call.max_wait_s = name, MAX_WAIT_S
     for key, value in message.meta.items():
         setting = key.lower().rpartition("/")[2].replace("_", "-").removeprefix("maf-")
         if setting == "task-id":

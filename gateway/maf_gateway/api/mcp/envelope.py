@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import UNSET, UnsetType
 from multidict import MultiMapping
 
 from maf_gateway import forms
@@ -35,6 +37,39 @@ class Message(NamedTuple):
     params: dict[str, Json]
     meta: dict[str, Json]
     stateless: bool
+
+
+class _Params(msgspec.Struct, rename={"meta": "_meta", "version": "protocolVersion"}):
+    name: msgspec.Raw | UnsetType = UNSET
+    meta: msgspec.Raw | UnsetType = UNSET
+    version: msgspec.Raw | UnsetType = UNSET
+    arguments: msgspec.Raw | UnsetType = UNSET
+
+
+class _Envelope(msgspec.Struct):
+    jsonrpc: msgspec.Raw | UnsetType = UNSET
+    id: msgspec.Raw | UnsetType = UNSET
+    method: msgspec.Raw | UnsetType = UNSET
+    result: msgspec.Raw | UnsetType = UNSET
+    error: msgspec.Raw | UnsetType = UNSET
+    params: _Params | UnsetType | None = UNSET
+
+
+def split_arguments(data: bytes) -> tuple[bytes, bytes | None]:
+    """Cuts a call's arguments out of its message without parsing them, since it may be refused.
+
+    Members that the gateway does not read are dropped.
+    """
+    try:
+        envelope = msgspec.json.decode(data, type=_Envelope)
+    except msgspec.ValidationError:
+        return b"null", None
+    except (RecursionError, ValueError):
+        return data, None  # The parser will say what is wrong with it.
+    arguments = None
+    if (params := envelope.params) and params.arguments is not UNSET:
+        arguments, params.arguments = bytes(params.arguments), UNSET
+    return msgspec.json.encode(envelope), None if arguments == b"null" else arguments
 
 
 def read_message(body: Json, headers: Mapping[str, str]) -> Message | None:
@@ -74,6 +109,13 @@ def _check_stateless(
     if version != mcp.STATELESS:
         versions = {"supported": [mcp.STATELESS, *mcp.HANDSHAKES], "requested": version}
         raise RpcError(mcp.UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", versions)
+
+
+def mirrors_arguments(schema: Json) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    inner = properties.values() if isinstance(properties := schema.get("properties"), dict) else ()
+    return "x-mcp-header" in schema or any(map(mirrors_arguments, inner))
 
 
 def check_mirrored(schema: Json, value: Json, headers: MultiMapping[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -9,6 +10,7 @@ from aiohttp import web
 from maf_gateway import jsondata
 from maf_gateway.api import wire
 from maf_gateway.api.models.chat_completions.prompt import ChatPrompt
+from maf_gateway.api.request_body import JsonBody
 from maf_gateway.api.streaming import EventWriter
 from maf_gateway.call import Call, Kind
 from maf_gateway.errors import Code, Refusal
@@ -32,6 +34,8 @@ class ModelApi:
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         call = wire.call_from(request, "model", self._gateway.policies.current, Kind.MODEL)
+        body = JsonBody(request, call.policy.limits)
+        call.read_body, call.read_name = body.parsed, partial(body.text_of, "model")
         call.read_prompt = ChatPrompt
         events = EventWriter(request, call)
         call.sink = lambda chunk: events.write({"data": chunk.decode()})

@@ -351,11 +351,13 @@ class LimitsSpec(Spec):
     max_calls_in_flight: Count = 2048
     max_sandboxes: Count = 8
     max_expression_cost: Count = 20_000_000
+    max_memory_bytes: Annotated[Count, Field(ge=16 * 2**20)] | None = None
 
 
 class AuditSpec(Spec):
     retention_days: Annotated[Positive, Field(le=36500)] | None = None
     max_body_bytes: Count = 64 * 1024
+    max_findings: Annotated[Count, Field(le=10_000)] = 1000
 
 
 class PatternSpec(Spec):

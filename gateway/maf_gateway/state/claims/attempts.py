@@ -11,6 +11,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from maf_gateway.admission.tickets import CallerLeft, current_ticket
 from maf_gateway.call import Call
 from maf_gateway.claim import Claim, ClaimAttempt, Delivery, outcome_unknown, undone_key
 from maf_gateway.errors import Code, Refusal, Unavailable
@@ -252,9 +253,10 @@ async def _wait(
         attempt.gave_up_on = first_call
         detail = "The same call is still running. Repeat it unchanged to get its outcome."
         raise Refusal(Code.ERR733, detail, retry_after=1)
-    if over is None:
-        await asyncio.sleep(min(left, _POLL_S))
-        return
-    with suppress(TimeoutError):
-        async with asyncio.timeout(left):
-            await over.wait()
+    try:
+        with suppress(TimeoutError), current_ticket().interruptible():
+            async with asyncio.timeout(left):
+                await (over.wait() if over else asyncio.sleep(_POLL_S))
+    except CallerLeft:
+        attempt.gave_up_on = first_call
+        raise

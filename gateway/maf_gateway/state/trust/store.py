@@ -16,6 +16,7 @@ from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.trust import REQUEST, Whole
 from maf_gateway.policy.model import Policy
 from maf_gateway.principal import Task
+from maf_gateway.state.task_log import TaskLog
 from maf_gateway.state.trust.values import UnlistedValue, named_in, unlisted_values, vouched_by
 from maf_gateway.stores import Stores
 from maf_pii import canonical
@@ -29,9 +30,19 @@ _PHRASE_WORK = 16
 _LONGEST_PERSONAL_VALUE = 512
 
 
+class _Said:
+    def __init__(self) -> None:
+        self.by_source: dict[str, set[str]] = {}
+
+    def take_in(self, entries: Sequence[tuple[str, bytes]]) -> None:
+        for name, packed in entries:
+            source = name.rpartition("/")[0]
+            self.by_source.setdefault(source, set()).update(packed.decode().split())
+
+
 class TrustedValues:
     def __init__(self, stores: Stores) -> None:
-        self._stores, self._fast = stores, stores.fast
+        self._stores, self._log = stores, TaskLog(stores.fast, lambda _: _Said())
 
     async def note_request(self, policy: Policy, task: Task, request: Json) -> None:
         if policy.trusts_requests:
@@ -49,9 +60,11 @@ class TrustedValues:
         """The values of trusted arguments that neither the policy nor a source has given."""
         size = (await call.body()).size
         values = await bodies.work_on(size, unlisted_values, call.tool, call.arguments)
-        stored = await self._fast.get(call.task.state(_KEY)) if call.task and values else {}
-        size = sum(map(len, stored.values())) + len(values) * _BYTES_OF_WORK_A_VALUE
-        return await bodies.work_on(size, self._not_among, stored, values)
+        if not (call.task and values):
+            return values
+        said = (await self._log.index(call.task.state(_KEY), fresh=True)).by_source
+        size = len(values) * _BYTES_OF_WORK_A_VALUE
+        return await bodies.work_on(size, self._not_among, said, values)
 
     async def origins(self, call: Call, values: Sequence[tuple[str, Whole]]) -> list[Origin]:
         """Where the task first met each value. Past MAX_ORIGINS, one entry counts the rest."""
@@ -67,14 +80,14 @@ class TrustedValues:
         return found
 
     async def empty(self, task: Task) -> None:
-        await self._fast.drop(task.state(_KEY))
+        await self._log.drop(task.state(_KEY))
 
     async def _keep(self, policy: Policy, task: Task, source: str, said: Collection[Whole]) -> None:
         if said:
             packed = await bodies.work_on(len(said) * _BYTES_OF_WORK_A_VALUE, self._pack, said)
             # Named for its content, so that reading one result again takes no more room.
             name = f"{source}/{hashlib.blake2s(packed, digest_size=12).hexdigest()}"
-            await self._fast.put(task.state(_KEY), {name: packed}, policy.task.ttl_s)
+            await self._log.add(task.state(_KEY), name, packed, policy.task.ttl_s)
 
     def _fingerprint(self, value: Whole) -> str:
         return value_fingerprint(self._stores.fingerprints, *value)
@@ -87,16 +100,13 @@ class TrustedValues:
         return " ".join(sorted(map(self._fingerprint, values))).encode()
 
     def _not_among(
-        self, stored: Mapping[str, bytes], values: Sequence[UnlistedValue]
+        self, said: Mapping[str, set[str]], values: Sequence[UnlistedValue]
     ) -> list[UnlistedValue]:
-        said: dict[str, set[str]] = {}
-        for name, packed in stored.items():
-            said.setdefault(name.rpartition("/")[0], set()).update(packed.decode().split())
         return [
             found
             for found in values
             if not any(
-                self._fingerprint(found.value) in said[source]
-                for source in found.argument.sources & said.keys()
+                self._fingerprint(found.value) in said.get(source, ())
+                for source in found.argument.sources
             )
         ]

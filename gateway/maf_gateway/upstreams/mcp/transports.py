@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Protocol
 
+import msgspec
+
 from maf_gateway import bodies, jsondata, media
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.jsondata import Json
@@ -23,6 +25,16 @@ from maf_gateway.upstreams.sandbox.launch import launch
 
 _MAX_PROGRESS = 10**6
 _SESSION = "Mcp-Session-Id"
+
+
+class _Header(msgspec.Struct):
+    """A reply is parsed by the call that it answers, within that call's memory."""
+
+    id: int | str | None = None
+    method: str | None = None
+
+
+_read_header = msgspec.json.Decoder(_Header).decode
 
 
 class Transport(Protocol):
@@ -106,7 +118,7 @@ class StdioTransport:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._stack = AsyncExitStack()
-        self._waiting: dict[int, asyncio.Future[tuple[Json, int] | None]] = {}
+        self._waiting: dict[int, asyncio.Future[bytes | None]] = {}
         self._stderr_tail = b""
         self.progress_handlers: dict[str, Progress] = {}
         self.is_open = False
@@ -151,9 +163,13 @@ class StdioTransport:
             del self._waiting[message["id"]]
         if found is None:
             return Answer(error=TransportError.CUT_OFF)
-        if found[1] > tool.max_result_bytes:
+        size, has_effect = len(found), tool.effect != "read"
+        if size > tool.max_result_bytes or not await bodies.room_for_result(
+            size, has_effect=has_effect
+        ):
             return Answer(200, error=TransportError.TOO_LARGE)
-        return await bodies.work_on(found[1], self._decoder.clean, policy, 200, found[0])
+        decode = self._decoder.decode
+        return await bodies.work_on(size, decode, policy, tool, 200, found, media.JSON, "utf-8")
 
     async def close(self) -> None:
         self.is_open = False
@@ -168,31 +184,33 @@ class StdioTransport:
             # A line past the limit raises ValueError, and nothing after it can be trusted.
             with suppress(ConnectionError, ValueError):
                 while line := await self._sandbox.stdout.readline():
-                    with suppress(ValueError):
-                        message = await bodies.work_on(len(line), jsondata.parse, line, depth)
-                        self._take(message, len(line))
-                        await _report_progress(self, message)
+                    with suppress(RecursionError, ValueError):
+                        header = await bodies.work_on(len(line), _read_header, line)
+                        self._take(header, line)
+                        if header.method == mcp.PROGRESS:
+                            note = await bodies.work_on(len(line), jsondata.parse, line, depth)
+                            await _report_progress(self, note)
         finally:
             self.is_open = False
             for reply in self._waiting.values():
                 if not reply.done():
                     reply.set_result(None)
 
-    def _take(self, message: Json, size: int) -> None:
-        if not (isinstance(message, dict) and isinstance(number := message.get("id"), int | str)):
+    def _take(self, header: _Header, line: bytes) -> None:
+        if (number := header.id) is None:
             return
-        if "method" not in message:
+        if header.method is None:
             if (
                 isinstance(number, int)
                 and (reply := self._waiting.get(number))
                 and not reply.done()
             ):
-                reply.set_result((message, size))
+                reply.set_result(line)
         elif not self._sandbox.stdin.transport.get_write_buffer_size():
             error = mcp.ErrorData(code=mcp.METHOD_NOT_FOUND, message="Not supported")
             refusal = mcp.JSONRPCError(jsonrpc="2.0", id=number, error=error)
             pong = mcp.JSONRPCResponse(jsonrpc="2.0", id=number, result={})
-            self._write(mcp.dump(pong if message["method"] == "ping" else refusal))
+            self._write(mcp.dump(pong if header.method == "ping" else refusal))
 
     async def _drain(self) -> None:
         while data := await self._sandbox.stderr.read(65536):

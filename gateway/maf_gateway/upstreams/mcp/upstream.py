@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from maf_gateway import bodies
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.errors import Refusal, Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.logs import log
@@ -75,6 +76,7 @@ class McpUpstream:
         definition = server.definitions[pinned.name]
         reply = await server.session.call(policy, tool, definition, arguments, meta, on_progress)
         size = len(reply.body)
+        await current_ticket().reserve_to_decode(size, has_effect=tool.effect != "read")
         return await bodies.work_on(size, answer_of, tool, reply, policy.limits.max_depth)
 
     async def matches_pin(self, policy: Policy, pinned: McpTool, *, fresh: bool) -> bool | None:

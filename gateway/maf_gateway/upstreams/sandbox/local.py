@@ -11,6 +11,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from maf_gateway import bodies, media
+from maf_gateway.admission.pool import FairPool
+from maf_gateway.admission.tickets import CallerLeft, current_ticket
 from maf_gateway.errors import tool_disabled
 from maf_gateway.logs import log
 from maf_gateway.policy.compile.credentials import FileCredential
@@ -29,7 +31,6 @@ _REFUSED, _FAILED = 422, 500
 class _Prepared(NamedTuple):
     jail: Jail
     error: str | None
-    places: asyncio.Semaphore
 
 
 def has_local_tools(policy: Policy) -> bool:
@@ -41,14 +42,14 @@ class LocalUpstream:
         self._decoder = decoder
         self._private = list(private)
         self._prepared: WeakKeyDictionary[Policy, _Prepared] = WeakKeyDictionary()
+        self._places = FairPool(0)
 
     def prepare(self, policy: Policy) -> None:
         if has_local_tools(policy):
             jail = Jail([*self._private, *_secret_files(policy)])
             if error := jail.error():
                 log(logging.ERROR, "sandbox_unavailable", cause=error)
-            places = asyncio.Semaphore(policy.limits.max_sandboxes)
-            self._prepared[policy] = _Prepared(jail, error, places)
+            self._prepared[policy] = _Prepared(jail, error)
 
     def require_sandbox(self, policy: Policy) -> Jail:
         if self._prepared[policy].error:
@@ -64,10 +65,14 @@ class LocalUpstream:
         cut_off: Callable[[], Awaitable[None]],
     ) -> Answer:
         """The tool is killed as soon as `cut_off` returns."""
-        jail, _, places = self._prepared[policy]
+        jail, places, ticket = self._prepared[policy].jail, self._places, current_ticket()
+        places.resize(policy.limits.max_sandboxes, is_shared=policy.is_shared)
         try:
-            await asyncio.wait_for(places.acquire(), wait_s)
-        except TimeoutError:
+            with ticket.interruptible():
+                has_place = await places.take(ticket.owner, 1, wait_s)
+        except CallerLeft:
+            has_place = False
+        if not has_place:
             return Answer(error=TransportError.BUSY)
         running, watching = (
             asyncio.ensure_future(run.execute(jail)),
@@ -80,8 +85,11 @@ class LocalUpstream:
         finally:
             running.cancel()
             watching.cancel()
-            ending, _ = await asyncio.gather(running, watching, return_exceptions=True)
-            places.release()
+            try:
+                with ticket.uninterrupted():
+                    ending, _ = await asyncio.gather(running, watching, return_exceptions=True)
+            finally:
+                places.give_back(ticket.owner)
 
         if isinstance(ending, bodies.TooLarge):
             return Answer(200, error=TransportError.TOO_LARGE)
@@ -92,6 +100,8 @@ class LocalUpstream:
             return Answer(
                 error=TransportError.TIMEOUT if run.egress.reached else TransportError.ABORTED
             )
+        if not await bodies.room_for_result(len(run.stdout), has_effect=tool.effect != "read"):
+            return Answer(200, error=TransportError.TOO_LARGE)
         return await bodies.work_on(len(run.stdout), self._answer, policy, tool, run, run.status)
 
     def _answer(self, policy: Policy, tool: Tool, run: Run, status: int) -> Answer:

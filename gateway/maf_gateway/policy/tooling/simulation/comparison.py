@@ -21,7 +21,7 @@ from maf_gateway.policy.tooling.simulation.simulator import (
 
 # These refusals come from an operator or from the gateway's own state, under any policy.
 _OF_THE_MOMENT = {Code.ERR704.name, Code.ERR733.name, Code.ERR765.name}
-_OF_THE_MOMENT |= {"by an operator", "it no longer matches its pin", "sandboxes"}
+_OF_THE_MOMENT |= {"by an operator", "it no longer matches its pin", "sandboxes", "connections"}
 # These turn on how calls overlapped, which the audit tells only roughly.
 _OF_TIMING = {Code.ERR764.name, "concurrency"}
 

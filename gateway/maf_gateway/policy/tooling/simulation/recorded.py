@@ -23,6 +23,7 @@ from maf_gateway.policy.model import CustomCheck
 from maf_gateway.policy.tooling.simulation import masked
 from maf_gateway.policy.tooling.simulation.evaluator import UNKNOWN_TYPE
 from maf_gateway.policy.tooling.simulation.stores import Doubts
+from maf_gateway.state.vault import TaskValues
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.custom_checks import CheckClient, Verdict
 from maf_gateway.upstreams.echoes import EchoFilter
@@ -64,8 +65,8 @@ class RecordedInspector(Inspector):
 
     recorded: Callable[[str], Recorded]
 
-    async def values_in_task(self, call: Call) -> dict[str, str]:
-        return {}
+    async def values_in_task(self, call: Call, *, fresh: bool) -> TaskValues | None:
+        return None
 
     async def values_to_reveal(self, call: Call, placeholders: list[str]) -> dict[str, str]:
         return {name: name for name in placeholders}
@@ -76,13 +77,16 @@ class RecordedInspector(Inspector):
         scan = await super().scan_request(call, body, fields, {}, ner=ner)
         record = self.recorded(call.id).asked
         if record and record.arguments is not msgspec.UNSET:
-            return _with(scan, record.in_arguments or [])
+            return _with(
+                scan, (record.in_arguments or []) + [_UNKNOWN_FINDING] * record.lineage_partial
+            )
         return _with(scan, [_UNKNOWN_FINDING] * masked.is_hidden(body.value))
 
     async def scan_result(self, call: Call) -> Masked:
         scan, record = await super().scan_result(call), self.recorded(call.id).ran
         unknown = [_UNKNOWN_FINDING] * masked.is_hidden(call.result.value)
-        return _with(scan, (record and record.in_result) or unknown)
+        unlisted = [_UNKNOWN_FINDING] * bool(record and record.lineage_partial)
+        return _with(scan, ((record and record.in_result) or unknown) + unlisted)
 
 
 def _with(scan: Masked, findings: list[PiiFinding]) -> Masked:

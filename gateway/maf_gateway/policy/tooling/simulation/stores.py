@@ -9,7 +9,7 @@ from typing import Any
 
 from maf_gateway.errors import Decision
 from maf_gateway.stores import Stores
-from maf_gateway.stores.fast import UNLIMITED, FastState, Quota, Taken
+from maf_gateway.stores.fast import UNLIMITED, Cursor, FastState, Page, Quota, Taken
 from maf_gateway.stores.ledger import Change, Ledger, Record
 
 EARLIER = "an earlier call that cannot be judged"
@@ -128,6 +128,12 @@ class BoundedFastState:
         if found.keys() != (await self._low.get(key, fields)).keys():
             self._doubts.add(EARLIER, "hold")
         return found
+
+    async def add(self, key: str, name: str, value: bytes, most: int, seconds: float) -> int | None:
+        return await self._high.add(key, name, value, most, seconds)
+
+    async def added_after(self, key: str, cursor: Cursor, most: int) -> Page:
+        return await self._high.added_after(key, cursor, most)
 
     async def append(self, key: str, data: bytes, keep: int, seconds: float) -> bytes:
         return await self._high.append(key, data, keep, seconds)

@@ -1,0 +1,131 @@
+"""A port's connections: how many there may be, how much each may buffer, and how slow it may be."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import resource
+from collections import defaultdict
+from collections.abc import Callable
+from typing import cast
+
+from aiohttp import StreamReader
+
+from maf_gateway.admission.tickets import Ticket
+
+READ_BYTES = 16 * 1024
+MAX_HEAD_BYTES = 64 * 1024
+HEAD_TIMEOUT_S = 30
+WRITE_TIMEOUT_S = 10
+MIN_BYTES_WRITTEN = 64 * 1024
+"""A client that takes less of its reply within WRITE_TIMEOUT_S is cut off."""
+
+_SWEEP_S = 1
+# The rest of the file descriptors are for upstreams, the stores and the other port.
+_SHARE_OF_DESCRIPTORS = 0.4
+
+
+class Connections:
+    """A full port closes an idle connection of whoever has the most, so anyone can still get in."""
+
+    def __init__(self, parser: Callable[[], asyncio.Protocol], wanted: Callable[[], int]) -> None:
+        self._parser, self._wanted = parser, wanted
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = int(descriptors * _SHARE_OF_DESCRIPTORS) if descriptors > 0 else 2**31
+        self._by_owner: defaultdict[str, dict[Connection, None]] = defaultdict(dict)
+        self._count = 0
+        self.buffer = memoryview(bytearray(READ_BYTES))
+
+    def accept(self) -> Connection:
+        return Connection(self, self._parser())
+
+    def add(self, connection: Connection) -> None:
+        self._by_owner[connection.owner][connection] = None
+        self._count += 1
+        if self._count > min(self._wanted(), self._most):
+            crowd = max(self._by_owner.values(), key=len)
+            oldest = next((other for other in crowd if other.ticket is None), next(iter(crowd)))
+            self.remove(oldest)
+            oldest.transport.abort()
+
+    def remove(self, connection: Connection) -> bool:
+        crowd = self._by_owner[connection.owner]
+        if was_open := connection in crowd:
+            del crowd[connection]
+            self._count -= 1
+        return was_open
+
+    async def cut_off_slow_ones(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_S)
+            for connection in list(itertools.chain.from_iterable(self._by_owner.values())):
+                if connection.is_too_slow(_SWEEP_S):
+                    connection.transport.abort()
+
+
+class Connection(asyncio.BufferedProtocol):
+    """Sits between a socket and aiohttp's parser.
+
+    Reads are small, because aiohttp buffers all that a read brings before it can pause the socket.
+    """
+
+    transport: asyncio.Transport
+
+    def __init__(self, port: Connections, parser: asyncio.Protocol) -> None:
+        self._port, self._parser = port, parser
+        self.owner = ""
+        self.ticket: Ticket | None = None
+        self._body: StreamReader | None = None
+        self._head_bytes = 0
+        """What has arrived of requests that no handler has yet."""
+        self._head_s = self._unread_s = 0.0
+        self._unread = 0
+
+    def begin(self, ticket: Ticket, body: StreamReader) -> None:
+        self.ticket, self._body, self._head_bytes, self._head_s = ticket, body, 0, 0
+        if ticket.owner != self.owner and self._port.remove(self):
+            self.owner = ticket.owner
+            self._port.add(self)
+
+    def is_too_slow(self, seconds_passed: float) -> bool:
+        if self._head_bytes and self.ticket is None:
+            self._head_s += seconds_passed
+        unread = self.transport.get_write_buffer_size()
+        is_progress = not unread or abs(self._unread - unread) >= MIN_BYTES_WRITTEN
+        if is_progress:
+            self._unread, self._unread_s = unread, 0
+        else:
+            self._unread_s += seconds_passed
+        return self._head_s > HEAD_TIMEOUT_S or self._unread_s > WRITE_TIMEOUT_S
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._parser.connection_made(transport)
+        self._port.add(self)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._port.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self._body is None or self._body.is_eof():
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self.transport.abort()
+                return
+            self._head_bytes += nbytes
+        self._parser.data_received(bytes(self._port.buffer[:nbytes]))
+
+    def eof_received(self) -> bool | None:
+        return self._parser.eof_received()
+
+    def pause_writing(self) -> None:
+        self._parser.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._unread_s = 0
+        self._parser.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._port.remove(self)
+        self._parser.connection_lost(exc)
+        if self.ticket:
+            self.ticket.leave()
