@@ -71,6 +71,7 @@ pytest: setup test-parts
 
 bench: setup $(SERVERS)/.ready $(if $(filter --no-peers,$(ARGS)),,$(PEERS)/.ready)
 	$(BIN)/python -m benchmarks.gateway $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.noisy_neighbour)
 
 soak: setup $(SERVERS)/.ready
 	$(BIN)/python -m benchmarks.gateway.soak $(ARGS)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.gateway import chart, launch, peers, report, revisions, usage
-from benchmarks.gateway.setups import BARE, GROWTH, MB_1, SETUPS, Setup
+from benchmarks.gateway.setups import BARE, GROWTH, MB_1, SETUPS, Setup, bare_for
 from benchmarks.gateway.subject import Subject
 
 _STARTERS = {"bare": launch.start_bare, "gateway": launch.start_gateway, "peer": peers.start}
@@ -47,6 +47,8 @@ def _chosen(text: str) -> list[Setup]:
         known = ", ".join(setup.name for setup in SETUPS)
         raise argparse.ArgumentTypeError(f"no setup {min(unknown)!r}; choose from {known}")
     names |= {BARE.name, *(base.name for grown, base in GROWTH if grown.name in names)}
+    chosen = [setup for setup in SETUPS if setup.name in names]
+    names |= {bare_for(setup, uvloop=uvloop).name for setup in chosen for uvloop in (False, True)}
     return [setup for setup in SETUPS if setup.name in names]
 
 

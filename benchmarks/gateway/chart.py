@@ -6,6 +6,7 @@ import math
 from html import escape
 from statistics import median
 
+from benchmarks.gateway.setups import BARE, bare_for
 from benchmarks.gateway.subject import Subject, ratios
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 760, 312, 700, 64, 26
@@ -26,12 +27,13 @@ circle { fill: currentColor } .range { stroke: currentColor; stroke-width: 2 }
 
 def draw(subjects: list[Subject]) -> str:
     """Shows the setups that differ in the program or the route, but not those that add work."""
+    cpu_us = {subject.setup: subject.cpu_us for subject in subjects}
     rows = [
-        (subject.setup, multiples)
-        for subject in subjects
-        if not (subject.setup.tools or subject.setup.commit)
-        and subject.setup.kilobytes == 1
-        and (multiples := [m for m in ratios(subject.cpu_us, subjects[0].cpu_us) if m])
+        (setup, multiples)
+        for setup, own in cpu_us.items()
+        if not (setup.tools or setup.commit or setup.kilobytes > 1)
+        and (setup.kind != "bare" or setup.connections == BARE.connections)
+        and (multiples := [m for m in ratios(own, cpu_us[bare_for(setup, uvloop=False)]) if m])
     ]
     rows.sort(key=lambda row: median(row[1]))
     everything = [1, 2, *(multiple for _, multiples in rows for multiple in multiples)]

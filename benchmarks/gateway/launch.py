@@ -53,7 +53,7 @@ async def start_mock_server(stack: AsyncExitStack, *arguments: str) -> tuple[str
 
 async def start_bare(stack: AsyncExitStack, setup: Setup, tool_url: str) -> Running:
     started = time.perf_counter()
-    url, process = await start_mock_server(stack, setup.name, tool_url)
+    url, process = await start_mock_server(stack, "bare" + "-uvloop" * setup.uvloop, tool_url)
     ready_s = time.perf_counter() - started
     return Running(url, process, ready_s, traffic.requests(setup), traffic.is_clear)
 

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from statistics import fmean, median
 
 from benchmarks.gateway import peers, tables
-from benchmarks.gateway.setups import GROWTH, TASK
+from benchmarks.gateway.setups import GROWTH, TASK, bare_for
 from benchmarks.gateway.subject import Subject, ratios
 from testbed import servers
 
@@ -64,21 +64,28 @@ def _version_of(program: str) -> str:
 
 
 def _costs(subjects: list[Subject]) -> _Rows:
-    bare = subjects[0]
-    return [
-        {
-            "Setup": subject.setup.title,
-            "Connections": subject.setup.connections,
-            "CPU µs a call": f"{median(subject.cpu_us):.0f}",
-            "× bare (range)": _spread(ratios(subject.cpu_us, bare.cpu_us)),
-            "Latency, ms": f"{median(subject.latency_ms):.2f}",
-            "Latency × bare": f"{median(ratios(subject.latency_ms, bare.latency_ms)):.1f}",
-            "MB": f"{subject.resident_mb:.0f}",
-            "Ready, s": f"{subject.running.ready_s:.1f}",
-            "Errors": len(subject.errors),
-        }
-        for subject in subjects
-    ]
+    by_setup = {subject.setup: subject for subject in subjects}
+    rows: _Rows = []
+    for subject in subjects:
+        bare = by_setup[bare_for(subject.setup, uvloop=False)]
+        on_uvloop = by_setup.get(bare_for(subject.setup, uvloop=True))
+        rows.append(
+            {
+                "Setup": subject.setup.title,
+                "Connections": subject.setup.connections,
+                "CPU µs a call": f"{median(subject.cpu_us):.0f}",
+                "× bare (range)": _spread(ratios(subject.cpu_us, bare.cpu_us)),
+                "× bare on uvloop": _spread(ratios(subject.cpu_us, on_uvloop.cpu_us))
+                if on_uvloop
+                else "-",
+                "Latency, ms": f"{median(subject.latency_ms):.2f}",
+                "Latency × bare": f"{median(ratios(subject.latency_ms, bare.latency_ms)):.1f}",
+                "MB": f"{subject.resident_mb:.0f}",
+                "Ready, s": f"{subject.running.ready_s:.1f}",
+                "Errors": len(subject.errors),
+            }
+        )
+    return rows
 
 
 def _against(subjects: list[Subject]) -> _Rows:

@@ -12,6 +12,8 @@ class Setup:
     title: str
     kind: Literal["bare", "gateway", "peer"] = "gateway"
     api: Literal["rest", "mcp", "proxy"] = "rest"
+    uvloop: bool = False
+    """For a bare proxy. The gateway always runs on uvloop."""
     in_task: bool = True
     keyed: bool = False
     ner: bool = False
@@ -46,9 +48,19 @@ MB_1 = Setup("1mb", "1 MB result", kilobytes=1000, connections=2, share=0.002)
 
 SETUPS = (
     BARE,
-    Setup("bare-uvloop", "bare proxy on uvloop", "bare"),
+    Setup("bare-uvloop", "bare proxy on uvloop", "bare", uvloop=True),
     Setup("read", "read, no task", in_task=False),
     TASK,
+    Setup("bare-32", "bare aiohttp proxy, 32 connections", "bare", connections=32),
+    Setup(
+        "bare-uvloop-32",
+        "bare proxy on uvloop, 32 connections",
+        "bare",
+        uvloop=True,
+        connections=32,
+    ),
+    Setup("task-32", "read in a task, 32 connections", connections=32),
+    Setup("shared-32", "shared stores, 32 connections", shared=True, connections=32),
     Setup("mcp", "read in a task, through /mcp", api="mcp"),
     Setup("proxy", "read in a task, through /proxy", api="proxy"),
     Setup("write", "keyed write in a task", keyed=True),
@@ -64,6 +76,13 @@ SETUPS = (
     KB_100,
     MB_1,
 )
+
+
+def bare_for(setup: Setup, *, uvloop: bool) -> Setup:
+    """The bare proxy with as many connections, or else the one with the usual number."""
+    bare = [other for other in SETUPS if other.kind == "bare" and other.uvloop == uvloop]
+    return next((other for other in bare if other.connections == setup.connections), bare[0])
+
 
 # Each setup that adds tools or bytes, and the one that it is measured against.
 GROWTH = ((MANY, FEW), (MANY_ONE, FEW), (KB_10, TASK), (MB_1, KB_100))
