@@ -63,7 +63,8 @@ async def reserve_to_parse(data: bytes, separators: bytes = b",:") -> None:
 
 
 def _parsed_size(data: bytes, separators: bytes) -> int:
-    containers, values = sum(map(data.count, b"[{")), sum(map(data.count, separators))
+    containers = jsondata.count(data, b"[") + jsondata.count(data, b"{")
+    values = sum(jsondata.count(data, bytes([separator])) for separator in separators)
     return len(data) * _COPIES + containers * _BYTES_A_CONTAINER + values * _BYTES_A_VALUE
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit import record as audit
@@ -31,6 +31,8 @@ from maf_gateway.upstreams.answer import Answer, Progress
 from maf_gateway.upstreams.request import Framing
 
 _T = TypeVar("_T")
+
+_LARGE_RESULT_BYTES = 2**20
 
 SMALL_BODY_BYTES = 8 * 1024
 """A call that is refused before its body is read has a body up to this size read for the audit."""
@@ -194,13 +196,23 @@ class Call:
         self.open_record()
         self.record.time = arrived
 
-    def drop_scans(self) -> None:
-        """Hundreds of calls may wait for the ledger at once, and need none of this any more."""
+    def drop_scans(self) -> list[Json]:
+        """Hundreds of calls may wait for the ledger at once, and need none of this any more.
+
+        Returns a large result, for the caller to free.
+        """
         self.result_scan = self.pii.index = None
         self.budgets.clear()
         del self.scan
-        with suppress(AttributeError):
-            del self.result
+        if not (result := getattr(self, "result", None)):
+            return []
+        del self.result
+        if not self.answer or result.size < _LARGE_RESULT_BYTES:
+            return []
+        self.answer = replace(self.answer, value=msgspec.UNSET)
+        if self.attempt and self.attempt.answer:
+            self.attempt.answer = replace(self.attempt.answer, value=msgspec.UNSET)
+        return [result.value]
 
     def end(self) -> None:
         """These refer back to the call, and would keep all its data until the next collection."""

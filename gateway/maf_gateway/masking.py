@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
+from maf_gateway import jsondata
 from maf_gateway.audit.record import PiiFinding, value_fingerprint
 from maf_gateway.keys import Fingerprints
 from maf_gateway.policy.model import CLEARED_FOR_PII, Policy
@@ -59,7 +60,7 @@ class Masked:
         if scan.findings:
             self._tag_of = keyed.under("placeholder", scope)
             self._list(policy, traced)
-        self.hidden = scan.mask(self._placeholder)
+        self.hidden = self._mask(self._placeholder)
 
     def _list(self, policy: Policy, traced: Container[str]) -> None:
         most, keyed, tag_of = policy.audit.max_findings, self._keyed, self._tag_of
@@ -104,8 +105,11 @@ class Masked:
         if not self.findings:
             return self.hidden
         if level >= CLEARED_FOR_PII:
-            return self._scan.mask(lambda f: self._styled(f) if f.type == "secret" else None)
-        return self._scan.mask(self._styled) if self._styles else self.hidden
+            return self._mask(lambda f: self._styled(f) if f.type == "secret" else None)
+        return self._mask(self._styled) if self._styles else self.hidden
+
+    def _mask(self, replace: Callable[[Finding], str | None]) -> bytes:
+        return self._scan.mask(replace, encode=jsondata.encoder_for(self.size))
 
     def _placeholder(self, finding: Finding) -> str:
         if placeholder := self._placeholders.get((finding.type, finding.canonical)):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Literal
 
-from maf_gateway import media
+from maf_gateway import bodies, jsondata, media
 from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.checks import (
     answer,
@@ -113,7 +113,8 @@ async def _decide(env: Environment, call: Call) -> bytes:
                 raise
         else:
             await env.breaker.note(call, None)
-            call.drop_scans()
+            if large := call.drop_scans():
+                await bodies.work_on(len(call.output), jsondata.release, large)
             return call.output
         call.start_over(env.policy())
 

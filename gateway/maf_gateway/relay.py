@@ -43,7 +43,8 @@ class Relay:
         """Passes a stream that did not come through `on_event`, such as a replayed one."""
         call = self._call
         if not self._events:
-            ticket, time_slice = current_ticket(), TimeSlice()
+            ticket = current_ticket()
+            time_slice = TimeSlice(ticket.scheduler, ticket.owner)
             for event in await bodies.work_on(len(answer.body), _split, answer.body):
                 await ticket.reserve_to_decode(len(event), has_effect=call.tool.effect != "read")
                 await self._pass_on(Answer(answer.status, bytes(event)))

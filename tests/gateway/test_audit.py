@@ -23,10 +23,10 @@ audit: {max_body_bytes: 200}
 def tamper(stores, *statements):
     for statement in statements:
         if stores.postgres:
-            servers.sql(stores.postgres, statement.format("maf_"))
+            servers.sql(stores.postgres, statement.format("maf_", body="compressed"))
         else:
             with closing(sqlite3.connect(stores.state / "ledger.sqlite3")) as db, db:
-                db.execute(statement.format(""))
+                db.execute(statement.format("", body="body"))
 
 
 async def report(stores, saved=None):
@@ -67,7 +67,10 @@ async def test_the_audit_is_filtered_and_paged(lab):
 
 
 TAMPERINGS = {
-    "edited": ["UPDATE {}audit SET body = replace(body, 'allow', 'deny') WHERE seq = 2"],
+    "edited": [
+        "UPDATE {0}audit SET {body} = (SELECT {body} FROM {0}audit WHERE seq = 3) WHERE seq = 2"
+    ],
+    "garbled": ["UPDATE {0}audit SET {body} = substr({body}, 1, 40) WHERE seq = 2"],
     "hidden": ["UPDATE {}audit SET terms = 'x' WHERE seq = 2"],
     "removed": ["DELETE FROM {}audit WHERE seq = 2"],
     "beheaded": ["DELETE FROM {}audit WHERE seq = 1"],

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from maf_gateway.errors import SetupError
+from maf_gateway.stores.opening import read_ledger
 from testbed import servers
 from tests.support.lab import SECRET
 
@@ -224,6 +225,11 @@ agents:
     await gateway.admin("POST", "/admin/lineage", {"value": EMAIL})
     kept = [(await gateway.send("GET", f"{gateway.admin_url}/metrics")).body]
     await gateway.stop()
+    # Records are stored compressed, which would hide a value from the search below.
+    async with read_ledger(lab.stores) as ledger:
+        records = [link.body for _, link in await ledger.search([], None, 1000)]
+    assert len(records) > 20
+    kept += records
     kept += [file.read_bytes() for file in (gateway.log, *lab.stores.state.glob("*"))]
     if url := lab.stores.postgres:
         for table in ("maf_audit", "maf_entries"):

@@ -61,7 +61,7 @@ class Upgraded:
 
 
 @pytest.fixture
-async def up(request, embedded_lab, monkeypatch, backend):
+async def restored(request, embedded_lab, monkeypatch, backend):
     lab, saved = embedded_lab, STORED / backend
     upgraded = Upgraded(lab, saved)
     if backend == "shared":
@@ -79,6 +79,12 @@ async def up(request, embedded_lab, monkeypatch, backend):
     monkeypatch.delenv("MAF_SECRET")
     for name, value in (lab.secrets | {"MAF_STATE": str(lab.stores.state)}).items():
         monkeypatch.setenv(name, value)
+    return upgraded
+
+
+@pytest.fixture
+async def up(restored, monkeypatch):
+    upgraded, lab = restored, restored.lab
     with monkeypatch.context() as starting:
         # The lab's client needs the variable. The commands and the kernel read the secrets' files.
         if not lab.secrets:
@@ -98,6 +104,12 @@ def backend(request):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+async def test_the_audit_can_be_read_before_any_gateway_migrates_it(restored):
+    await restored.command("audit", "verify", "--head", restored.facts["head"])
+    exported = json_lines(await restored.command("audit", "export"))
+    assert len(exported) >= len(json_lines((restored.saved / "audit.jsonl").read_text("utf-8")))
 
 
 async def test_the_audit_is_whole_and_goes_on(up):

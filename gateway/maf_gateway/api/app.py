@@ -25,6 +25,7 @@ _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _AGENTS_CONNECTIONS = 4096
 _OPERATORS_CONNECTIONS = 512
 _UNSENT_BYTES_IN_KERNEL = 128 * 1024
+_LARGE_UPLOAD_BYTES = 64 * 1024
 _OPERATORS = "/operators"
 
 
@@ -60,7 +61,7 @@ class Port:
         )
         await runner.setup()
         assert runner.server
-        connections = Connections(runner.server, self._most_connections)
+        connections = Connections(runner.server, self._most_connections, self._scheduler)
         sweeping = asyncio.create_task(connections.cut_off_slow_ones())
         try:
             server = await asyncio.get_running_loop().create_server(
@@ -103,6 +104,8 @@ class Port:
         try:
             if turn := self._scheduler.arrive(ticket.owner):
                 await turn
+            if self._scheduler.is_contended and _is_large_upload(request):
+                await self._scheduler.pace_upload(ticket.owner)
             try:
                 response = await handler(request)
             except Refusal as refusal:
@@ -124,6 +127,11 @@ class Port:
             return wire.json_reply({"status": "ready"})
         status = "draining" if gateway.handler.draining else "store_down"
         return wire.json_reply({"status": status, "down": sorted(gateway.background.down)}, 503)
+
+
+def _is_large_upload(request: web.Request) -> bool:
+    size = request.content_length or _LARGE_UPLOAD_BYTES
+    return size >= _LARGE_UPLOAD_BYTES and not request.content.is_eof()
 
 
 async def _send(request: web.Request, reply: web.StreamResponse, ticket: Ticket, size: int) -> None:

@@ -11,6 +11,7 @@ from typing import cast
 
 from aiohttp import StreamReader
 
+from maf_gateway.admission.scheduler import Scheduler
 from maf_gateway.admission.tickets import Ticket
 
 READ_BYTES = 16 * 1024
@@ -28,8 +29,13 @@ _SHARE_OF_DESCRIPTORS = 0.4
 class Connections:
     """A full port closes an idle connection of whoever has the most, so anyone can still get in."""
 
-    def __init__(self, parser: Callable[[], asyncio.Protocol], wanted: Callable[[], int]) -> None:
-        self._parser, self._wanted = parser, wanted
+    def __init__(
+        self,
+        parser: Callable[[], asyncio.Protocol],
+        wanted: Callable[[], int],
+        scheduler: Scheduler,
+    ) -> None:
+        self._parser, self._wanted, self.scheduler = parser, wanted, scheduler
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = int(descriptors * _SHARE_OF_DESCRIPTORS) if descriptors > 0 else 2**31
         self._by_owner: defaultdict[str, dict[Connection, None]] = defaultdict(dict)
@@ -112,6 +118,8 @@ class Connection(asyncio.BufferedProtocol):
                 self.transport.abort()
                 return
             self._head_bytes += nbytes
+        else:
+            self._port.scheduler.count_upload(self.owner, nbytes)
         self._parser.data_received(bytes(self._port.buffer[:nbytes]))
 
     def eof_received(self) -> bool | None:

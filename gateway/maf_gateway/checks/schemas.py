@@ -11,6 +11,9 @@ from maf_gateway.errors import Code, Refusal, invalid_arguments, unusable_result
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.upstreams.request import sent_as
 
+# A stored answer has passed the limit on nesting, and a skill's may wrap such answers.
+_ANY_DEPTH = 2**31
+
 
 async def arguments(call: Call, env: Environment) -> None:
     """The body is a JSON object, within the limits on size and nesting."""
@@ -47,7 +50,7 @@ async def output_schema(call: Call, env: Environment) -> None:
     tool, answer, size = call.tool, call.answer, len(call.answer.body)
     value = answer.value
     if value is msgspec.UNSET:
-        value = await bodies.work_on(size, jsondata.decode, answer.body)
+        value = await bodies.work_on(size, jsondata.parse, answer.body, _ANY_DEPTH)
     call.result = bodies.Body(value, size)
     schema = tool.output_schema
     if not schema or answer.status >= 400 or answer.resolved or call.kind is Kind.UNDO:

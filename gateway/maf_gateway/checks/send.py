@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from maf_gateway import bodies
 from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.call import Call
 from maf_gateway.checks.skills import run_skill
@@ -18,7 +19,7 @@ async def build_request(call: Call, env: Environment) -> None:
         call.send = partial(run_skill, call, env, runs)
         return
     try:
-        call.send = env.upstreams.sender(call)
+        call.send = await bodies.work_on(call.scan.size, env.upstreams.sender, call)
     except Refusal as refusal:
         refusal.at = (*call.tool.at, "endpoint")
         raise

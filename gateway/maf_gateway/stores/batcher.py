@@ -19,6 +19,10 @@ LARGE_BYTES = 256 * 1024
 MAX_WAITING = 8192
 MAX_WAITING_BYTES = 256 * 2**20
 
+_GATHER_ROUNDS = 4
+# A tool's answer takes about this many iterations of the event loop to become a record.
+_ITERATIONS_A_ROUND = 3
+
 
 class Batcher(Generic[_Item, _Result]):
     """A large item travels alone, between batches of the others, and its failure is its own."""
@@ -26,14 +30,17 @@ class Batcher(Generic[_Item, _Result]):
     def __init__(
         self, store: str, send: Callable[[list[_Item]], Awaitable[Sequence[_Result]]]
     ) -> None:
-        self._store = store
+        self._store, self._may_gather = store, True
         self._send = send
         self._waiting: deque[tuple[_Item, int, asyncio.Future[_Result]]] = deque()
         self._large: deque[tuple[_Item, int, asyncio.Future[_Result]]] = deque()
         self._large_bytes = 0
         self._sender: asyncio.Task[None] | None = None
 
-    def submit(self, item: _Item, size: int = 0) -> asyncio.Future[_Result]:
+    def submit(
+        self, item: _Item, size: int = 0, *, may_wait: bool = False
+    ) -> asyncio.Future[_Result]:
+        self._may_gather &= may_wait
         is_large = size > LARGE_BYTES
         if self._large_bytes > MAX_WAITING_BYTES if is_large else len(self._waiting) >= MAX_WAITING:
             raise Unavailable(f"the queue for {self._store} is full")
@@ -53,6 +60,7 @@ class Batcher(Generic[_Item, _Result]):
     async def _send_all(self) -> None:
         try:
             while self._waiting or self._large:
+                await self._gather()
                 if self._waiting and (cause := await self._send_batch(*self._next_batch())):
                     # Those behind would meet the same store; failing them now is quicker.
                     _fail([future for _, _, future in (*self._waiting, *self._large)], cause)
@@ -65,6 +73,17 @@ class Batcher(Generic[_Item, _Result]):
                     await self._send_batch([item], [future])
         finally:
             self._sender = None
+
+    async def _gather(self) -> None:
+        """Lets calls that are about to finish join the batch. An idle gateway waits for none."""
+        count = 0
+        for _ in range(_GATHER_ROUNDS):
+            if not (self._may_gather and count < len(self._waiting) < MAX_BATCH):
+                break
+            count = len(self._waiting)
+            for _ in range(_ITERATIONS_A_ROUND):
+                await asyncio.sleep(0)
+        self._may_gather = True
 
     async def _send_batch(
         self, items: list[_Item], futures: list[asyncio.Future[_Result]]

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import NamedTuple
 
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.keys import Keyring
 from maf_gateway.stores.backend import Backend, Entry, Plan
 from maf_gateway.stores.batcher import Batcher
@@ -65,7 +66,10 @@ class Ledger:
         size = len(record.body) if record else 0
         for change in changes:
             size += len(change.value or b"")
-        return self._writes.submit((record, changes), size)
+        # A larger batch costs less CPU, but one agent's flood must not delay another's record.
+        scheduler = current_ticket().scheduler
+        may_wait = scheduler is not None and not scheduler.is_contended
+        return self._writes.submit((record, changes), size, may_wait=may_wait)
 
     def get(self, key: str) -> Awaitable[bytes | None]:
         return self._reads.submit(key)

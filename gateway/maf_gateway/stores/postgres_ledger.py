@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from maf_gateway.stores.backend import Entry, Link, Plan
+from maf_gateway.stores.compression import Codec
 from maf_gateway.stores.ledger import BROAD
 from maf_gateway.stores.postgres import Connection
 from maf_gateway.stores.postgres_primary import Database
@@ -71,10 +72,28 @@ MIGRATIONS = (
             FROM unnest(chains, seqs, key_ids, macs, words, bodies) AS x(c, s, k, m, w, b);
     END $$
     """,
+    # New records go into `compressed`. A change of `body` to bytea would rewrite the whole table.
+    """
+    ALTER TABLE maf_audit ADD COLUMN compressed bytea, ALTER COLUMN body SET DEFAULT '';
+    CREATE FUNCTION maf_commit_compressed(
+        moment float8, expected_keys text[], expected_values bytea[],
+        new_keys text[], new_values bytea[], new_expiries float8[],
+        chains text[], seqs bigint[], key_ids text[], macs bytea[], words text[], bodies bytea[]
+    ) RETURNS SETOF text LANGUAGE plpgsql AS $$
+    BEGIN
+        RETURN QUERY SELECT maf_commit(
+            moment, expected_keys, expected_values, new_keys, new_values, new_expiries,
+            '{}', '{}', '{}', '{}', '{}', '{}'
+        );
+        IF FOUND THEN RETURN; END IF;
+        INSERT INTO maf_audit (chain, seq, key_id, mac, terms, compressed)
+            SELECT * FROM unnest(chains, seqs, key_ids, macs, words, bodies);
+    END $$
+    """,
 )
 
-_COMMIT = "SELECT maf_commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
-_LINK = "chain, seq, key_id, mac, terms, convert_to(body, 'UTF8')"
+_COMMIT = "SELECT maf_commit_compressed($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"
+_PLAIN_BODY = "convert_to(body, 'UTF8')"
 _LIVE = "(expires_at IS NULL OR expires_at > $1)"
 _LOCK_ID = "hashtextextended($1, 1)"
 
@@ -103,7 +122,10 @@ _NEWEST_OF_EACH_COMBINATION = """
 
 
 class PostgresLedger:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, version: int = len(MIGRATIONS)) -> None:
+        """A command that only reads leaves an older `version` of the format as it is."""
+        body = f"coalesce(compressed, {_PLAIN_BODY})" if version > 1 else _PLAIN_BODY
+        self._link, self._codec = f"chain, seq, key_id, mac, terms, {body}", Codec()
         self._writer = Connection(database, _CALL_TIMEOUT_S)
         self._reader = Connection(database, _CALL_TIMEOUT_S)
         # An auditor's long search must not keep a call's lookups waiting.
@@ -113,6 +135,7 @@ class PostgresLedger:
         if not (plan.links or any(plan.entries.values())):
             plan = replace(plan, entries=plan.entries | _BARRIER)
         entries = plan.entries.values()
+        links = [(*link[:-1], self._codec.compress(link.body)) for link in plan.links]
         differing = await self._writer.rows(
             _COMMIT,
             time.time(),
@@ -121,7 +144,7 @@ class PostgresLedger:
             list(plan.entries),
             [entry and entry.value for entry in entries],
             [entry and entry.expires_at for entry in entries],
-            *(zip(*plan.links, strict=True) if plan.links else [[]] * len(Link._fields)),
+            *(zip(*links, strict=True) if links else [[]] * len(Link._fields)),
         )
         return {key for (key,) in differing}
 
@@ -147,8 +170,9 @@ class PostgresLedger:
         return [name for (name,) in await self._searcher.rows(sql)]
 
     async def links(self, chain: str, after: int, limit: int) -> list[Link]:
-        sql = f"SELECT {_LINK} FROM maf_audit WHERE chain = $1 AND seq > $2 ORDER BY seq LIMIT $3"
-        return [Link(*row) for row in await self._reader.rows(sql, chain, after, limit)]
+        sql = f"SELECT {self._link} FROM maf_audit WHERE chain = $1 AND seq > $2 ORDER BY seq"
+        rows = await self._reader.rows(f"{sql} LIMIT $3", chain, after, limit)
+        return [self._codec.link(row) for row in rows]
 
     async def search(
         self, terms: Sequence[str], before: int | None, limit: int
@@ -170,8 +194,9 @@ class PostgresLedger:
             f"SELECT id FROM ({candidates}) AS candidates WHERE id < $2::bigint "
             "AND string_to_array(terms, ' ') @> $1 ORDER BY id DESC LIMIT $3::integer"
         )
-        sql = f"SELECT id, {_LINK} FROM maf_audit WHERE id = ANY (ARRAY({ids})) ORDER BY id DESC"
-        return [(row[0], Link(*row[1:])) for row in await self._searcher.rows(sql, *values)]
+        sql = f"SELECT id, {self._link} FROM maf_audit WHERE id = ANY (ARRAY({ids}))"
+        rows = await self._searcher.rows(f"{sql} ORDER BY id DESC", *values)
+        return [(row[0], self._codec.link(row[1:])) for row in rows]
 
     async def prune(self, chain: str, through: int) -> None:
         sql = "DELETE FROM maf_audit WHERE chain = $1 AND seq <= $2"

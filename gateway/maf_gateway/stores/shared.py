@@ -22,9 +22,10 @@ _LONE_USER_S = 6
 
 async def open_postgres(url: str, *, migrate: bool) -> PostgresLedger:
     database = Database(url, read_only=not migrate)
-    if not await prepare_schema(database, postgres_ledger.MIGRATIONS, migrate=migrate):
+    version = await prepare_schema(database, postgres_ledger.MIGRATIONS, migrate=migrate)
+    if not version:
         raise SetupError("No gateway has used this PostgreSQL database yet. Check --postgres.")
-    return PostgresLedger(database)
+    return PostgresLedger(database, version)
 
 
 async def require_redis_format(link: RedisLink) -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from maf_gateway.errors import Rejected, Unavailable
 from maf_gateway.stores.backend import Link, Plan
+from maf_gateway.stores.compression import Codec
 from maf_gateway.stores.sqlite import connect, marks
 
 _T = TypeVar("_T")
@@ -48,6 +49,8 @@ MIGRATIONS = (
         UPDATE audit_indexed SET through = min(through, (SELECT coalesce(max(id), 0) FROM audit));
     END
     """,
+    # From here on a body may be compressed, which an earlier release must not try to read.
+    "SELECT 1",
 )
 
 _LINK = "chain, seq, key_id, CAST(mac AS BLOB), audit.terms, CAST(body AS BLOB)"
@@ -90,9 +93,12 @@ class SqliteLedger:
         # An auditor's long search must not keep a call's lookups waiting.
         self._searcher = open_connection()
         self._held: set[str] = set()
+        self._codec = Codec()
 
     async def commit(self, plan: Plan) -> set[str]:
-        return await self._writer.run(lambda db: _commit(db, plan))
+        # In the writer's thread, each record would cost another wait for the GIL.
+        rows = [v for link in plan.links for v in (*link[:-1], self._codec.compress(link.body))]
+        return await self._writer.run(lambda db: _commit(db, plan, rows))
 
     async def get(self, keys: Collection[str]) -> dict[str, bytes]:
         return await self._reader.run(lambda db: _get(db, keys))
@@ -107,7 +113,9 @@ class SqliteLedger:
 
     async def links(self, chain: str, after: int, limit: int) -> list[Link]:
         sql = f"SELECT {_LINK} FROM audit WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
-        return [Link(*row) for row in await self._searcher.rows(sql, chain, after, limit)]
+        return [
+            self._codec.link(row) for row in await self._searcher.rows(sql, chain, after, limit)
+        ]
 
     async def search(
         self, terms: Sequence[str], before: int | None, limit: int
@@ -118,7 +126,7 @@ class SqliteLedger:
         else:
             sql = f"SELECT id, {_LINK} FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?"
             rows = await self._searcher.rows(sql, cursor, limit)
-        return [(row[0], Link(*row[1:])) for row in rows]
+        return [(row[0], self._codec.link(row[1:])) for row in rows]
 
     async def prune(self, chain: str, through: int) -> None:
         await self._writer.rows("DELETE FROM audit WHERE chain = ? AND seq <= ?", chain, through)
@@ -170,7 +178,7 @@ def _search(db: sqlite3.Connection, terms: Sequence[str], before: int, limit: in
     return newest + indexed
 
 
-def _commit(db: sqlite3.Connection, plan: Plan) -> set[str]:
+def _commit(db: sqlite3.Connection, plan: Plan, links: Sequence[object]) -> set[str]:
     # One statement for many rows: each step of a statement waits its turn for the GIL.
     db.execute("BEGIN IMMEDIATE")
     with db:
@@ -188,7 +196,7 @@ def _commit(db: sqlite3.Connection, plan: Plan) -> set[str]:
         if plan.links:
             db.execute(
                 "INSERT INTO audit (chain, seq, key_id, mac, terms, body) VALUES "
-                + marks(len(plan.links), "(?,?,?,?,?,CAST(? AS TEXT))"),
-                [value for link in plan.links for value in link],
+                + marks(len(plan.links), "(?,?,?,?,?,?)"),
+                links,
             )
     return set()

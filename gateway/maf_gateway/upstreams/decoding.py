@@ -36,7 +36,7 @@ class Decoder:
             media_type = media.plainest(media_type)
         try:
             value = self._value(policy, tool, data, media_type, charset)
-            return self.clean(policy, status, value, media_type)
+            return self.clean(policy, status, value, media_type, len(data))
         except jsondata.TooDeep:
             return Answer(status, error=TransportError.TOO_DEEP)
         except (LookupError, ValueError):
@@ -51,9 +51,9 @@ class Decoder:
         return self.clean(policy, status, event)
 
     def clean(
-        self, policy: Policy, status: int, value: Json, media_type: str = media.JSON
+        self, policy: Policy, status: int, value: Json, media_type: str = media.JSON, size: int = 0
     ) -> Answer:
-        value, body = self.echoes.of(policy).clean(value)
+        value, body = self.echoes.of(policy).clean(value, size)
         return Answer(status, body, value=value, media_type=media_type)
 
     def _may_show(self, policy: Policy, media_type: str) -> bool:

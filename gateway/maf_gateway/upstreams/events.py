@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from aiohttp import StreamReader
 
 from maf_gateway.admission.scheduler import TimeSlice
-from maf_gateway.admission.tickets import FREE_BYTES
+from maf_gateway.admission.tickets import FREE_BYTES, current_ticket
 from maf_gateway.bodies import TooLarge
 
 _FIELDS = {b"event": "event", b"id": "id", b"retry": "retry"}
@@ -54,7 +54,9 @@ async def read_events(
     stream: StreamReader, limit: int, reserve: Callable[[int], Awaitable[None]]
 ) -> AsyncGenerator[dict[str, bytes], None]:
     """`reserve` is given each further amount of the stream before that is parsed."""
-    parser, size, reserved, time_slice = EventParser(), 0, FREE_BYTES, TimeSlice()
+    parser, size, reserved = EventParser(), 0, FREE_BYTES
+    ticket = current_ticket()
+    time_slice = TimeSlice(ticket.scheduler, ticket.owner)
     async for chunk in stream.iter_chunked(_CHUNK_BYTES):
         if (size := size + len(chunk)) > limit:
             raise TooLarge

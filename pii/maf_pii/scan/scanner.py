@@ -1,6 +1,6 @@
 """The scanner, and the result of a scan."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, cast
 
 import msgspec
@@ -26,11 +26,11 @@ class Scan:
         self._edit = edit
         self.findings = findings
 
-    def mask(self, replace: Replace) -> bytes:
+    def mask(self, replace: Replace, *, encode: Callable[[Any], bytes] = _encode) -> bytes:
         """Return the value as compact JSON, each finding replaced unless `replace` gives None."""
         masked = self._edit.apply(self._value, replace) if self._edit else self._value
         try:
-            return _encode(masked)
+            return encode(masked)
         except UnicodeEncodeError:
             pass
         # Raised outside the handler, because the original error holds the text.

@@ -112,9 +112,9 @@ class EchoFilter:
             self._compiled = values, secrets
         return secrets
 
-    def clean(self, value: Json) -> tuple[Json, bytes]:
-        """The value without credentials, and its JSON."""
-        encoded = jsondata.encode(value)
+    def clean(self, value: Json, size: int = 0) -> tuple[Json, bytes]:
+        """The value without credentials, and its JSON, which has about `size` bytes."""
+        encoded = jsondata.encoder_for(size)(value)
         if not (suspected := self.secrets().suspected_in(encoded)):
             return value, encoded
         value = _redact(value, suspected)
