@@ -1,7 +1,9 @@
 import asyncio
+import time
 
 import pytest
 
+from maf_gateway.state.claims import Claims
 from testbed.servers import free_port
 from tests.support.lab import eventually
 
@@ -135,3 +137,26 @@ async def test_kill_9_loses_no_outcome_and_repeats_no_write(lab, tool):
     assert intent["kind"] == "intent"
     assert len(tool.seen) == 3
     assert (await lab.command("audit", "verify"))[0] == 0
+
+
+@pytest.mark.parametrize("resolved", [False, True])
+async def test_a_gateway_that_was_paused_past_its_claim_does_not_send(
+    gateway, tool, monkeypatch, resolved
+):
+    take_claim, real_time = Claims.claim, time.time
+
+    async def claim_and_pause(self, call, attempt, also):
+        taken = await take_claim(self, call, attempt, also)
+        monkeypatch.setattr(Claims, "claim", take_claim)
+        monkeypatch.setattr(time, "time", lambda: real_time() + 60)
+        if resolved:
+            path, outcome = f"/admin/calls/{call.id}/resolve", {"outcome": "did_not_happen"}
+            assert (await gateway.admin("POST", path, outcome)).status == 200
+        return taken
+
+    monkeypatch.setattr(Claims, "claim", claim_and_pause)
+    late = await gateway.call("pay", key="k")
+    assert (late.code, tool.seen) == ("ERR765", [])
+    assert (await gateway.audit(tool="pay", code="ERR765"))[0]["call_id"] == late.id
+    assert (await gateway.call("pay", key="k")).code == "ok"
+    assert len(tool.seen) == 1

@@ -46,17 +46,23 @@ class Scheduler:
         self._threads = ThreadPoolExecutor(_THREADS, "work")
 
     def arrive(self, owner: str) -> asyncio.Future[None] | None:
-        """Returns what the request must wait for, if its owner has had its turn.
-
-        A call takes several iterations of the event loop, so a flood must not make them long.
-        """
+        """Notes a new request, and returns its turn."""
         now = time.monotonic()
         if owner != self._last_owner and (self._waiting or now < self._last_arrival + _CONTENDED_S):
             self._contended_until = now + _CONTENDED_S
         self._last_owner, self._last_arrival = owner, now
-        is_contended = self.is_contended = now < self._contended_until
-        self._starts = _STARTS_AN_ITERATION[is_contended]
-        self.inline_bytes = _INLINE_BYTES[is_contended]
+        if (is_contended := now < self._contended_until) != self.is_contended:
+            self.is_contended = is_contended
+            self._starts = _STARTS_AN_ITERATION[is_contended]
+            self.inline_bytes = _INLINE_BYTES[is_contended]
+            _busy_threads.set_contended(is_contended)
+        return self.turn(owner)
+
+    def turn(self, owner: str) -> asyncio.Future[None] | None:
+        """Returns what the next stretch of work must wait for, if its owner has had its turn.
+
+        A call takes several iterations of the event loop, so a flood must not make them long.
+        """
         if not self._started:
             asyncio.get_running_loop().call_soon(self._next_iteration)
         if (started := self._started.get(owner, 0)) < self._starts and owner not in self._waiting:
@@ -115,7 +121,13 @@ class _BusyThreads:
             sys.getswitchinterval(),
             gc.get_threshold(),
         )
-        self._put_off_until = 0.0
+        self._put_off_until, self._idle_s = 0.0, self._usual_s
+
+    def set_contended(self, is_contended: bool) -> None:
+        """One owner's flood must not keep the ledger's thread from another owner's record."""
+        self._idle_s = _BUSY_SWITCH_INTERVAL_S if is_contended else self._usual_s
+        if not self._count:
+            sys.setswitchinterval(self._idle_s)
 
     @contextmanager
     def counting(self) -> Iterator[None]:
@@ -133,7 +145,7 @@ class _BusyThreads:
         finally:
             self._count -= 1
             if not self._count:
-                sys.setswitchinterval(self._usual_s)
+                sys.setswitchinterval(self._idle_s)
                 gc.set_threshold(*self._thresholds)
 
 

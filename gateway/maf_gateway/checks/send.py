@@ -9,7 +9,7 @@ from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.call import Call
 from maf_gateway.checks.skills import run_skill
 from maf_gateway.environment import Environment
-from maf_gateway.errors import Refusal
+from maf_gateway.errors import Refusal, unavailable
 from maf_gateway.policy.compile.calls import Skill
 
 
@@ -28,6 +28,14 @@ async def build_request(call: Call, env: Environment) -> None:
 async def send(call: Call, env: Environment) -> None:
     """The upstream is called, once, with the gateway's credentials. A skill runs its steps."""
     assert call.send
+    if (
+        (attempt := call.attempt)
+        and attempt.claim
+        and env.stores.clock.time() >= attempt.claim.deadline
+    ):
+        # This process was paused, and another may by now have had the claim resolved and retried.
+        attempt.sending = False
+        raise unavailable("the claim expired before the call was sent")
     record, outer = call.record, None if call.tool.is_skill else call
     record.sent = outer is not None
     while outer:
@@ -43,3 +51,7 @@ async def send(call: Call, env: Environment) -> None:
     record.tool_status = answer.status or None
     if call.attempt:
         call.attempt.answer = answer
+    # A tool may answer hundreds of calls at once.
+    ticket = current_ticket()
+    if ticket.scheduler and (turn := ticket.scheduler.turn(ticket.owner)):
+        await turn

@@ -212,7 +212,7 @@ class Claims:
             if await self._ledger.commit(record, changes):
                 return delivery
             found = await self._claims.get(attempt.key)
-            if found and (found.call_id, found.state) == (ended.call_id, ended.state):
+            if found and _outcome(found) == _outcome(ended):
                 # An earlier try landed, although it seemed to fail and the caller got ERR765.
                 if delivery:
                     await self._ledger.commit(None, [self._blind.losing(ended.call_id, delivery)])
@@ -237,6 +237,10 @@ class Claims:
                 await self._settle(attempt, attempt.call_id, record, also)
                 return
         log(logging.ERROR, "outcome_not_recorded", call_id=attempt.call_id)
+
+
+def _outcome(claim: Claim) -> tuple[str, str, float]:
+    return claim.call_id, claim.state, claim.deadline
 
 
 def _require_same_arguments(attempt: ClaimAttempt, arguments: str) -> None:

@@ -75,10 +75,11 @@ class OpenCalls:
         claim = self._open(call, sealed)
         if state != "unknown" or claim is None:
             return None
+        # With another deadline, a paused owner that wakes cannot take this outcome for its own.
         if happened:
-            claim = replace(claim, state="done", answer=_HAPPENED)
+            claim = replace(claim, state="done", answer=_HAPPENED, deadline=0)
         else:
-            claim = replace(claim, state="released")
+            claim = replace(claim, state="released", deadline=0)
         resolved = self._claims.seal(call.claim, claim)
         return [
             Change(call.claim, sealed, resolved, time.time() + call.kept_s),
