@@ -38,6 +38,8 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
     text: str
     canonical: str
     path: str
+    is_repeat: bool = False
+    """It is masked only because the same value was found elsewhere in the document."""
 
     def __repr__(self) -> str:
         # A repr reaches logs and tracebacks, so it leaves the value out.

@@ -13,6 +13,16 @@ from maf_pii.rules.prefilter import rules_for
 from maf_pii.rules.whole_field import WHOLE_FIELD_HINTS, field_type
 from maf_pii.scan import tables
 from maf_pii.scan.known import Known
+from maf_pii.scan.overlaps import (
+    CONTENT,
+    KNOWN_RANK,
+    PATTERN_RANK,
+    RANKS,
+    RULE_RANK,
+    Candidate,
+    merged,
+    resolve,
+)
 
 # `re` holds the GIL while it searches, so it gets one window at a time.
 _WINDOW = 16384
@@ -20,15 +30,7 @@ _MARGIN = 4096
 _ROUNDS = 4
 
 _CUSTOM = "custom"
-# The lowest rank wins an overlap. Secrets come first, because they are masked even for readers who
-# may see everything else.
-_RANKS = {"secret": 0, "address": 3, "person": 4}
-_PATTERN_RANK, _RULE_RANK, _KNOWN_RANK = 1, 2, 5
-_CONTENT = re.compile(r"[^\W_](?:.*[^\W_])?[\u0300-\u036f]*", re.DOTALL)
-_UNCLAIMED = re.compile(rb"\x00+")
 _BETWEEN_GAPS = re.compile(f"[^{GAP}]+")
-
-Candidate = tuple[int, Hit]
 
 
 def _rule_hits(text: str, hint: str) -> Iterator[Hit]:
@@ -49,39 +51,6 @@ def _rule_hits(text: str, hint: str) -> Iterator[Hit]:
                 if whole and (hit := rule.hit(whole, hint)):
                     yield hit
                     position = resume[id(rule)] = max(position, hit[1])
-
-
-def _resolve(text: str, candidates: list[Candidate]) -> list[Hit]:
-    """Give each character to the best candidate that covers it."""
-    if len(candidates) == 1:
-        return [candidates[0][1]]
-    ranked: dict[int, list[Hit]] = {}
-    for rank, hit in candidates:
-        ranked.setdefault(rank, []).append(hit)
-    claimed = bytearray(len(text))
-    hits = []
-    for rank in sorted(ranked):
-        for start, end, kind in ranked[rank] if rank == _RULE_RANK else _merged(ranked[rank]):
-            if claimed.find(1, start, end) < 0:
-                hits.append((start, end, kind))
-            elif rank == _RULE_RANK:
-                continue  # Part of a match is not valid. The next round scans the rest.
-            else:
-                for free in _UNCLAIMED.finditer(claimed, start, end):
-                    if rest := _CONTENT.search(text, free.start(), free.end()):
-                        hits.append((rest.start(), rest.end(), kind))
-            claimed[start:end] = b"\x01" * (end - start)
-    return sorted(hits)
-
-
-def _merged(hits: list[Hit]) -> list[Hit]:
-    merged: list[Hit] = []
-    for start, end, kind in sorted(hits, key=lambda hit: (hit[0], -hit[1])):
-        if merged and start < merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
-        else:
-            merged.append((start, end, kind))
-    return merged
 
 
 def _masks(text: str) -> Iterator[tuple[int, int, str]]:
@@ -110,13 +79,13 @@ def unmasked(text: str) -> Iterator[tuple[int, int]]:
             yield end - len(segment.lstrip()), start + len(segment.rstrip())
 
 
-def field_kind(text: str, hint: str) -> str | None:
+def field_kind(text: str, hint: str) -> str:
     """Return the type that the field name implies for the unmasked part of its value."""
     edges = "" if hint in ("secret", TOKEN) else " <>(),;"
     for start, end in unmasked(text):
         if kind := field_type(normalize(text[start:end]).text.strip(edges), hint):
             return kind
-    return None
+    return ""
 
 
 def _without(text: str, hits: list[Hit]) -> str:
@@ -127,9 +96,9 @@ def _without(text: str, hits: list[Hit]) -> str:
 def _whole(text: str, offset: int, kind: str) -> list[Candidate]:
     """Return candidates that cover every unmasked part of a value."""
     return [
-        (_RANKS[kind], (offset + rest.start(), offset + rest.end(), kind))
+        (RANKS[kind], (offset + rest.start(), offset + rest.end(), kind))
         for part in _BETWEEN_GAPS.finditer(text)
-        if (rest := part if kind == "secret" else _CONTENT.search(text, *part.span()))
+        if (rest := part if kind == "secret" else CONTENT.search(text, *part.span()))
     ]
 
 
@@ -137,7 +106,7 @@ def _in_tables(text: str) -> Iterator[Candidate]:
     for at, cell, hint in tables.cells(text):
         if hint not in WHOLE_FIELD_HINTS:
             for start, end, kind in _rule_hits(cell, hint):
-                yield _RANKS.get(kind, _RULE_RANK), (at + start, at + end, kind)
+                yield RANKS.get(kind, RULE_RANK), (at + start, at + end, kind)
         elif whole := field_type(cell, hint):
             yield from _whole(cell, at, whole)
 
@@ -147,6 +116,7 @@ class Detector:
 
     def __init__(self, patterns: Iterable[Pattern], allow: Iterable[str]) -> None:
         self.patterns = tuple(patterns)
+        self.default_types = frozenset({*TYPES, *(pattern.type for pattern in self.patterns)})
         self._prefilter = PatternSet([pattern.regex for pattern in self.patterns])
         values = list(allow)
         self.allowed = frozenset(
@@ -163,69 +133,74 @@ class Detector:
         self,
         text: str,
         hint: str,
+        types: frozenset[str],
         label: str = "",
         known: Known | None = None,
         names: Sequence[tuple[int, int]] = (),
     ) -> list[Hit]:
         """Return hits in order, with no overlap. `names` are offsets into `scannable(text)`."""
         if label:
-            found = self._search(text, hint, "", known, names)
+            found = self._search(text, hint, types, "", known, names)
             return self._labelled(text, label, [hit for hit in found if hit[2] == "secret"])
         if hint not in WHOLE_FIELD_HINTS:
-            return self._search(text, hint, "", known, names)
-        if not (kind := field_kind(text, hint)):
-            found = self._search(text, hint, "", known, names)
+            return self._search(text, hint, types, "", known, names)
+        if (kind := field_kind(text, hint)) not in types:
+            found = self._search(text, hint, types, "", known, names)
             # "Zyx Qwerty <z@example.com>" reads as a name once the email is out of it.
-            if not (found and (kind := field_kind(_without(text, found), hint))):
+            if not found or (kind := field_kind(_without(text, found), hint)) not in types:
                 return found
         if kind == "secret":
             return self._labelled(text, kind, [])
-        return self._search(text, hint, kind, known, names)
+        return self._search(text, hint, types, kind, known, names)
 
     def _search(
         self,
         text: str,
         hint: str,
+        types: frozenset[str],
         rest: str,
         known: Known | None,
         names: Sequence[tuple[int, int]],
     ) -> list[Hit]:
         """Run the rules. If `rest` is given, everything that they do not match gets that type."""
         view = scannable(text)
-        given: list[Candidate] = [(_RANKS["person"], (*name, "person")) for name in names]
+        given: list[Candidate] = [(RANKS["person"], (*name, "person")) for name in names]
         if rest:
             given += _whole(view.text, 0, rest)
         found: list[Hit] = []
         # Masking a value changes its neighbours' boundaries. Repeating the search until it finds
         # nothing makes masking idempotent.
         for _ in range(_ROUNDS):
-            candidates = given + self._candidates(view.text, hint, known)
+            candidates = given + self._candidates(view.text, hint, types, known)
             if not candidates:
                 break
-            hits = _resolve(view.text, candidates)
+            hits = resolve(view.text, candidates)
             found += [(*view.original(start, end), kind) for start, end, kind in hits]
             if hits and hits[0][1] - hits[0][0] == len(view.text):
                 break
             view = view.replacing([(start, end, GAP) for start, end, _ in hits])
             given = []
-        return _merged(found) if len(found) > 1 else found
+        return merged(found) if len(found) > 1 else found
 
     def _labelled(self, text: str, label: str, secrets: list[Hit]) -> list[Hit]:
-        segments = [(_KNOWN_RANK, (start, end, label)) for start, end in unmasked(text)]
-        return _resolve(text, segments + [(0, secret) for secret in secrets])
+        segments = [(KNOWN_RANK, (start, end, label)) for start, end in unmasked(text)]
+        return resolve(text, segments + [(0, secret) for secret in secrets])
 
-    def _candidates(self, text: str, hint: str, known: Known | None) -> list[Candidate]:
-        candidates = [(_RANKS.get(hit[2], _RULE_RANK), hit) for hit in _rule_hits(text, hint)]
+    def _candidates(
+        self, text: str, hint: str, types: frozenset[str], known: Known | None
+    ) -> list[Candidate]:
+        candidates = [(RANKS.get(hit[2], RULE_RANK), hit) for hit in _rule_hits(text, hint)]
         if "\n" in text or "\r" in text:
             candidates += _in_tables(text)
         if self.patterns:
             for at in self._prefilter.present(text.encode("utf-8", "replace")):
                 for start, end, kind in matches(self.patterns[at], text):
-                    rank = 0 if kind == "secret" else _PATTERN_RANK
+                    rank = 0 if kind == "secret" else PATTERN_RANK
                     parts = _BETWEEN_GAPS.finditer(text, start, end)
                     candidates += [(rank, (*part.span(), kind)) for part in parts]
+        candidates = [candidate for candidate in candidates if candidate[1][2] in types]
         if known:
             candidates += [
-                (0 if hit[2] == "secret" else _KNOWN_RANK, hit) for hit in known.find(text)
+                (0 if hit[2] == "secret" else KNOWN_RANK, hit) for hit in known.find(text)
             ]
         return candidates

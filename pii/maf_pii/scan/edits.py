@@ -6,11 +6,12 @@ shares the rest, so the original is never changed.
 
 import json
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, Protocol
 
 import msgspec
 
+from maf_pii.encodings.base64_text import Decoded
 from maf_pii.findings import Finding, Hit
 from maf_pii.normalization import View
 
@@ -18,6 +19,25 @@ Replace = Callable[[Finding], str | None]
 
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Splice(msgspec.Struct, frozen=True, gc=False):
+    """A range of a string that masking rewrites, its new text, and the findings replaced in it."""
+
+    start: int
+    end: int
+    text: str
+    findings: tuple[Finding, ...]
+
+
+def spliced(text: str, splices: Iterable[Splice]) -> str | None:
+    """Return the text with the splices applied, or None if there are none."""
+    pieces = []
+    done = 0
+    for splice in splices:
+        pieces += [text[done : splice.start], splice.text]
+        done = splice.end
+    return "".join([*pieces, text[done:]]) if pieces else None
 
 
 class Edit(Protocol):
@@ -28,7 +48,23 @@ class Edit(Protocol):
 class Leaf(Edit, Protocol):
     """An edit to a string or a number."""
 
+    def splices(self, replace: Replace) -> Iterable[Splice]:
+        """Return what `apply` rewrites, in order and without overlap."""
+
     def hits(self) -> Iterator[Hit]: ...
+
+
+class _Spliced(msgspec.Struct, gc=False):
+    """A leaf that is masked by applying its splices to its text."""
+
+    text: str
+
+    def splices(self, replace: Replace) -> Iterable[Splice]:
+        raise NotImplementedError
+
+    def apply(self, value: Any, replace: Replace) -> Any:
+        new = spliced(self.text, self.splices(replace))
+        return value if new is None else new
 
 
 class Whole(msgspec.Struct, gc=False):
@@ -40,24 +76,23 @@ class Whole(msgspec.Struct, gc=False):
         new = replace(self.finding)
         return value if new is None else new
 
+    def splices(self, replace: Replace) -> Iterator[Splice]:
+        if (new := replace(self.finding)) is not None:
+            yield Splice(0, len(self.finding.text), new, (self.finding,))
+
     def hits(self) -> Iterator[Hit]:
         yield 0, len(self.finding.text), self.finding.type
 
 
-class Parts(msgspec.Struct, gc=False):
+class Parts(_Spliced, gc=False):
     """A text with findings in it."""
 
-    text: str
     parts: list[tuple[int, int, Finding]]
 
-    def apply(self, value: Any, replace: Replace) -> Any:
-        pieces = []
-        done = 0
+    def splices(self, replace: Replace) -> Iterator[Splice]:
         for start, end, finding in self.parts:
             if (new := replace(finding)) is not None:
-                pieces += [self.text[done:start], new]
-                done = end
-        return "".join([*pieces, self.text[done:]]) if pieces else value
+                yield Splice(start, end, new, (finding,))
 
     def hits(self) -> Iterator[Hit]:
         return ((start, end, finding.type) for start, end, finding in self.parts)
@@ -114,35 +149,78 @@ class Token(msgspec.Struct, gc=False):
     record: dict[str, Any] | None
 
 
-class Embedded(msgspec.Struct, gc=False):
-    """A string that is JSON. Only the tokens that change are written again."""
+def _json_escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=bool(_SURROGATE.search(text)))[1:-1]
 
-    text: str
+
+class Embedded(_Spliced, gc=False):
+    """A string that is JSON. `value` is what it decodes to, and `edit` is the edit to that."""
+
+    value: Any
+    edit: Edit
     tokens: list[Token]
 
-    def apply(self, value: Any, replace: Replace) -> Any:
+    def splices(self, replace: Replace) -> Iterator[Splice]:
         names: dict[int, _UniqueKeys] = {}
-        pieces = []
-        done = 0
         for token in self.tokens:
-            new = token.edit.apply(token.value, replace)
-            if new is token.value:
+            inner = list(token.edit.splices(replace))
+            if not inner:
                 continue
+            first, view = self._content(token)
+            if first == token.start:
+                # A masked number becomes a string.
+                new = _json_escaped(spliced(self.text[first : token.end], inner) or "")
+                yield Splice(first, token.end, f'"{new}"', _findings_of(inner))
+                continue
+            outer = []
+            for splice in inner:
+                start, end = view.original(splice.start, splice.end)
+                new = _json_escaped(splice.text)
+                outer.append(Splice(first + start, first + end, new, splice.findings))
             if token.record is not None:
-                new = names.setdefault(id(token.record), _UniqueKeys(token.record)).assign(
-                    token.value, new
-                )
-            escaped = json.dumps(new, ensure_ascii=bool(_SURROGATE.search(new)))
-            pieces += [self.text[done : token.start], escaped]
-            done = token.end
-        return "".join([*pieces, self.text[done:]]) if pieces else value
+                key = spliced(token.value, inner) or ""
+                unique = names.setdefault(id(token.record), _UniqueKeys(token.record))
+                if suffix := unique.assign(token.value, key)[len(key) :]:
+                    last, end = outer[-1], token.end - 1
+                    new = last.text + self.text[last.end : end] + suffix
+                    outer[-1] = Splice(last.start, end, new, last.findings)
+            yield from outer
 
     def hits(self) -> Iterator[Hit]:
         for token in self.tokens:
-            quoted = self.text[token.start] == '"'
-            first = token.start + quoted
-            written = self.text[first : token.end - quoted]
-            view = View(written).replacing((*m.span(), "?") for m in _ESCAPE.finditer(written))
+            first, view = self._content(token)
             for start, end, kind in token.edit.hits():
                 start, end = view.original(start, end)
                 yield first + start, first + end, kind
+
+    def _content(self, token: Token) -> tuple[int, View]:
+        """Return where a token's content begins, and a view of it with one character an escape."""
+        quoted = self.text[token.start] == '"'
+        first = token.start + quoted
+        written = self.text[first : token.end - quoted]
+        return first, View(written).replacing((*m.span(), "?") for m in _ESCAPE.finditer(written))
+
+
+def _findings_of(splices: list[Splice]) -> tuple[Finding, ...]:
+    return tuple([finding for splice in splices for finding in splice.findings])
+
+
+class Encoded(msgspec.Struct, gc=False):
+    """A string that is base64. `inner` is the edit to the decoded text."""
+
+    decoded: Decoded
+    inner: Leaf
+
+    def apply(self, value: Any, replace: Replace) -> Any:
+        return next((splice.text for splice in self.splices(replace)), value)
+
+    def splices(self, replace: Replace) -> Iterator[Splice]:
+        inner = list(self.inner.splices(replace))
+        if (new := spliced(self.decoded.text, inner)) is not None:
+            size = len(self.decoded.written)
+            yield Splice(0, size, self.decoded.encode(new), _findings_of(inner))
+
+    def hits(self) -> Iterator[Hit]:
+        """The whole string is one hit, because no part of it can be replaced alone."""
+        kinds = [kind for _, _, kind in self.inner.hits()]
+        yield 0, len(self.decoded.written), "secret" if "secret" in kinds else kinds[0]

@@ -35,17 +35,30 @@ class Fields:
 
     A path covers everything beneath it, unless a longer path overrides it.
 
+    `types` selects the types to look for. None means `TYPES` and those of the custom patterns.
+    Labelled fields and known values are masked whatever it says.
+
+    `keep_url_parameters` names the query parameters whose values stay as they are inside URLs.
+
     Build one for each tool and reuse it, because a scanner caches its results for each instance.
     """
 
-    __slots__ = ("paths",)
+    __slots__ = ("keep_url_parameters", "paths", "types")
 
     def __init__(
-        self, labels: Mapping[str, str] = MappingProxyType({}), exempt: Iterable[str] = ()
+        self,
+        labels: Mapping[str, str] = MappingProxyType({}),
+        exempt: Iterable[str] = (),
+        types: Iterable[str] | None = None,
+        keep_url_parameters: Iterable[str] = (),
     ) -> None:
         if isinstance(exempt, str):
             raise ValueError("exempt takes a list of paths, not one string")
-        for name in labels.values():
+        if isinstance(types, str) or isinstance(keep_url_parameters, str):
+            raise ValueError("types and keep_url_parameters each take a list, not one string")
+        self.types = None if types is None else frozenset(types)
+        self.keep_url_parameters = frozenset(name.lower() for name in keep_url_parameters)
+        for name in (*labels.values(), *(self.types or ())):
             check_type_name(name)
         paths = [(_segments(path), name) for path, name in labels.items()]
         for path in exempt:

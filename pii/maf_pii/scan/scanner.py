@@ -82,7 +82,7 @@ def scan_with(
 ) -> Scan:
     # A key that was clean in another scan may be one of this scan's known values.
     paths = PathCache() if known else scanner._paths
-    walk = Walk(scanner._detector, paths, known, names)
+    walk = Walk(scanner._detector, paths, fields, known, names)
     try:
         return Scan(value, walk.value(value, paths.get(fields)), walk.findings)
     except ScanError:

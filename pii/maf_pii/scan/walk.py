@@ -18,7 +18,9 @@ from maf_pii.scan.detector import Detector, field_kind, scannable
 from maf_pii.scan.edits import Edit, Embedded, Leaf, Members, Parts, Whole
 from maf_pii.scan.fields import Fields
 from maf_pii.scan.known import Known
+from maf_pii.scan.overlaps import outside
 from maf_pii.scan.path_nodes import PathNode
+from maf_pii.scan.url_parameters import kept_ranges
 
 # Given a string and its field's hint, returns the names in `scannable(string)`.
 Names = Callable[[str, str], Sequence[tuple[int, int]]]
@@ -34,6 +36,7 @@ _LONG = 10**_SHORT
 _HUGE = 10**4000
 
 _HEADING_KEYS = ("columns", "fields", "headers", "header", "column_names")
+_NO_NAMES: frozenset[str] = frozenset()
 _NO_RULES: tuple[Rule, ...] = ()
 # Random ids and emails have a new shape each time, so they bypass the cache of shapes.
 _OPAQUE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{0,8}[a-f][0-9a-f]{29,}")
@@ -104,16 +107,25 @@ class _HugeInteger:
 
 
 class Walk:
-    __slots__ = ("_builtin_only", "_detector", "_known", "_names", "_paths", "findings")
+    __slots__ = (
+        "_builtin_only", "_detector", "_kept", "_known", "_names", "_paths", "_types", "findings",
+    )  # fmt: skip
 
     def __init__(
-        self, detector: Detector, paths: PathCache, known: Known | None, names: Names | None
+        self,
+        detector: Detector,
+        paths: PathCache,
+        fields: Fields | None,
+        known: Known | None,
+        names: Names | None,
     ) -> None:
         self._detector = detector
         self._paths = paths
         self._known = known
-        self._names = names
-        self._builtin_only = not (known or names or detector.patterns)
+        self._types = detector.default_types if not fields or fields.types is None else fields.types
+        self._kept = fields.keep_url_parameters if fields else _NO_NAMES
+        self._names = names if "person" in self._types else None
+        self._builtin_only = not (known or self._names or detector.patterns)
         self.findings: list[Finding] = []
 
     def value(self, value: Any, node: PathNode) -> Edit | None:
@@ -203,7 +215,7 @@ class Walk:
         if not isinstance(key, str):
             raise ScanError("an object has a key that is not a string")
         text = "".join(key) if type(key) is not str else key
-        hits = self._detector.find(text, hints.NONE, known=self._known)
+        hits = self._detector.find(text, hints.NONE, self._types, known=self._known)
         node = parent.member(text, sensitive=bool(hits))
         if hits:
             if edit := self._parts(text, hits, node):
@@ -255,7 +267,7 @@ class Walk:
     ) -> Leaf | None:
         """The fast path for the common cases: a clean string, and one that is a single value."""
         if rules is None:
-            if "@" in text and _PLAIN_EMAIL.fullmatch(text):
+            if "@" in text and _PLAIN_EMAIL.fullmatch(text) and "email" in self._types:
                 rules = _EMAIL_RULES
             elif _OPAQUE.fullmatch(text):
                 return None
@@ -273,7 +285,7 @@ class Walk:
                     match = rule.pattern.search(text, match.start() + 1)
                     continue
                 start, end, kind = hit
-                if end - start < len(text) or kind not in CANONICALIZERS:
+                if end - start < len(text) or kind not in CANONICALIZERS or kind not in self._types:
                     return self._any_string(text, node)
                 # Rules come in order of rank, so nothing later can outweigh this one.
                 value = CANONICALIZERS[kind](text)
@@ -290,15 +302,18 @@ class Walk:
             inner = embedded_json.decode(text)
             if inner is not None:
                 edit = self.value(inner, node)
-                return Embedded(text, embedded_json.locate(text, inner, edit)) if edit else None
+                if not edit:
+                    return None
+                return Embedded(text, inner, edit, embedded_json.locate(text, inner, edit))
         asks_model = self._names and not (node.exempt or node.label)
         names = self._names(text, node.hint) if self._names and asks_model else ()
         hint = hints.NONE if node.exempt and node.hint not in ("secret", hints.TOKEN) else node.hint
-        return self._parts(
-            text, self._detector.find(text, hint, node.label, self._known, names), node
-        )
+        hits = self._detector.find(text, hint, self._types, node.label, self._known, names)
+        return self._parts(text, hits, node)
 
     def _parts(self, text: str, hits: list[Hit], node: PathNode) -> Leaf | None:
+        if self._kept and not node.label:
+            hits = outside(text, hits, kept_ranges(text, self._kept))
         parts = []
         for start, end, kind in hits:
             if node.exempt and kind != "secret":

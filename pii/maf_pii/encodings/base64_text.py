@@ -1,0 +1,155 @@
+"""Base64 that holds UTF-8 text, as a whole string or as a run inside a longer one."""
+
+import binascii
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+# Shorter runs hold fewer than seven bytes, and ordinary words often decode to so few.
+MIN_LENGTH = 12
+
+_SYMBOL = "[A-Za-z0-9+/_-]"
+# A line may be indented, as in YAML, or end in an escape, as in JSON that was cut short.
+_BREAK = r"(?:\r?\n[ \t]*+|(?:\\r)?\\n)"
+_WHOLE = re.compile(
+    r"(?P<prefix>\s*+(?:data:[^,\s]{0,256};base64,)?)"
+    rf"(?P<body>{_SYMBOL}++(?:{_BREAK}(?:{_SYMBOL}|(?==))++)*+(?:=(?:{_BREAK}?=)?)?)"
+    r"(?P<suffix>\s*+)"
+)
+_LINE_BREAK = re.compile(_BREAK)
+# Encoded text mixes capitals with small letters, or else has several capitals and no hyphen. That
+# rules out slugs, hashes, times and most codes, whichever digits they hold.
+_RUN = re.compile(
+    rf"(?<!{_SYMBOL})(?={_SYMBOL}{{{MIN_LENGTH - 2}}})(?=[a-z0-9+/_-]*+[A-Z])"
+    r"(?:(?=[A-Z0-9+/_-]*+[a-z])|(?=(?:[0-9+/]*+[A-Z]){3})(?![A-Z0-9+/]*+[_-]))"
+    rf"{_SYMBOL}++={{0,2}}"
+)
+_NEXT_LINE = re.compile(rf"{_BREAK}({_SYMBOL}*+={{0,2}})(?![^\r\n\"'<\\])")
+_PATH_SEGMENT = re.compile(rf"[^/]{{{MIN_LENGTH},}}")
+_SIGNED = re.compile(r"eyJ[\w-]*+\.[\w-]|(?<=[\w-]\.)eyJ")
+_MIN_WIDTH = 32
+_MAX_PATH_LENGTH = 512
+
+_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
+_TO_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+_SYMBOLS_AS_A = bytes(65 if re.match(_SYMBOL, chr(code)) else 32 for code in range(256))
+_SHORTEST_RUN = b"A" * (MIN_LENGTH - 2)
+_CONTROLS = bytes({*range(32), 127} - set(b"\t\n\v\f\r\x1b"))
+
+
+class Decoded(msgspec.Struct, frozen=True, gc=False):
+    """The text that `written` encodes, and the style in which it was written."""
+
+    text: str
+    written: str
+    prefix: str = ""
+    suffix: str = ""
+    url_safe: bool = False
+    padded: bool = True
+    width: int = 0
+    line_break: str = ""
+
+    def __repr__(self) -> str:
+        return f"Decoded({len(self.text)} characters)"
+
+    def encode(self, new_text: str) -> str:
+        """Return the new text in base64 of the same style."""
+        if new_text == self.text:
+            return self.written
+        data = binascii.b2a_base64(new_text.encode("utf-8", "replace"), newline=False)
+        body = (data.translate(_TO_URL_SAFE) if self.url_safe else data).decode()
+        if not self.padded:
+            body = body.rstrip("=")
+        if self.width:
+            lines = [body[at : at + self.width] for at in range(0, len(body), self.width)]
+            body = self.line_break.join(lines)
+        return self.prefix + body + self.suffix
+
+
+def _text_of(body: str) -> str | None:
+    symbols = body.rstrip("=")
+    padding = -len(symbols) % 4
+    if padding == 3 or len(body) - len(symbols) not in (0, padding):
+        return None
+    try:
+        data = binascii.a2b_base64(
+            symbols.encode().translate(_TO_STANDARD) + b"=" * padding, strict_mode=True
+        )
+        text = data.decode()
+    except ValueError:
+        return None
+    # Archives and protocol buffers can be valid UTF-8, and masking would corrupt them.
+    controls = len(data) - len(data.translate(None, _CONTROLS))
+    return None if controls * 100 > len(data) or "\0" in text else text
+
+
+def decode(text: str) -> Decoded | None:
+    """Decode a string that is, as a whole, base64 of UTF-8 text."""
+    whole = _WHOLE.fullmatch(text)
+    if not whole:
+        return None
+    first_break = _LINE_BREAK.search(text, *whole.span("body"))
+    line_break = first_break[0] if first_break else ""
+    lines = whole["body"].split(line_break) if line_break else [whole["body"]]
+    width = len(lines[0]) if line_break else 0
+    if line_break and (len(lines[-1]) > width or set(map(len, lines[:-1])) != {width}):
+        return None
+    body = "".join(lines)
+    if not (decoded := _text_of(body)):
+        return None
+    padded = len(body) % 4 == 0
+    # Without a symbol that tells the alphabets apart, a lack of padding suggests the URL-safe one.
+    url_safe = "-" in body or "_" in body or not (padded or "+" in body or "/" in body)
+    return Decoded(
+        decoded, text, whole["prefix"], whole["suffix"], url_safe, padded, width, line_break
+    )
+
+
+def _wrapped_lines(text: str, first: re.Match[str]) -> list[tuple[int, int]]:
+    """Return the lines of the block that begins with this run. All but the last are as wide."""
+    lines = [first.span()]
+    width = len(first[0])
+    start, end = first.span()
+    while end - start == width >= _MIN_WIDTH and text[end - 1] != "=":
+        line = _NEXT_LINE.match(text, end)
+        if not line or not 0 < len(line[1]) <= width:
+            break
+        start, end = line.span(1)
+        lines.append((start, end))
+    return lines
+
+
+def _in_line(text: str, start: int, end: int) -> Iterator[tuple[int, int, Decoded]]:
+    run = text[start:end]
+    # A part of a JSON Web Token cannot change without breaking its signature.
+    if len(run) < MIN_LENGTH or _SIGNED.match(text, start, end + 2):
+        return
+    if _text_of(run) and (decoded := decode(run)):
+        yield start, end, decoded
+    elif "/" in run and len(run) <= _MAX_PATH_LENGTH:
+        for segment in _PATH_SEGMENT.finditer(text, start, end):
+            yield from _in_line(text, *segment.span())
+
+
+def may_hold_run(text: str) -> bool:
+    """A quick check, whose answer is the same if the text's digits are changed for others."""
+    symbols = text.encode("utf-8", "replace").translate(_SYMBOLS_AS_A)
+    return _SHORTEST_RUN in symbols and _RUN.search(text) is not None
+
+
+def runs(text: str) -> Iterator[tuple[int, int, Decoded]]:
+    """Yield the start, end and content of each run of base64 text, in order."""
+    done = 0
+    while first := _RUN.search(text, done):
+        lines = _wrapped_lines(text, first)
+        start, done = first.start(), lines[-1][1]
+        # The last line may be a word that follows the block.
+        for count in (len(lines), len(lines) - 1):
+            if count > 1 and (decoded := decode(text[start : lines[count - 1][1]])):
+                done = lines[count - 1][1]
+                yield start, done, decoded
+                break
+        else:
+            for line in lines:
+                yield from _in_line(text, *line)
