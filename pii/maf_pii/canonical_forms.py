@@ -15,6 +15,9 @@ _WORD = lazy(rf"[{HAN}]|[0-9]+|[^\s0-9{HAN}!-/:-@\[-`{{-~·・、。]+")
 _SPACE_BY_HAN = lazy(rf" (?=[{HAN}])|(?<=[{HAN}]) ")
 _JOINER = lazy(r"(?<=[^\W\d_])[ _-](?=\d)|(?<=\d)[ _-](?=[^\W\d_])")
 _INNER_BREAK = lazy(r"(?<=\w)[ _-](?=\w)")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH_NAME = lazy("|".join(_MONTHS))
+_DIGITS = lazy("[0-9]{1,8}")
 
 
 def compact(text: str) -> str:
@@ -79,6 +82,27 @@ def _ip_address(text: str) -> str:
         return text
 
 
+def _date(text: str) -> str:
+    """Return a date in ISO form. One with two readings, such as 04/12/1981, keeps its order."""
+    parts = _DIGITS.findall(text)
+    if len(parts) == 1 and len(digits := parts[0]) == 8:
+        parts = [digits[:4], digits[4:6], digits[6:]]
+    name = _MONTH_NAME.search(text.lower())
+    if len(parts) != (2 if name else 3):
+        return _generic(text)
+    year_first = len(parts[0]) == 4
+    year = parts.pop(0 if year_first else -1)
+    if name:
+        month, day = _MONTHS.index(name[0]) + 1, int(parts[0])
+    else:
+        month, day = map(int, parts)
+        if month > 12:
+            month, day = day, month
+        elif not year_first and month != day <= 12:
+            return f"{month:02}/{day:02}/{year}"
+    return f"{year}-{month:02}-{day:02}"
+
+
 # Each function takes text that is normalised and trimmed.
 CANONICALIZERS: dict[str, Callable[[str], str]] = {
     "person": _words,
@@ -89,6 +113,8 @@ CANONICALIZERS: dict[str, Callable[[str], str]] = {
     "credit_card": _code,
     "iban": _code,
     "ip_address": _ip_address,
+    "date_of_birth": _date,
+    "bank_account": _code,
 }
 
 

@@ -16,6 +16,8 @@ TYPES: tuple[str, ...] = (
     "address",
     "secret",
 )
+# These are found where a field name or a label names them, and only if a scan asks for them.
+OPTIONAL_TYPES: tuple[str, ...] = ("date_of_birth", "bank_account")
 
 # Start, end and type. It is a plain tuple because building a `Span` is slower.
 Hit = tuple[int, int, str]

@@ -23,6 +23,7 @@ _ONLY_PARTIALS = re.compile(
 )
 _EMAIL = re.compile(rf"([a-z0-9]?)[^@]*@({_DOMAIN})")
 _NUMBER = re.compile(r"[0-9A-Z]{8,}")
+_YEAR = re.compile(r"\A[0-9]{4}(?=-)|(?<=/)[0-9]{4}\Z")
 
 
 def is_masked(text: str) -> bool:
@@ -41,7 +42,9 @@ def partial(type: str, text: str) -> str:  # noqa: A002
         number = re.sub(r"\A\+(?:86|1)?|x[0-9]+\Z", "", value)
         if number.isascii() and number.isdigit() and len(number) >= 8:
             return f"{number[:3] if len(number) >= 10 else ''}****{number[-4:]}"
-    if type in ("credit_card", "id_card", "iban") and _NUMBER.fullmatch(value):
+    if type in ("credit_card", "id_card", "iban", "bank_account") and _NUMBER.fullmatch(value):
         country = value[:2] if type == "iban" and value[:2].isalpha() and len(value) > 14 else ""
         return f"{country}****{value[-4:]}"
+    if type == "date_of_birth" and (year := _YEAR.search(value)):
+        return f"****{year[0]}"
     return "********"
