@@ -16,6 +16,8 @@ UNITS = (
     *("1 Main St, ", "Ab 1, Cd 12345 ", "phone 1234567 ", "id card 1", "a@example.com "),
     *("路1号", "地址", "区一栋", "约翰·", "客户王伟", "<EMAIL>", "name,phone\n", 'a,"', "|"),
     *("name='", "<street>a", "city='A' ", "curl -u ", "Address: A", "Ab House, ", "区路与路交口"),
+    *("password = a\n", "pw={{", "pw=${", "pw='\\", "x://a:b ", "a/b/2125550142", "passport A1 "),
+    *("dob 1.", "acct 1 ", "at 12 Ab Key ", "first_name: a\n"),
 )
 
 

@@ -4,7 +4,9 @@ import re
 
 from maf_pii.canonical_forms import compact
 from maf_pii.findings import Hit
-from maf_pii.rules.hints import cue
+from maf_pii.rules.cues import cue
+from maf_pii.rules.hints import NEUTRAL_HINTS
+from maf_pii.rules.identifiers import is_in_identifier
 from maf_pii.rules.rule import CHECKED_END, END, PREFILTER_START, START, Match, Rule
 
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
@@ -29,6 +31,8 @@ def _is_card(match: Match, hint: str) -> bool:
     digits = compact(written)
     if not 12 <= len(digits) <= 19:
         return False
+    if is_in_identifier(match, "credit_card", hint):
+        return False
     valid = luhn(digits)
     if valid and _ISSUED_NUMBER.fullmatch(digits):
         return True
@@ -37,7 +41,9 @@ def _is_card(match: Match, hint: str) -> bool:
         # A mistyped card number gives away nearly all of the real one.
         return valid or (len(digits) in (15, 16, 19) and digits[0] in "3456")
     # With no cue word, a number counts if it is grouped or appears in a sentence.
-    if not valid or context or not digits.startswith(("3", "4", "5", "6", "1800", "2131")):
+    if not valid or context not in NEUTRAL_HINTS:
+        return False
+    if not digits.startswith(("3", "4", "5", "6", "1800", "2131")):
         return False
     return len(digits) >= 15 or (digits == written and digits[0] in "56")
 
@@ -57,7 +63,9 @@ CARDS = (
         "credit_card",
         rf"{PREFILTER_START}(?:0{{13,16}}|0{{19}})(?:$|[^0])",
         rf"(?=[2-6]){START}(?:{_ISSUED}){CHECKED_END}",
-        check=lambda match, hint: luhn(match[0]),
+        check=lambda match, hint: (
+            luhn(match[0]) and not is_in_identifier(match, "credit_card", hint)
+        ),
     ),
     Rule(
         "credit_card",

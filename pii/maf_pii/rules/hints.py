@@ -1,4 +1,4 @@
-"""Derives a hint about a value from its field name, or from the cue words before it.
+"""Derives a hint about a value from its field name and the other fields of its record.
 
 A hint is the name of a type or one of the constants below. It can confirm a doubtful value as a
 finding, or rule it out. It never rules out a value with a valid check digit.
@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from itertools import islice
 
+from maf_pii.findings import OPTIONAL_TYPES
 from maf_pii.lazy_regex import lazy
-from maf_pii.normalization import GAP, plain
+from maf_pii.normalization import plain
 
 NONE = ""
 REFERENCE = "reference"  # an order number, a count or a time: digits that identify no person
@@ -21,15 +22,22 @@ NAME_OF_SOMEONE = "name of someone"
 VALUE = "value"  # a sibling field may say what kind of value
 TOKEN = "token"  # a secret if it looks like one
 LOCALITY = "locality"  # a city or postcode: part of an address when beside a street
-AMBIGUOUS_HINTS = frozenset({NAME, VALUE, LOCALITY})
+AUTHORIZATION = "authorization"  # a credential, or the id of a payment's authorization
+OPERATOR = "operator"  # a driver or a client, which may be a person or a program
+SUBJECT = "subject"  # a line of text, or a reference to the person that a record is about
+PERMISSIONS = "permissions"  # its keys name what is permitted, such as `secrets`
+AMBIGUOUS_HINTS = frozenset({NAME, VALUE, LOCALITY, AUTHORIZATION, OPERATOR})
+# These neither confirm nor rule out a value of a default type.
+NEUTRAL_HINTS = frozenset({NONE, SUBJECT, PERMISSIONS, "bank_account"})
 
 
-def _table(**groups: str) -> dict[str, str]:
+def hint_table(**groups: str) -> dict[str, str]:
+    """Map each word of each group to the group's name."""
     return {word: hint for hint, words in groups.items() for word in words.split()}
 
 
 # Matched against the last words of a key, joined. The longest match decides.
-_KEYS = _table(
+_KEYS = hint_table(
     phone="""phone telephone tel mobile cell cellphone fax msisdn whatsapp landline mob telefon
         telefono contactnumber contactno callerid callbacknumber fromnumber tonumber e164 ani
         电话 手机 手机号 电话号 座机 传真 联系方式 電話 手機 联系号码""",
@@ -37,11 +45,17 @@ _KEYS = _table(
         identitynumber citizenid residentid socialsecurity nationalinsurance taxid tin itin
         taxpayerid driverlicense driverslicense drivinglicence driverslicence driverlicence
         dlnumber aadhaar aadhar cpf dni nie nric hkid pesel bsn curp nhs personnummer
-        codicefiscale governmentid govid personalid sfz sfzh certno
+        codicefiscale governmentid govid personalid sfz sfzh certno drivinglicense identitydocument
+        identificationnumber taxnumber mrn medicalrecordnumber medicare medicaid
         身份证 身份证号 证件 证件号 护照 护照号 驾驶证 驾照 社保号 社保卡 通行证 身份證""",
     credit_card="""card creditcard debitcard bankcard cc ccn pan ccnum
         银行卡 信用卡 借记卡 储蓄卡 卡号 银行账号 銀行卡""",
     iban="iban",
+    bank_account="""bankaccount bankacct accountnumber accountno accountnum acctnumber acctno
+        acctnum checkingaccount savingsaccount bban clabe kontonummer
+        银行账户 银行帐号 收款账号 收款账户 付款账号 对公账号 对公账户 开户账号 结算账号""",
+    date_of_birth="""dob dateofbirth birthdate birthday born bornon birthdt geburtsdatum
+        出生日期 出生年月 生日""",
     email="email mail emailaddress emailaddr mailaddress 邮箱 邮件地址 邮箱地址 电子邮件",
     ip_address="""ip ipv4 ipv6 ipaddress ipaddr remoteaddr remoteaddress hostaddress serveraddress
         ip地址""",
@@ -53,23 +67,27 @@ _KEYS = _table(
         accesstoken refreshtoken idtoken authtoken apitoken bearertoken sessiontoken secretaccesskey
         signingkey encryptionkey accountkey masterkey cvv cvc pin otp pw passwordhash
         mnemonic seedphrase recoverycode backupcode 密码 口令 密钥 秘钥 私钥 密碼""",
-    token="""token authorization auth credential cookie sessionkey appkey licensekey pass jwt
+    authorization="authorization",
+    token="""token auth credential cookie sessionkey appkey licensekey pass jwt
         bearer 令牌""",
     person="""firstname lastname fullname givenname familyname middlename surname forename
         maidenname legalname realname fname lname nameoncard cardholder accountholder
         preferredname apellido vorname nachname prenom cognome sobrenome xm xingming
         姓名 真实姓名 持卡人 收件人 收货人 寄件人 发件人 联系人 开户人 户名""",
-    someone="""customer client user person people patient employee member author owner contact
+    operator="driver client",
+    subject="subject",
+    permissions="permission scope privilege",
+    someone="""customer user person people patient employee member author owner contact
         recipient sender receiver buyer seller guest passenger student teacher doctor physician
-        nurse driver manager supervisor assignee reporter reviewer approver requester applicant
+        nurse manager supervisor assignee reporter reviewer approver requester applicant
         candidate holder payer payee beneficiary spouse guardian kin attendee participant staff
         subscriber tenant borrower insured policyholder consignee traveler traveller signer
         committer lead profile rep friend mother father createdby updatedby modifiedby approvedby
         signedby assignedto soldto shipto billto attn caller visitor witness organizer
-        billingdetail shippingdetail
+        billingdetail shippingdetail practitioner performer recorder asserter
         客户 用户 患者 员工 会员 作者 负责人 申请人 经办人 审批人 乘客 学生 老师 医生 司机 买家
         业主 法人 收款人 付款人 借款人 投保人 被保人 创建人 操作人 旅客 顾客 病人 家属 经理""",
-    name="name displayname nickname nombre nome nom 名字 名称 昵称",
+    name="name display displayname nickname nombre nome nom 名字 名称 昵称",
     value="value val text content 值",
     version="version ver release build firmware kernel oid useragent 版本 版本号",
     thing="""product itemname file company organization org brand category model project repo
@@ -83,9 +101,10 @@ _KEYS = _table(
         serial imei seq sequence count total amount price cost balance size byte length offset
         timestamp ts time date at ms ns us epoch created updated committed duration latency
         qty quantity hash sha checksum digest etag cursor nonce ticket transaction txn batch
+        memory capacity quota limit
         revenue view index rank score lat lng lon latitude longitude port pid code
         pagetoken nexttoken continuationtoken paginationtoken synctoken cursortoken prevtoken
-        resumetoken idempotencytoken clienttoken requesttoken pagingtoken scrolltoken
+        resumetoken idempotencytoken clienttoken requesttoken pagingtoken scrolltoken changetoken
         macaddress walletaddress contractaddress memoryaddress webaddress tokenaddress
         单号 编号 订单 流水号 序列号 金额 数量 时间 日期 价格 编码 货号 批次 余额 工号 学号
         链接地址 下载地址 图片地址 接口地址 mac地址""",
@@ -108,10 +127,14 @@ _KEY_VARIABLE = lazy(
 _PAGING = lazy(r"pag(?:e|ing|ination)|cursor|next|continuation")
 _DONE_BY = lazy(
     r"(?:(?:review|request|submitt|report|receiv|prepar|authori[sz]|verifi|book|sign|refer+|handl"
-    r"|edit|upload|open|clos|resolv|inspect|witness|own)ed(?: off)?|sent|paid|written) by\Z"
+    r"|edit|upload|open|clos|resolv|inspect|witness|own|acknowledg|answer|assign|cancell?|chang|check|claim"
+    r"|complet|confirm|delet|deliver|enter|invit|issu|merg|perform|post|process|publish|record"
+    r"|reject|remov|shar)ed(?: off)?|sent|paid|written) by\Z|\bassigned\Z"
 )
 _KEY_WORD = lazy(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|(?<=[eE])164|(?<=[vV])[46]|[^\W\d_]+")
-_INHERITED = frozenset({"phone", "id_card", "credit_card", "address", "person", "secret", VERSION})
+_INHERITED = frozenset(
+    {"phone", "id_card", "credit_card", "address", "person", "secret", VERSION, *OPTIONAL_TYPES}
+)
 
 MAX_KEY_LENGTH = 64
 
@@ -134,9 +157,13 @@ def _han_hint(key: str) -> str:
 
 
 def _name_hint(owner: str) -> str:
-    if owner in (SOMEONE, "person", "credit_card", "address"):
+    if owner in (SOMEONE, OPERATOR, "person", "credit_card", "address"):
         return NAME_OF_SOMEONE
     return THING if owner in (THING, REFERENCE, LOCALITY, VERSION, "secret", TOKEN) else NAME
+
+
+def _owner_hint(words: list[str]) -> str:
+    return _lookup(words) or (SOMEONE if _DONE_BY.search(" ".join(words)) else NONE)
 
 
 @lru_cache(maxsize=4096)
@@ -153,6 +180,8 @@ def key_hint(key: str, parent: str = NONE) -> str:
             return "person"
         if parent in _INHERITED or parent in (NAME, NAME_OF_SOMEONE, TOKEN):
             return parent
+        if words == ["number"]:
+            return VALUE
     hint = _lookup(words)
     while not hint and words and words[-1].removesuffix("s") in _FILLERS:
         words.pop()
@@ -161,8 +190,15 @@ def key_hint(key: str, parent: str = NONE) -> str:
         hint = _lookup(words[:-1])
     if not hint and _DONE_BY.search(" ".join(words)):
         return SOMEONE
+    if words[-2:] in (["user", "name"], ["user", "names"]):
+        # `user_name` holds a login as often as a name. `resolved_by_user_name` holds a name.
+        return NAME_OF_SOMEONE if _owner_hint(words[:-2]) == SOMEONE else SOMEONE
     if hint == NAME:
-        return _name_hint(_lookup(words[:-1]) if words[0] not in ("name", "display") else parent)
+        if words == ["display"] and parent == SUBJECT:
+            return NAME_OF_SOMEONE
+        return _name_hint(parent if words[0] in ("name", "display") else _owner_hint(words[:-1]))
+    if hint == "secret" and parent == PERMISSIONS:
+        return TOKEN
     if hint == TOKEN and (parent == REFERENCE or _PAGING.search("".join(words))):
         return REFERENCE
     return hint or (REFERENCE if _PAGING.fullmatch("".join(words)) else NONE)
@@ -171,20 +207,82 @@ def key_hint(key: str, parent: str = NONE) -> str:
 _PERSONAL_KEY = lazy(r"birth|^dob$|^age$|gender|^sex$|salary|job_?title|性别|年龄|出生|生日")
 _PRODUCT_KEY = lazy(r"sku|price|stock|brand|qty|quantity|isbn|价格|单价|库存|规格")
 _STREET_KEY = lazy(r"street|\Aline|\Aaddress|(?:ing|home)_?address|街道|详细地址")
+_SOFTWARE_KEY = lazy(
+    r"(?i)semantic_?version|information_?ur[il]|\Arules\Z|redirect_?ur|\Aoptions\Z"
+)
+_REFERENCE_TO_SOMEONE = lazy(r"(?:\A|/)(?:Patient|Practitioner|RelatedPerson|Person)(?:[/?]|\Z)")
+# An API's objects have ids such as `iauth_1Abc78B7WZ01`. Its keys have other prefixes.
+_OBJECT_ID = lazy(
+    r"(?![a-z]*(?:k|key|tok|token|pat|api|sec|secret|live)_)[a-z]{2,8}_[A-Za-z0-9]{8,28}"
+)
 _NAMING_KEYS = ("name", "key", "field", "label", "type", "system", "Name", "Key")
+# The codes of HL7's table 0203 for the identifiers of a person.
+_IDENTIFIER_CODES = {
+    **dict.fromkeys(("SS", "DL", "PPN", "NI", "TAX", "MR", "MA", "MC", "MI"), "id_card"),
+    **dict.fromkeys(("HC", "JHN", "CZ", "PRC", "DP"), "id_card"),
+    "BA": "bank_account",
+    "BC": "credit_card",
+}
+_MAX_SIBLINGS = 32
+
+
+def _stated_type(statement: object) -> str:
+    """Return the hint that a name, a system's URI or a FHIR CodeableConcept gives."""
+    if isinstance(statement, str):
+        name = statement[-256:].rpartition("/")[2]
+        return key_hint(name) if len(name) <= MAX_KEY_LENGTH else NONE
+    if not isinstance(statement, dict):
+        return NONE
+    codings = statement.get("coding")
+    for coding in codings[:4] if isinstance(codings, list) else ():
+        code = coding.get("code") if isinstance(coding, dict) else None
+        if isinstance(code, str) and code in _IDENTIFIER_CODES:
+            return _IDENTIFIER_CODES[code]
+    text = statement.get("text")
+    return _stated_type(text) if isinstance(text, str) else NONE
+
+
+def _value_hint(record: Mapping[str, object]) -> str:
+    for key in _NAMING_KEYS:
+        context = _stated_type(record.get(key))
+        if context in _INHERITED or context in (TOKEN, NAME_OF_SOMEONE):
+            return context
+        if context == AUTHORIZATION:
+            return TOKEN
+    return NONE
+
+
+def _values_with(hint: str, record: Mapping[str, object]) -> list[object]:
+    fields = islice(record.items(), _MAX_SIBLINGS)
+    return [value for key, value in fields if len(key) <= MAX_KEY_LENGTH and key_hint(key) == hint]
+
+
+def _is_object_id(value: object) -> bool:
+    return isinstance(value, str) and _OBJECT_ID.fullmatch(value) is not None
+
+
+def _is_software(value: object) -> bool:
+    return isinstance(value, dict) and any(map(_SOFTWARE_KEY.search, islice(value, _MAX_SIBLINGS)))
 
 
 def disambiguate(hint: str, record: Mapping[str, object]) -> str:
-    """Resolve NAME, VALUE or LOCALITY from the other fields of the same record."""
+    """Resolve one of AMBIGUOUS_HINTS from the record that holds the field."""
     if hint == VALUE:
-        for key in _NAMING_KEYS:
-            name = record.get(key)
-            if isinstance(name, str) and len(name) <= MAX_KEY_LENGTH:
-                context = key_hint(name)
-                if context in _INHERITED or context in (TOKEN, NAME_OF_SOMEONE):
-                    return context
-        return NONE
-    keys = [key.lower() for key in islice(record, 32) if len(key) <= MAX_KEY_LENGTH]
+        return _value_hint(record)
+    if hint in (AUTHORIZATION, OPERATOR):
+        # The hint covers each such field of the record, so all of them must be seen to be harmless.
+        values = _values_with(hint, record) if len(record) <= _MAX_SIBLINGS else []
+        if hint == AUTHORIZATION:
+            return REFERENCE if values and all(map(_is_object_id, values)) else TOKEN
+        return THING if values and all(map(_is_software, values)) else SOMEONE
+    if hint == NAME and "display" in record:
+        target = record.get("reference", record.get("type"))
+        if isinstance(target, str) and _REFERENCE_TO_SOMEONE.search(target[:256]):
+            return NAME_OF_SOMEONE
+    login = record.get("login", record.get("username"))
+    if hint == NAME and isinstance(login, str) and login == record.get("name") and login.islower():
+        return THING
+    keys = [key.lower() for key in islice(record, _MAX_SIBLINGS) if len(key) <= MAX_KEY_LENGTH]
     hints = set(map(key_hint, keys))
     if hint == LOCALITY:
         beside_street = any(map(_STREET_KEY.search, keys))
@@ -197,67 +295,3 @@ def disambiguate(hint: str, record: Mapping[str, object]) -> str:
     address = record.get("address")
     postal = isinstance(address, dict | list) or (isinstance(address, str) and " " in address)
     return SOMEONE if postal else NAME
-
-
-_CUES = _table(
-    phone="""phone phones telephone tel ph mobile mob cell cellphone fax call calls called calling
-        dial ring text sms whatsapp reach reached contact landline hotline voicemail callback
-        answer answering message messages handset texted texts dialled dialed rang desk
-        电话 手机 座机 传真 致电 拨打 联系 来电 回电 热线 電話 手機 号码 打给""",
-    id_card="""ssn ssns security passport license licence insurance nino sin identity
-        identification tin itin taxpayer aadhaar aadhar cpf dni nie nric hkid pesel bsn curp nhs
-        personnummer 身份证 证件 护照 驾驶证 驾照 社保 通行证 身份證""",
-    credit_card="""card cards cc visa mastercard amex maestro discover diners jcb unionpay credit
-        debit 银行卡 信用卡 借记卡 储蓄卡 卡号 卡 账号 账户""",
-    iban="iban",
-    version="version versions ver v release build firmware kernel section oid 版本",
-    reference="""order orders invoice tracking ticket ref reference sku serial isbn ean upc imei
-        transaction txn job run batch timestamp ts epoch id pid seq offset size total amount count
-        case confirmation po receipt shipment part item model code booking reservation account acct
-        balance bytes event request trace commit issue policy claim patent doi population
-        订单 单号 编号 流水 序列号 金额 时间戳 货号 批次 工号 学号 运单 票号 代码 编码""",
-)
-_TWO_WORD_CUES = {
-    f"{first} {second}": "id_card"
-    for first in ("national", "tax", "state", "personal", "government", "citizen", "resident")
-    for second in ("id", "number")
-}
-_TWO_WORD_CUES |= {f"{whose} id": "id_card" for whose in ("my", "his", "her")}
-_TWO_WORD_CUES |= {f"{whose} number": "phone" for whose in ("my", "his", "her", "new", "home")}
-_TWO_WORD_CUES |= {"social is": "id_card", "social number": "id_card"}
-_TWO_WORD_CUES |= {f"{whom} {on}": "phone" for whom in ("me", "him", "us") for on in ("on", "at")}
-_TWO_WORD_CUES |= {"id card": "id_card", "id number": "id_card", "caller id": "phone"}
-_LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of", "号", "是", "为"})
-_CUE_WORD = lazy(
-    "|".join(["[a-z]+", *sorted((cue for cue in _CUES if not cue.isascii()), key=len)[::-1]])
-    + r"|[^\W\d_]"
-)
-_CLAUSE_END = lazy(rf"[{GAP}。;]|[a-z]{{4}}[.!] |\n\s*\n")
-_REACH = 56
-
-
-def cue_prefilter(kind: str) -> str:
-    """Return an RE2 pattern for any word that could make `cue` return `kind`."""
-    words = [word for word, context in (_CUES | _TWO_WORD_CUES).items() if context == kind]
-    latin = "|".join([word.replace(" ", r"[^a-z]+") for word in words if word.isascii()])
-    han = "|".join([word for word in words if not word.isascii()])
-    return f"(?i:(?:^|[^a-z])(?:{latin})(?:$|[^a-z]))|{han}"
-
-
-def cue(text: str, start: int, hint: str) -> str:
-    """Return the hint that the words before `start` give, or else the field's hint."""
-    if not start:
-        return hint
-    before = _CLAUSE_END.split(text[max(0, start - _REACH) : start].lower())[-1]
-    words = _CUE_WORD.findall(before)[-8:]
-    adjacent = True
-    for at in range(len(words) - 1, -1, -1):
-        word = words[at]
-        context = (at and _TWO_WORD_CUES.get(f"{words[at - 1]} {word}")) or _CUES.get(word)
-        if word == "号码" and at and words[at - 1] in _CUES:
-            continue
-        # A word that rules a value out must come directly before it.
-        if context and (adjacent or context not in (REFERENCE, VERSION)):
-            return context
-        adjacent = adjacent and word in _LINKS
-    return hint

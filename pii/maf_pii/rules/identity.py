@@ -5,13 +5,23 @@ import re
 from collections.abc import Callable
 
 from maf_pii.canonical_forms import compact
-from maf_pii.rules.hints import NONE, REFERENCE, cue
+from maf_pii.lazy_regex import lazy
+from maf_pii.rules.cues import cue
+from maf_pii.rules.hints import MAX_KEY_LENGTH, NEUTRAL_HINTS, NONE, REFERENCE, key_hint
+from maf_pii.rules.identifiers import is_in_identifier
 from maf_pii.rules.rule import CHECKED_END, END, PREFILTER_END, PREFILTER_START, START, Match, Rule
 
 _PROVINCE = r"(?:1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3])"
 _MONTH_DAY = r"(?:0[1-9]|1[0-2])[ -]?(?:0[1-9]|[12][0-9]|3[01])"
 _OTHER = (REFERENCE, "phone")
-_DATE = re.compile(r"(?:19|20)[0-9]{2}([-/.])[01]?[0-9]\1[0-3]?[0-9]|[0-9]{2}/[0-9]{2}/[0-9]{4}")
+_DATE = re.compile(
+    r"(?:19|20)[0-9]{2}(?:([-/.])[01]?[0-9]\1[0-3]?[0-9]|-(?:19|20)[0-9]{2}\Z)"
+    r"|[0-9]{2}/[0-9]{2}/[0-9]{4}"
+)
+_LABEL = lazy(r"(?P<words>[^\W\d][\w' -]*?)(?: is| was|是|为)?[ .:=#>*\"'(]{1,6}\Z")
+_NUMBERED_DOCUMENT = lazy(
+    r"(?i:licen[cs]e (?:number|no|id)|(?:\bmy|\bhis|\bher|state|voter|insurance|military) id)\Z"
+)
 
 
 def _is_resident_id(match: Match, hint: str) -> bool:
@@ -58,7 +68,8 @@ def _is_nric(match: Match, hint: str) -> bool:
 
 
 def _is_aadhaar(match: Match, hint: str) -> bool:
-    return _checked_by("in_.aadhaar")(match, hint) and not cue(match.string, match.start(), hint)
+    context = cue(match.string, match.start(), hint)
+    return context in NEUTRAL_HINTS and _checked_by("in_.aadhaar")(match, hint)
 
 
 def _is_not_reference(match: Match, hint: str) -> bool:
@@ -71,8 +82,26 @@ def _has_id_context(match: Match, hint: str) -> bool:
         return False
     if not 6 <= len(compact(written)) <= 20 or sum(map(str.isdigit, written)) < 5:
         return False
+    if is_in_identifier(match, "id_card", hint):
+        return False
     # A mobile number is not an ID, even after a cue: "Passport ready, 13800138000".
     return hint == "id_card" or not re.fullmatch(r"1[3-9][0-9]{9}", compact(written))
+
+
+def _is_labelled(match: Match, hint: str) -> bool:
+    """Letters and a few digits make an ID only right after its label, or as the whole field."""
+    text, written = match.string, match[0]
+    if not 6 <= len(compact(written)) <= 20 or _DATE.match(written):
+        return False
+    if sum(map(str.isdigit, written)) < 2 or not (written.isupper() or written.isalnum()):
+        return False
+    if len(written) == len(text):
+        return hint == "id_card"
+    label = _LABEL.search(text, max(0, match.start() - MAX_KEY_LENGTH), match.start())
+    if not label or not written.isupper():
+        return False
+    words = label["words"].replace("'", "")
+    return key_hint(words) == "id_card" or _NUMBERED_DOCUMENT.search(words) is not None
 
 
 def _id(prefilter: str, regex: str, check: Callable[[Match, str], bool], end: str = END) -> Rule:
@@ -131,6 +160,16 @@ BY_FORMAT = (
 
 # Any country's number, where the field or the sentence says what it is.
 BY_CUE = (
+    Rule(
+        "id_card",
+        prefilter=r"[A-Za-z].*0|0.*[A-Za-z]",
+        regex=r"(?<![0-9A-Za-z])(?<![0-9A-Z][.-])(?=[A-Za-z.-]{0,20}+[0-9])"
+        r"[0-9A-Za-z]{1,20}+(?:[.-][0-9A-Z]{1,12}+){0,6}+"
+        r"(?: (?=[A-Z]{0,8}[0-9])[0-9A-Z]{2,12}+){0,3}"
+        r"(?![0-9A-Za-z_(])",
+        check=_is_labelled,
+        needs_cue=True,
+    ),
     Rule(
         "id_card",
         prefilter=r"0.*0.*0.*0.*0",

@@ -4,16 +4,19 @@ import ipaddress
 import re
 
 from maf_pii.lazy_regex import lazy
-from maf_pii.rules.hints import VERSION, cue
+from maf_pii.rules.cues import cue
+from maf_pii.rules.hints import VERSION
 from maf_pii.rules.rule import Match, Rule, word_set
 
 _LETTER = "A-Za-z0-9\u00c0-\u024f\u0370-\u052f"
 _FILE_ENDINGS = word_set("png jpg jpeg gif svg webp js css json service socket timer")
 _SERVICE_LOGINS = ("git@github.", "git@gitlab.", "git@bitbucket.")
+# Git and scp write a login, a host and a path as `login@host:path`.
+_REMOTE_PATH = lazy(r":(?:[~/][\w./-]|[\w./-]{1,200}\.git\b)")
 
 
 def _is_email(match: Match, hint: str) -> bool:
-    if match["ending"] in _FILE_ENDINGS:
+    if match["ending"] in _FILE_ENDINGS or _REMOTE_PATH.match(match.string, match.end()):
         return False
     return not match[0].startswith(_SERVICE_LOGINS)
 
@@ -27,18 +30,24 @@ EMAIL = Rule(
 )
 
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]?[0-9])"
-# Loopback, unspecified and netmask addresses identify no one.
-_NON_IDENTIFYING = ("127.", "0.", "255.")
+# These identify no one: loopback, unspecified, netmask, link-local and multicast addresses, a whole
+# network, and the object identifiers of X.500.
+_NON_IDENTIFYING = lazy(
+    r"(?:127|0|255|169\.254|224|239|2\.5\.(?:4|29))\.|[0-9]+\.0\.0\.0(?![0-9])"
+    r"|(?:[0-9]+\.){3}0/(?:8|[12][0-9])(?![0-9])"
+)
 _PRODUCT_BEFORE = lazy(
-    r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)"
+    r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)|[~^]|~> |[a-z]Version\W{1,4}"
     r"|(?i:bump|upgrad|downgrad)\w* .{0,40}(?:to|from) )\Z"
 )
 
 
 def _is_ipv4(match: Match, hint: str) -> bool:
     text, start = match.string, match.start()
-    if match[0].startswith(_NON_IDENTIFYING) or cue(text, start, hint) == VERSION:
+    if _NON_IDENTIFYING.match(text, start) or cue(text, start, hint) == VERSION:
         return False
+    if text.startswith("~~", match.end()):
+        return True  # Markdown has struck it out.
     return not (start and _PRODUCT_BEFORE.search(text, max(0, start - 56), start))
 
 

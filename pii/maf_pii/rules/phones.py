@@ -5,8 +5,11 @@ import re
 from maf_pii.canonical_forms import compact
 from maf_pii.findings import Hit
 from maf_pii.lazy_regex import lazy
-from maf_pii.rules.hints import NONE, REFERENCE, VERSION, cue
+from maf_pii.rules.cues import cue
+from maf_pii.rules.hints import NEUTRAL_HINTS, REFERENCE, VERSION
+from maf_pii.rules.identifiers import is_in_identifier
 from maf_pii.rules.rule import END, PREFILTER_END, PREFILTER_START, START, Match, Rule
+from maf_pii.rules.source_code import is_amid_code, line_before, open_quote
 
 _EXTENSION = r"(?:(?:,? ?(?i:extension|ext\.?|x)|转|分机) ?[0-9]{1,6})?"
 # Not the tail of a code such as INV-212-555-0142.
@@ -29,12 +32,24 @@ _LEADS = lazy(
     rf"(?i)(?:{_LINE}|mob|ph|call|dial|ring|text|sms|whatsapp|contact|landline|hotline|number|no"
     r"|\b(?:at|on|to|is|was|or|and|me)|[^\x00-\x7f]|[0-9])s?\W{0,4}\Z"
 )
-_NEGATIVE_HINTS = (REFERENCE, VERSION)
+_NEGATIVE_HINTS = (REFERENCE, VERSION, "date_of_birth")
+
+
+def _context(match: Match, hint: str) -> str:
+    if is_in_identifier(match, "phone", hint):
+        return REFERENCE
+    return cue(match.string, match.start(), hint)
 
 
 def _is_quantity(match: Match) -> bool:
     text, start = match.string, match.start()
     return bool((start and text[start - 1] in "$€£¥#") or _UNIT_AFTER.match(text, match.end()))
+
+
+def _is_constant(match: Match) -> bool:
+    """Return whether the digits are a number in a program. A phone number there is a string."""
+    text, start = match.string, match.start()
+    return not open_quote(line_before(text, start)) and is_amid_code(text, start)
 
 
 def _is_assigned(number: str, regions: tuple[str | None, ...]) -> bool:
@@ -63,6 +78,8 @@ def _is_international(match: Match, hint: str) -> bool:
 def _read_international(match: Match, hint: str) -> Hit | None:
     """Where more digits follow after a space, end at the longest assigned number."""
     start, number = match.start(), match["number"]
+    if number.startswith("+ ") and number[2:].isdigit() and _is_constant(match):
+        return None
     if len(compact(number)) > 12:
         ends = [len(number), *(gap.start() for gap in re.finditer(" ", number))]
         for end in sorted(ends, reverse=True):
@@ -76,14 +93,14 @@ def _read_international(match: Match, hint: str) -> Hit | None:
 def _is_chinese_mobile(match: Match, hint: str) -> bool:
     if match.end() - match.start() == len(match.string):
         return hint not in _NEGATIVE_HINTS or not match[0].isdigit()
-    return cue(match.string, match.start(), hint) not in _NEGATIVE_HINTS and not (
+    return _context(match, hint) not in _NEGATIVE_HINTS and not (
         match.string[match.start() - 1 : match.start()] in ("$", "¥")
         or match.string.startswith(("元", " bytes"), match.end())
     )
 
 
 def _is_north_american(match: Match, hint: str) -> bool:
-    context = cue(match.string, match.start(), hint)
+    context = _context(match, hint)
     if context == "phone" or "(" in match[0]:
         return True
     if context in _NEGATIVE_HINTS or _is_quantity(match):
@@ -91,20 +108,22 @@ def _is_north_american(match: Match, hint: str) -> bool:
     if not match[0].isdigit():
         return " " not in match[0] or match["exchange"][0] > "1"
     # A field that holds ten digits and no hint is more often a count or an id.
-    return " " in match.string[:256] and _is_assigned(match[0], ("US",))
+    in_text = " " in match.string[:256]
+    return in_text and _is_assigned(match[0], ("US",)) and not _is_constant(match)
 
 
 def _is_dialled_with_trunk(match: Match, hint: str) -> bool:
     written = match[0]
-    context = cue(match.string, match.start(), hint)
+    context = _context(match, hint)
     digits = compact(match["number"])
     if context in _NEGATIVE_HINTS or _DATE.match(written) or not 9 <= len(digits) <= 15:
         return False
     if context == "phone":
         return True
     if written.isdigit():
-        in_prose = len(written) < len(match.string)
-        return in_prose and context == NONE and _is_assigned(written, ("GB", "CN", "FR", "AU"))
+        if len(written) == len(match.string) or context not in NEUTRAL_HINTS:
+            return False
+        return _is_assigned(written, ("GB", "CN", "FR", "AU")) and not _is_constant(match)
     if digits.startswith("00"):
         return _is_assigned("+" + digits[2:], (None,))
     return len(digits) <= 12 and not re.fullmatch(r"[0-9]{5}-[0-9]{4}|[0-9]+\.[0-9]+", written)
@@ -114,7 +133,7 @@ def _has_phone_context(match: Match, hint: str) -> bool:
     number = match["number"]
     if not 7 <= len(compact(number)) <= 15 or _DATE.match(number):
         return False
-    context = cue(match.string, match.start(), hint)
+    context = _context(match, hint)
     if context == "phone":
         text, start = match.string, match.start()
         # "Message 48213377" and "call centre handled 1250000" hold no phone number.

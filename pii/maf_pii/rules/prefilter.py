@@ -5,8 +5,8 @@ a shape, so the result for one of them can be cached for the rest.
 """
 
 from maf_pii.rules import RULES
+from maf_pii.rules.cues import cue_prefilter
 from maf_pii.rules.custom import PatternSet
-from maf_pii.rules.hints import cue_prefilter
 from maf_pii.rules.rule import Rule
 
 SHAPE = bytes.maketrans(b"123456789", b"000000000")

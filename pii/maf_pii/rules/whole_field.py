@@ -4,7 +4,7 @@ from maf_pii.lazy_regex import lazy
 from maf_pii.rules.hints import LOCALITY, NAME, NAME_OF_SOMEONE, SOMEONE, TOKEN
 from maf_pii.rules.names import en as names_en
 from maf_pii.rules.names import zh as names_zh
-from maf_pii.rules.secrets import is_secret
+from maf_pii.rules.secrets.values import is_secret
 
 WHOLE_FIELD_HINTS = frozenset(
     {"secret", TOKEN, "person", NAME_OF_SOMEONE, SOMEONE, NAME, "address", LOCALITY}

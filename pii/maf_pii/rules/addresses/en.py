@@ -1,6 +1,7 @@
 """Street addresses in the Latin alphabet. Each rule matches the street, and then expands it."""
 
 import re
+from dataclasses import replace
 
 from maf_pii.findings import Hit
 from maf_pii.lazy_regex import lazy
@@ -17,35 +18,20 @@ from maf_pii.rules.addresses.parts import (
     UNIT_WORD,
     expand,
 )
-from maf_pii.rules.hints import REFERENCE, THING, cue, key_hint
+from maf_pii.rules.cues import cue
+from maf_pii.rules.hints import NEUTRAL_HINTS, REFERENCE, THING, key_hint
 from maf_pii.rules.rule import CAPITAL, LETTER, PREFILTER_CAPITAL, Match, Rule, any_of, word_set
 from maf_pii.rules.wordlists.en import FUNCTION_WORDS, NUMBERED, THINGS
+from maf_pii.rules.wordlists.streets import (
+    CAPITAL_STREET,
+    DOUBTFUL_STREET,
+    LEADING_STREET,
+    LOWER_CASE_STREET,
+    STREET,
+    STREET_ENDING,
+    TRAILING_STREET,
+)
 
-_STREET = any_of("street st str avenue ave road rd boulevard blvd lane ln drive highway hwy pkwy")
-# These are everyday words as well, and count only with a capital.
-_CAPITAL_STREET = any_of(
-    """Dr Av Way Court Ct Place Pl Terrace Ter Square Sq Circle Cir Crescent Cres Close Parkway
-    Trail Trl Plaza Alley Loop Row Walk Mews Gardens Grove Hill Park Parade Quay Wharf Broadway
-    Pike Turnpike Expressway Freeway Crossing Cove Point Ridge Heights Rise View Green Run Path Pass
-    Esplanade Circuit Vale Gate Bridge Estate Estates Commons Landing Manor Meadows Junction Valley
-    Creek Hollow Bend Causeway Bypass Route Village Harbor Springs Marg Nagar"""
-)
-_LOWER_CASE_STREET = any_of("terrace crescent parkway mews plaza court place square circle close")
-_LEADING_STREET = any_of(
-    """rue avenue av avda avenida boulevard bd chemin allée impasse quai route place calle c/
-    carrer carrera camino paseo plaza ronda rua travessa alameda praça estrada largo rodovia via
-    viale vicolo piazza piazzale corso strada ul ulica aleja al jalan jl náměstí ул улица οδός
-    λεωφόρος"""
-)
-_STREET_ENDING = any_of(
-    """straße strasse str weg gasse platz allee damm ufer ring straat laan plein gracht kade dijk
-    singel gatan gata vägen väg gränd vej gade stræde veien vegen vei katu tie kuja polku braut
-    vegur stræti"""
-)
-_TRAILING_STREET = any_of(
-    "u utca út útja tér körút krt rkp gate vei vej allé väg gata straße strasse str weg platz "
-    "allee cad caddesi sok sokak tee terrasse plass torg torget utcája köz sor ulice cesta iela"
-)
 _FLAT = r"(?i:apt|apartment|suite)"
 _STATE = any_of(
     """AL AK AZ AR CA CO CT DE DC FL GA HI ID IL IN IA KS KY LA ME MD MA MI MN MS MO MT NE NV NH NJ
@@ -79,6 +65,22 @@ def _read_street(match: Match, hint: str) -> Hit | None:
     return expand(match.string, *match.span())
 
 
+def _read_doubtful_street(match: Match, hint: str) -> Hit | None:
+    """Such a street needs a preposition before it, or a flat or a town after it."""
+    text, start = match.string, match.start()
+    if not THINGS.isdisjoint(match["name"].lower().split()) or _STATUS.search(match[0]):
+        return None
+    is_led = _PREPOSITION.search(text, max(0, start - 16), start) and not _YEAR.match(match[0])
+    return _read_street(match, hint) if is_led or _FLAT_OR_TOWN.match(text, match.end()) else None
+
+
+_YEAR = lazy(r"20[0-3][0-9] ")
+_PREPOSITION = lazy(r"(?i)\b(?:(?:at|to|on|from|is|near) |address:? )\Z")
+_FLAT_OR_TOWN = lazy(
+    rf",? {UNIT}|(?:, |\r?\n){NAME}(?: {NAME}){{0,2}}(?:,? [A-Z]{{2}}\b|,? [0-9]{{5}})"
+)
+
+
 def _read_whole(match: Match, hint: str) -> Hit | None:
     return expand(match.string, *match.span())
 
@@ -110,13 +112,16 @@ def _read_after_cue(match: Match, hint: str) -> Hit | None:
     value = match["value"]
     if _is_prose(value) or not re.search("[0-9]", value) or _is_numbered_thing(match["name"] or ""):
         return None
+    if _STANDARD.match(value):
+        return None
     # In "Deliver to Ann Lee, 14 Mill Road", the number begins the address.
     if re.search(r"[^0-9], [0-9]+\Z", value) and _STREET_FOLLOWS.match(match.string, match.end()):
         return None
     return expand(match.string, *match.span("value"))
 
 
-_STREET_FOLLOWS = lazy(rf" (?:{NAME} ){{1,3}}(?i:{_STREET})\b")
+_STANDARD = lazy(r"(?:RFC|ISO|IEEE|PEP|JSR|PKCS|FIPS|HTTP|TLS|JDK|UTF|ANSI) ")
+_STREET_FOLLOWS = lazy(rf" (?:{NAME} ){{1,3}}(?i:{STREET})\b")
 
 
 def _read_labelled(match: Match, hint: str) -> Hit | None:
@@ -173,7 +178,7 @@ _CUE_PHRASE = (
 )
 _NUMBERED_STREET = rf"(?P<name>{NAME}(?: {NAME}){{0,3}}),? {HOUSE}"
 
-RULES = (
+_RULES = (
     Rule(
         "address",
         r"(?i:box|postfach|postbus|apartado|postboks|bag) #?0|(?i:[adf]po,? a[aep] 0)",
@@ -193,21 +198,27 @@ RULES = (
     ),
     Rule(
         "address",
-        rf"0[A-Za-z]?,? .* (?i:{_STREET})\b",
-        rf"(?=[0-9]){EDGE}{HOUSE},? (?P<name>(?:{ANY_WORD} ){{1,4}}?)(?i:{_STREET})(?![\w-])",
+        rf"0[A-Za-z]?,? .* (?i:{STREET})\b",
+        rf"(?=[0-9]){EDGE}{HOUSE},? (?P<name>(?:{ANY_WORD} ){{1,4}}?)(?i:{STREET})(?![\w-])",
         read=_read_street,
     ),
     Rule(
         "address",
-        rf"0[A-Za-z]?,? (?:.* )?(?:{_CAPITAL_STREET}|{_CAPITAL_STREET.upper()})\b",
+        rf"0[A-Za-z]?,? (?:.* )?(?:{CAPITAL_STREET}|{CAPITAL_STREET.upper()})\b",
         rf"(?=[0-9]){EDGE}{HOUSE},? (?P<name>(?:{NAME} ){{1,3}}?|(?=Broadway))"
-        rf"(?:{_CAPITAL_STREET}|{_CAPITAL_STREET.upper()})(?![\w-])",
+        rf"(?:{CAPITAL_STREET}|{CAPITAL_STREET.upper()})(?![\w-])",
         read=_read_street,
     ),
     Rule(
         "address",
-        rf"(?:^|[^A-Za-z])(?i:{_LEADING_STREET})\.? .*0|0,? (?i:{_LEADING_STREET})\.? ",
-        rf"{EDGE}(?P<kind>(?i:{_LEADING_STREET}))\.? "
+        rf"00[A-Za-z]? {PREFILTER_CAPITAL}.* {DOUBTFUL_STREET}\b",
+        rf"(?=[0-9]{{2}}){EDGE}{HOUSE} (?P<name>(?:{NAME} ){{1,3}}?){DOUBTFUL_STREET}(?![\w-])",
+        read=_read_doubtful_street,
+    ),
+    Rule(
+        "address",
+        rf"(?:^|[^A-Za-z])(?i:{LEADING_STREET})\.? .*0|0,? (?i:{LEADING_STREET})\.? ",
+        rf"{EDGE}(?P<kind>(?i:{LEADING_STREET}))\.? "
         rf"(?P<name>{NAME}(?: {NAME}){{0,4}}"
         rf"|(?:{JOINER} ){{0,2}}{ANY_WORD}(?: {ANY_WORD}){{0,3}}?(?=,? [0-9])"
         rf"|(?:{JOINER} ){{0,2}}{ANY_WORD})(?<!\.)(?P<house>\.?,? (?:n[º°.o] ?)?{HOUSE})?",
@@ -215,16 +226,16 @@ RULES = (
     ),
     Rule(
         "address",
-        rf"(?i:{_STREET_ENDING})\.? 0",
+        rf"(?i:{STREET_ENDING})\.? 0",
         rf"{EDGE}(?:(?:Alte|Neue|Gamle|Oude|Nieuwe) )?"
-        rf"(?P<name>(?:{LETTER}|-){{3,40}}?(?i:{_STREET_ENDING}))\.? {HOUSE}",
+        rf"(?P<name>(?:{LETTER}|-){{3,40}}?(?i:{STREET_ENDING}))\.? {HOUSE}",
         read=_read_compound,
     ),
     Rule(
         "address",
-        rf" (?i:{_TRAILING_STREET}|street|road)\.? 0",
+        rf" (?i:{TRAILING_STREET}|street|road)\.? 0",
         rf"{EDGE}(?P<name>(?:{NAME} ){{1,3}}(?:{ANY_WORD} (?=[uú]t))?)"
-        rf"(?i:{_TRAILING_STREET}|street|road)\.? {HOUSE}",
+        rf"(?i:{TRAILING_STREET}|street|road)\.? {HOUSE}",
         read=_read_street,
     ),
     Rule(
@@ -244,8 +255,8 @@ RULES = (
     ),
     Rule(
         "address",
-        rf"00 [a-z]+ (?:[a-z]+ )?{_LOWER_CASE_STREET}\b",
-        rf"{EDGE}(?=[0-9]{{2}}){HOUSE} (?P<name>(?:[a-z]{{3,24}} ){{1,2}}?){_LOWER_CASE_STREET}"
+        rf"00 [a-z]+ (?:[a-z]+ )?{LOWER_CASE_STREET}\b",
+        rf"{EDGE}(?=[0-9]{{2}}){HOUSE} (?P<name>(?:[a-z]{{3,24}} ){{1,2}}?){LOWER_CASE_STREET}"
         r"(?=[,.\r\n]|\Z| [0-9])",
         read=_read_street,
     ),
@@ -279,13 +290,13 @@ RULES = (
         rf"(?P<value>[0-9]{{3,5}} (?:{_NUMBERED_STREET}"
         rf"|{HOUSE} (?P<after>{NAME} {NAME})(?<!\.)))"
         rf"(?=[,.?!)\r\n]|\Z| {CAPITAL}| (?:at|is|and|please|for|by|on|in|before|after)\b)",
-        read=lambda match, hint: None if hint else _read_house_first(match),
+        read=lambda match, hint: _read_house_first(match) if hint in NEUTRAL_HINTS else None,
     ),
     Rule(
         "address",
         r"[,\n].*[^\s0],?(?: -)? (?:00000|000-0000|[A-Z]+0[0A-Z]? 0[A-Z])",
         rf"{EDGE}(?:{UNIT},? |(?:[NSEW][0-9]{{1,3}}[NSEW])?{HOUSE} "
-        rf"|(?=(?:{NAME} ){{1,3}}(?:(?i:{_STREET})|{_CAPITAL_STREET}),))"
+        rf"|(?=(?:{NAME} ){{1,3}}(?:(?i:{STREET})|{CAPITAL_STREET}),))"
         rf"(?P<name>{NAME}(?: {NAME}){{0,4}})(?=,|\r?\n)",
         read=_read_with_postcode,
     ),
@@ -293,7 +304,7 @@ RULES = (
         "address",
         rf"(?:live[sd]?|living|house is|home is) (?:on|in|at) {PREFILTER_CAPITAL}",
         r"\b(?:live[sd]?|living|house is|home is) (?:on|in|at) "
-        rf"(?P<value>(?:{NAME} ){{1,3}}(?i:{_STREET}))(?![\w-])",
+        rf"(?P<value>(?:{NAME} ){{1,3}}(?i:{STREET}))(?![\w-])",
         read=lambda match, hint: expand(match.string, *match.span("value")),
     ),
     Rule(
@@ -311,6 +322,25 @@ RULES = (
         read=_read_whole,
     ),
 )
+
+_NOTICE = lazy(r"General\W{1,8}Public\W{1,8}License|Free\W{1,8}Software\W{1,8}Foundation")
+_COPYRIGHT = lazy(r"(?i)(?:copyright|\(c\)|©)[ 0-9,-]*(?:19|20)[0-9]{2}\b")
+
+
+def _outside_notices(rule: Rule) -> Rule:
+    """A licence notice gives its publisher's address, and years that resemble house numbers."""
+
+    def read(match: Match, hint: str) -> Hit | None:
+        text, hit = match.string, rule.hit(match, hint)
+        if not hit or _NOTICE.search(text, max(0, hit[0] - 320), hit[0]):
+            return None
+        years = _COPYRIGHT.search(text, max(0, hit[0] - 32), hit[0] + 16)
+        return None if years and years.end() > hit[0] else hit
+
+    return replace(rule, read=read)
+
+
+RULES = tuple(map(_outside_notices, _RULES))
 
 
 def _read_house_first(match: Match) -> Hit | None:

@@ -5,8 +5,18 @@ import unicodedata
 
 from maf_pii.findings import Hit
 from maf_pii.lazy_regex import lazy
-from maf_pii.rules.hints import LOCALITY, NAME, NAME_OF_SOMEONE, REFERENCE, SOMEONE, THING, key_hint
-from maf_pii.rules.rule import CAPITAL, LETTER, PREFILTER_CAPITAL, Match, Rule, any_of
+from maf_pii.rules.hints import (
+    LOCALITY,
+    NAME,
+    NAME_OF_SOMEONE,
+    OPERATOR,
+    REFERENCE,
+    SOMEONE,
+    THING,
+    key_hint,
+)
+from maf_pii.rules.rule import CAPITAL, LETTER, PREFILTER_CAPITAL, Match, Rule, any_of, word_set
+from maf_pii.rules.source_code import is_amid_code, is_expression
 from maf_pii.rules.wordlists.en import (
     AMBIGUOUS,
     FUNCTION_WORDS,
@@ -106,8 +116,13 @@ SURNAME_ENDING = lazy(
 )
 
 
+_CLASS_NAME = lazy(r"[A-Z][a-z]{3,24}[A-Z][a-z]{1,24}[A-Z]")
+
+
 def _read_name(match: Match, hint: str) -> Hit | None:
     words, end, terminator = name_words(match.string, match.end())
+    if _CLASS_NAME.match(match.string, match.end()):
+        return None
     return (match.end(), end, "person") if words and terminator not in NOT_PEOPLE else None
 
 
@@ -128,7 +143,8 @@ def _read_stated(match: Match, hint: str) -> Hit | None:
         # "Her maiden name is Bank."
         last = _LAST_WORD.match(text, start)
         return (start, last.end(), "person") if last and bare(last[0]) in THINGS else None
-    if text[start].islower() and (len(words) > 3 or _PREDICATE.search(words[0])):
+    is_doubtful = len(words) > 3 or _PREDICATE.search(words[0]) or is_amid_code(text, start)
+    if text[start].islower() and is_doubtful:
         return (start, start + len(words[0]), "person") if words[0] in GIVEN else None
     return start, end, "person"
 
@@ -142,7 +158,7 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
     label = match["label"]
     context = key_hint(label)
     if (
-        context not in ("person", NAME_OF_SOMEONE, SOMEONE, "name")
+        context not in ("person", NAME_OF_SOMEONE, SOMEONE, OPERATOR, NAME)
         and label.lower() not in _HEADERS
     ):
         return None
@@ -150,11 +166,27 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
     words, end, terminator = name_words(text, start, any_case=sure)
     if not words or names_a_thing(terminator):
         return None
+    if _is_code(text, match.end("label"), start, end):
+        return None
     # "User: Reset everything" is a line of dialogue.
     ends_value = not re.match(r" [a-z]{1,24}\b(?![=:])|[0-9-]", text[end : end + 32])
-    if sure or words[0] in GIVEN or (len(words) > 1 and ends_value):
+    if sure or words[0] in GIVEN:
         return start, end, "person"
-    return None
+    # In a program, most things have a `name`.
+    if context == NAME and not is_listed_name(text[start:end]) and is_amid_code(text, start):
+        return None
+    return (start, end, "person") if len(words) > 1 and ends_value else None
+
+
+def _is_code(text: str, label_end: int, start: int, end: int) -> bool:
+    # A repository's full name is a path, and Ruby writes a symbol as `:name`.
+    is_path = text.startswith("/", end) and text[start].islower()
+    if is_path or (text[label_end:start] == " :" and text[start].islower()):
+        return True
+    if text[start - 1] in "\"'" or text[label_end:start].strip() == ">":
+        return False
+    is_full_name = " " in text[start:end] and text[start:end].istitle()
+    return not is_full_name and is_expression(text, label_end, start)
 
 
 def _read_addressed(match: Match, hint: str) -> Hit | None:
@@ -197,7 +229,7 @@ _EDGE = rf"(?<!{LETTER})(?<![0-9@_/.#-])"
 
 RULES = (
     Rule("person", rf"{_TITLE}\.? {PREFILTER_CAPITAL}", rf"{_EDGE}{_TITLE}\.? ", read=_read_name),
-    Rule("person", _STATED, rf"{_STATED}:? ", read=_read_stated),
+    Rule("person", _STATED, rf"(?<![A-Za-z_$]){_STATED}(?!(?<=\?):):? ", read=_read_stated),
     Rule(
         "person",
         rf"[A-Za-z][\"'*]* ?[:=][ \"'*]*{PREFILTER_CAPITAL}|(?i:name)[\"'*]* ?[:=>]",
@@ -236,8 +268,37 @@ def is_listed_name(value: str) -> bool:
     return words[0] in MORE_GIVEN or words[-1] in MORE_SURNAMES
 
 
+def _begins_with_name(value: str) -> bool:
+    """Return whether a value is a full name and then a note, as in "Ann Lee - billing"."""
+    words, end, terminator = name_words(value, 0)
+    if len(words) < 2 or end == len(value) or not TECHNOLOGY.isdisjoint(words):
+        return False
+    note = value[end:].lower().replace(",", " ").replace(".", " ").split()
+    if not value[end:].startswith((" ", ",")) or not _LEGAL_FORMS.isdisjoint(note):
+        return False
+    return not terminator or terminator in _NOTES
+
+
+_LEGAL_FORMS = word_set(
+    "inc incorporated limited llc ltd llp plc gmbh ag sa bv co corp corporation"
+)
+_NOTES = word_set("billing account admin office personal test new old pending active default")
+# A name may have a capital inside, as DeShawn has. A product's name has an acronym.
+_ACRONYM_INSIDE = lazy(r"[a-z][A-Z]{2}|[A-Z]{3}[a-z]")
+
+
+def _is_login_or_product(word: str, hint: str) -> bool:
+    if hint == SOMEONE and word.islower():
+        return True
+    if word.lower() in GIVEN or word.lower() in MORE_GIVEN:
+        return False
+    return word.lower() in TECHNOLOGY or _ACRONYM_INSIDE.search(word) is not None
+
+
 def is_name(value: str, hint: str) -> bool:
     """Return whether a whole field is a name, given a hint that it may be."""
+    if hint == NAME_OF_SOMEONE and _begins_with_name(value):
+        return True
     parts = value.replace(",", " ").split()
     if not 0 < len(parts) <= 8 or not re.fullmatch(r"[^\W\d_](?:[^\d_@/:=()<>])*", value):
         return False
@@ -247,6 +308,8 @@ def is_name(value: str, hint: str) -> bool:
     if any(word in NOT_PEOPLE or (word in THINGS and word not in AMBIGUOUS) for word in words):
         return False
     if len(words) > 5 or any(len(word) > 3 and word in FUNCTION_WORDS for word in words):
+        return False
+    if len(parts) == 1 and _is_login_or_product(value, hint):
         return False
     if words[0] in GIVEN or (words[0] in MORE_GIVEN and value[0].isupper()):
         return True

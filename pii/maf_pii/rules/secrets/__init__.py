@@ -1,0 +1,1 @@
+"""Rules for API keys, tokens, private keys and passwords."""

@@ -1,0 +1,193 @@
+"""Secrets with no format of their own, found by the name or the words before them."""
+
+from maf_pii.findings import Hit
+from maf_pii.lazy_regex import lazy
+from maf_pii.normalization import GAP, HAN
+from maf_pii.rules.hints import AUTHORIZATION, MAX_KEY_LENGTH, TOKEN, key_hint
+from maf_pii.rules.rule import Match, Rule
+from maf_pii.rules.secrets.values import is_secret
+from maf_pii.rules.source_code import (
+    is_amid_code,
+    is_expression,
+    is_readable,
+    line_before,
+    names_a_variable,
+    open_quote,
+    words_of,
+)
+from maf_pii.rules.wordlists.en import FUNCTION_WORDS
+
+_LABEL = (
+    r"pass(?:word|wd|phrase|code)?|pwd?|secret|token|key|authorization|credentials?|cookie|cvv|cvc"
+    r"|pin|otp|密码|密碼|口令|密钥|秘钥|私钥|令牌"
+)
+_NAME_BEFORE = lazy(rf"(?:[A-Za-z][A-Za-z0-9_-]{{0,31}} ?)?[A-Za-z{HAN}]*\Z")
+_HINTS = {"secret": "secret", TOKEN: TOKEN, AUTHORIZATION: TOKEN}
+
+# These types take a literal and keep it as it is.
+_WRAPPER = r"(?:String::from|new String|Secret(?:Str|String|::new)?|Some|\[\]byte|Buffer\.from)\("
+# A template may hold spaces and quotes.
+_TEMPLATE = r"\$?\{\{.{0,200}?\}\}|<[%?].{0,200}?[%?]>|[$#]\{[^}\n]{1,200}+\}|<[A-Za-z ]{1,64}+>"
+_VALUE = lazy(
+    rf"""(?:(?:{_WRAPPER})?[bruL@f]?(?=["']))?"""
+    rf"""(?:\\?"(?P<double>(?:[^"\\\n{GAP}]|\\[^"\n]){{1,1024}}+)\\?"|'(?P<single>[^'\n{GAP}]{{1,1024}}+)'"""
+    rf"""|`(?P<backtick>[^`\n{GAP}]{{1,1024}}+)`"""
+    rf"""|["'`]?(?P<bare>(?:(?i:bearer|basic|token) )?+"""
+    rf"""(?:{_TEMPLATE}|[^\s"'`{GAP}{HAN}、。])++))"""
+)
+_PREVIEW = 1100
+_EXPANSION = lazy(r"\$\{\w*:\Z")
+_NEXT_PARAMETER = lazy(r"[&;,][A-Za-z_][\w-]{0,31}=|</")
+
+
+def _read_labelled(match: Match, hint: str) -> Hit | None:
+    text = match.string
+    before = _NAME_BEFORE.search(text, max(0, match.start() - 32), match.start())
+    name = ((before[0] if before else "") + match["name"])[-MAX_KEY_LENGTH:]
+    context = _HINTS.get(key_hint(name))
+    # The bounded preview keeps a rejection cheap, however long the value is.
+    preview = _VALUE.match(text, match.end(), match.end() + _PREVIEW)
+    if not context or not preview or not (form := preview.lastgroup):
+        return None
+    value, start = preview[form], preview.start(form)
+    if form == "bare":
+        value = _trimmed(value)
+        # Of the shell's forms of ${NAME:…}, a default can be a secret.
+        if match["link"] == ":" and _EXPANSION.search(text, max(0, start - 64), start):
+            value, start = (value[1:] if value.startswith("-") else ""), start + 1
+    if len(value) < 3 or not is_secret(value, context) or not _is_linked(match, name, form):
+        return None
+    if text[start - 1] in "\"'`" and _closes_a_string(text, match.end(), start):
+        return None
+    if form != "bare":
+        is_data = not _is_a_name(match, name, value, context)
+    elif match["sign"]:
+        is_data = _is_assigned(match, name, value, start)
+    else:
+        is_data = _is_stated(match, value, preview.end())
+    if not is_data:
+        return None
+    if len(value) > 1024 and (rest := _VALUE.match(text, match.end())):
+        return start, rest.end(form), "secret"
+    return start, start + len(value), "secret"
+
+
+def _trimmed(value: str) -> str:
+    """Drop the next parameter and the punctuation that ends a clause, but not a template's end."""
+    value = _NEXT_PARAMETER.split(value, 1)[0].rstrip(".,;")
+    return value if "{" in value or "$(" in value else value.rstrip(".,;)]}")
+
+
+def _is_linked(match: Match, name: str, form: str) -> bool:
+    """Return whether the sign or the words between the name and the value give it that value."""
+    sign, line = match["sign"], line_before(match.string, match.start())
+    if sign == ">":
+        return "<" in line and not match["link"].startswith(" ")
+    if sign == "(":
+        return form != "bare" and words_of(name.rpartition(" ")[2])[:1] in (["set"], ["with"])
+    if match["link"] == ":" and line.rpartition(" ")[2].lstrip("\"'").startswith(("arn:", "urn:")):
+        return False
+    if match["type"] or sign in ("==", "===", "!=", "!=="):
+        return form != "bare"
+    # In `"password" in form`, the word is a string and no label.
+    return bool(sign) or not match["quote"] or match["quote"] == "**"
+
+
+def _closes_a_string(text: str, link_end: int, start: int) -> bool:
+    """In `input("Password: ")`, the quote after the label ends a string and begins none."""
+    return not text[start].isalnum() and open_quote(line_before(text, link_end)) == text[link_end]
+
+
+_ENVIRONMENT_VARIABLE = lazy(r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
+_SEPARATED = lazy(r"[A-Za-z][-_.:/ ]+[A-Za-z]")
+
+
+def _is_a_name(match: Match, name: str, value: str, context: str) -> bool:
+    """Return whether a literal names a field, a header or a variable: `KEY = "api_key"`."""
+    if len(value) > MAX_KEY_LENGTH * 2 or not is_readable(value):
+        return False
+    words = words_of(value)
+    has_digits = any(map(str.isdigit, words))
+    names_a_secret = not has_digits and key_hint(value[-MAX_KEY_LENGTH:]) in _HINTS
+    if names_a_secret and _ENVIRONMENT_VARIABLE.fullmatch(value):
+        return True
+    if match["link"] == "=" and name.isupper():
+        return False
+    if words and not has_digits and "".join(words) in "".join(words_of(name)):
+        return True
+    if context == TOKEN:
+        is_name = not has_digits or _SEPARATED.search(value) is not None
+    else:
+        is_name = not has_digits and (value[0] == "$" or names_a_variable(words))
+    return is_name and is_amid_code(match.string, match.start())
+
+
+_CONSTANT = lazy(r"-?(?:0[xX][0-9a-fA-F]{1,8}|[0-9]{1,5})[uUlL]{0,2}")
+_MORE_WORDS = lazy(r" [A-Za-z]")
+
+
+def _is_assigned(match: Match, name: str, value: str, start: int) -> bool:
+    text = match.string
+    if match["sign"] == ">":
+        return True
+    if value.lower() in FUNCTION_WORDS and _MORE_WORDS.match(text, start + len(value)):
+        return False  # "password: your account's password"
+    if _CONSTANT.fullmatch(value) and (name.isupper() or len(words_of(name)) > 2 or "x" in value):
+        return match["link"] == "=" or not is_amid_code(text, start)
+    return not is_expression(text, match.start("link"), start)
+
+
+_STATE = lazy(
+    r"[a-z]+(?:ed|ing|ble|ive|ly)\W?|weak|strong|correct|valid|secure|safe|long|short|set|blank"
+    r"|unknown|lost|ok|okay|fine|good|bad|here|there|ready|private|secret|mandatory|case-\w+"
+)
+_WORD = lazy(r"(?P<mark>[*_]*)[A-Za-z][a-z-]*(?P=mark)[!?:]?|[0-9]{1,2}")
+_OWN = lazy(r"(?i)\b(?:my|our) (?:[a-z]+ )?\Z")
+_SYMBOL = lazy(r"[!@#$%^&*~+?]")
+_SYMBOL_FIRST = lazy(r"(?!--)[!@#$%^&*~+?=/_.-]{1,3}[A-Za-z0-9].{3}")
+
+
+def _is_stated(match: Match, value: str, end: int) -> bool:
+    """Return whether the word after a label in a sentence is the secret."""
+    text, link = match.string, match["link"]
+    if value.startswith(("http://", "https://")):
+        return False
+    if _WORD.fullmatch(value):
+        # "The password is stored in the vault" names no password.
+        return _ends_statement(match, value, end) and not is_amid_code(text, end)
+    has_verb, has_digits = bool(link.strip()), any(map(str.isdigit, value))
+    if not is_readable(value) or len(set(_SYMBOL.findall(value))) > 2:
+        return value[0].isalnum() or (len(value) >= 6 and bool(link))
+    if not value[0].isalnum() and not (_SYMBOL_FIRST.match(value) and (has_verb or has_digits)):
+        return False
+    is_option = line_before(text, match.start()).rpartition(" ")[2].startswith("--")
+    if has_digits and (has_verb or is_option):
+        return True
+    if not (has_verb or has_digits or is_option or value.isalpha()):
+        return False
+    return not (is_expression(text, match.start("link"), match.end()) or is_amid_code(text, end))
+
+
+def _ends_statement(match: Match, word: str, end: int) -> bool:
+    text, link = match.string, match["link"]
+    if _STATE.fullmatch(word) or word.lower() in FUNCTION_WORDS or word.endswith(":"):
+        return False
+    if not link.isascii():
+        return True
+    is_own = _OWN.search(text, max(0, match.start() - 24), match.start()) and text[end - 1] in ",."
+    return "is" in link and bool(is_own or text[end : end + 1] in ("", "\n"))
+
+
+_TYPE = r"(?:\??: ?&?(?:'static )?| )(?i:str|string|bytes|SecretStr|Optional\[str\])|\[[0-9]{0,4}\]"
+
+RULE = Rule(
+    "secret",
+    prefilter=rf"(?i:{_LABEL})(?:\\?[\"']\]?|\*\*)?(?:[ \t]*[:=>是为]|[ 0A-Za-z(\[!?]|改|设)",
+    regex=rf"(?P<name>(?i:{_LABEL}))(?P<quote>\\?[\"']\]?|\*\*)?(?P<type>(?:{_TYPE})(?= ?=))?"
+    r"(?P<link>(?:[ \t]{0,40}(?=[:=!])|)(?P<sign>=>|:=|[!=]==?|:(?!:)|[=>(])(?:\*\*(?=\s))?"
+    r"[ \t]{0,40}"
+    r"|(?: (?:for|of|to) [\w .@'-]{1,32}?)? (?:is|was)(?: now)?:? "
+    r"| (?:has been |was )?(?:set |changed |reset )?to "
+    r"| ?(?:是|为|[改设]置?[成为]了?)[: ]{0,2}| |(?<![A-Za-z]))",
+    read=_read_labelled,
+)

@@ -1,0 +1,62 @@
+"""Tells a secret from the other things that appear under a secret's name."""
+
+from maf_pii.lazy_regex import lazy
+from maf_pii.masks import is_masked
+from maf_pii.rules.hints import TOKEN
+from maf_pii.rules.rule import word_set
+from maf_pii.rules.source_code import is_readable
+
+_STATUSES = word_set(
+    """none null nil true false undefined n/a na empty unset redacted hidden masked required
+    optional missing invalid incorrect wrong expired changed reset yes no string str not the
+    bearer basic enabled disabled read write read-only read-write readonly inherit allow deny
+    [redacted] [filtered] [hidden] [masked]"""
+)
+_REFERENCE = lazy(
+    r"\$?\{\{.*\}\}|\{%.*%\}|<[%?].*[%?]>|[$#%]\{[^}]*\}|\$\([^)]*\)?|\{[\w.:!\[\]()]*\}"
+    r"|<[A-Za-z][A-Za-z _./-]*>|%[A-Za-z_]+%|%(?:\(\w+\))?[-#+.0-9*]{0,4}[sdrvqwx@](?![A-Za-z0-9])"
+    r"|(?<![A-Za-z0-9$])\$(?:env:)?"
+    r"(?:[A-Z_][A-Z0-9_]*|[0-9]|(?i:[a-z]*(?:_|pass|pw|token|key)[a-z_]*))(?![A-Za-z0-9])"
+)
+_STAND_IN = lazy(
+    r"(?i)(?:bearer |basic |token )?(?:(?:[a-z]{1,8}[-_])?(?:x{3,}[-_.x]*|\.{3})"
+    r"|[. ]*(?:your|insert|enter)[-_ ][a-z_ '.-]*)"
+)
+_REGEX = lazy(r"\(\?[P:<]|\\[wdsS][+*]|\[\^?(?:[aA0]-[zZ9fF])+|\(\.[*+]\??\)|\(\[\^")
+_PATH = lazy(r"(?:~|\.{1,2}|[A-Z]:)?(?:[/\\][\w.-]+){2,}/?|[\w./-]+\.(?:pem|key|crt|json|txt|p12)")
+_MESSAGE_WORDS = word_set(
+    """must should cannot can't required invalid incorrect missing please enter characters
+    expired provided failed"""
+)
+_SCHEME = lazy(r"(?i:bearer|basic|token|digest) +")
+_MAX_TEMPLATE = 256
+
+
+def is_secret(value: str, hint: str) -> bool:
+    """Return whether a value under a secret's key is a secret, not a status or a reference."""
+    if value.lower().strip(" :") in _STATUSES or is_masked(value):
+        return False
+    if len(value) <= _MAX_TEMPLATE and _stands_for_a_secret(value):
+        return False
+    if hint != TOKEN or _SCHEME.match(value):
+        return True
+    # A token may also be a word of text, a currency or a method of signing in.
+    return len(value) >= 8 and value.isascii() and _looks_random(value.split(None, 1)[0])
+
+
+def _stands_for_a_secret(value: str) -> bool:
+    """Return whether a value is a template, a stand-in, a regex, a path or a message."""
+    fixed, references = _REFERENCE.subn(" ", value)
+    if references:
+        return is_readable(fixed) and not any(map(str.isdigit, fixed))
+    if _STAND_IN.fullmatch(value) or _REGEX.search(value):
+        return True
+    if _PATH.fullmatch(value) and is_readable(value):
+        return True
+    words = value.lower().rstrip(".!:").split()
+    return len(words) > 1 and not _MESSAGE_WORDS.isdisjoint(words)
+
+
+def _looks_random(value: str) -> bool:
+    head = value[:128]
+    return any(map(str.isdigit, head)) or (len(head) >= 16 and not head.islower()) or "=" in head
