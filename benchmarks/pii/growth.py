@@ -18,6 +18,14 @@ UNITS = (
     *("name='", "<street>a", "city='A' ", "curl -u ", "Address: A", "Ab House, ", "区路与路交口"),
     *("password = a\n", "pw={{", "pw=${", "pw='\\", "x://a:b ", "a/b/2125550142", "passport A1 "),
     *("dob 1.", "acct 1 ", "at 12 Ab Key ", "first_name: a\n"),
+    # Encodings and formats.
+    *("%41", "a%20", "?a=b", "a=b+", "&a=%", "&amp;", "&#1", "=3D", "a=\n", "=C3", "QUFB", "Ab/"),
+    *("QUFBQUFBQUFB ", "QUJD" * 8 + "\n", "YUBiLmNvbSBh ", "Basic YTpiYTpiYTpi "),
+    *("<a>", "<p>", "<a/>", '<a b="', "<a b='<", "<!--", "<![", "<?", "<p>a<b>@"),
+    *('{"a":1}\n', '{"\n', "{\n ", "a,b\n", 'a,b\n"', "a,b\n\n"),
+    *("| a |\n", "-\n", "phone\n1\n", "name,phone\n\n", "QUJj" * 16 + "\n"),
+    "<p><script>a</script>",
+    *("kind: Secret\ndata:\n", "kind: Secret\ndata:\n a: |\n", "- a: b\n", "pw=a1b2c3 a1b2c3 "),
 )
 
 

@@ -16,9 +16,7 @@ _INVISIBLE = (
     "\u20e3\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef"
 )
 _INVISIBLE_RUN = lazy(f"[{_INVISIBLE}]+")
-_ESCAPE = lazy(
-    rf"[{_INVISIBLE}]+|\\u[0-9a-fA-F]{{4}}|\\[nrt](?![a-z])|%(?:40|2[0BbCc]|3[AaDd])(?=[%\w])"
-)
+_ESCAPE = lazy(rf"[{_INVISIBLE}]+|\\u[0-9a-fA-F]{{4}}|\\[nrt](?![a-z])")
 
 
 def _plain_forms() -> dict[int, str]:
@@ -107,8 +105,6 @@ class View:
 
 
 def _unescape(escape: str) -> str:
-    if escape[0] == "%":
-        return chr(int(escape[1:], 16))
     if escape[0] != "\\":
         return ""
     return plain(chr(int(escape[2:], 16))) if escape[1] == "u" else "\n"
@@ -117,7 +113,7 @@ def _unescape(escape: str) -> str:
 def normalize(text: str) -> View:
     """Return the view that rules search: half-width, with no invisible characters or escapes."""
     view = View(to_half_width(text))
-    if text.isascii() and "\\" not in text and "%" not in text:
+    if text.isascii() and "\\" not in text:
         return view
     return view.replacing(
         (match.start(), match.end(), _unescape(match[0]))

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from urllib.parse import unquote
 
 import pytest
 from hypothesis import example, given, settings
@@ -60,7 +61,7 @@ def masked_in_full(value, found):
 def plain_in(masked):
     # Masked keys that come out alike are numbered.
     return Counter(
-        re.findall(r"[^\W_]", re.sub(rf"{PLACEHOLDER.pattern}( \(\d\))?", "", str(masked)))
+        re.findall(r"[^\W_]", re.sub(rf"{PLACEHOLDER.pattern}( \(\d\))?", "", unquote(str(masked))))
     )
 
 

@@ -1,6 +1,7 @@
 """Base64 that holds UTF-8 text, as a whole string or as a run inside a longer one."""
 
 import binascii
+import codecs
 import re
 from collections.abc import Iterator
 
@@ -30,11 +31,12 @@ _PATH_SEGMENT = re.compile(rf"[^/]{{{MIN_LENGTH},}}")
 _SIGNED = re.compile(r"eyJ[\w-]*+\.[\w-]|(?<=[\w-]\.)eyJ")
 _MIN_WIDTH = 32
 _MAX_PATH_LENGTH = 512
+_BEFORE_A_DIGIT = re.compile(r"(?:[A-Za-z+/_-]{4})*+")
 
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _TO_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _SYMBOLS_AS_A = bytes(65 if re.match(_SYMBOL, chr(code)) else 32 for code in range(256))
-_SHORTEST_RUN = b"A" * (MIN_LENGTH - 2)
+_SHORTEST_RUN = b" " + b"A" * (MIN_LENGTH - 2)
 _CONTROLS = bytes({*range(32), 127} - set(b"\t\n\v\f\r\x1b"))
 
 
@@ -82,6 +84,11 @@ def _text_of(body: str) -> str | None:
     # Archives and protocol buffers can be valid UTF-8, and masking would corrupt them.
     controls = len(data) - len(data.translate(None, _CONTROLS))
     return None if controls * 100 > len(data) or "\0" in text else text
+
+
+def is_base64(text: str) -> bool:
+    """Return whether a string is written as base64, whatever it holds."""
+    return _WHOLE.fullmatch(text) is not None
 
 
 def decode(text: str) -> Decoded | None:
@@ -134,8 +141,20 @@ def _in_line(text: str, start: int, end: int) -> Iterator[tuple[int, int, Decode
 
 def may_hold_run(text: str) -> bool:
     """A quick check, whose answer is the same if the text's digits are changed for others."""
-    symbols = text.encode("utf-8", "replace").translate(_SYMBOLS_AS_A)
-    return _SHORTEST_RUN in symbols and _RUN.search(text) is not None
+    symbols = b" " + text.encode("utf-8", "replace").translate(_SYMBOLS_AS_A)
+    # Searching backwards for the space is about three times as fast as searching forwards.
+    return symbols.rfind(_SHORTEST_RUN) >= 0 and _RUN.search(text) is not None
+
+
+def may_be_run_with_other_digits(text: str) -> bool:
+    """Return whether a line could hold a run if its digits were changed for others."""
+    for run in _RUN.finditer(text):
+        for candidate in (run[0], *_PATH_SEGMENT.findall(run[0])):
+            head = _BEFORE_A_DIGIT.match(candidate)
+            data = binascii.a2b_base64((head[0] if head else "").encode().translate(_TO_STANDARD))
+            if "\ufffd" not in codecs.utf_8_decode(data, "replace", False)[0]:
+                return True
+    return False
 
 
 def runs(text: str) -> Iterator[tuple[int, int, Decoded]]:

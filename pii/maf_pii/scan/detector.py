@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from maf_pii.canonical_forms import canonical
+from maf_pii.encodings import blobs
 from maf_pii.findings import TYPES, Hit
 from maf_pii.masks import MASK, TAG, is_masked
 from maf_pii.normalization import GAP, View, normalize
@@ -11,7 +12,6 @@ from maf_pii.rules.custom import Pattern, PatternSet, matches
 from maf_pii.rules.hints import TOKEN
 from maf_pii.rules.prefilter import rules_for
 from maf_pii.rules.whole_field import WHOLE_FIELD_HINTS, field_type
-from maf_pii.scan import tables
 from maf_pii.scan.known import Known
 from maf_pii.scan.overlaps import (
     CONTENT,
@@ -53,6 +53,13 @@ def _rule_hits(text: str, hint: str) -> Iterator[Hit]:
                     position = resume[id(rule)] = max(position, hit[1])
 
 
+def _hits_outside_blobs(text: str, hint: str) -> Iterable[Hit]:
+    if len(text) < blobs.MIN_LENGTH:
+        return _rule_hits(text, hint)
+    view = View(text).replacing((start, end, "") for start, end in blobs.interiors(text))
+    return [(*view.original(start, end), kind) for start, end, kind in _rule_hits(view.text, hint)]
+
+
 def _masks(text: str) -> Iterator[tuple[int, int, str]]:
     done = 0
     for at in range(0, len(text), _WINDOW):
@@ -88,27 +95,21 @@ def field_kind(text: str, hint: str) -> str:
     return ""
 
 
-def _without(text: str, hits: list[Hit]) -> str:
+def without(text: str, hits: list[Hit], filler: str) -> str:
+    """Return the text with the filler in place of each hit."""
     edges = [0, *(edge for start, end, _ in hits for edge in (start, end)), len(text)]
-    return "<X>".join([text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)])
+    return filler.join(
+        [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    )
 
 
-def _whole(text: str, offset: int, kind: str) -> list[Candidate]:
+def _whole(text: str, kind: str) -> list[Candidate]:
     """Return candidates that cover every unmasked part of a value."""
     return [
-        (RANKS[kind], (offset + rest.start(), offset + rest.end(), kind))
+        (RANKS[kind], (*rest.span(), kind))
         for part in _BETWEEN_GAPS.finditer(text)
         if (rest := part if kind == "secret" else CONTENT.search(text, *part.span()))
     ]
-
-
-def _in_tables(text: str) -> Iterator[Candidate]:
-    for at, cell, hint in tables.cells(text):
-        if hint not in WHOLE_FIELD_HINTS:
-            for start, end, kind in _rule_hits(cell, hint):
-                yield RANKS.get(kind, RULE_RANK), (at + start, at + end, kind)
-        elif whole := field_type(cell, hint):
-            yield from _whole(cell, at, whole)
 
 
 class Detector:
@@ -147,7 +148,7 @@ class Detector:
         if (kind := field_kind(text, hint)) not in types:
             found = self._search(text, hint, types, "", known, names)
             # "Zyx Qwerty <z@example.com>" reads as a name once the email is out of it.
-            if not found or (kind := field_kind(_without(text, found), hint)) not in types:
+            if not found or (kind := field_kind(without(text, found, "<X>"), hint)) not in types:
                 return found
         if kind == "secret":
             return self._labelled(text, kind, [])
@@ -166,7 +167,7 @@ class Detector:
         view = scannable(text)
         given: list[Candidate] = [(RANKS["person"], (*name, "person")) for name in names]
         if rest:
-            given += _whole(view.text, 0, rest)
+            given += _whole(view.text, rest)
         found: list[Hit] = []
         # Masking a value changes its neighbours' boundaries. Repeating the search until it finds
         # nothing makes masking idempotent.
@@ -189,9 +190,9 @@ class Detector:
     def _candidates(
         self, text: str, hint: str, types: frozenset[str], known: Known | None
     ) -> list[Candidate]:
-        candidates = [(RANKS.get(hit[2], RULE_RANK), hit) for hit in _rule_hits(text, hint)]
-        if "\n" in text or "\r" in text:
-            candidates += _in_tables(text)
+        candidates = [
+            (RANKS.get(hit[2], RULE_RANK), hit) for hit in _hits_outside_blobs(text, hint)
+        ]
         if self.patterns:
             for at in self._prefilter.present(text.encode("utf-8", "replace")):
                 for start, end, kind in matches(self.patterns[at], text):

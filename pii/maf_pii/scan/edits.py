@@ -54,7 +54,7 @@ class Leaf(Edit, Protocol):
     def hits(self) -> Iterator[Hit]: ...
 
 
-class _Spliced(msgspec.Struct, gc=False):
+class SplicedText(msgspec.Struct, gc=False):
     """A leaf that is masked by applying its splices to its text."""
 
     text: str
@@ -84,7 +84,7 @@ class Whole(msgspec.Struct, gc=False):
         yield 0, len(self.finding.text), self.finding.type
 
 
-class Parts(_Spliced, gc=False):
+class Parts(SplicedText, gc=False):
     """A text with findings in it."""
 
     parts: list[tuple[int, int, Finding]]
@@ -153,7 +153,7 @@ def _json_escaped(text: str) -> str:
     return json.dumps(text, ensure_ascii=bool(_SURROGATE.search(text)))[1:-1]
 
 
-class Embedded(_Spliced, gc=False):
+class Embedded(SplicedText, gc=False):
     """A string that is JSON. `value` is what it decodes to, and `edit` is the edit to that."""
 
     value: Any

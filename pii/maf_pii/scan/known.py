@@ -1,9 +1,11 @@
 """Finds values that are already known to be sensitive, however they are formatted."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
 from maf_pii.canonical_forms import canonical
+from maf_pii.encodings.layers import may_be_encoded
 from maf_pii.findings import Hit, ScanError
 from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP, HAN, normalize
@@ -11,6 +13,8 @@ from maf_pii.normalization import GAP, HAN, normalize
 # A value begins and ends at a token boundary. In scripts without spaces, each character is a token.
 _UNSPACED = f"{HAN}\u0e00-\u0e7f\u3040-\u30ff\uac00-\ud7af"
 _TOKEN = lazy(rf"[{_UNSPACED}{GAP}]|\d+|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f])++")
+_ASCII_TOKEN = re.compile(r"[a-z]++|[0-9]++")
+_TAG = re.compile(r"<[/!a-z]")
 _COUNTRY_CODE = lazy(
     r"\+(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[0-9]{3})(?=[0-9]{7})"
 )
@@ -21,6 +25,7 @@ _PREFIX = 6
 _BUDGET_PER_CHARACTER = 64
 # Past this, looking for each value in turn costs more than one search for them all.
 _MAX_FOR_QUICK_CHECK = 1000
+_MAX_FOR_CHECK_OF_EACH_TEXT = 32
 _NOT_IN_A_TOKEN = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
@@ -31,10 +36,17 @@ def _bare(token: str) -> str:
     return "".join([letter for letter in letters if not unicodedata.combining(letter)])
 
 
+def bare_words(text: str) -> list[str]:
+    """Return the tokens of a normalised text, in lower case and without accents."""
+    if text.isascii():
+        return _ASCII_TOKEN.findall(text.lower())
+    return list(map(_bare, _TOKEN.findall(text)))
+
+
 def _bare_text(text: str) -> str:
     if text.isascii():
         return text.encode().translate(None, _NOT_IN_A_TOKEN).lower().decode()
-    return "".join(map(_bare, _TOKEN.findall(text)))
+    return "".join(bare_words(text))
 
 
 def _spellings(kind: str, text: str) -> Iterator[str]:
@@ -80,14 +92,22 @@ class Known:
 
     def may_be_in(self, texts: Iterable[str]) -> bool:
         """A fast precheck. If it returns False, a scan would find no known value in the texts."""
-        text = " ".join(texts)
-        # JSON inside a string can escape a value any number of times.
-        if "\\" in text or self._others or len(self._types) > _MAX_FOR_QUICK_CHECK:
+        text = "\n\n".join(texts)
+        if self._others or len(self._types) > _MAX_FOR_QUICK_CHECK:
             return True
-        return any(map(_bare_text(normalize(text).text).__contains__, list(self._types)))
+        # JSON inside a string can escape a value any number of times, and tags can split one.
+        if "\\" in text or _TAG.search(text) or may_be_encoded(text):
+            return True
+        return self._is_written_in(normalize(text).text)
+
+    def _is_written_in(self, text: str) -> bool:
+        return any(map(_bare_text(text).__contains__, list(self._types)))
 
     def find(self, text: str) -> Iterator[Hit]:
         """Yield the longest value that starts at each token of a normalised text."""
+        is_small = not self._others and len(self._types) <= _MAX_FOR_CHECK_OF_EACH_TEXT
+        if is_small and text.isascii() and not self._is_written_in(text):
+            return
         starts: dict[int, int] = {}
         ends: dict[int, int] = {}
         tokens = []

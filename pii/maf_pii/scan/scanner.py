@@ -11,8 +11,10 @@ from maf_pii.scan.detector import Detector
 from maf_pii.scan.edits import Edit, Leaf, Replace
 from maf_pii.scan.fields import Fields
 from maf_pii.scan.known import Known
+from maf_pii.scan.repeats import find_repeats
 from maf_pii.scan.walk import Names, PathCache, Walk
 
+_NO_FIELDS = Fields()
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -80,11 +82,18 @@ class Scanner:
 def scan_with(
     scanner: Scanner, value: Any, fields: Fields | None, known: Known | None, names: Names | None
 ) -> Scan:
+    fields = fields or _NO_FIELDS
     # A key that was clean in another scan may be one of this scan's known values.
     paths = PathCache() if known else scanner._paths
     walk = Walk(scanner._detector, paths, fields, known, names)
     try:
-        return Scan(value, walk.value(value, paths.get(fields)), walk.findings)
+        edit = walk.value(value, paths.get(fields))
+        if walk.findings and (repeats := find_repeats(walk.findings, walk.seen)):
+            # A key that is cached as clean may be one of the repeats.
+            paths = PathCache()
+            walk = Walk(scanner._detector, paths, fields, known, names, repeats)
+            edit = walk.value(value, paths.get(fields))
+        return Scan(value, edit, walk.findings)
     except ScanError:
         raise
     except RecursionError:

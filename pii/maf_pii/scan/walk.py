@@ -7,20 +7,23 @@ from decimal import Decimal
 from typing import Any
 
 from maf_pii.canonical_forms import CANONICALIZERS, canonical
+from maf_pii.encodings import base64_text
 from maf_pii.findings import Finding, Hit, ScanError
 from maf_pii.normalization import plain
 from maf_pii.rules import hints
 from maf_pii.rules.network import EMAIL
 from maf_pii.rules.prefilter import SHAPE, rules_for
 from maf_pii.rules.rule import Rule
-from maf_pii.scan import embedded_json, tables
+from maf_pii.scan import embedded_json, headings
 from maf_pii.scan.detector import Detector, field_kind, scannable
-from maf_pii.scan.edits import Edit, Embedded, Leaf, Members, Parts, Whole
+from maf_pii.scan.edits import Edit, Leaf, Members, Parts, Whole
 from maf_pii.scan.fields import Fields
+from maf_pii.scan.formats import kubernetes
 from maf_pii.scan.known import Known
-from maf_pii.scan.overlaps import outside
 from maf_pii.scan.path_nodes import PathNode
-from maf_pii.scan.url_parameters import kept_ranges
+from maf_pii.scan.repeats import Repeats
+from maf_pii.scan.seen import TAIL, Seen
+from maf_pii.scan.text import scan_text
 
 # Given a string and its field's hint, returns the names in `scannable(string)`.
 Names = Callable[[str, str], Sequence[tuple[int, int]]]
@@ -32,41 +35,44 @@ _MAX_NODES = 8192
 _MAX_ROOTS = 1024
 # No built-in rule finds a number with fewer than six digits.
 _SMALL = 100_000
+_SMALL_FLOAT = float(_SMALL)
 _LONG = 10**_SHORT
 _HUGE = 10**4000
 
 _HEADING_KEYS = ("columns", "fields", "headers", "header", "column_names")
-_NO_NAMES: frozenset[str] = frozenset()
 _NO_RULES: tuple[Rule, ...] = ()
 # Random ids and emails have a new shape each time, so they bypass the cache of shapes.
 _OPAQUE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]{0,8}[a-f][0-9a-f]{29,}")
 _PLAIN_EMAIL = re.compile(r"[a-z0-9.+]{1,24}@[a-z0-9.]{4,24}")
 _EMAIL_RULES = (EMAIL,)
 # These need decoding, or a look for masks or a table, before the rules can read them.
-_ENCODED = re.compile(rf"[%\\<*\n\r]|\A{embedded_json.OPENS_JSON.pattern}")
+_ENCODED = re.compile(rf"[%=\\<*\n\r]|&#?\w+;|\A{embedded_json.OPENS_JSON.pattern}")
 
 
 class PathCache:
     """A scanner's cache of path nodes. It is cleared when it is full."""
 
     def __init__(self) -> None:
-        self._paths: dict[Fields | None, PathNode] = {}
+        self._paths: dict[Fields, PathNode] = {}
         self.room = _MAX_NODES
 
-    def get(self, fields: Fields | None) -> PathNode:
+    def get(self, fields: Fields) -> PathNode:
         root = self._paths.get(fields)
         if root is None or self.room <= 0:
             if self.room <= 0 or len(self._paths) >= _MAX_ROOTS:
                 self._paths = {}
                 self.room = _MAX_NODES
-            root = self._paths[fields] = PathNode(fields.paths if fields else ())
+            root = self._paths[fields] = PathNode(fields.paths)
         return root
 
 
 def _select_and_cache_rules(text: str, node: PathNode, shape: bytes) -> tuple[Rule, ...]:
     rules = rules_for(plain(text), node.hint) or _NO_RULES
     # A shape keeps its letters, so one that may hold a secret, an email or a name is not kept.
-    if all(rule.type not in ("secret", "email", "person") for rule in rules):
+    # Nor is one that might be base64 of text with other digits in it.
+    if all(rule.type not in ("secret", "email", "person") for rule in rules) and not (
+        b"0" in shape and base64_text.may_be_run_with_other_digits(text)
+    ):
         if len(node.rules_by_shape) >= _MAX_SHAPES:
             node.rules_by_shape.clear()
         node.rules_by_shape[shape] = rules
@@ -77,7 +83,11 @@ def _needs_no_decoding(text: str) -> bool:
     """Return whether the text is one line that normalising and decoding would not change."""
     if not text.isascii() or "\n" in text or "\r" in text or "\\" in text or "%" in text:
         return False
-    return not ("<" in text or "*" in text or embedded_json.OPENS_JSON.match(text))
+    if "<" in text or "*" in text or "=" in text or "&" in text:
+        return False
+    if not text[:1].isalnum() and embedded_json.OPENS_JSON.match(text):
+        return False
+    return not base64_text.may_hold_run(text)
 
 
 def _is_not_a_name(text: str, node: PathNode) -> bool:
@@ -90,12 +100,11 @@ def _is_clean_line(text: str, hint: str) -> bool:
 
 def _column_hints(record: dict[str, Any], rows: list[Any]) -> list[str]:
     """Read the headings of `{"columns": [...], "rows": [[...]]}`, as a SQL tool returns it."""
-    if rows and type(rows[0]) is list:
-        for key in _HEADING_KEYS:
-            columns = record.get(key)
-            if type(columns) is list and len(columns) == len(rows[0]):
-                names = [name.get("name") if type(name) is dict else name for name in columns]
-                return tables.column_hints([name if type(name) is str else "" for name in names])
+    for key in _HEADING_KEYS:
+        columns = record.get(key)
+        if type(columns) is list and len(columns) == len(rows[0]):
+            names = [name.get("name") if type(name) is dict else name for name in columns]
+            return headings.column_hints([name if type(name) is str else "" for name in names])
     return []
 
 
@@ -108,25 +117,33 @@ class _HugeInteger:
 
 class Walk:
     __slots__ = (
-        "_builtin_only", "_detector", "_kept", "_known", "_names", "_paths", "_types", "findings",
+        "_builtin_only", "_detector", "_known", "_names", "_paths", "_repeats",
+        "_types", "depth", "findings", "kept_parameters", "seen",
     )  # fmt: skip
 
     def __init__(
         self,
         detector: Detector,
         paths: PathCache,
-        fields: Fields | None,
+        fields: Fields,
         known: Known | None,
         names: Names | None,
+        repeats: Repeats | None = None,
     ) -> None:
         self._detector = detector
         self._paths = paths
         self._known = known
-        self._types = detector.default_types if not fields or fields.types is None else fields.types
-        self._kept = fields.keep_url_parameters if fields else _NO_NAMES
-        self._names = names if "person" in self._types else None
-        self._builtin_only = not (known or self._names or detector.patterns)
+        self._repeats = repeats
+        self._types = detector.default_types if fields.types is None else fields.types
+        self._names = names = names if names and "person" in self._types else None
+        self._builtin_only = not (known or names or repeats or detector.patterns)
+        self.kept_parameters = fields.keep_url_parameters
+        self.depth = 0
         self.findings: list[Finding] = []
+        self.seen = Seen([], [], [])
+
+    def looks_for(self, kind: str) -> bool:
+        return kind in self._types
 
     def value(self, value: Any, node: PathNode) -> Edit | None:
         if isinstance(value, dict):
@@ -143,12 +160,12 @@ class Walk:
         if (
             len(items) > 1
             and type(items[0]) is list
-            and (column_hints := tables.guessed_hints(items[0]))
+            and (column_hints := headings.guessed_hints(items[0]))
         ):
             return self._rows(items, node, column_hints, first=1)
         edits = {}
         for index, item in enumerate(items):
-            if edit := self.value(item, node):
+            if edit := self._record(item, node) if type(item) is dict else self.value(item, node):
                 edits[index] = edit
         return Members(edits) if edits else None
 
@@ -173,25 +190,36 @@ class Walk:
         keys: dict[str, Leaf] = {}
         children = parent.children
         builtin_only = self._builtin_only
+        seen = self.seen
+        seen.records.append(record)
         edit: Edit | None
         for key, value in record.items():
             node = children.get(key) or self._enter(parent, key, keys)
             if node.plain and builtin_only:
                 kind = type(value)
                 if kind is not str:
-                    if value is None or kind is bool:
+                    if kind is int and abs(value) < _SMALL:
                         continue
-                    if (kind is int or kind is float) and -_SMALL < value < _SMALL:
+                    if (
+                        value is None
+                        or kind is bool
+                        or (kind is float and abs(value) < _SMALL_FLOAT)
+                    ):
                         continue
                     if kind is int and -_LONG < value < _LONG:
                         value, kind = str(value), str
                 if kind is str and len(value) <= _SHORT:
-                    shape = value.encode("utf-8", "replace").translate(SHAPE)
+                    try:
+                        shape = value.encode().translate(SHAPE)
+                    except UnicodeEncodeError:
+                        shape = value.encode("utf-8", "replace").translate(SHAPE)
                     rules = node.rules_by_shape.get(shape)
                     if rules is not _NO_RULES and (
                         edit := self._short_string(value, node, shape, rules)
                     ):
                         edits[key] = edit
+                    else:
+                        seen.clean.append(value)
                     continue
             elif (
                 node.may_be_name
@@ -202,8 +230,17 @@ class Walk:
                 continue
             elif node.ambiguous:
                 node = node.in_record(record)
-            if type(value) is list and (column_hints := _column_hints(record, value)):
-                edit = self._rows(value, node.item(), column_hints, first=0)
+            if type(value) is list:
+                if value and type(value[0]) is list and (columns := _column_hints(record, value)):
+                    edit = self._rows(value, node.item(), columns, first=0)
+                else:
+                    edit = self._list(value, node.item())
+            elif type(value) is str:
+                edit = self.string(value, node)
+            elif (
+                key in kubernetes.SECTIONS and type(value) is dict and kubernetes.is_secret(record)
+            ):
+                edit = self._record(value, node.with_hint(kubernetes.SECTIONS[key]))
             else:
                 edit = self.value(value, node)
             if edit:
@@ -215,14 +252,30 @@ class Walk:
         if not isinstance(key, str):
             raise ScanError("an object has a key that is not a string")
         text = "".join(key) if type(key) is not str else key
-        hits = self._detector.find(text, hints.NONE, self._types, known=self._known)
-        node = parent.member(text, sensitive=bool(hits))
-        if hits:
-            if edit := self._parts(text, hits, node):
+        for_keys = parent.for_keys()
+        edit = self.string(text, for_keys)
+        # A value that is exempt from masking still stays out of the paths of findings.
+        is_exempt = for_keys.exempt and self._detector.find(text, hints.NONE, self._types)
+        node = parent.member(text, sensitive=bool(edit or is_exempt))
+        if node.is_sensitive:
+            if edit:
                 keys[key] = edit
-        elif self._paths.room > 0 and len(text) <= hints.MAX_KEY_LENGTH:
+        elif (
+            self._paths.room > 0
+            and len(text) <= hints.MAX_KEY_LENGTH
+            and sum(map(str.isdigit, text)) < TAIL
+        ):
             self._paths.room -= 1
             parent.children[text] = node
+        return node
+
+    def field(self, parent: PathNode, name: str) -> PathNode:
+        """Return the node for a name that is syntax, such as a heading. It is not masked here."""
+        if node := parent.children.get(name):
+            return node
+        count = len(self.findings)
+        node = self._enter(parent, name, {})
+        del self.findings[count:]
         return node
 
     def _number(self, number: object, node: PathNode) -> Edit | None:
@@ -249,14 +302,20 @@ class Walk:
                 text, node
             ):
                 shape = text.encode("utf-8", "replace").translate(SHAPE)
-                return self._short_string(text, node, shape, node.rules_by_shape.get(shape))
+                edit = self._short_string(text, node, shape, node.rules_by_shape.get(shape))
+                if not edit:
+                    self.seen.clean.append(text)
+                return edit
         elif node.plain and self._builtin_only and _is_clean_line(text, node.hint):
+            self.seen.clean.append(text)
             return None
-        return self._any_string(text, node)
+        return scan_text(self, text, node)
 
     def _builtin_rules_suffice(self, text: str, node: PathNode) -> bool:
         if self._builtin_only:
             return True
+        if self._repeats and text in self._repeats.texts:
+            return False
         if self._known or (self._names and not node.exempt and self._names(text, node.hint)):
             return False
         detector = self._detector
@@ -271,12 +330,12 @@ class Walk:
                 rules = _EMAIL_RULES
             elif _OPAQUE.fullmatch(text):
                 return None
-            elif _ENCODED.search(plain(text)):
-                return self._any_string(text, node)
+            elif _ENCODED.search(plain(text)) or any(base64_text.runs(text)):
+                return scan_text(self, text, node)
             else:
                 rules = _select_and_cache_rules(text, node, shape)
         if rules and (node.exempt or not text.isascii()):
-            return self._any_string(text, node)
+            return scan_text(self, text, node)
         for rule in rules:
             match = rule.pattern.search(text)
             while match:
@@ -286,7 +345,7 @@ class Walk:
                     continue
                 start, end, kind = hit
                 if end - start < len(text) or kind not in CANONICALIZERS or kind not in self._types:
-                    return self._any_string(text, node)
+                    return scan_text(self, text, node)
                 # Rules come in order of rank, so nothing later can outweigh this one.
                 value = CANONICALIZERS[kind](text)
                 if self._detector.allowed and self._detector.allows(kind, value):
@@ -296,31 +355,30 @@ class Walk:
                 return Whole(finding)
         return None
 
-    def _any_string(self, text: str, node: PathNode) -> Leaf | None:
-        is_whole = node.label or node.hint == "secret"
-        if not is_whole and embedded_json.OPENS_JSON.match(text):
-            inner = embedded_json.decode(text)
-            if inner is not None:
-                edit = self.value(inner, node)
-                if not edit:
-                    return None
-                return Embedded(text, inner, edit, embedded_json.locate(text, inner, edit))
-        asks_model = self._names and not (node.exempt or node.label)
+    def hits(self, text: str, node: PathNode) -> list[Hit]:
+        asks_model = self._names and not (node.exempt or node.label or node.is_key)
         names = self._names(text, node.hint) if self._names and asks_model else ()
         hint = hints.NONE if node.exempt and node.hint not in ("secret", hints.TOKEN) else node.hint
         hits = self._detector.find(text, hint, self._types, node.label, self._known, names)
-        return self._parts(text, hits, node)
+        if self._repeats and text in self._repeats.texts:
+            own, hits = hits, self._repeats.added_to(text, hits, node)
+            self._repeats.texts[text] = set(hits).difference(own)
+        elif hits:
+            self.seen.searched.append((text, hits))
+        else:
+            self.seen.clean.append(text)
+        return hits
 
-    def _parts(self, text: str, hits: list[Hit], node: PathNode) -> Leaf | None:
-        if self._kept and not node.label:
-            hits = outside(text, hits, kept_ranges(text, self._kept))
+    def parts(self, text: str, hits: list[Hit], node: PathNode) -> Leaf | None:
+        repeated = self._repeats.texts.get(text, ()) if self._repeats else ()
         parts = []
-        for start, end, kind in hits:
+        for hit in hits:
+            start, end, kind = hit
             if node.exempt and kind != "secret":
                 continue
             value = canonical(kind, text[start:end])
             if not self._detector.allows(kind, value):
-                finding = Finding(kind, text[start:end], value, node.path)
+                finding = Finding(kind, text[start:end], value, node.path, hit in repeated)
                 self.findings.append(finding)
                 parts.append((start, end, finding))
         return Parts(text, parts) if parts else None
