@@ -127,7 +127,8 @@ class PostgresPair:
 @contextmanager
 def postgres_pair() -> Iterator[PostgresPair]:
     # A killed process loses nothing that it has written, so fsync would only slow the run.
-    options = ["--fsync=off", "--full_page_writes=off", "--wal_keep_size=256MB"]
+    # A standby that is killed after a vacuum can fail to start, over a page of its visibility map.
+    options = ["--fsync=off", "--autovacuum=off", "--wal_keep_size=256MB"]
     options += ["--max_wal_size=128MB", "--wal_retrieve_retry_interval=100ms"]
     with (
         servers.postgres(*options) as primary,
