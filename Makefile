@@ -19,6 +19,12 @@ setup: .venv/.ready
 	scripts/install-models $(BIN)/python
 	touch $@
 
+# Only the full tests need this, so `make demo` and `make test-fast` do not wait for it.
+.venv/.transformer: .venv/.ready
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt -r pyproject.toml --extra transformer
+	$(BIN)/maf-pii scan --ner en=dslim/bert-base-NER </dev/null >/dev/null
+	touch $@
+
 $(SERVERS)/.ready:
 	scripts/install-servers $(SERVERS)
 	touch $@
@@ -66,7 +72,7 @@ test-fast: setup
 test-parts: $(SERVERS)/.ready $(HELM)/.ready
 	scripts/install-browser
 
-pytest: setup test-parts
+pytest: setup test-parts .venv/.transformer
 	$(BIN)/pytest --numprocesses 3 --quiet
 
 bench: setup $(SERVERS)/.ready $(if $(filter --no-peers,$(ARGS)),,$(PEERS)/.ready)
@@ -89,5 +95,5 @@ compat: setup .tools/compat/.ready
 deploy-check: setup $(SERVERS)/.ready $(HELM)/.ready $(CLUSTER)/.ready
 	$(BIN)/pytest deploy/checks --quiet
 
-constraints:
+constraints: .venv/.transformer
 	$(BIN)/pip freeze --exclude-editable | grep -v -i -E '^(en|zh).core.web|^py-spy' > constraints.txt

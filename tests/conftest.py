@@ -9,6 +9,7 @@ import pytest
 import uvloop
 from hypothesis import is_hypothesis_test, settings
 
+from maf_gateway import extras
 from maf_gateway.stores.opening import Locations
 from testbed import servers
 from tests.support.lab import Lab
@@ -23,7 +24,16 @@ gc.set_threshold(20_000, 20, 20)
 # A test is slow if it is a property test, is in one of these folders, has one of these fixtures or
 # parameters, or uses one of these names, each of which starts a process.
 SLOW_FOLDERS = {"deploy", "docs", "e2e", "fuzz"}
-SLOW_FIXTURES = {"bubblewrap", "maf", "models", "page", "postgres", "redis", "redis_cluster"}
+SLOW_FIXTURES = {
+    "bubblewrap",
+    "maf",
+    "models",
+    "page",
+    "postgres",
+    "redis",
+    "redis_cluster",
+    "transformer",
+}
 SLOW_PARAMETERS = {"postgres", "redis", "redis_cluster", "shared"}
 SLOW_NAMES = {"command", "operate", "spawn", "subprocess"}
 
@@ -88,6 +98,14 @@ def redis_cluster():
 @pytest.fixture(scope="session")
 def postgres():
     yield from _server(servers.postgres("-c", "fsync=off"))
+
+
+@pytest.fixture(scope="session")
+def transformer():
+    """The hub name of a real token-classification model."""
+    if not extras.is_installed("transformer"):
+        pytest.skip("the transformer extra is not installed")
+    return "dslim/bert-base-NER"
 
 
 @pytest.fixture

@@ -65,7 +65,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pii", description=__doc__)
     parser.add_argument("folder", type=Path, help="lines of {text, lang, spans}")
     parser.add_argument("--second-half", action="store_true", help="use each set's second half")
+    parser.add_argument("--english", default=engines.MODELS["en"], help="the English name model")
     options = parser.parse_args()
+    models = engines.MODELS | {"en": options.english}
     sets = _read_sets(parser, options.folder)
     if options.second_half:
         sets = {name: examples[len(examples) // 2 :] for name, examples in sets.items()}
@@ -73,9 +75,9 @@ def main() -> None:
     accuracy, speed = [], []
     with (
         engines.presidio() as presidio,
-        engines.ours(with_models=False) as rules,
-        engines.ours(with_models=True) as singly,
-        engines.ours(with_models=True) as together,
+        engines.ours({}) as rules,
+        engines.ours(models) as singly,
+        engines.ours(models) as together,
     ):
         for name, examples in sets.items():
             plain = _run(rules, examples, False)

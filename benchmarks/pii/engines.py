@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -24,10 +24,10 @@ _PRESIDIO_HOME = Path(__file__).parents[2] / ".tools" / "presidio"
 
 
 @contextmanager
-def ours(*, with_models: bool) -> Iterator[Engine]:
+def ours(models: Mapping[str, str]) -> Iterator[Engine]:
     """Each use starts with no cached names."""
     scanner = Scanner()
-    ner = Ner(MODELS) if with_models else None
+    ner = Ner(models) if models else None
 
     def run(texts: list[str], language: str, batched: bool) -> tuple[list[Predicted], float]:
         started = time.process_time()

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from maf_pii import Scanner
+from maf_pii import Ner, Scanner
 
 _ENDINGS = {
     "C and C++": ".c .h .cc .cpp .hpp",
@@ -103,7 +103,7 @@ def _row(name: str, found: list[set[str]]) -> str:
     return f"| {name} | {len(found)} | {shares} | {commonest} |"
 
 
-def report(heading: str, groups: dict[str, list[Sample]]) -> None:
+def report(heading: str, groups: dict[str, list[Sample]], ner: Ner | None = None) -> None:
     if not groups:
         return
     scanner = Scanner()
@@ -111,7 +111,8 @@ def report(heading: str, groups: dict[str, list[Sample]]) -> None:
     print("|---|---|---|---|---|")
     everything = []
     for name, samples in groups.items():
-        found = [{found.type for found in scanner.scan(each.value).findings} for each in samples]
+        scans = (scanner.scan(each.value, ner=ner) for each in samples)
+        found = [{found.type for found in scan.findings} for scan in scans]
         print(_row(name, found), flush=True)
         everything += found
     print(_row("All", everything))
@@ -124,6 +125,7 @@ def main() -> None:
     parser.add_argument("--held-out", action="store_true", help="use the held-out half")
     parser.add_argument("--tests", action="store_true", help="use test files, not the other code")
     parser.add_argument("--limit", type=int, default=300, help="samples for each language or API")
+    parser.add_argument("--english", help="an English name model; default: the rules alone")
     options = parser.parse_args()
     if not (folders := [*options.source, *options.replies]):
         parser.error("give --source or --replies")
@@ -132,8 +134,9 @@ def main() -> None:
             parser.error(f"{folder} is not a folder")
     files = (file for at in options.source for file in source_files(at, tests=options.tests))
     replies = (reply for at in options.replies for reply in api_replies(at))
+    ner = Ner({"en": options.english}) if options.english else None
     for heading, samples in (("Source files", files), ("API replies", replies)):
-        report(heading, chosen(samples, held_out=options.held_out, limit=options.limit))
+        report(heading, chosen(samples, held_out=options.held_out, limit=options.limit), ner)
 
 
 if __name__ == "__main__":

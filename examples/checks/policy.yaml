@@ -4,6 +4,7 @@ tools:
     endpoint: http://127.0.0.1:9000/refunds
     permission_level: L2
     input_schema: {account: string, amount: integer}
+    pii: rules
 
 agents:
   - {name: support, level: L2, tools: [refund]}

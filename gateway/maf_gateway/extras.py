@@ -10,6 +10,7 @@ MODULES = {
     "cluster": ("asyncpg", "redis"),
     "ner": ("spacy",),
     "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
+    "transformer": ("huggingface_hub", "onnx", "onnxruntime", "safetensors", "tokenizers"),
 }
 
 

@@ -41,7 +41,11 @@ File = Annotated[Path | None, typer.Argument(help="Standard input, if omitted or
 Jsonl = Annotated[bool, typer.Option("--jsonl", help="Read JSON Lines, each with a `text` field.")]
 Models = Annotated[
     list[str] | None,
-    typer.Option("--ner", metavar="LANG=MODEL", help="A spaCy model for names in en or zh prose."),
+    typer.Option(
+        "--ner",
+        metavar="LANG=MODEL",
+        help="A model for names in en or zh prose: a spaCy package, a hub name or a folder.",
+    ),
 ]
 
 # The fields of a JSON Lines record, each kept as raw JSON.

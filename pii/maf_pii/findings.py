@@ -57,7 +57,7 @@ class Overloaded(ScanError):
 
 
 class ModelMissing(Exception):
-    """spaCy or a configured model is not installed."""
+    """A configured name model cannot be loaded, or the extra that runs it is not installed."""
 
 
 def check_type_name(name: str) -> None:

@@ -8,6 +8,7 @@ tools:
     permission_level: L1
     input_schema: {name: string}
     output_schema: {replicas: integer}
+    pii: rules # it returns no prose, so it needs no name model
     external: false
 
   - name: scale_service

@@ -10,6 +10,7 @@ tools:
     output_schema: {order_count: integer, total_amount: float}
     headers: {Authorization: "Bearer ${env:ORDERS_TOKEN}"} # no agent ever sees it
     rate_limit: {calls_per_minute: 30} # for each agent
+    pii: rules # it returns no prose; for a tool that does, set a name model in pii.ner
     external: false
 
   - name: get_customer
@@ -19,6 +20,7 @@ tools:
     permission_level: L3
     domain: support
     input_schema: {id: integer}
+    pii: rules
     pii_fields: {nickname: person} # a field that detection could not know about
     external: false
 
@@ -34,6 +36,7 @@ tools:
         text: {type: string, maxLength: 2000}
       required: [to, text]
       additionalProperties: false
+    pii: rules
     requires: [get_customer] # must have succeeded in this task
     reveal: {to: email} # an agent can write to an address that it never saw
     impact: size(args.to)

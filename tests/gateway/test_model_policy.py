@@ -13,7 +13,7 @@ PATH = "/v1/chat/completions"
 CARD = "4111 1111 1111 1111"
 POLICY = """
 tools:
-  - {name: web, endpoint: $TOOL/web, permission_level: 1}
+  - {name: web, endpoint: $TOOL/web, permission_level: 1, pii: rules}
 models:
   - {name: hosted, base_url: $TOOL/v1, rate_limit: {calls_per_second: 1000}}
   - {name: own/llama, base_url: $TOOL/v1, cleared_for_pii: true}

@@ -193,6 +193,7 @@ agents:
   - {name: a, level: %s, tools: [people, post, drop]}
   - {name: b, level: 1, tools: [people]}
 policy: [%s]
+pii: {ner: {en: en_core_web_sm}}
 """
 
 
@@ -302,7 +303,11 @@ def test_the_table_follows_a_call_into_its_steps_and_snapshot(run):
     ],
 )
 def test_check_warns_of_a_budget_that_no_task_binds(run, agent, task, warned):
-    policy = CAUSES.replace("name: clerk,", f"name: clerk, {agent},") + task
+    policy = (
+        CAUSES.replace("name: clerk,", f"name: clerk, {agent},")
+        + task
+        + "\npii: {ner: {en: en_core_web_sm}}"
+    )
     status, output = run("check", "--strict", policy=policy)
     assert (status, warned in output, "require_task_token: true" in output) == (1, True, True)
     bound = policy.replace("name: clerk,", "name: clerk, require_task_token: true,")

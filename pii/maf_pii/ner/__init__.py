@@ -1,1 +1,1 @@
-"""Named-entity recognition with spaCy, for the personal names in prose that the rules miss."""
+"""Named-entity recognition, for the personal names in prose that the rules miss."""

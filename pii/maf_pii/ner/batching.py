@@ -14,19 +14,27 @@ from typing import Any
 
 from maf_pii.findings import Overloaded, ScanError
 from maf_pii.ner import prose
-from maf_pii.ner.spacy_model import SpacyModel
-from maf_pii.scan.detector import scannable
+from maf_pii.ner.loading import load_model
+from maf_pii.ner.model import Model
+from maf_pii.rules.whole_field import WHOLE_FIELD_HINTS
+from maf_pii.scan.detector import field_kind, scannable
 from maf_pii.scan.fields import Fields
 from maf_pii.scan.known import Known
 from maf_pii.scan.scanner import Scan, Scanner, scan_with
 
-# spaCy holds the GIL for parts of a batch, so batches stay small.
+# spaCy holds the GIL for parts of a batch, and a new scan waits for the batch that is running, so
+# batches stay small. A slower model's characters count for more.
 _BATCH_CHARACTERS = 8000
 
 # A string and its field's hint.
 _Source = tuple[str, str]
 # A source string, a language, a chunk of the string, and the chunk's offset.
 _Piece = tuple[_Source, str, str, int]
+
+
+def _is_decided(text: str, hint: str) -> bool:
+    """Return whether the field's name already makes all of its value a person or a secret."""
+    return hint in WHOLE_FIELD_HINTS and field_kind(text, hint) in ("person", "secret")
 
 
 class _Job:
@@ -42,16 +50,16 @@ class _Job:
         self.pieces: deque[_Piece] = deque()
         self.result: Future[list[Scan]] = Future()
 
-    def start(self, languages: Mapping[str, object]) -> None:
+    def start(self, models: Mapping[str, Model]) -> None:
         def collect(text: str, hint: str) -> Sequence[prose.Offsets]:
             source = (text, hint)
             if source not in self._names and len(text) > 4:
                 self._names[source] = []
-                view = scannable(text).text
+                view = "" if _is_decided(text, hint) else scannable(text).text
                 for start, end in prose.chunks(view):
                     chunk = view[start:end]
-                    for language in prose.languages(chunk, hint):
-                        if language in languages:
+                    for language, model in models.items():
+                        if model.reads(chunk, hint):
                             self.pieces.append((source, language, chunk, start))
             self._sources[-1].append(source)
             return ()
@@ -87,13 +95,16 @@ class _Job:
 
 
 class Ner:
-    """Finds names with spaCy. `models` maps "en" or "zh" to a package name or a folder.
+    """Finds names with a model for each language.
+
+    `models` maps "en" or "zh" to a spaCy package, a token-classification model's name on the
+    Hugging Face Hub, or a folder that holds either kind.
 
     At most `queue_size` scans wait or run at once; one more raises Overloaded.
     """
 
     def __init__(self, models: Mapping[str, str], *, queue_size: int = 256) -> None:
-        self._models = {language: SpacyModel(language, name) for language, name in models.items()}
+        self._models = {language: load_model(language, name) for language, name in models.items()}
         self._queue_size = queue_size
         self._jobs: list[_Job] = []
         self._changed = threading.Condition()
@@ -164,7 +175,7 @@ class Ner:
         for job in jobs:
             self._advance(job)
         waiting = [job for job in jobs if not job.result.done()]
-        batch = _next_batch(waiting)
+        batch = _next_batch(waiting, self._models)
         for language, model in self._models.items():
             _run_batch(model, [(job, piece) for job, piece in batch if piece[1] == language])
         for job in waiting:
@@ -181,7 +192,7 @@ class Ner:
             job.fail(error)
 
 
-def _next_batch(jobs: list[_Job]) -> list[tuple[_Job, _Piece]]:
+def _next_batch(jobs: list[_Job], models: Mapping[str, Model]) -> list[tuple[_Job, _Piece]]:
     """Take one piece from each job in turn until the batch is full."""
     batch = []
     room = _BATCH_CHARACTERS
@@ -190,14 +201,14 @@ def _next_batch(jobs: list[_Job]) -> list[tuple[_Job, _Piece]]:
     while turns and room > 0:
         job = turns.popleft()
         batch.append((job, piece := job.pieces.popleft()))
-        room -= len(piece[2])
+        room -= len(piece[2]) * models[piece[1]].cost
         job.turns += 1
         if job.pieces:
             turns.append(job)
     return batch
 
 
-def _run_batch(model: SpacyModel, batch: list[tuple[_Job, _Piece]]) -> None:
+def _run_batch(model: Model, batch: list[tuple[_Job, _Piece]]) -> None:
     try:
         found = model.names([piece[2] for _, piece in batch])
     except Exception as error:

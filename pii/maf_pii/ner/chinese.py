@@ -45,6 +45,9 @@ class Chinese:
     def __init__(self, dictionary: Container[str]) -> None:
         self._dictionary = dictionary
 
+    def prose(self, text: str) -> str:
+        return text
+
     def excerpt(self, text: str) -> View:
         """Drop the clauses that cannot hold a name, since the model's cost grows with length."""
         view = View(text).replacing(

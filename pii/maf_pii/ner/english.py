@@ -3,16 +3,24 @@
 import re
 from collections.abc import Container, Iterator
 
+from maf_pii.ner.code import without_code
 from maf_pii.ner.english_context import (
     follows_preposition,
     has_person_context,
     has_weak_person_context,
     opens_sentence,
 )
+from maf_pii.ner.english_words import (
+    ALL_GIVEN,
+    ALL_SURNAMES,
+    ALSO_WORDS,
+    INFORMAL,
+    Dictionary,
+    ends_as_surname,
+)
 from maf_pii.ner.prose import Offsets, Prediction
 from maf_pii.normalization import HAN, View
 from maf_pii.rules.names.en import (
-    SURNAME_ENDING,
     WORD,
     bare,
     is_word,
@@ -20,7 +28,7 @@ from maf_pii.rules.names.en import (
     names_a_thing,
     word_before,
 )
-from maf_pii.rules.rule import CAPITAL, LETTER, word_set
+from maf_pii.rules.rule import CAPITAL, LETTER
 from maf_pii.rules.wordlists.en import (
     AMBIGUOUS,
     COUNTRIES,
@@ -28,14 +36,11 @@ from maf_pii.rules.wordlists.en import (
     GIVEN,
     NOT_PEOPLE,
     NUMBERED,
-    SURNAMES,
     TECHNOLOGY,
 )
 from maf_pii.rules.wordlists.world import MORE_GIVEN, MORE_SURNAMES
 
-_GIVEN = GIVEN | MORE_GIVEN
-_SURNAMES = SURNAMES | MORE_SURNAMES
-_HAN_RUN = re.compile(f"[{HAN}]+")
+_NOT_ENGLISH = re.compile(f"[{HAN}]+|(?<=_)_{{2,}}")
 _WORD = re.compile(WORD)
 _CAPITALISED = re.compile(rf"(?={CAPITAL})(?<![\w@#/.-])(?<!\w'){WORD}(?![\w@]|\.[a-z])")
 _LEAD = re.compile(rf"(?<![\w.])(?:[A-Z]\. ?){{1,3}}\Z|(?<=\"){CAPITAL}{LETTER}{{2,24}}, \Z")
@@ -44,52 +49,18 @@ _PARTICIPLE = re.compile(r"[A-Z][a-z]{2,16}(?:ed|ing) ")
 _LOWER_CASE = re.compile(rf"(?<![\w@#/.'-])(?!{CAPITAL}){LETTER}{{3,16}}(?![\w@/-]|\.[a-z])")
 _NEXT_LOWER_CASE = re.compile(rf"(?P<initial> [b-hj-z]\.?)? (?P<word>{LETTER}{{2,24}})(?![\w@/])")
 _LIST_GAP = re.compile(r" ?(?:,|,? and|&) ")
-_ELONGATED = re.compile(r"(.)\1\1|ww\Z")
 _PLACED = re.compile(r"\b(?:in|at|near) \Z")
 _IMPERATIVE = re.compile(r"(?:Bill|Mark|Grant) (?:to|as|it|the|this|all|access)\b")
-# Everyday words that the dictionary lacks.
-_INFORMAL = word_set(
-    """alot altho anyways bro btw bruh cant couldnt didnt doesnt dont dunno emoji gonna gotta haha
-    hahaha hasnt havent hmm idk imo isnt ive kinda lmao lmfao nah omg plz shouldnt sorta tbh thats
-    theres theyre tho thx vlog wanna wasnt whats wifi wont wouldnt wtf yall youre yup dad mom dude
-    anybody anything everything something somebody nobody myself yourself himself herself itself
-    themselves ourselves else although whoever whatever whenever unlike towards among amongst
-    against despite whose shall might ought app apps async auth backend config devops frontend login
-    logout metadata middleware namespace plugin repo runtime signup timeout timestamp webhook
-    workflow username inbox online offline checkout dataset changelog hotfix rollback rollout"""
-)
 _ARTICLES = ("the", "a", "an")
 _PLACES = ("GPE", "LOC", "FAC", "NORP", "LANGUAGE")
-# In lower case, these given names are more often words.
-_ALSO_WORDS = word_set(
-    """ana ben billy bobby brad dan harry heather jasmine jenny jerry jimmy josh ken lewis marc
-    martin matt mike molly otto patty sally sherry stan ted terry tom tony warren ole mats wei ming
-    mei ida raj avi eli luc randy joe eva francisco antonio diego jose paulo"""
-)
 
 
 class English:
-    """`dictionary` holds common words in lower case.
+    def __init__(self, common_words: Container[str]) -> None:
+        self._dictionary = Dictionary(common_words)
 
-    If it is empty, no word counts as unfamiliar.
-    """
-
-    def __init__(self, dictionary: Container[str]) -> None:
-        self._dictionary = dictionary
-
-    def _is_common_word(self, word: str) -> bool:
-        if word in _GIVEN or word in MORE_SURNAMES:
-            return False
-        if is_word(word) or word in TECHNOLOGY or word in self._dictionary or word in _INFORMAL:
-            return True
-        stems = [word.removesuffix(ending) for ending in ("s", "es", "d", "ed", "ing", "ly")]
-        stems += [stems[4] + "e", re.sub(r"ie[sd]\Z", "y", word)]
-        return any(stem in self._dictionary for stem in stems)
-
-    def _is_unfamiliar(self, word: str) -> bool:
-        if not self._dictionary or len(word) < 3 or _ELONGATED.search(word):
-            return False
-        return not self._is_common_word(word)
+    def prose(self, text: str) -> str:
+        return without_code(text)
 
     def excerpt(self, text: str) -> View:
         """Skip a text with no informative capital letter, where the model seldom finds a name."""
@@ -97,8 +68,10 @@ class English:
             lower = bare(word[0])
             if lower in FUNCTION_WORDS or lower in TECHNOLOGY:
                 continue
-            if word.start() or lower in AMBIGUOUS or not self._is_common_word(lower):
-                return View(text).replacing((*run.span(), " ") for run in _HAN_RUN.finditer(text))
+            if word.start() or lower in AMBIGUOUS or not self._dictionary.is_common(lower):
+                return View(text).replacing(
+                    (*run.span(), " ") for run in _NOT_ENGLISH.finditer(text)
+                )
         return View(text).replacing([(0, len(text), "")])
 
     def names(self, text: str, prediction: Prediction) -> Iterator[Offsets]:
@@ -128,13 +101,13 @@ class English:
             return start, end
         lower = bare(word[1])
         # The dictionary lists some given names, so a capital before a lone surname counts too.
-        lone = " " not in text[start:end] and _ends_as_surname(bare(text[start:end]))
+        lone = " " not in text[start:end] and ends_as_surname(bare(text[start:end]))
         is_evidence = lone and not (is_word(lower) or opens_sentence(text, word.start()))
-        joins = is_evidence or lower in _GIVEN or self._is_unfamiliar(lower)
+        joins = is_evidence or lower in ALL_GIVEN or self._dictionary.is_unfamiliar(lower)
         return (word.start() if joins else start), end
 
     def _trimmed(self, text: str, start: int, end: int) -> Offsets | None:
-        if (verb := _PARTICIPLE.match(text, start, end)) and self._is_common_word(
+        if (verb := _PARTICIPLE.match(text, start, end)) and self._dictionary.is_common(
             verb[0][:-1].lower()
         ):
             start = verb.end()
@@ -146,7 +119,7 @@ class English:
             return None
         if terminator in NOT_PEOPLE or (len(words) == 1 and names_a_thing(terminator)):
             return None
-        if words[0] in _GIVEN:
+        if words[0] in ALL_GIVEN:
             return start, end
         if words[0] in NUMBERED and text[end + 1 : end + 2].isdigit():
             return None
@@ -154,16 +127,16 @@ class English:
             return None
         if (
             len(words) == 1
-            and words[0] not in _SURNAMES
+            and words[0] not in ALL_SURNAMES
             and _PLACED.search(text, max(0, start - 8), start)
         ):
             return None
         if len(words) == 1 and _IMPERATIVE.match(text, start):
             return None
-        if any(word in AMBIGUOUS or word in _SURNAMES for word in words):
+        if any(word in AMBIGUOUS or word in ALL_SURNAMES for word in words):
             return start, end
-        if all(map(self._is_common_word, words)):
-            doubtful = len(words) > 1 or opens_sentence(text, start) or words[0] in _INFORMAL
+        if all(map(self._dictionary.is_common, words)):
+            doubtful = len(words) > 1 or opens_sentence(text, start) or words[0] in INFORMAL
             return None if doubtful or words[0][-1] == "s" else (start, end)
         return start, end
 
@@ -190,30 +163,30 @@ class English:
 
     def _is_all_caps_name(self, words: list[str]) -> bool:
         """Require a listed name at one end and no common word, since case is no evidence here."""
-        listed = words[0] in _GIVEN or words[-1] in MORE_SURNAMES
+        listed = words[0] in ALL_GIVEN or words[-1] in MORE_SURNAMES
         long = [word for word in words if len(word) > 1]
-        return listed and 2 <= len(long) <= 3 and not any(map(self._is_common_word, long))
+        return listed and 2 <= len(long) <= 3 and not any(map(self._dictionary.is_common, long))
 
     def _is_mislabelled_place(self, words: list[str], text: str, start: int, end: int) -> bool:
         """Return whether an entity labelled as a place or nationality could be a name."""
         if words[0] in MORE_GIVEN or words[0] in MORE_SURNAMES:
             return not follows_preposition(text, start)
-        return words[-1] not in self._dictionary and has_person_context(text, start, end)
+        return words[-1] not in self._dictionary.words and has_person_context(text, start, end)
 
     def _is_name(self, words: list[str], text: str, start: int, end: int) -> bool:
         first, last = words[0], words[-1]
         before = word_before(text, start)
         if before in ("in", "at") or len(words) > 4 or not COUNTRIES.isdisjoint(words):
             return False
-        unfamiliar = self._is_unfamiliar(first)
-        surname = last in _SURNAMES or last in _GIVEN or self._is_unfamiliar(last)
+        unfamiliar = self._dictionary.is_unfamiliar(first)
+        surname = last in ALL_SURNAMES or last in ALL_GIVEN or self._dictionary.is_unfamiliar(last)
         if len(words) > 1:
             if first in MORE_GIVEN and not is_word(last):
                 return True
-            return (unfamiliar or first in AMBIGUOUS) and (surname or _ends_as_surname(last))
+            return (unfamiliar or first in AMBIGUOUS) and (surname or ends_as_surname(last))
         if before in _ARTICLES or first in TECHNOLOGY:
             return False
-        if first in MORE_GIVEN or (unfamiliar and _ends_as_surname(first)):
+        if first in MORE_GIVEN or (unfamiliar and ends_as_surname(first)):
             return True
         if not (surname or first in AMBIGUOUS):
             return False
@@ -234,7 +207,9 @@ class English:
             gap = _LIST_GAP.match(text, word.end())
             listed = word.start() in next_items or (gap is not None and gap.end() in starts)
             lower = bare(word[0])
-            likely = lower in _SURNAMES or lower in AMBIGUOUS or self._is_unfamiliar(lower)
+            likely = (
+                lower in ALL_SURNAMES or lower in AMBIGUOUS or self._dictionary.is_unfamiliar(lower)
+            )
             if word[0] in parts or (listed and likely and word[0].istitle()):
                 yield word.span()
 
@@ -243,29 +218,29 @@ class English:
         uncased = text[1:].islower()
         for word in _LOWER_CASE.finditer(text):
             first = bare(word[0])
-            listed = first in _GIVEN
-            if not listed and not (uncased and (first in AMBIGUOUS or self._is_unfamiliar(first))):
+            listed = first in ALL_GIVEN
+            if not listed and not (
+                uncased and (first in AMBIGUOUS or self._dictionary.is_unfamiliar(first))
+            ):
                 continue
             following = _NEXT_LOWER_CASE.match(text, word.end())
             if following and self._is_surname(following, listed=listed):
                 yield word.start(), following.end()
             elif listed:
-                if first not in _ALSO_WORDS and (first in GIVEN or first not in self._dictionary):
+                if first not in ALSO_WORDS and (
+                    first in GIVEN or first not in self._dictionary.words
+                ):
                     yield word.span()
             elif first not in AMBIGUOUS and self._is_lone_name(first, text, *word.span()):
                 yield word.span()
 
     def _is_surname(self, following: re.Match[str], *, listed: bool) -> bool:
         word = bare(following["word"])
-        if not self._is_unfamiliar(word):
-            return word in _SURNAMES and (listed or word not in self._dictionary)
-        return listed or bool(following["initial"]) or word in _SURNAMES or _ends_as_surname(word)
+        if not self._dictionary.is_unfamiliar(word):
+            return word in ALL_SURNAMES and (listed or word not in self._dictionary.words)
+        return listed or bool(following["initial"]) or word in ALL_SURNAMES or ends_as_surname(word)
 
     def _is_lone_name(self, word: str, text: str, start: int, end: int) -> bool:
-        if word in _SURNAMES or (len(word) > 6 and _ends_as_surname(word)):
+        if word in ALL_SURNAMES or (len(word) > 6 and ends_as_surname(word)):
             return True
         return len(word) > 4 and has_person_context(text, start, end)
-
-
-def _ends_as_surname(word: str) -> bool:
-    return SURNAME_ENDING.search(word) is not None

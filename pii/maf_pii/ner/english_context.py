@@ -54,7 +54,7 @@ _AFTER = re.compile(
     r"| (?:will|can|should) (?:follow up|call|join|attend|present|review|sign|meet|email)\b"
     rf"| (?:is|was) (?:an?|the) (?:[a-z]+ ){{0,2}}(?:{_RELATIONS}|person|dude)\b"
 )
-_OPENS = re.compile(r"(?:\A|[\n.!?])[\s\"“>*-]*\Z")
+_OPENS = re.compile(r"(?:\A|[\n.!?]|(?<!\w)_+(?= ))[\s\"“>*#-]*\Z")
 _SPOKEN_TO = re.compile(rf" ?, (?:{_ADDRESSES})\b| please\b|,\s*(?:\n|\Z)| ?: ?[\"“]")
 _CLOSES = re.compile(r" ?(?:[.!?]|\Z)")
 _PRONOUN = re.compile(r"(?i)\b(?:he|she|his|her|him|hers|himself|herself)\b")
@@ -73,13 +73,16 @@ def follows_preposition(text: str, start: int) -> bool:
     return _PLACE_BEFORE.search(text, max(0, start - 8), start) is not None
 
 
-def has_person_context(text: str, start: int, end: int) -> bool:
+def has_person_cue(text: str, start: int, end: int) -> bool:
     """Return whether the neighbouring words are typical of a person."""
     if _BEFORE.search(text, max(0, start - 24), start):
         return True
-    if follows_preposition(text, start):
-        return False
-    if _AFTER.match(text, end):
+    return not follows_preposition(text, start) and _AFTER.match(text, end) is not None
+
+
+def has_person_context(text: str, start: int, end: int) -> bool:
+    """Return whether the candidate has a cue, or is addressed at the start of a sentence."""
+    if has_person_cue(text, start, end):
         return True
     return opens_sentence(text, start) and _SPOKEN_TO.match(text, end) is not None
 

@@ -14,7 +14,7 @@ _CHUNK = 2000
 _BREAKS = ("\n", "。", ". ", "? ", "! ", ";", ",", " ")
 _HAN_RUN = lazy(f"[{HAN}]+")
 _TWO_WORDS = lazy(rf"[^\W\d_{HAN}]{{2}}[ ,.:!?]?\s{{1,3}}[^\W\d_{HAN}]")
-_LABELS = (THING, REFERENCE, VERSION)
+LABELS = (THING, REFERENCE, VERSION)
 
 
 class Prediction(NamedTuple):
@@ -27,6 +27,9 @@ class Prediction(NamedTuple):
 class NameFinder(Protocol):
     """The processing before and after the model that is specific to one language."""
 
+    def prose(self, text: str) -> str:
+        """Return the text with a gap for each character that must not be read as a name."""
+
     def excerpt(self, text: str) -> View:
         """Return the part of the text that could contain a name."""
 
@@ -37,14 +40,14 @@ def languages(chunk: str, hint: str) -> list[str]:
     """Return the languages in which the chunk is prose, not a label, a title or a code."""
     found = []
     characters = 0 if chunk.isascii() else sum(map(len, _HAN_RUN.findall(chunk)))
-    if characters >= (16 if hint in _LABELS else 5):
+    if characters >= (16 if hint in LABELS else 5):
         found.append("zh")
     words = len(chunk.split(maxsplit=8))
     is_title = words < 7 and "\n" not in chunk and chunk.istitle() and chunk[-1].isalnum()
-    fewest = 2 if characters else 8 if hint in _LABELS else 3
+    fewest = 2 if characters else 8 if hint in LABELS else 3
     if words >= fewest and (characters or not is_title) and _TWO_WORDS.search(chunk):
         found.append("en")
-    elif 2 <= words <= 3 and hint not in _LABELS and is_listed_name(chunk):
+    elif 2 <= words <= 3 and hint not in LABELS and is_listed_name(chunk):
         found.append("en")  # A bare name, as in a list or under an uninformative key.
     return found
 

@@ -1,24 +1,19 @@
 """Loads one spaCy model, with only the components that finding names needs."""
 
-import secrets
-from collections import OrderedDict
-from collections.abc import Container, Sequence
-from hashlib import blake2b
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maf_pii.findings import ModelMissing
-from maf_pii.ner.prose import NameFinder, Offsets, Prediction
+from maf_pii.ner.model import Model
+from maf_pii.ner.prose import NameFinder, Offsets, Prediction, languages
 from maf_pii.normalization import GAP, View
 
 if TYPE_CHECKING:
     from spacy.language import Language
     from spacy.tokens import Doc
 
-LANGUAGES = ("en", "zh")
-
 _UNUSED = ["tagger", "morphologizer", "parser", "senter", "attribute_ruler"]
-_MAX_CACHED = 16384
 _INSTALL_SPACY = 'run `pip install ".[ner]"` in a checkout of this project'
 
 
@@ -69,15 +64,9 @@ def _finder(nlp: "Language") -> NameFinder:
     return English(_dictionary(nlp)) if nlp.lang == "en" else Chinese(_segmenter_words(nlp))
 
 
-class SpacyModel:
-    """A model with a result cache.
-
-    It is not thread-safe: `memory_zone()` changes the vocabulary.
-    """
-
+class SpacyModel(Model):
     def __init__(self, language: str, name: str) -> None:
-        if language not in LANGUAGES:
-            raise ValueError(f"{language!r} is not a supported language: use en or zh")
+        super().__init__()
         nlp = _load(name)
         if nlp.lang != language:
             raise ModelMissing(
@@ -97,28 +86,14 @@ class SpacyModel:
                 f"run `python -m spacy download {language}_core_web_sm`"
             )
         self._nlp = nlp
-        # The cache holds keyed hashes and offsets, never text.
-        self._key = secrets.token_bytes(16)
-        self._cache: OrderedDict[bytes, tuple[Offsets, ...]] = OrderedDict()
+        self._language = language
 
-    def names(self, chunks: Sequence[str]) -> list[tuple[Offsets, ...]]:
-        """Return the names in each chunk."""
-        # spaCy accepts only valid Unicode, so a lone surrogate becomes one "?".
-        texts = [chunk.replace(GAP, "_").encode(errors="replace") for chunk in chunks]
-        keys = [blake2b(text, key=self._key, digest_size=16).digest() for text in texts]
-        new = {
-            k: text.decode() for k, text in zip(keys, texts, strict=True) if k not in self._cache
-        }
-        for (key, text), prediction in zip(
-            new.items(), self._read(list(new.values())), strict=True
-        ):
-            self._cache[key] = tuple(self._finder.names(text, prediction))
-        for key in keys:
-            self._cache.move_to_end(key)
-        found = [self._cache[key] for key in keys]
-        while len(self._cache) > _MAX_CACHED:
-            self._cache.popitem(last=False)
-        return found
+    def reads(self, chunk: str, hint: str) -> bool:
+        return self._language in languages(chunk, hint)
+
+    def _find(self, texts: list[str]) -> Iterable[Iterable[Offsets]]:
+        texts = [self._finder.prose(text).replace(GAP, "_") for text in texts]
+        return map(self._finder.names, texts, self._read(texts))
 
     def _read(self, texts: list[str]) -> list[Prediction]:
         excerpts = [self._finder.excerpt(text) for text in texts]

@@ -168,9 +168,16 @@ def _scanner(sections: list[Placed[spec.PiiSpec]], types: frozenset[str]) -> Sca
 
 
 def _ner_models(sections: list[Placed[spec.PiiSpec]]) -> dict[str, str]:
-    """A model is a package's name or a folder, whose path starts at the policy file's."""
     return {
-        language: str(place.file.parent / model) if "/" in model else model
+        language: _ner_model(model, place.file.parent.absolute())
         for pii, place in sections
         for language, model in pii.ner.items()
     }
+
+
+def _ner_model(model: str, beside: Path) -> str:
+    """A folder's path starts at the policy file's. A package's or a hub's name stays as it is."""
+    first, *rest = model.split("/")
+    # With a folder `models` there, a mistyped `models/nre` must not be fetched from the hub.
+    is_path = len(rest) > 1 or (beside / first).is_dir()
+    return str(beside / model) if is_path else model

@@ -25,7 +25,14 @@ _COST_LIMIT = 100_000
 
 
 def risks(written: SourceMap) -> list[Diagnostic]:
-    kinds = (_dead_rules, _irreversible_writes, _egress_risks, _unbound_budgets, _uncovered_models)
+    kinds = (
+        _dead_rules,
+        _irreversible_writes,
+        _egress_risks,
+        _unbound_budgets,
+        _uncovered_models,
+        _unmasked_names,
+    )
     found = (risk for kind in kinds for risk in kind(written))
     warnings = [Diagnostic(place.file, place.line, message) for place, message in found]
     return sorted({*written.policy.warnings, *warnings})
@@ -158,6 +165,24 @@ def _unbound_budgets(written: SourceMap) -> Iterator[tuple[Place, str]]:
         at = written.place(("task", shared))
         if at and names and getattr(written.policy.task, shared):
             yield at, f"{_some(names)} can escape task.{shared} {advice}"
+
+
+def _unmasked_names(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    """A tool that sets `pii` has had the choice made for it."""
+    policy = written.policy
+    names = [
+        agent.name
+        for agent in policy.agents.values()
+        if agent.level < CLEARED_FOR_PII
+        and any(grant.tool.spec.pii is None for grant in agent.grants.values())
+    ]
+    if names and not policy.ner_models:
+        yield (
+            written.agents[names[0]],
+            f"{_some(names)} (below L3) will see most names in prose, as no name model is set; "
+            "set pii.ner, such as {en: en_core_web_sm}, or 'pii: rules' on tools that return no "
+            "prose",
+        )
 
 
 def _shows_pii(agent: Agent, tool: Tool) -> bool:
