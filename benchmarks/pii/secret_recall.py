@@ -23,6 +23,9 @@ _YAML = (
     "stringData:\n  admin-password: §\n  api-key: ¤\n",
     "- run: |\n      if [ -f x ]; then\n        make;\n      fi\n    env:\n      PW: §",
     "@@ -3,2 +3,2 @@\n   user: app\n+  password: §\n",
+    "env:\n  - name: DB_PASSWORD\n    value: §\n",
+    'environment:\n  POSTGRES_PASSWORD: "§"\n',
+    "```js\nconst db = open();\ndb.close();\n```\n\n```yaml\npassword: §\n```\n",
     "config/prod.yml:14:  password: §",
     "environment:\n  DB_PASSWORD: ${DB_PASSWORD:-§}\n",
 )
@@ -49,6 +52,7 @@ _INI = (
     "//registry.example.com/:_authToken=¤\n",
     "machine example.com login app password ¤\n",
     "<server><username>app</username><password>§</password></server>",
+    '<add key="SmtpPassword" value="§" />',
 )
 _CONNECTIONS = (
     "postgres://app:§@db.example.com:5432/shop",
@@ -97,6 +101,9 @@ _CODE = (
     "<?php\n$db_password = '§';\n",
     'resource "db" "main" {\n  password = "§"\n}\n',
     "def main():\n    # staging api_key: ¤\n    return run()\n",
+    "<?php\ndefine('DB_PASSWORD', '§');\n",
+    'password = os.getenv("DB_PASSWORD", "§")\n',
+    'const password = process.env.DB_PASSWORD || "§";\n',
     "ALTER USER app WITH PASSWORD '§';",
 )
 _PROSE = (

@@ -42,6 +42,15 @@ _TWO_WORD_CUES |= {f"social {word}": "id_card" for word in ("security", "is", "n
 _TWO_WORD_CUES |= {"security number": "id_card"}
 _TWO_WORD_CUES |= {f"{whom} {on}": "phone" for whom in ("me", "him", "us") for on in ("on", "at")}
 _TWO_WORD_CUES |= {"id card": "id_card", "id number": "id_card", "caller id": "phone"}
+_TWO_WORD_CUES |= {
+    f"{kind} {licence}": "id_card"
+    for kind in ("driver", "drivers", "s", "driving")
+    for licence in ("license", "licence")
+}
+_TWO_WORD_CUES |= {f"{kind} insurance": "id_card" for kind in ("national", "social")}
+_TWO_WORD_CUES |= {f"identity {paper}": "id_card" for paper in ("card", "document")}
+# These have other meanings, so each counts only directly before the value.
+_WEAK_CUES = frozenset({"license", "licence", "insurance", "identity", "sin", "tin"})
 _LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of", "号", "是", "为"})
 _CUE_WORD = lazy(
     "|".join(["[a-z]+", *sorted((cue for cue in _CUES if not cue.isascii()), key=len)[::-1]])
@@ -90,7 +99,9 @@ def cue(text: str, start: int, hint: str) -> str:
     adjacent = True
     for at in range(len(words) - 1, -1, -1):
         word = words[at]
-        context = (at and _TWO_WORD_CUES.get(f"{words[at - 1]} {word}")) or _CUES.get(word)
+        context = _TWO_WORD_CUES.get(f"{words[at - 1]} {word}") if at else None
+        if not context and (adjacent or word not in _WEAK_CUES):
+            context = _CUES.get(word)
         if word == "号码" and at and words[at - 1] in _CUES:
             continue
         # A word that rules a value out must come directly before it.

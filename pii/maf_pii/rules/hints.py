@@ -58,7 +58,7 @@ _KEYS = hint_table(
         出生日期 出生年月 生日""",
     email="email mail emailaddress emailaddr mailaddress 邮箱 邮件地址 邮箱地址 电子邮件",
     ip_address="""ip ipv4 ipv6 ipaddress ipaddr remoteaddr remoteaddress hostaddress serveraddress
-        ip地址""",
+        ipv4address ipv6address bindaddress listenaddress ip地址""",
     address="""address addr street streetname addressline addrline streetline residence domicile
         adresse direccion strasse 地址 住址 居住地 住所 街道 门牌号""",
     locality="""city town zip zipcode postcode postalcode district suburb county

@@ -5,13 +5,13 @@ from maf_pii.rules.hints import key_hint
 from maf_pii.rules.rule import Match, word_set
 
 _REACH = 200
-_JOINERS = frozenset("/#_-[:~.")
+_JOINERS = frozenset("/#_-[:~.@")
 _TOKEN = lazy(r"[!#-&(-;=?-_a-~]+")
 # A path or a fragment, up to any query. "Smith/Jones/" has no scheme, host or root, so it is none.
 _PATH = lazy(
     r"(?:://|\A[(\[]?[.~]{0,2}/(?=\w)|[a-z]\.[a-z]{2,8}/|\A[a-z_-]+/[a-z_-]+/)[^?=]*\Z|#[\w/-]+\Z"
 )
-_NAME_BEFORE = lazy(r"[A-Za-z0-9]_-?\Z|[A-Za-z][-\[#]\Z")
+_NAME_BEFORE = lazy(r"[A-Za-z0-9]_-?\Z|[A-Za-z][-\[#@]\Z")
 _NAME_AFTER = lazy(r"_[A-Za-z0-9]|\.(?:html?|json|xml|log|txt|csv|pdf|png|jpe?g|mp[34]|zip)\b")
 _LAST_WORD = lazy(r"([A-Za-z][A-Za-z_.-]{0,31}?)[^A-Za-z]{1,2}\Z")
 _PHONE_WORDS = word_set("wa.me sms call dial vx wx wechat weixin")

@@ -18,6 +18,7 @@ _DATE = re.compile(
     r"(?:19|20)[0-9]{2}(?:([-/.])[01]?[0-9]\1[0-3]?[0-9]|-(?:19|20)[0-9]{2}\Z)"
     r"|[0-9]{2}/[0-9]{2}/[0-9]{4}"
 )
+_DECIMAL = lazy(r"[0-9]{1,2}\.[0-9]+")
 _LABEL = lazy(r"(?P<words>[^\W\d][\w' -]*?)(?: is| was|是|为)?[ .:=#>*\"'(]{1,6}\Z")
 _NUMBERED_DOCUMENT = lazy(
     r"(?i:licen[cs]e (?:number|no|id)|(?:\bmy|\bhis|\bher|state|voter|insurance|military) id)\Z"
@@ -82,7 +83,7 @@ def _has_id_context(match: Match, hint: str) -> bool:
         return False
     if not 6 <= len(compact(written)) <= 20 or sum(map(str.isdigit, written)) < 5:
         return False
-    if is_in_identifier(match, "id_card", hint):
+    if is_in_identifier(match, "id_card", hint) or _DECIMAL.fullmatch(written):
         return False
     # A mobile number is not an ID, even after a cue: "Passport ready, 13800138000".
     return hint == "id_card" or not re.fullmatch(r"1[3-9][0-9]{9}", compact(written))
@@ -98,7 +99,7 @@ def _is_labelled(match: Match, hint: str) -> bool:
     if len(written) == len(text):
         return hint == "id_card"
     label = _LABEL.search(text, max(0, match.start() - MAX_KEY_LENGTH), match.start())
-    if not label or not written.isupper():
+    if not label:
         return False
     words = label["words"].replace("'", "")
     return key_hint(words) == "id_card" or _NUMBERED_DOCUMENT.search(words) is not None

@@ -37,14 +37,21 @@ _NON_IDENTIFYING = lazy(
     r"|(?:[0-9]+\.){3}0/(?:8|[12][0-9])(?![0-9])"
 )
 _PRODUCT_BEFORE = lazy(
-    r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)|[~^]|~> |[a-z]Version\W{1,4}"
+    r"(?:(?<![/.\w])[A-Z][A-Za-z]{1,20}/|[=>~]=(?<! ==)"
+    r"|[~^]|(?:~>|[<>]=) |\.so\.|[a-z]Version\W{1,4}"
     r"|(?i:bump|upgrad|downgrad)\w* .{0,40}(?:to|from) )\Z"
+)
+_PACKAGE_AFTER = lazy(
+    r"\.(?:jar|war|zip|tar|tgz|gem|nupkg|rpm|deb|whl|dll|exe|RELEASE|Final)\b"
+    r"|-(?:alpha|beta|rc|SNAPSHOT)"
 )
 
 
 def _is_ipv4(match: Match, hint: str) -> bool:
     text, start = match.string, match.start()
     if _NON_IDENTIFYING.match(text, start) or cue(text, start, hint) == VERSION:
+        return False
+    if _PACKAGE_AFTER.match(text, match.end()):
         return False
     if text.startswith("~~", match.end()):
         return True  # Markdown has struck it out.

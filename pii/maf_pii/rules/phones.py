@@ -1,6 +1,7 @@
 """Phone numbers. They have no check digit, so the plainer a form is, the more context it needs."""
 
 import re
+import string
 
 from maf_pii.canonical_forms import compact
 from maf_pii.findings import Hit
@@ -121,6 +122,8 @@ def _is_dialled_with_trunk(match: Match, hint: str) -> bool:
     if context == "phone":
         return True
     if written.isdigit():
+        if written == string.digits:
+            return False
         if len(written) == len(match.string) or context not in NEUTRAL_HINTS:
             return False
         return _is_assigned(written, ("GB", "CN", "FR", "AU")) and not _is_constant(match)

@@ -7,7 +7,7 @@ value, its line and the lines nearby each add evidence. Every look has a fixed r
 
 from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP
-from maf_pii.rules.rule import word_set
+from maf_pii.rules.rule import Match, word_set
 
 _LINE_REACH = 200
 _NEARBY_REACH = 600
@@ -64,7 +64,7 @@ _CODE_LINE = lazy(
     r"|from [\w.]+ import |(?:end|else:|try:|\}|\)|\*/)\r?$|/\*|\*(?: @|\r?$)|//[/! ]|\"\"\"|>>> "
     r"|:(?:param|type|return)|(?:Args|Returns|Raises|Parameters|Attributes):?\r?$|# @\w|@\w+[(.])"
     r"|[\w)\]\"'];\r?$|\) ?(?:\{|:|->.{1,80})\r?$|\w\([^\n()]{0,120}\)*,?\r?$|\b(?:self|this)\.\w"
-    r"|^[ \t]++\w++(?:: |=)[^\n]{1,100},\r?$|\w: (?:str|int|bool|Optional\[)"
+    r"|^[ \t]++\w++(?:: |=| => )[^\n]{1,100},\r?$|\w: (?:str|int|bool|Optional\[)"
 )
 
 
@@ -76,7 +76,7 @@ def is_amid_code(text: str, at: int) -> bool:
     return line_end >= 0 and _CODE_LINE.search(text, line_end, end) is not None
 
 
-_NAME = r"[A-Za-z_](?:[A-Za-z0-9_]|\$(?=[a-z]{3})){0,63}+"
+_NAME = r"[A-Za-z_](?:[A-Za-z0-9_]|\$(?=[A-Za-z]{3})){0,63}+"
 _EXPRESSION = lazy(
     r"(?P<sigil>(?:[(\[\]{&*!@:$?\\.]|(?<=&)'){0,4}+)"
     rf"(?P<name>{_NAME})(?P<members>(?:(?:[?!&]?\.|::|->|\\)[$#]?{_NAME}){{0,8}}+)[?!*]?"
@@ -86,13 +86,14 @@ _EXPRESSION = lazy(
 _CLOSERS = {"(": ")", "[": "]", "<": ">", "{": "}"}
 _UNQUOTED = lazy(r"[^\s\"'`]*")
 _NOT_SYNTAX = lazy(r"[)\]][A-Za-z0-9]|[#^~%]")
+_WORD_AND_YEAR = lazy(r"[A-Z][a-z]+[(\[][0-9]{2,4}[)\]]\Z")
 _PLAIN_CALL = lazy(r"""\(\)|[(\[]["']""")
 
 _KEYWORDS = word_set(
     """str string bytes byte char int integer long number float double bool boolean any object
     unknown never void none null nil nullptr undefined optional option union list dict array map
     tuple set vec text buffer usize await new function func fn lambda async typeof yield self this
-    if not match try mut const unsigned struct readonly require true false"""
+    if not match try mut const unsigned struct readonly require true false return raise throw"""
 )
 _TYPE = lazy(
     r"(?:[A-Z][A-Za-z0-9]*)(?:Str|String|Bytes|Type|Field|Array|Buffer|Sequence|Provider)"
@@ -104,10 +105,11 @@ _RECEIVERS = word_set(
 )
 _VARIABLE_WORDS = word_set(
     """password passwd pass pwd pw passphrase secret secrets token key auth credential credentials
-    creds cookie hash name"""
+    creds cookie hash name authorization"""
 )
+_GENERIC_NAMES = word_set("value val input raw plain hashed arg param result data pw pwd")
 # People begin a weak password with these, and seldom a variable.
-_WEAK_PREFIXES = word_set("my super very top some change")
+_WEAK_PREFIXES = word_set("my super very top some change admin root test example strong secure")
 
 _DECLARATION = lazy(
     r"(?:\b(?:const|let|var|val|final|mut|readonly|private|public|protected|static|String|string"
@@ -117,7 +119,9 @@ _DECLARATION = lazy(
 _STATEMENT_GOES_ON = lazy(
     r" ?(?:\{$|\) ?(?:[{:;]|->|=>)|\)\)|\);)| (?:[=|+?]|\|\||\?\?|&&|[!=]==?|if .* else|as) "
 )
-_ENVIRONMENT_NAME = lazy(r"(?<![\w.$])[A-Z][A-Z0-9_]*\Z|(?:^| )--?[\w.-]+\Z|[?&][\w.-]+\Z")
+_ENVIRONMENT_NAME = lazy(
+    r"(?<![\w.$])[A-Z][A-Z0-9_]*\Z|(?:^| )--?[\w.-]+\Z|[?&][\w.-]+\Z|=[^;=]*;[\w ]+\Z"
+)
 _SECTION = lazy(r"(?m)^\[[\w .:\"-]{1,64}\]\r?$")
 _LAST_NAME = lazy(r"\w{1,64}\Z")
 
@@ -129,25 +133,37 @@ def is_expression(text: str, name_end: int, start: int) -> bool:
     if not value or not is_readable(value[0]):
         return False
     line, link, after = line_before(text, name_end), text[name_end:start], rest[value.end() :]
-    name = value["name"]
-    if not (value["members"] or value["bracket"]) and (name.lower() in _KEYWORDS):
-        return True
-    is_call, is_cast = bool(value["bracket"]), value["sigil"].startswith("(")
-    if is_call and not (is_cast or _is_closed(value["bracket"], after)):
+    if value["bracket"] and not (value["sigil"][:1] == "(" or _is_closed(value["bracket"], after)):
         return False
-    if value["members"] and name in _RECEIVERS:
-        return True
-    if value["sigil"] == "$" and "=" in link and not any(map(str.isdigit, name)):
+    if _is_only_code(value, line, link):
         return True
     # NAME=value, an option, a query or a connection string holds data, even inside a program.
     if link == "=" and (open_quote(line) or _ENVIRONMENT_NAME.search(line)):
-        return is_call and _PLAIN_CALL.search(rest) is not None
-    if is_call or _TYPE.fullmatch(name):
+        return bool(value["bracket"] and _PLAIN_CALL.search(rest))
+    if _TYPE.fullmatch(value["name"]) or (value["bracket"] and not _WORD_AND_YEAR.match(rest)):
         return True
-    evidence = _in_value(value[0], line, link) + _in_line(line, link, after)
+    evidence = _in_value(value[0], line) + _in_line(line, link, after)
     if _SECTION.search(text, max(0, start - _NEARBY_REACH), start):
         evidence -= 1
     return evidence >= _ENOUGH or (evidence >= _ENOUGH - 2 and is_amid_code(text, start))
+
+
+def _is_only_code(value: Match, line: str, link: str) -> bool:
+    """Return whether a value is a keyword or a variable wherever it appears."""
+    name, words = value["name"], words_of(value[0])
+    if value["members"]:
+        return name in _RECEIVERS and not words[-1].isdigit()
+    if value["bracket"]:
+        return False
+    if value["sigil"] == "$" and "=" in link:
+        return not any(map(str.isdigit, words))
+    if name.lower() in _KEYWORDS:
+        return True
+    return names_a_variable(words) and (name.isupper() or words == _assigned_words(line))
+
+
+def _assigned_words(line: str) -> list[str]:
+    return words_of("".join(_LAST_NAME.findall(line)))
 
 
 def names_a_variable(words: list[str]) -> bool:
@@ -167,16 +183,18 @@ def _is_closed(bracket: str, after: str) -> bool:
     return not after or _CLOSERS[bracket] in after or after[-1] in ",([{" or after[0] in "\"'"
 
 
-def _in_value(value: str, line: str, link: str) -> int:
+def _in_value(value: str, line: str) -> int:
     words = words_of(value)
-    if not words:
-        return 1
-    repeats_name = words == words_of("".join(_LAST_NAME.findall(line)))
+    if not words or value in _GENERIC_NAMES:
+        return 2
+    is_variable = not _VARIABLE_WORDS.isdisjoint(words) and words[0] not in _WEAK_PREFIXES
+    has_digits = any(map(str.isdigit, words))
     return (
-        (len(words) > 1 or not value.isalpha() or (repeats_name and "=" in link))
-        + (not _VARIABLE_WORDS.isdisjoint(words) and words[0] not in _WEAK_PREFIXES)
+        (len(words) > 1 or not value.isalpha() or words == _assigned_words(line))
+        + is_variable
+        + (is_variable and not has_digits and not value.replace("_", "").isalnum()) * 2
         + value.lstrip("(").startswith("_")
-        - any(map(str.isdigit, words)) * (1 if "." in value or "_" in value else 2)
+        - has_digits * (1 if "." in value or "_" in value else 2)
     )
 
 
@@ -184,6 +202,9 @@ def _in_line(line: str, link: str, after: str) -> int:
     spaced = "=" in link and link != link.strip()
     if _DECLARATION.search(line) or _STATEMENT_GOES_ON.match(after) or ":=" in link:
         return 2 + (spaced or after.startswith(","))
-    if after == ";" and link != "=":
-        return _ENOUGH
-    return spaced + (bool(after) and not after.lstrip().startswith("#"))
+    if after in (";", ",", "],", "),"):
+        return 2 + spaced
+    if after and not after.lstrip().startswith("#"):
+        return 1 + spaced
+    # A line of YAML can be anywhere, a manual full of code included.
+    return -1 if link.strip() == ":" else spaced

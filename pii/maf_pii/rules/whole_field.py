@@ -25,7 +25,8 @@ def _is_address(value: str, hint: str) -> bool:
     if len(value) > _MAX_ADDRESS_LENGTH or _NO_ADDRESS.fullmatch(value):
         return False
     # Hosts, wallets and memory have addresses too, each written as one ASCII word.
-    return hint == LOCALITY or " " in value or not value.isascii() or value.isalpha()
+    is_place = value.isalpha() and not value.islower()
+    return hint == LOCALITY or " " in value or not value.isascii() or is_place
 
 
 def field_type(value: str, hint: str) -> str | None:

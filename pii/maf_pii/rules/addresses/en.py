@@ -21,14 +21,16 @@ from maf_pii.rules.addresses.parts import (
 from maf_pii.rules.cues import cue
 from maf_pii.rules.hints import NEUTRAL_HINTS, REFERENCE, THING, key_hint
 from maf_pii.rules.rule import CAPITAL, LETTER, PREFILTER_CAPITAL, Match, Rule, any_of, word_set
-from maf_pii.rules.wordlists.en import FUNCTION_WORDS, NUMBERED, THINGS
+from maf_pii.rules.source_code import is_amid_code
+from maf_pii.rules.wordlists.en import FUNCTION_WORDS, GIVEN, NUMBERED, SURNAMES, THINGS
 from maf_pii.rules.wordlists.streets import (
     CAPITAL_STREET,
-    DOUBTFUL_STREET,
     LEADING_STREET,
     LOWER_CASE_STREET,
+    PLACE_SUFFIX,
     STREET,
     STREET_ENDING,
+    THING_SUFFIX,
     TRAILING_STREET,
 )
 
@@ -66,15 +68,22 @@ def _read_street(match: Match, hint: str) -> Hit | None:
 
 
 def _read_doubtful_street(match: Match, hint: str) -> Hit | None:
-    """Such a street needs a preposition before it, or a flat or a town after it."""
-    text, start = match.string, match.start()
-    if not THINGS.isdisjoint(match["name"].lower().split()) or _STATUS.search(match[0]):
+    """Tell "310 Heron Fork" from "12 Primary Keys" by its name, its number and its neighbours."""
+    text, start, house = match.string, match.start(), match["house"]
+    words = match["name"].lower().split()
+    if not THINGS.isdisjoint(words) or _STATUS.search(match[0]):
         return None
-    is_led = _PREPOSITION.search(text, max(0, start - 16), start) and not _YEAR.match(match[0])
-    return _read_street(match, hint) if is_led or _FLAT_OR_TOWN.match(text, match.end()) else None
+    if not _FLAT_OR_TOWN.match(text, match.end()):
+        is_led = _PREPOSITION.search(text, max(0, start - 16), start)
+        is_named = words[-1] in SURNAMES or words[-1] in GIVEN
+        is_long = len(house) > 2 and not house.endswith("00")
+        evidence = 2 * bool(is_led or is_named) + is_long + bool(match["place"])
+        if evidence < 2 or len(house) < 2 or _YEAR.fullmatch(house):
+            return None
+    return _read_street(match, hint)
 
 
-_YEAR = lazy(r"20[0-3][0-9] ")
+_YEAR = lazy(r"20[0-3][0-9]")
 _PREPOSITION = lazy(r"(?i)\b(?:(?:at|to|on|from|is|near) |address:? )\Z")
 _FLAT_OR_TOWN = lazy(
     rf",? {UNIT}|(?:, |\r?\n){NAME}(?: {NAME}){{0,2}}(?:,? [A-Z]{{2}}\b|,? [0-9]{{5}})"
@@ -133,7 +142,9 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
 
 
 def _read_corner(match: Match, hint: str) -> Hit | None:
-    if _is_prose(match["one"]):
+    if _is_prose(match["one"]) or (
+        match[0].islower() and is_amid_code(match.string, match.start())
+    ):
         return None
     return expand(match.string, *match.span())
 
@@ -211,8 +222,9 @@ _RULES = (
     ),
     Rule(
         "address",
-        rf"00[A-Za-z]? {PREFILTER_CAPITAL}.* {DOUBTFUL_STREET}\b",
-        rf"(?=[0-9]{{2}}){EDGE}{HOUSE} (?P<name>(?:{NAME} ){{1,3}}?){DOUBTFUL_STREET}(?![\w-])",
+        rf"0[A-Za-z]? {PREFILTER_CAPITAL}.* (?:{PLACE_SUFFIX}|{THING_SUFFIX})\b",
+        rf"(?=[0-9]){EDGE}(?P<house>{HOUSE}) (?P<name>(?:{NAME} ){{1,3}}?)"
+        rf"(?:(?P<place>{PLACE_SUFFIX})|{THING_SUFFIX})(?![\w-])",
         read=_read_doubtful_street,
     ),
     Rule(

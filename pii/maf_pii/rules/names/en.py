@@ -101,7 +101,7 @@ def _read_given(match: Match, hint: str) -> Hit | None:
     if len(words) == 1:
         certain = first in GIVEN and first not in TECHNOLOGY and not match[0].isupper()
     elif first in GIVEN:
-        certain = True
+        certain = first not in TECHNOLOGY or not is_amid_code(text, start)
     else:
         certain = words[-1] in SURNAMES or bool(SURNAME_ENDING.search(words[-1]))
     return (start, end, "person") if certain else None
@@ -172,16 +172,25 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
     ends_value = not re.match(r" [a-z]{1,24}\b(?![=:])|[0-9-]", text[end : end + 32])
     if sure or words[0] in GIVEN:
         return start, end, "person"
-    # In a program, most things have a `name`.
-    if context == NAME and not is_listed_name(text[start:end]) and is_amid_code(text, start):
+    if _is_term_in_code(text, start, end):
         return None
     return (start, end, "person") if len(words) > 1 and ends_value else None
+
+
+_CREDIT = lazy(r"(?i)(?:author|by|thanks|from|to|customer|patient|employee)\W{1,5}\Z")
+
+
+def _is_term_in_code(text: str, start: int, end: int) -> bool:
+    """In a program, a `name` or a `client` is a thing, unless the word lists know the name."""
+    is_credit = _CREDIT.search(text, max(0, start - 16), start)
+    return not (is_credit or is_listed_name(text[start:end])) and is_amid_code(text, start)
 
 
 def _is_code(text: str, label_end: int, start: int, end: int) -> bool:
     # A repository's full name is a path, and Ruby writes a symbol as `:name`.
     is_path = text.startswith("/", end) and text[start].islower()
-    if is_path or (text[label_end:start] == " :" and text[start].islower()):
+    is_string_prefix = end - start == 1 and text.startswith(('"', "'"), end)
+    if is_path or is_string_prefix or (text[label_end:start] == " :" and text[start].islower()):
         return True
     if text[start - 1] in "\"'" or text[label_end:start].strip() == ">":
         return False
@@ -200,9 +209,10 @@ def _read_addressed(match: Match, hint: str) -> Hit | None:
     ):
         return None
     listed = words[0] in GIVEN or words[0] in AMBIGUOUS
-    if listed or (match["greeting"] and text[end : end + 1] in ",!\n:") or len(words) > 1:
+    if listed or (match["greeting"] and text[end : end + 1] in ",!\n:"):
         return start, end, "person"
-    return None
+    is_full = len(words) > 1 and (match["greeting"] or not _is_term_in_code(text, start, end))
+    return (start, end, "person") if is_full else None
 
 
 _HEADERS = ("from", "to", "cc", "by")

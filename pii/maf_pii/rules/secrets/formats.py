@@ -6,6 +6,7 @@ from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP
 from maf_pii.rules.rule import Match, Rule
 from maf_pii.rules.secrets.values import is_secret
+from maf_pii.rules.source_code import is_readable
 
 # Each issuer's prefix, and the fewest characters that follow it.
 _ISSUERS = (
@@ -34,7 +35,7 @@ def _is_issued(match: Match, hint: str) -> bool:
 _KEY_MATERIAL = lazy(r"[A-Za-z0-9+/]{16}")
 _PORT = lazy(r"(?:[0-9]{1,5}|(?i:port))\W* ")
 _HOST_AND_MORE = lazy(r"@[\w.-]{1,255}+(?:/|:[0-9])")
-_MANUALS_LOGIN = lazy(r"(?i)(?<![a-z])user(?:name)?:(?:pass(?:word|wd)?|pwd?)\Z")
+_MANUALS_LOGIN = lazy(r"(?i)(?:(?<![a-z])user(?:name)?|//):(?:pass(?:word|wd)?|pwd?)\Z")
 
 
 def _has_key_material(match: Match, hint: str) -> bool:
@@ -109,5 +110,6 @@ RULES = (
         r"|[?&](?:sig|X-Amz-Signature)=)"
         r"(?=[a-zA-Z._~+/=%-]{0,64}[0-9]|[a-z._-]{0,64}[A-Z][a-z]{0,8}[A-Z])"
         r"(?P<value>[A-Za-z0-9_~+/=%-]{12,}+(?:\.[A-Za-z0-9_~+/=%-]++)*+)",
+        check=lambda match, hint: not (match["value"].isalpha() and is_readable(match["value"])),
     ),
 )

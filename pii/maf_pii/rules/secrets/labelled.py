@@ -5,6 +5,7 @@ from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP, HAN
 from maf_pii.rules.hints import AUTHORIZATION, MAX_KEY_LENGTH, TOKEN, key_hint
 from maf_pii.rules.rule import Match, Rule
+from maf_pii.rules.secrets.sentences import is_stated
 from maf_pii.rules.secrets.values import is_secret
 from maf_pii.rules.source_code import (
     is_amid_code,
@@ -29,7 +30,7 @@ _WRAPPER = r"(?:String::from|new String|Secret(?:Str|String|::new)?|Some|\[\]byt
 # A template may hold spaces and quotes.
 _TEMPLATE = r"\$?\{\{.{0,200}?\}\}|<[%?].{0,200}?[%?]>|[$#]\{[^}\n]{1,200}+\}|<[A-Za-z ]{1,64}+>"
 _VALUE = lazy(
-    rf"""(?:(?:{_WRAPPER})?[bruL@f]?(?=["']))?"""
+    rf"""(?:(?:{_WRAPPER})?[bruL@f]?(?=["'`]))?"""
     rf"""(?:\\?"(?P<double>(?:[^"\\\n{GAP}]|\\[^"\n]){{1,1024}}+)\\?"|'(?P<single>[^'\n{GAP}]{{1,1024}}+)'"""
     rf"""|`(?P<backtick>[^`\n{GAP}]{{1,1024}}+)`"""
     rf"""|["'`]?(?P<bare>(?:(?i:bearer|basic|token) )?+"""
@@ -59,12 +60,18 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
         return None
     if text[start - 1] in "\"'`" and _closes_a_string(text, match.end(), start):
         return None
+    if name.lower().endswith(("pin", "cvv", "cvc")) and not any(map(str.isdigit, value)):
+        return None
+    if form == "backtick" and "=" in match["link"] and " " in value.rstrip():
+        return None  # The shell runs it.
     if form != "bare":
         is_data = not _is_a_name(match, name, value, context)
     elif match["sign"]:
         is_data = _is_assigned(match, name, value, start)
+        if is_data and (phrase := _passphrase(match, start)):
+            value = phrase
     else:
-        is_data = _is_stated(match, value, preview.end())
+        is_data = is_stated(match, value, preview.end())
     if not is_data:
         return None
     if len(value) > 1024 and (rest := _VALUE.match(text, match.end())):
@@ -78,16 +85,29 @@ def _trimmed(value: str) -> str:
     return value if "{" in value or "$(" in value else value.rstrip(".,;)]}")
 
 
+# Each takes the name of a setting and then its value, or its default.
+_SETTER = lazy(
+    r"(?i:\b(?:define|env|getenv|setenv|environ\.get|env\.fetch|setdefault|put|[gs]etProperty))"
+    r"\( ?[\"'][\w.-]*\Z"
+)
+# After a word, a bracket begins a type's parameters, as in List<SecretKey>.
+_ELEMENT = lazy(r"(?<!\w)<[\w:.-]*\Z")
+
+
 def _is_linked(match: Match, name: str, form: str) -> bool:
     """Return whether the sign or the words between the name and the value give it that value."""
     sign, line = match["sign"], line_before(match.string, match.start())
     if sign == ">":
-        return "<" in line and not match["link"].startswith(" ")
+        rest = match.string[match.end() : match.end() + _PREVIEW]
+        is_closed = "</" in rest or len(rest) == _PREVIEW
+        return is_closed and not match["quote"] and _ELEMENT.search(line) is not None
     if sign == "(":
         return form != "bare" and words_of(name.rpartition(" ")[2])[:1] in (["set"], ["with"])
+    if sign == ",":
+        return form != "bare" and _SETTER.search(line) is not None
     if match["link"] == ":" and line.rpartition(" ")[2].lstrip("\"'").startswith(("arn:", "urn:")):
         return False
-    if match["type"] or sign in ("==", "===", "!=", "!=="):
+    if match["type"] or sign in ("==", "===", "!=", "!==", "||", "??"):
         return form != "bare"
     # In `"password" in form`, the word is a string and no label.
     return bool(sign) or not match["quote"] or match["quote"] == "**"
@@ -108,13 +128,14 @@ def _is_a_name(match: Match, name: str, value: str, context: str) -> bool:
         return False
     words = words_of(value)
     has_digits = any(map(str.isdigit, words))
-    names_a_secret = not has_digits and key_hint(value[-MAX_KEY_LENGTH:]) in _HINTS
-    if names_a_secret and _ENVIRONMENT_VARIABLE.fullmatch(value):
+    if names_a_variable(words) and _ENVIRONMENT_VARIABLE.fullmatch(value):
         return True
     if match["link"] == "=" and name.isupper():
         return False
-    if words and not has_digits and "".join(words) in "".join(words_of(name)):
-        return True
+    # A caption repeats its key. So does a weak password, in configuration.
+    if words and "".join(words_of(name)).endswith("".join(words)):
+        is_caption = value[0].isupper() and not name[0].isupper()
+        return is_caption or " =" in match["link"] or is_amid_code(match.string, match.start())
     if context == TOKEN:
         is_name = not has_digits or _SEPARATED.search(value) is not None
     else:
@@ -124,68 +145,47 @@ def _is_a_name(match: Match, name: str, value: str, context: str) -> bool:
 
 _CONSTANT = lazy(r"-?(?:0[xX][0-9a-fA-F]{1,8}|[0-9]{1,5})[uUlL]{0,2}")
 _MORE_WORDS = lazy(r" [A-Za-z]")
+# "api_key: API key for the service" documents a parameter. YAML's tags also come before a value.
+_DESCRIPTION = lazy(
+    r"(?i:(?:[a-z-]+ ){1,2}(?:password|key|token|secret)|password|secret|token|key) [a-z]"
+    r"|!(?:[A-Za-z]+ [|>A-Za-z'\"])"
+)
+_PHRASE = lazy(r"(?m)[a-z]{2,16}(?: [a-z]{2,16}){1,11}(?=\r?$)")
 
 
 def _is_assigned(match: Match, name: str, value: str, start: int) -> bool:
     text = match.string
     if match["sign"] == ">":
         return True
-    if value.lower() in FUNCTION_WORDS and _MORE_WORDS.match(text, start + len(value)):
-        return False  # "password: your account's password"
+    if ":" in match["link"] and _MORE_WORDS.match(text, start + len(value)):
+        if value.lower() in FUNCTION_WORDS:
+            return False
+        if value.replace("-", "").isalpha() and is_readable(value) and is_amid_code(text, start):
+            return False
+    if ":" in match["link"] and _DESCRIPTION.match(text, start, start + 64):
+        return False
     if _CONSTANT.fullmatch(value) and (name.isupper() or len(words_of(name)) > 2 or "x" in value):
         return match["link"] == "=" or not is_amid_code(text, start)
     return not is_expression(text, match.start("link"), start)
 
 
-_STATE = lazy(
-    r"[a-z]+(?:ed|ing|ble|ive|ly)\W?|weak|strong|correct|valid|secure|safe|long|short|set|blank"
-    r"|unknown|lost|ok|okay|fine|good|bad|here|there|ready|private|secret|mandatory|case-\w+"
-)
-_WORD = lazy(r"(?P<mark>[*_]*)[A-Za-z][a-z-]*(?P=mark)[!?:]?|[0-9]{1,2}")
-_OWN = lazy(r"(?i)\b(?:my|our) (?:[a-z]+ )?\Z")
-_SYMBOL = lazy(r"[!@#$%^&*~+?]")
-_SYMBOL_FIRST = lazy(r"(?!--)[!@#$%^&*~+?=/_.-]{1,3}[A-Za-z0-9].{3}")
-
-
-def _is_stated(match: Match, value: str, end: int) -> bool:
-    """Return whether the word after a label in a sentence is the secret."""
-    text, link = match.string, match["link"]
-    if value.startswith(("http://", "https://")):
-        return False
-    if _WORD.fullmatch(value):
-        # "The password is stored in the vault" names no password.
-        return _ends_statement(match, value, end) and not is_amid_code(text, end)
-    has_verb, has_digits = bool(link.strip()), any(map(str.isdigit, value))
-    if not is_readable(value) or len(set(_SYMBOL.findall(value))) > 2:
-        return value[0].isalnum() or (len(value) >= 6 and bool(link))
-    if not value[0].isalnum() and not (_SYMBOL_FIRST.match(value) and (has_verb or has_digits)):
-        return False
-    is_option = line_before(text, match.start()).rpartition(" ")[2].startswith("--")
-    if has_digits and (has_verb or is_option):
-        return True
-    if not (has_verb or has_digits or is_option or value.isalpha()):
-        return False
-    return not (is_expression(text, match.start("link"), match.end()) or is_amid_code(text, end))
-
-
-def _ends_statement(match: Match, word: str, end: int) -> bool:
-    text, link = match.string, match["link"]
-    if _STATE.fullmatch(word) or word.lower() in FUNCTION_WORDS or word.endswith(":"):
-        return False
-    if not link.isascii():
-        return True
-    is_own = _OWN.search(text, max(0, match.start() - 24), match.start()) and text[end - 1] in ",."
-    return "is" in link and bool(is_own or text[end : end + 1] in ("", "\n"))
+def _passphrase(match: Match, start: int) -> str:
+    """Return an unquoted value of several words that fills the rest of its line."""
+    phrase = _PHRASE.match(match.string, start) if match["link"].endswith(" ") else None
+    return phrase[0] if phrase and FUNCTION_WORDS.isdisjoint(phrase[0].split()) else ""
 
 
 _TYPE = r"(?:\??: ?&?(?:'static )?| )(?i:str|string|bytes|SecretStr|Optional\[str\])|\[[0-9]{0,4}\]"
 
 RULE = Rule(
     "secret",
-    prefilter=rf"(?i:{_LABEL})(?:\\?[\"']\]?|\*\*)?(?:[ \t]*[:=>是为]|[ 0A-Za-z(\[!?]|改|设)",
+    prefilter=rf"(?i:{_LABEL})(?:\\?[\"']\]?|\*\*)?"
+    r"(?:[ \t]*[:=>是为]|[ 0A-Za-z(\[!?改设]|, ?[\"']|\s+value:)",
     regex=rf"(?P<name>(?i:{_LABEL}))(?P<quote>\\?[\"']\]?|\*\*)?(?P<type>(?:{_TYPE})(?= ?=))?"
-    r"(?P<link>(?:[ \t]{0,40}(?=[:=!])|)(?P<sign>=>|:=|[!=]==?|:(?!:)|[=>(])(?:\*\*(?=\s))?"
-    r"[ \t]{0,40}"
+    r"(?P<link>(?:[ \t]{0,40}(?=[:=!|?])|)(?P<sign>=>|:=|[!=]==?|:(?!:)"
+    r"|\|\||\?\?|[=>(]|,(?= ?[\"'])"
+    # A name and its value may be two attributes in XML, or two lines in YAML.
+    r"|(?<=[\"']) value=|\r?\n {1,40}value:)(?:\*\*(?=\s))?[ \t]{0,40}"
     r"|(?: (?:for|of|to) [\w .@'-]{1,32}?)? (?:is|was)(?: now)?:? "
     r"| (?:has been |was )?(?:set |changed |reset )?to "
     r"| ?(?:是|为|[改设]置?[成为]了?)[: ]{0,2}| |(?<![A-Za-z]))",

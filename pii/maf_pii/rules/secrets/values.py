@@ -13,20 +13,23 @@ _STATUSES = word_set(
     [redacted] [filtered] [hidden] [masked]"""
 )
 _REFERENCE = lazy(
-    r"\$?\{\{.*\}\}|\{%.*%\}|<[%?].*[%?]>|[$#%]\{[^}]*\}|\$\([^)]*\)?|\{[\w.:!\[\]()]*\}"
+    r"\$?\{\{.*\}\}|\{%.*%\}|<[%?].*[%?]>|[$#%]\{[^}]*\}|\$\([^)]*\)?"
+    r"|\{[A-Za-z_.:!\[\]()]*[0-9]{0,2}\]?\}|os\.environ\b.*"
     r"|<[A-Za-z][A-Za-z _./-]*>|%[A-Za-z_]+%|%(?:\(\w+\))?[-#+.0-9*]{0,4}[sdrvqwx@](?![A-Za-z0-9])"
     r"|(?<![A-Za-z0-9$])\$(?:env:)?"
-    r"(?:[A-Z_][A-Z0-9_]*|[0-9]|(?i:[a-z]*(?:_|pass|pw|token|key)[a-z_]*))(?![A-Za-z0-9])"
+    r"(?:[A-Z]*_[A-Z0-9_]*|[A-Z]+|[0-9]|(?i:[a-z]*(?:_|pass|pw|token|key)[a-z_]*))"
+    r"(?![A-Za-z0-9])"
 )
 _STAND_IN = lazy(
     r"(?i)(?:bearer |basic |token )?(?:(?:[a-z]{1,8}[-_])?(?:x{3,}[-_.x]*|\.{3})"
-    r"|[. ]*(?:your|insert|enter)[-_ ][a-z_ '.-]*)"
+    r"|[. ]*(?:your|insert|enter)[-_ ][a-z_ '.-]*(?:key|token|secret|pass|pwd)[a-z_ .-]*"
+    r"|[a-z_ -]+[-_ ]here)"
 )
 _REGEX = lazy(r"\(\?[P:<]|\\[wdsS][+*]|\[\^?(?:[aA0]-[zZ9fF])+|\(\.[*+]\??\)|\(\[\^")
 _PATH = lazy(r"(?:~|\.{1,2}|[A-Z]:)?(?:[/\\][\w.-]+){2,}/?|[\w./-]+\.(?:pem|key|crt|json|txt|p12)")
-_MESSAGE_WORDS = word_set(
-    """must should cannot can't required invalid incorrect missing please enter characters
-    expired provided failed"""
+_MESSAGE = lazy(
+    r"(?i)\b(?:must|should|cannot|can't|required|invalid|incorrect|missing|characters|expired)\b"
+    r"|\b(?:enter|provide|confirm|forgot|reset|change|wrong)\b.* (?:password|key|token|secret)"
 )
 _SCHEME = lazy(r"(?i:bearer|basic|token|digest) +")
 _MAX_TEMPLATE = 256
@@ -53,8 +56,7 @@ def _stands_for_a_secret(value: str) -> bool:
         return True
     if _PATH.fullmatch(value) and is_readable(value):
         return True
-    words = value.lower().rstrip(".!:").split()
-    return len(words) > 1 and not _MESSAGE_WORDS.isdisjoint(words)
+    return " " in value and _MESSAGE.search(value) is not None
 
 
 def _looks_random(value: str) -> bool:

@@ -2,31 +2,36 @@
 
 from maf_pii.rules.rule import any_of
 
-STREET = any_of("street st str avenue ave road rd boulevard blvd lane ln drive highway hwy pkwy")
+STREET = any_of(
+    """street st str avenue ave road rd boulevard blvd lane ln drive highway hwy pkwy stravenue
+    throughway trafficway turnpike"""
+)
 # These are everyday words as well, and count only with a capital.
 CAPITAL_STREET = any_of(
     """Dr Av Way Court Ct Place Pl Terrace Ter Square Sq Circle Cir Crescent Cres Close Parkway
     Trail Trl Plaza Alley Loop Row Walk Mews Gardens Grove Hill Park Parade Quay Wharf Broadway
-    Pike Turnpike Expressway Freeway Crossing Cove Point Ridge Heights Rise View Green Run Path Pass
+    Pike Expressway Freeway Crossing Cove Point Ridge Heights Rise View Green Run Path Pass
     Esplanade Circuit Vale Gate Bridge Estate Estates Commons Landing Manor Meadows Junction Valley
     Creek Hollow Bend Causeway Bypass Route Village Harbor Springs Marg Nagar
     Bayou Bluff Bluffs Brook Burg Canyon Cliffs Concourse Corners Coves Crest Crossroad Crossroads
     Dale Ferry Glen Glens Groves Harbors Haven Hills Inlet Isle Knoll Knolls Manors Meadow Motorway
     Orchard Overpass Parkways Pines Plains Prairie Ranch Rapids Ridges Shoal Shoals Shore Shores
-    Skyway Spur Stravenue Throughway Trafficway Underpass Valleys Viaduct Ville Vista
+    Skyway Spur Underpass Valleys Viaduct Ville Vista
     Aly Blf Byp Cswy Cv Cyn Expy Fwy Gdns Grv Holw Hts Jct Knl Lndg Mdws Mnr Plz Rdg Trce Tpke Vlg
-    Vly Xing"""
+    Vly Xing Terr Anx Brg Brk Crk Crst Gln Hbr Hvn Mtwy Rnch Skwy Smt Trfy Trwy Xrd"""
 )
-# The other suffixes of USPS Publication 28 also end the names of things, as in "2 Primary Keys".
-DOUBTFUL_STREET = any_of(
-    """Annex Anex Arcade Beach Bottom Branch Brooks Burgs Camp Cape Center Centers Circles
-    Cliff Club Common Corner Course Courts Curve Dam Divide Drives Extension Extensions Fall Falls
-    Field Fields Flat Flats Ford Fords Forest Forge Forges Fork Forks Fort Garden Gateway Greens
-    Island Islands
-    Junctions Key Keys Lake Lakes Land Light Lights Loaf Lock Locks Lodge Mall Mill Mills Mission
-    Mount Mountain Mountains Neck Oval Parks Passage Pine Plain Points Port Ports Radial Ramp Rapid
-    Rest River Roads Rue Spring Spurs Squares Station Stream Streets Summit Trace Track Trailer
-    Tunnel Union Unions Views Villages Walks Wall Ways Well Wells"""
+# The other suffixes of USPS Publication 28 also end the names of other things.
+PLACE_SUFFIX = any_of(
+    """Anex Annex Arcade Beach Bottom Brooks Burgs Camp Cape Circles Cliff Club Corner Courts Curve
+    Dam Divide Fall Falls Flats Ford Fords Forest Forge Forges Fort Garden Greens Island Islands
+    Junctions Lake Lakes Land Loaf Lodge Mall Mill Mills Mission Mount Mountain Mountains Neck Oval
+    Parks Passage Pine Plain Radial Ramp Rapid River Roads Rue Spring Spurs Squares Station Streets
+    Summit Trace Trailer Tunnel Villages Walks Wall Well Wells"""
+)
+THING_SUFFIX = any_of(
+    """Branch Center Centers Common Course Drives Extension Extensions Field Fields Flat Fork Forks
+    Gateway Key Keys Light Lights Lock Locks Points Port Ports Rest Stream Track Union Unions Views
+    Ways"""
 )
 LOWER_CASE_STREET = any_of("terrace crescent parkway mews plaza court place square circle close")
 LEADING_STREET = any_of(
