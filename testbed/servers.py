@@ -43,6 +43,11 @@ def free_port() -> int:
             return port
 
 
+def not_root() -> list[str]:
+    """PostgreSQL and Gitea refuse root. In a user namespace they can still read root's folders."""
+    return ["unshare", f"--map-user={_NOBODY}", f"--map-group={_NOBODY}"] * (os.geteuid() == 0)
+
+
 def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
@@ -145,27 +150,22 @@ class Postgres(Server):
     def create(self) -> None:
         (self.folder / "password").write_text(PASSWORD)
         options = ["-U", "maf", "-A", "scram-sha-256", "--pwfile", "password", "-E", "UTF8", "-N"]
-        initdb = [*self._not_root(), program("initdb"), "-D", "data", "--no-locale", *options]
+        initdb = [*not_root(), program("initdb"), "-D", "data", "--no-locale", *options]
         subprocess.run(initdb, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
 
     def copy(self, primary: Postgres) -> None:
         """Replace the data with the primary's, to start as its standby."""
         shutil.rmtree(self.folder / "data", ignore_errors=True)
         options = ["-D", "data", "-d", primary.url, "-R", "-N", "-c", "fast", "--no-manifest"]
-        backup = [*self._not_root(), program("pg_basebackup"), *options]
+        backup = [*not_root(), program("pg_basebackup"), *options]
         subprocess.run(backup, cwd=self.folder, check=True)
 
     def run(self, statement: str) -> str:
         return sql(f"{self.url}/postgres", statement)
 
-    @staticmethod
-    def _not_root() -> list[str]:
-        """PostgreSQL refuses root. In a user namespace it can still read root's folders."""
-        return ["unshare", f"--map-user={_NOBODY}", f"--map-group={_NOBODY}"] * (os.geteuid() == 0)
-
     def command(self) -> list[str]:
         place = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
-        return [*self._not_root(), program("postgres"), *place, *self._options]
+        return [*not_root(), program("postgres"), *place, *self._options]
 
     def answers(self) -> bool:
         ready = _output(program("pg_isready"), "-h", "127.0.0.1", "-p", str(self.port), "-U", "maf")

@@ -154,6 +154,12 @@ class Call:
         )
 
     @property
+    def placeholder_scope(self) -> str:
+        """Without a task, a value keeps its placeholder for one agent and one day."""
+        task, record = self.task, self.record
+        return task.key if task else f"{record.agent}/{record.time.timestamp() // 86400}"
+
+    @property
     def wait_left_s(self) -> float:
         wait_s = min(self.wait_s or 0, self.max_wait_s)
         return max(self.started + wait_s - time.monotonic(), 0)
@@ -189,7 +195,7 @@ class Call:
         """Forget what the checks found, since policy and state may have changed meanwhile."""
         self.policy, self.task_checked, self.holds = policy, False, ()
         self.attempt = self.clearance = self.allowance = self.answer = self.commit = None
-        self.pii.revealed = {}
+        self.pii.start_over()
         self.budgets.clear()
         # The record keeps the time at which the call arrived, from which its duration counts.
         arrived = self.record.time

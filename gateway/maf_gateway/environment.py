@@ -12,6 +12,8 @@ from maf_gateway.evaluator import Evaluator
 from maf_gateway.handler import RequestHandler
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.inspection.inspector import Inspector
+from maf_gateway.inspection.placeholders import Placeholders
+from maf_gateway.inspection.round_trips import RoundTrips
 from maf_gateway.metrics import Metrics
 from maf_gateway.policy.model import Policy
 from maf_gateway.state.approvals import Approvals
@@ -57,6 +59,7 @@ class Environment:
         self.custom_checks, self.echoes = CheckClient(), Echoes()
         self.tasks, self.vault = Tasks(stores), Vault(stores)
         self.inspector = Inspector(finder, self.vault, stores.fingerprints)
+        self.round_trips, self.placeholders = RoundTrips(stores, finder), Placeholders(stores)
         self.kill_switches = KillSwitches(stores.ledger)
         self.breaker = AutonomyBreaker(stores, self.kill_switches, self.metrics)
         self.trusted_values = TrustedValues(stores)

@@ -28,6 +28,7 @@ class Code(Enum):
     ERR722 = (422, "Invalid arguments", "correct", "deny", "agent")
     ERR723 = (413, "Request past a limit", "correct", "deny", "agent")
     ERR724 = (502, "Unusable result", "correct", "allow", "tool")
+    ERR725 = (422, "Placeholder would replace real data", "correct", "deny", "agent")
     ERR731 = (400, "Idempotency key required", "correct", "deny", "agent")
     ERR732 = (422, "Idempotency key used with other arguments", "correct", "deny", "agent")
     ERR733 = (409, "First call still running", "retry", "deny", None)

@@ -13,6 +13,7 @@ from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.admin.rollback import Rollback
 from maf_gateway.admin.tasks import TaskService
 from maf_gateway.admin.unknown_outcomes import UnknownOutcomes
+from maf_gateway.admin.unmasking import UnmaskService
 from maf_gateway.admission.tickets import Admission, Ticket
 from maf_gateway.audit.spans import open_tracer
 from maf_gateway.background import BackgroundJobs
@@ -53,6 +54,7 @@ class Gateway:
         self._sized_for: Policy | None = None
         self.approvals, self.kill_switches = ApprovalService(env), KillSwitchService(env)
         self.tasks, self.rollback = TaskService(env), Rollback(env)
+        self.unmasking = UnmaskService(env)
         self.unknown_outcomes = UnknownOutcomes(env)
         self.webhook_sender = WebhookSender(env.ledger, env.metrics)
 

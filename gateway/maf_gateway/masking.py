@@ -2,16 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+
+import msgspec
 
 from maf_gateway import jsondata
 from maf_gateway.audit.record import PiiFinding, value_fingerprint
+from maf_gateway.jsondata import Json
 from maf_gateway.keys import Fingerprints
 from maf_gateway.policy.model import CLEARED_FOR_PII, Policy
 from maf_pii import Finding, Known, Scan, partial
+from maf_pii.restore.masked_texts import MaskedText, masked_texts
 
 _FEWEST_VALUES_KEPT = 2**17
+
+
+class RestoredValue(msgspec.Struct, frozen=True):
+    field: str
+    type: str
+    placeholder: str
+    value: str | None
+    """None for a secret."""
+
+
+class PassedPlaceholder(msgspec.Struct, frozen=True):
+    """One that a tool gets as it is."""
+
+    field: str
+    placeholder: str
 
 
 @dataclass(slots=True, repr=False)
@@ -27,6 +46,27 @@ class PersonalValues:
     """Those that are masked wherever the result repeats them."""
     index: tuple[Mapping[str, str], Known] | None = None
     """The values last searched for, and their index, which each event of a stream uses again."""
+
+    restored: dict[str, str] = field(default_factory=dict)
+    """Unlike the others, this has secrets too."""
+    restored_list: Sequence[RestoredValue] = ()
+    as_sent: Json = None
+    """The arguments without their restored values, if they have any."""
+    added_bytes: int = 0
+    """How much the arguments have grown by their restored and revealed values."""
+    masks_read: Collection[str] = ()
+    """The masks in the result that the call saves."""
+    plain_text: Collection[str] = ()
+    """What only looks like a mask, since that result had it before it was masked."""
+    passed: Sequence[PassedPlaceholder] = ()
+
+    def start_over(self) -> None:
+        self.revealed, self.restored, self.as_sent, self.added_bytes = {}, {}, None, 0
+        self.restored_list, self.masks_read, self.plain_text, self.passed = (), (), (), ()
+
+
+def placeholder_of(keyed: Fingerprints, scope: str, pii_type: str, fingerprint: str) -> str:
+    return f"<{pii_type.upper()}_{keyed.of('placeholder', scope, fingerprint)[:10]}>"
 
 
 class Masked:
@@ -104,9 +144,19 @@ class Masked:
     def for_level(self, level: int) -> bytes:
         if not self.findings:
             return self.hidden
+        is_as_hidden = level < CLEARED_FOR_PII and not self._styles
+        return self.hidden if is_as_hidden else self._mask(self._replacer(level))
+
+    def masks_for(self, level: int) -> set[str]:
+        return set(filter(None, map(self._replacer(level), self._scan.findings)))
+
+    def texts_for(self, level: int) -> list[MaskedText]:
+        return masked_texts(self._scan, self._replacer(level))
+
+    def _replacer(self, level: int) -> Callable[[Finding], str | None]:
         if level >= CLEARED_FOR_PII:
-            return self._mask(lambda f: self._styled(f) if f.type == "secret" else None)
-        return self._mask(self._styled) if self._styles else self.hidden
+            return lambda finding: self._styled(finding) if finding.type == "secret" else None
+        return self._styled
 
     def _mask(self, replace: Callable[[Finding], str | None]) -> bytes:
         return self._scan.mask(replace, encode=jsondata.encoder_for(self.size))

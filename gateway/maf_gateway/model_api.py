@@ -8,7 +8,6 @@ from typing import Protocol
 from maf_gateway.jsondata import Json
 from maf_gateway.upstreams.answer import Answer
 from maf_gateway.upstreams.echoes import EchoFilter
-from maf_pii import Fields
 
 BYTES_A_TOKEN = 4
 
@@ -38,7 +37,8 @@ class Prompt(Protocol):
     """The names of the tools that the request offers the model."""
     is_all_text: bool
     reply_tokens: int
-    not_scanned: Fields
+    not_scanned: tuple[str, ...]
+    """The paths of the fields that are exempt from masking."""
 
     def for_provider(self, masked: Json, model: str) -> Json: ...
 

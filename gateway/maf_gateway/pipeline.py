@@ -19,6 +19,7 @@ from maf_gateway.checks import (
     kill_switch,
     model,
     personal_data,
+    placeholders,
     provenance,
     quotas,
     reveal,
@@ -55,7 +56,9 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("request", kill_switch.enabled, SENT),
     ("request", model.prompt, MODEL),
     ("request", schemas.arguments, TOOL | INTERNAL),
+    ("request", placeholders.restore, TOOL),
     ("request", reveal.reveal, TOOL),
+    ("request", placeholders.placeholders, TOOL),
     ("request", schemas.input_schema, TOOL | INTERNAL),
     ("request", personal_data.scan_request, ALL),
     ("request", rules.rules, AGENT),
@@ -82,7 +85,9 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("result", rules.result_rules, TOOL),
     ("result", custom.custom_result_checks, TOOL),
     ("result", personal_data.mask_result, TOOL),
+    ("result", placeholders.note_masks, TOOL),
     ("finish", answer.succeeded, TOOL | INTERNAL),
+    ("finish", placeholders.keep_read, TOOL),
     ("finish", task.progress, TOOL),
 )
 

@@ -208,6 +208,8 @@ def rule(condition, more=""):
         ("", 3, "", ["6: warning: 'a' can read personal data from 'people' and pass it to"]),
         ("", 3, rule("data_contains: email, tool_invokes_network: true"), []),
         ("", 3, rule("data_contains: email", "mode: shadow"), ["can read personal data"]),
+        ("pii_types: phone", 2, rule("data_contains: email"), ["cannot see 'email' in calls of"]),
+        ("", 2, rule("data_contains: date_of_birth"), ["cannot see 'date_of_birth'"]),
         ("", 3, rule("data_contains: email, tool: people"), ["can read personal data"]),
         ("", 5, rule("data_contains: email"), ["4: warning: 'a' (L5) can run 'drop'"]),
         ("approval: always", 5, rule("data_contains: email"), []),

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from maf_gateway import jsondata
+from maf_gateway import bodies, jsondata
 from maf_gateway.call import Call, Outcome
 from maf_gateway.checks.authenticate import authenticate
 from maf_gateway.checks.kill_switch import agent_enabled
@@ -21,6 +21,8 @@ from maf_gateway.policy.model import Policy
 from maf_gateway.state.approvals import Approval, created_at, no_such_approval, unreadable_approval
 from maf_gateway.tokens import Operator, Role
 from maf_gateway.webhooks import outbox
+from maf_pii.encodings import base64_text
+from maf_pii.restore.search import strings_in
 
 _SEALED_FIELDS = (
     *("agent", "level", "task", "tool", "arguments", "sent_as", "impact", "impact_so_far"),
@@ -148,6 +150,8 @@ class ApprovalService:
             return _unreadable(approval.id, error)
         tool = policy.tools.get(approval.tool)
         exact = operator.may(Role.APPROVER) and _is_named(policy, operator, approval)
+        arguments = held.exact if exact else held.masked
+        restored = held.restored if exact else [replace(v, value=None) for v in held.restored]
         return {
             "id": approval.id,
             "status": await self.env.approvals.status(policy, approval),
@@ -155,7 +159,14 @@ class ApprovalService:
             "level": approval.level,
             "task": approval.task.label if approval.task else None,
             "tool": approval.tool,
-            "arguments": msgspec.Raw(held.exact if exact else held.masked),
+            "arguments": msgspec.Raw(arguments),
+            "decoded": await bodies.work_on(len(arguments), _decoded, arguments),
+            "restored": list(map(asdict, restored)),
+            # A field's name is the agent's text, and may be personal.
+            "placeholders": [
+                {"field": one.field if exact else None, "placeholder": one.placeholder}
+                for one in held.placeholders
+            ],
             "masked": not exact,
             "sent_as": approval.sent_as,
             "impact": approval.impact,
@@ -173,6 +184,15 @@ class ApprovalService:
         }
 
 
+def _decoded(arguments: bytes) -> list[dict[str, str]]:
+    """Nobody can judge base64 by eye."""
+    return [
+        {"field": field, "text": decoded.text}
+        for field, text in strings_in(jsondata.decode(arguments))
+        if len(text) >= base64_text.MIN_LENGTH and (decoded := base64_text.decode(text))
+    ]
+
+
 def _unreadable(approval_id: str, error: Unreadable) -> dict[str, Any]:
     """With every field of a readable one, for clients that expect them."""
     return {
@@ -181,7 +201,7 @@ def _unreadable(approval_id: str, error: Unreadable) -> dict[str, Any]:
         **dict.fromkeys(_SEALED_FIELDS),
         "masked": True,
         "reason": str(error),
-        "origins": [],
+        **{name: [] for name in ("decoded", "restored", "placeholders", "origins")},
         "approved_by": [],
         "created_at": _moment(created_at(approval_id)),
     }

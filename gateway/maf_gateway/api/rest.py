@@ -38,6 +38,7 @@ class RestApi:
             web.post("/v1/messages", self._hand_off),
             web.post("/v1/tasks", self._open_task),
             web.post("/v1/tasks/{id}/close", self._close_task),
+            web.post("/v1/tasks/{id}/unmask", self._unmask),
         ]
 
     def _call(self, request: web.Request, kind: Kind = Kind.ACTION) -> Call:
@@ -67,3 +68,8 @@ class RestApi:
         call = self._call(request)
         call.task_id = request.match_info["id"]
         return wire.reply(await self._gateway.tasks.close_task(call))
+
+    async def _unmask(self, request: web.Request) -> web.Response:
+        call = self._call(request)
+        call.task_id = request.match_info["id"]
+        return wire.reply(await self._gateway.unmasking.unmask(call))

@@ -24,12 +24,14 @@ class Transfer(msgspec.Struct):
     task: str | None
     type: str
     kind: str
-    """`result`, `argument` or `message`."""
+    """`result`, `argument`, `message` or `unmask`."""
     source: str | None
     target: str | None
     field: str
     how: str
     """`clear`, `masked`, `blocked`, or `in_doubt` for a write whose end was never recorded."""
+    restored: bool = False
+    """The agent sent a placeholder, and the gateway put the value back."""
 
 
 class Lineage(msgspec.Struct):
@@ -64,18 +66,23 @@ async def trace_fingerprints(backend: Backend, sought: Iterable[str]) -> Lineage
 
 def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Transfer]:
     agent, tool = record.agent, record.tool
+    restored = dict.fromkeys(record.restored or ())
     delivered: str = record.delivered or "blocked"
     if record.kind == "message":
         moves = [("message", agent, record.target, record.in_arguments, delivered)]
+    elif record.action == "unmask":
+        moves = [
+            ("unmask", record.agent or "the vault", record.operator, record.in_result, delivered)
+        ]
     elif record.kind == "model":
         seen_as = record.prompt if record.sent and record.prompt else "blocked"
         moves = [("argument", agent, tool, record.in_arguments, seen_as)]
     else:
         sent = "in_doubt" if record.kind == "intent" else "clear" if record.sent else "blocked"
         # A replay sends nothing to the tool, and nothing was blocked either.
-        arguments = None if record.replay_of else record.in_arguments
+        arguments = [*restored, *(s for s in record.in_arguments or () if s not in restored)]
         moves = [
-            ("argument", agent, tool, arguments, sent),
+            ("argument", agent, tool, None if record.replay_of else arguments, sent),
             ("result", tool, agent, record.in_result, delivered),
         ]
     for kind, source, target, findings, how in moves:
@@ -93,4 +100,5 @@ def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Transfer]:
                     target,
                     seen.field,
                     "masked" if hidden else how,
+                    to_tool and seen in restored,
                 )

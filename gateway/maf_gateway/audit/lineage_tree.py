@@ -36,8 +36,10 @@ def _label(step: Transfer) -> Text:
         "result": f"{step.source}{field} → agent {step.target}",
         "argument": f"agent {step.source} → {step.target}{field}",
         "message": f"agent {step.source} → agent {step.target}, in {step.field}",
+        "unmask": f"unmasked for {step.target}",
     }[step.kind]
     # Field names come from tools and agents, and must not steer the terminal.
     plain = "".join(c if c.isprintable() else "?" for c in move)
     when = f"  {step.time:%Y-%m-%d %H:%M:%S}Z  {step.call_id}"
-    return Text.assemble(plain, "  ", (step.how, _COLOURS[step.how]), (when, "dim"))
+    how = f"{step.how}, restored" if step.restored else step.how
+    return Text.assemble(plain, "  ", (how, _COLOURS[step.how]), (when, "dim"))

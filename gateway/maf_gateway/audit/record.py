@@ -86,6 +86,10 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     hosts: list[str] | None = None
     in_arguments: list[PiiFinding] | None = None
     in_result: list[PiiFinding] | None = None
+    restored: list[PiiFinding] | None = None
+    """The values that the gateway put back into the arguments."""
+    placeholders: list[str] | None = None
+    """Those in the arguments that were neither restored nor revealed."""
     lineage_partial: bool = False
     """The call may hold personal values that neither this record nor its task's vault lists."""
     count: int | None = None
@@ -105,7 +109,7 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
             terms.append(term("task", self.task))
         if self.approval_id:
             terms.append(term("approval_id", self.approval_id))
-        for findings in (self.in_arguments, self.in_result):
+        for findings in (self.in_arguments, self.in_result, self.restored):
             if findings:
                 terms += [value_term(finding.fingerprint) for finding in findings]
         return Record(" ".join(terms), jsondata.encode(self))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 
@@ -11,13 +12,14 @@ from maf_gateway.bodies import Body
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Refusal, Unavailable
+from maf_pii import Fields
 
 
 async def scan_request(call: Call, env: Environment) -> None:
     """The arguments, prompt or message are scanned for personal data, and recorded masked."""
     pii, inspector = call.pii, env.inspector
     if call.kind is Kind.MODEL:
-        fields, ner = call.prompt.not_scanned, True
+        fields, ner = _prompt_fields(call.prompt.not_scanned, call.tool.pii_types), True
     elif call.kind is Kind.HANDOFF:
         fields, ner = None, True
     else:
@@ -27,11 +29,17 @@ async def scan_request(call: Call, env: Environment) -> None:
     is_read = call.kind not in (Kind.MODEL, Kind.HANDOFF) and call.tool.effect == "read"
     if not is_read or (call.policy.checks and call.policy.checks_for(call.agent, call.tool)):
         pii.traces_task = True
-    known = pii.known | pii.revealed if call.parent else pii.revealed
-    body = Body(call.arguments, (await call.body()).size + sum(map(len, pii.revealed.values())))
+    known = pii.revealed | pii.restored
+    known = pii.known | known if call.parent else known
+    body = Body(call.arguments, (await call.body()).size + pii.added_bytes)
     call.scan = await inspector.scan_request(call, body, fields, known, ner=ner)
     # The upstream may echo a value where nothing else would give it away.
     pii.known = known | call.scan.values
+
+
+@lru_cache(maxsize=256)
+def _prompt_fields(not_scanned: tuple[str, ...], types: frozenset[str] | None) -> Fields:
+    return Fields(exempt=not_scanned, types=types)
 
 
 async def scan_result(call: Call, env: Environment) -> None:

@@ -28,6 +28,9 @@ async def reveal(call: Call, env: Environment) -> None:
         values = await env.inspector.values_to_reveal(call, placeholders)
         call.arguments = await bodies.work_on(size, _revealed, tool, arguments, values, most)
         call.pii.revealed = values
+        call.pii.added_bytes += sum(map(len, values.values()))
+        if (sent := call.pii.as_sent) is not None:
+            call.pii.as_sent = await bodies.work_on(size, _with_those_known, tool, sent, values)
 
 
 def _placeholders_in(tool: Tool, arguments: Json) -> list[str]:
@@ -56,6 +59,10 @@ def _revealed(tool: Tool, arguments: Json, values: Mapping[str, str], max_growth
         return value
 
     return _rewrite(arguments, (), frozenset(), tool, resolve)
+
+
+def _with_those_known(tool: Tool, arguments: Json, values: Mapping[str, str]) -> Json:
+    return _rewrite(arguments, (), frozenset(), tool, lambda m, *_: values.get(m[0], m[0]))
 
 
 def types_not_allowed(tool: Tool, arguments: Json, findings: Iterable[PiiFinding]) -> set[str]:

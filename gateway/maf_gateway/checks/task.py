@@ -80,6 +80,8 @@ async def close_task(env: Environment, task: Task) -> None:
     await env.tasks.close(task)
     await env.vault.empty(task)
     await env.trusted_values.empty(task)
+    await env.round_trips.reads.empty(task)
+    await env.placeholders.origins.empty(task)
 
 
 async def invented_tool(call: Call, env: Environment) -> Refusal:

@@ -76,9 +76,9 @@ def lineage(
     from maf_gateway.audit.lineage import Lineage, trace_value
     from maf_gateway.audit.lineage_tree import draw
     from maf_gateway.policy.compile.compiler import load_policy
-    from maf_pii import TYPES
+    from maf_pii import OPTIONAL_TYPES, TYPES
 
-    types = load_policy(policy, resolve=False).pii_types if policy else TYPES
+    types = load_policy(policy, resolve=False).pii_types if policy else TYPES + OPTIONAL_TYPES
     text = sys.stdin.read().strip() if value == "-" else value
 
     async def run() -> Lineage:

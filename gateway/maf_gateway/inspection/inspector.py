@@ -105,13 +105,11 @@ class Inspector:
         index, traced = pii.index[1] if known and pii.index else None, known
         if pii.traces_task and (in_task := await self.values_in_task(call, fresh=fresh)):
             index, traced = in_task.index | index if index else in_task.index, in_task.values
-        scan = await self.finder.scan(policy, body, fields, index, ner=ner)
+        scan = await self.finder.scan(policy, body, fields or policy.fields, index, ner=ner)
         if fresh and len(scan.findings) > _FEW_FINDINGS:
             # A request's findings stay in memory for as long as its call waits.
             await current_ticket().reserve(len(scan.findings) * _BYTES_A_FINDING, seconds=0)
-        # Without a task, a value keeps its placeholder for one agent and one day.
-        task, record = call.task, call.record
-        scope = task.key if task else f"{record.agent}/{record.time.timestamp() // 86400}"
+        scope = call.placeholder_scope
         return await bodies.work_on(
             body.size, Masked, scan, body.size, scope, policy, self.fingerprints, traced
         )

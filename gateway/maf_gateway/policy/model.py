@@ -14,6 +14,7 @@ from maf_gateway.policy.compile.expressions import Expression
 from maf_gateway.policy.compile.issuers import Issuer
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpTool
+from maf_gateway.policy.compile.restore import Restore, Source
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.compile.trust import REQUEST, FieldPath, TrustedArgument
@@ -68,6 +69,8 @@ class Tool:
     impact: Expression | None
     is_prerequisite: bool
     pii: str
+    pii_types: frozenset[str] | None
+    """The types to look for, if they are not the usual ones."""
     argument_fields: Fields | None
     result_fields: Fields | None
     reveal: Mapping[tuple[str, ...], frozenset[str]]
@@ -76,6 +79,22 @@ class Tool:
     trusted_arguments: tuple[TrustedArgument, ...]
     facts: Mapping[str, Any]
     """What a condition sees as `tool`."""
+    restore: Restore | None = None
+    saved_by: tuple[Source, ...] = ()
+    """The `restore` of each tool that saves what this one reads."""
+
+    @property
+    def upstream(self) -> str:
+        if isinstance(self.runs, Endpoint):
+            return self.runs.origin
+        return f"mcp:{self.runs.server}" if isinstance(self.runs, McpTool) else "local"
+
+    @property
+    def overwrites(self) -> bool:
+        """What it is sent may replace data that exists."""
+        if isinstance(self.runs, McpTool) and self.effect == "mutating":
+            return True
+        return bool(self.restore) or self.spec.method in ("put", "patch")
 
     @property
     def is_skill(self) -> bool:
@@ -232,6 +251,8 @@ class Policy:
     audit: AuditSpec
     pii: PiiSpec
     pii_types: frozenset[str]
+    fields: Fields | None
+    """For what is scanned outside a tool's or a model's call."""
     scanner: Scanner
     ner_models: Mapping[str, str]
     warnings: tuple[Diagnostic, ...]
@@ -255,6 +276,14 @@ class Policy:
     def trusts_requests(self) -> bool:
         arguments = (arg for tool in self.tools.values() for arg in tool.trusted_arguments)
         return any(REQUEST in argument.sources for argument in arguments)
+
+    @cached_property
+    def has_several_upstreams(self) -> bool:
+        return len({tool.upstream for tool in self.tools.values() if not tool.is_skill}) > 1
+
+    @cached_property
+    def has_overwriting_tool(self) -> bool:
+        return any(tool.overwrites for tool in self.tools.values())
 
     @cached_property
     def prerequisites(self) -> list[str]:

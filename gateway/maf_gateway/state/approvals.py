@@ -25,6 +25,7 @@ from maf_gateway.audit.origins import Origin
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.keys import Unreadable
+from maf_gateway.masking import PassedPlaceholder, RestoredValue
 from maf_gateway.policy.model import Policy
 from maf_gateway.principal import Task
 from maf_gateway.state.tasks import Tasks
@@ -75,8 +76,11 @@ class Approval(msgspec.Struct, frozen=True):
 
 class HeldArguments(msgspec.Struct, frozen=True):
     exact: bytes
+    """With placeholders where values will be restored, so that no secret is shown."""
     masked: bytes
     values: dict[str, str]
+    restored: Sequence[RestoredValue] = ()
+    placeholders: Sequence[PassedPlaceholder] = ()
 
 
 class Found(NamedTuple):
@@ -223,7 +227,9 @@ class Approvals:
     def creating(self, approval: Approval, call: Call, queue: Queue) -> list[Change]:
         """Each creation changes the agent's queue, so of two at once, one fails and starts over."""
         until, masked = approval.kept_until, jsondata.encode(call.record.arguments)
-        held = HeldArguments(jsondata.encode(call.arguments), masked, call.pii.in_request)
+        pii = call.pii
+        exact = jsondata.encode(call.arguments if pii.as_sent is None else pii.as_sent)
+        held = HeldArguments(exact, masked, pii.in_request, pii.restored_list, pii.passed)
         return [
             Change(queue.key, queue.stored, " ".join([*queue.ids, approval.id]).encode()),
             Change.put(f"held/{approval.binding}", approval.id.encode(), until),

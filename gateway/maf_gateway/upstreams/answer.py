@@ -48,6 +48,8 @@ class Answer(msgspec.Struct, frozen=True):
     media_type: str = JSON
     """As the tool sent it. The body is JSON all the same: see `Decoder`."""
     retry_after: int | None = None
+    has_echo: bool = False
+    """A credential was removed from it."""
 
     @property
     def failed(self) -> bool:

@@ -53,8 +53,9 @@ class Decoder:
     def clean(
         self, policy: Policy, status: int, value: Json, media_type: str = media.JSON, size: int = 0
     ) -> Answer:
-        value, body = self.echoes.of(policy).clean(value, size)
-        return Answer(status, body, value=value, media_type=media_type)
+        clean, body = self.echoes.of(policy).clean(value, size)
+        has_echo = clean is not value and clean != value
+        return Answer(status, body, value=clean, media_type=media_type, has_echo=has_echo)
 
     def _may_show(self, policy: Policy, media_type: str) -> bool:
         """The proxy passes a type on in a header, where nothing could mask it."""

@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 from maf_gateway.audit.record import own_action
 from maf_gateway.stores.ledger import Record
+from tests.gateway.test_restore import EMAIL, PASSWORD, Shop, b64
 
 MIA = "mia@example.com"
 
@@ -243,3 +244,18 @@ async def test_a_damaged_record_is_named(embedded, console_client):
     for page in ("calls", "calls/x"):
         reply = await ana.get(page)
         assert (reply.status, "maf-gateway audit verify" in reply.words) == (503, True)
+
+
+async def test_an_approval_shows_decoded_text_and_what_is_restored(
+    embedded_lab, tool, console_client
+):
+    rule = "policy: [{rule: r, action: require_approval, condition: {tool: [write_file, mail]}}]"
+    shop = await Shop(tool).start(embedded_lab, rule)
+    text = await shop.read()
+    await shop.write(b64(text + "# <b>bold</b>\n"))
+    await shop.gateway.call("mail", {"text": text.splitlines()[-1]})
+    page = await (await console_client(shop.gateway)).get("approvals")
+    for shown in ("image: postgres:16", "# <b>bold</b>", f"becomes {EMAIL}", "will get the text"):
+        assert shown in page.words
+    assert "becomes the secret that was read there" in page.words
+    assert ("<b>" in page.text, PASSWORD in page.text) == (False, False)

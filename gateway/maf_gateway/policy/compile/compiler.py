@@ -22,7 +22,7 @@ from maf_gateway.policy.load.files import policy_files, read_documents
 from maf_gateway.policy.load.sections import Placed, Sections
 from maf_gateway.policy.model import Model, Policy, Tool
 from maf_gateway.policy.schema import spec
-from maf_pii import TYPES, Pattern, Scanner
+from maf_pii import OPTIONAL_TYPES, TYPES, Fields, Pattern, Scanner
 
 _S = TypeVar("_S", bound=spec.Spec)
 
@@ -73,7 +73,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     warnings: list[Diagnostic] = []
     limits = sections.setting(spec.LimitsSpec)
     pii = sections.setting(spec.PiiSpec)
-    pii_types = frozenset({*TYPES, *(pattern.type for pattern in pii.patterns)})
+    pii_types = frozenset({*TYPES, *OPTIONAL_TYPES, *(pattern.type for pattern in pii.patterns)})
 
     written_tools = _by_name(sections.entries(spec.ToolSpec), "name")
     compiler = partial(
@@ -134,6 +134,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         audit=sections.setting(spec.AuditSpec),
         pii=pii,
         pii_types=pii_types,
+        fields=Fields(types=pii_types.intersection(pii.types)) if pii.types else None,
         scanner=_scanner(sections.entries(spec.PiiSpec), pii_types),
         ner_models=_ner_models(sections.entries(spec.PiiSpec)),
         warnings=tuple(warnings),
@@ -159,6 +160,8 @@ def _scanner(sections: list[Placed[spec.PiiSpec]], types: frozenset[str]) -> Sca
             patterns.append(Pattern(pattern.type, pattern.regex))
         except ValueError as error:
             (place / "patterns" / index).error(str(error))
+    for name in set(pii.types or ()) - types:
+        (place / "types").error(unknown("PII type", name, types))
     for name, style in pii.masks.items():
         if name not in types:
             (place / "masks" / name).error(unknown("PII type", name, types))

@@ -25,7 +25,7 @@ class McpTool:
 
 def tool_for_model(model: spec.ModelSpec, place: Place) -> Placed[spec.ToolSpec]:
     limits = ("rate_limit", "total_rate_limit", "max_concurrency", "circuit", "timeout_ms")
-    keys = {key: getattr(model, key) for key in (*_OF_HTTP, *limits)}
+    keys = {key: getattr(model, key) for key in (*_OF_HTTP, *limits, "pii_types")}
     if model.api_key is not None:
         keys["headers"] = {"Authorization": f"Bearer {model.api_key}", **model.headers}
     endpoint = model.base_url.rstrip("/") + "/chat/completions"

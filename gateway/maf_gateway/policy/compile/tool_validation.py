@@ -13,8 +13,8 @@ from maf_gateway.policy.schema import spec
 _Written = Mapping[str, Placed[spec.ToolSpec]]
 
 _OF_ANY_CALL = {
-    "approval_threshold", "circuit", "effect", "idempotent", "impact", "reveal", "rollback",
-    "snapshot", "timeout_ms",
+    "approval_threshold", "circuit", "effect", "idempotent", "impact", "placeholders", "restore",
+    "reveal", "rollback", "snapshot", "timeout_ms",
 }  # fmt: skip
 _KEYS_OF_KIND = {
     "endpoint": {

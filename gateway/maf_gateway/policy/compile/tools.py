@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from maf_gateway.policy.compile import tool_validation, trust
 from maf_gateway.policy.compile.calls import PlannedCall, Skill, compile_call, compile_skill
@@ -14,6 +14,7 @@ from maf_gateway.policy.compile.expressions import compile_expression
 from maf_gateway.policy.compile.functions import Library
 from maf_gateway.policy.compile.programs import Program, compile_program
 from maf_gateway.policy.compile.remotes import McpTool
+from maf_gateway.policy.compile.restore import compile_restores
 from maf_gateway.policy.compile.schemas import Schema, compile_schema
 from maf_gateway.policy.compile.text_types import with_one_type
 from maf_gateway.policy.diagnostics import Place, unknown
@@ -53,6 +54,12 @@ class ToolCompiler:
         tools = {name: self._tools[name] for name in self.written}
         for name, tool in tools.items():
             tool_validation.check_tool(tool, self.written[name].place, tools)
+        places = {name: entry.place for name, entry in self.written.items()}
+        for name, restore in list(compile_restores(tools, places)):
+            tools[name] = replace(tools[name], restore=restore)
+            for source in restore.sources:
+                if read := tools.get(source.read_tool):
+                    tools[read.name] = replace(read, saved_by=(*read.saved_by, source))
         return tools
 
     def _described(self, tool: spec.ToolSpec, place: Place) -> spec.ToolSpec:
@@ -79,6 +86,7 @@ class ToolCompiler:
             impact = compile_expression(tool.impact, place / "impact", {"args": [inputs]})
         if tool.pii == "ner" and not self.pii.ner:
             (place / "pii").error("name a model, as in pii: {ner: {en: en_core_web_sm}}")
+        types = self._types(tool, place / "pii_types")
         runs = self._runs(tool, place, inputs)
         effect = self._effect(tool)
         external = _is_external(tool, runs)
@@ -109,8 +117,9 @@ class ToolCompiler:
             impact=impact,
             is_prerequisite=is_prerequisite,
             pii=tool.pii or ("ner" if self.pii.ner else "rules"),
-            argument_fields=self._fields(tool, place / "pii_fields", "args"),
-            result_fields=self._fields(tool, place / "pii_fields", "result"),
+            pii_types=types,
+            argument_fields=self._fields(tool, place / "pii_fields", "args", types),
+            result_fields=self._fields(tool, place / "pii_fields", "result", types),
             reveal=self._reveal(tool, place / "reveal", inputs),
             trusted_fields=tuple(trust.compile_fields(tool, place / "trusted_fields", outputs)),
             trusted_arguments=tuple(
@@ -183,7 +192,15 @@ class ToolCompiler:
         parts += [step.definition for step in self._step_tools(tool)]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
-    def _fields(self, tool: spec.ToolSpec, place: Place, side: str) -> Fields | None:
+    def _types(self, tool: spec.ToolSpec, place: Place) -> frozenset[str] | None:
+        for name in set(tool.pii_types or ()) - self.pii_types:
+            place.error(unknown("PII type", name, self.pii_types))
+        chosen = tool.pii_types or self.pii.types
+        return self.pii_types.intersection(chosen) if chosen else None
+
+    def _fields(
+        self, tool: spec.ToolSpec, place: Place, side: str, types: frozenset[str] | None
+    ) -> Fields | None:
         """A path starts with `args.` or `result.`; with neither, it is in the result."""
         labels, exempt = {}, []
         for written, label in tool.pii_fields.items():
@@ -201,7 +218,8 @@ class ToolCompiler:
                 labels[path] = label
             else:
                 (place / written).error(unknown("PII type", label, {"exempt", *self.pii_types}))
-        return Fields(labels, exempt) if labels or exempt else None
+        kept = tool.keep_url_parameters
+        return Fields(labels, exempt, types, kept) if labels or exempt or types or kept else None
 
     def _reveal(
         self, tool: spec.ToolSpec, place: Place, inputs: Schema | None

@@ -10,6 +10,7 @@ from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.diagnostics import PolicyError
+from maf_gateway.policy.importers.round_trips import add_by_names
 from maf_gateway.policy.importers.writing import dump, printable_line, safe_name
 from maf_gateway.policy.model import Policy
 from maf_gateway.upstreams.decoding import Decoder
@@ -33,10 +34,12 @@ async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str
         else:
             tools.append(tool)
             names.add(tool["name"])
+    add_by_names(tools)
     heading = [
         f"The tools of the MCP server '{server['name']}'. No agent is granted any of them yet.",
         "Read each description, since agents will, and check each level: 3 is where the server",
         "says that a tool only reads, and 4 is everything else.",
+        "Check each 'restore' too, which is guessed from the names of tools and arguments.",
         *skipped,
     ]
     return dump({"mcp_servers": [server], "tools": tools}, heading), skipped

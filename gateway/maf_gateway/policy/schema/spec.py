@@ -125,6 +125,12 @@ class TrustSpec(Spec):
     otherwise: Folded[Literal["require_approval", "deny"]] = "require_approval"
 
 
+class RestoreSpec(Spec):
+    from_: Annotated[Many[Name], Field(alias="from")]
+    same: Many[str] | None = None
+    into: Many[str] = []
+
+
 class ToolSpec(Spec):
     name: Name
     description: str = ""
@@ -177,7 +183,11 @@ class ToolSpec(Spec):
 
     pii: Annotated[Literal["off", "rules", "ner"], BeforeValidator(coercion.off)] | None = None
     pii_fields: dict[str, Folded[str]] = {}
+    pii_types: Some[Folded[str]] | None = None
+    keep_url_parameters: Many[str] = []
     reveal: dict[str, Some[Folded[str]]] = {}
+    restore: RestoreSpec | None = None
+    placeholders: Folded[Literal["refuse", "pass"]] | None = None
 
     trusted_fields: Many[str] = []
     trusted_arguments: Annotated[
@@ -206,6 +216,7 @@ class ModelSpec(_Remote):
     api_key: str | None = None
     provider_model: str | None = None
     cleared_for_pii: bool = False
+    pii_types: Some[Folded[str]] | None = None
     timeout_ms: Timeout = 300_000
     max_wait_s: Annotated[NotNegative, Field(le=120)] = 20
     rate_limit: RateLimit = RateLimit()
@@ -276,6 +287,7 @@ class AgentSpec(Spec):
     trace_store: Any = None
     shares: Any = None
     min_confidence: Any = None
+    unmask: Any = None
 
 
 class Condition(Spec):
@@ -367,6 +379,7 @@ class PatternSpec(Spec):
 
 class PiiSpec(Spec):
     ner: dict[Folded[Literal["en", "zh"]], str] = {}
+    types: Some[Folded[str]] | None = None
     patterns: Many[PatternSpec] = []
     allow: Many[str] = []
     masks: dict[Folded[str], Folded[Literal["placeholder", "redact", "partial"]]] = {}

@@ -19,6 +19,7 @@ from maf_gateway.policy.model import (
     Tool,
 )
 from maf_gateway.policy.tooling.source_map import SourceMap
+from maf_pii import OPTIONAL_TYPES
 
 _MOST_NAMED = 3
 _COST_LIMIT = 100_000
@@ -32,6 +33,7 @@ def risks(written: SourceMap) -> list[Diagnostic]:
         _unbound_budgets,
         _uncovered_models,
         _unmasked_names,
+        _types_not_sought,
     )
     found = (risk for kind in kinds for risk in kind(written))
     warnings = [Diagnostic(place.file, place.line, message) for place, message in found]
@@ -133,6 +135,27 @@ def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
                 f"the rule '{rule.name}' does not judge prompts, so such data still goes to the "
                 f"model {_some(models)}{'' if cleared else ', masked'}; to refuse it, add a deny "
                 "rule with 'stage: model' and the same data_contains",
+            )
+
+
+def _types_not_sought(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    policy = written.policy
+    usual = policy.pii_types.difference(OPTIONAL_TYPES)
+    for rule in policy.rules:
+        named = set(rule.spec.condition.data_contains or ())
+        if not named or rule.spec.stage == "message":
+            continue
+        blind = {
+            tool.at[1]: missed
+            for tool in (*policy.tools.values(), *policy.model_tools.values())
+            if rule.covers_tool(tool)
+            and (missed := named - {*(tool.pii_types or usual), *tool.spec.pii_fields.values()})
+        }
+        if blind:
+            yield (
+                written.rules[rule.name],
+                f"the rule '{rule.name}' cannot see {_some(sorted(set().union(*blind.values())))} "
+                f"in calls of {_some(list(blind))}; add it to 'pii_types' there, or to 'pii.types'",
             )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import msgspec
+from msgspec.structs import replace
 
 from maf_gateway import jsondata, media
 from maf_gateway import mcp_protocol as mcp
@@ -26,6 +27,10 @@ class _Result(msgspec.Struct, rename="camel"):
 def answer_of(tool: Tool, reply: Answer, max_depth: int) -> Answer:
     if reply.error or reply.status // 100 != 2:
         return reply
+    return replace(_result_in(tool, reply, max_depth), has_echo=reply.has_echo)
+
+
+def _result_in(tool: Tool, reply: Answer, max_depth: int) -> Answer:
     try:
         if error := reply.value.get("error"):
             not_run = mcp.INVALID_PARAMS, mcp.INVALID_REQUEST, mcp.METHOD_NOT_FOUND

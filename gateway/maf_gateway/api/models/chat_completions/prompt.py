@@ -12,20 +12,17 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.model_api import Reply
 from maf_gateway.upstreams.echoes import EchoFilter
-from maf_pii import Fields
 
 _ASSUMED_REPLY_TOKENS = 1024
 
 # These are the program's own words and ids, which masking would break.
-_NOT_SCANNED = Fields(
-    exempt=[
-        *("model", "tools", "tool_choice", "functions", "function_call", "response_format"),
-        *("seed", "logit_bias"),
-        *(f"messages[].{key}" for key in ("role", "tool_call_id", "function_call.name")),
-        *(f"messages[].tool_calls[].{key}" for key in ("id", "function.name", "custom.name")),
-        *(f"messages[].content[].{key}" for key in ("image_url", "input_audio.data")),
-        *(f"messages[].content[].file.{key}" for key in ("file_data", "file_id")),
-    ]
+_NOT_SCANNED = (
+    *("model", "tools", "tool_choice", "functions", "function_call", "response_format"),
+    *("seed", "logit_bias"),
+    *(f"messages[].{key}" for key in ("role", "tool_call_id", "function_call.name")),
+    *(f"messages[].tool_calls[].{key}" for key in ("id", "function.name", "custom.name")),
+    *(f"messages[].content[].{key}" for key in ("image_url", "input_audio.data")),
+    *(f"messages[].content[].file.{key}" for key in ("file_data", "file_id")),
 )
 
 

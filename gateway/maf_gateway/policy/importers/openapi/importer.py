@@ -28,8 +28,10 @@ from maf_gateway.policy.importers.openapi.reading import read_openapi
 from maf_gateway.policy.importers.openapi.security import Security
 from maf_gateway.policy.importers.openapi.tools import Service, tool_entry, tool_name
 from maf_gateway.policy.importers.openapi.wire import path_shape
+from maf_gateway.policy.importers.round_trips import as_written
 from maf_gateway.policy.importers.writing import dump, safe_name
 from maf_gateway.policy.load.files import MAX_DEPTH
+from maf_gateway.policy.model import Policy
 
 MAX_POLICY_VALUES = 500_000
 
@@ -146,22 +148,36 @@ def _draft(
         )
 
 
-def _loads(imported: Imported) -> bool:
-    """Writes the policy and loads it as `check` does. Each tool with an error is skipped."""
+def _write(imported: Imported) -> None:
     advice = (
         "No agent has these tools yet. Review each, its level and its description, then grant it."
     )
     imported.policy = dump(
         {"tools": [tool.entry for tool in imported.tools]}, [*imported.report(), advice]
     )
+
+
+def _add_restores(imported: Imported, loaded: Policy) -> None:
+    for tool in imported.tools:
+        inferred = loaded.tools[tool.entry["name"]].restore
+        if written := inferred and as_written(inferred):
+            tool.entry["restore"] = written
+    if any("restore" in tool.entry for tool in imported.tools):
+        _write(imported)
+
+
+def _loads(imported: Imported) -> bool:
+    """Writes the policy and loads it as `check` does. Each tool with an error is skipped."""
+    _write(imported)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "imported.yaml")
         file.write_text(imported.policy, encoding="utf-8")
         try:
-            load_policy(file, resolve=False)
+            loaded = load_policy(file, resolve=False)
         except PolicyError as error:
             errors = error.errors
         else:
+            _add_restores(imported, loaded)
             return True
     lines = enumerate(imported.policy.split("\n"), 1)
     starts = [number for number, line in lines if line.startswith("  - name:")]

@@ -25,6 +25,10 @@ from maf_gateway.policy.tooling.simulation import masked
 from maf_gateway.policy.tooling.simulation.approvals import UnsureApprovals
 from maf_gateway.policy.tooling.simulation.breaker import UnsureBreaker
 from maf_gateway.policy.tooling.simulation.evaluator import MaskedEvaluator
+from maf_gateway.policy.tooling.simulation.placeholders import (
+    RecordedPlaceholders,
+    RecordedRoundTrips,
+)
 from maf_gateway.policy.tooling.simulation.recorded import (
     Recorded,
     RecordedChecks,
@@ -71,6 +75,8 @@ class Simulator(OfflineGateway):
         env.evaluator = MaskedEvaluator(doubts)
         env.inspector = RecordedInspector(Finder(), env.vault, low.fingerprints, self._recorded)
         env.trusted_values = RecordedTrust(env.stores, doubts, self._recorded)
+        env.round_trips = RecordedRoundTrips(low, doubts, self._recorded)
+        env.placeholders = RecordedPlaceholders(low, doubts, self._recorded)
         env.custom_checks = RecordedChecks(doubts, self._recorded)
         env.breaker = self._breaker = UnsureBreaker(env, doubts)
         env.approvals = self._approvals = UnsureApprovals(env, doubts)
