@@ -125,6 +125,11 @@ class GatewayClient:
         path = f"tasks/{quote(self.task_id or '', safe='')}/close"
         return await self._require("POST", path, {"compensate": compensate})
 
+    async def unmask(self, value: Json) -> Json:
+        """Return the value with this task's personal data in place of its placeholders."""
+        path = f"tasks/{quote(self.task_id or '', safe='')}/unmask"
+        return (await self._require("POST", path, {"value": value}))["value"]
+
     async def _require(self, method: str, path: str, body: Json = None) -> Json:
         value, problem = await self._send(method, path, body and jsontext.encode(body), {})
         if problem:

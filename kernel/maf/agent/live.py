@@ -6,11 +6,12 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from maf import jsontext
 from maf.agent import backoff, context, loop
 from maf.agent.harness import Harness
-from maf.agent.profile import Profile
+from maf.agent.profile import Profile, strip_code_fence
 from maf.agent.runtime import Resources
 from maf.agent.scope import Path, Scope, new_id
 from maf.agent.session import Run, Session, State
@@ -49,6 +50,24 @@ def session_result(profile: Profile, session: Session) -> Result:
         output = profile.output.parse(run.answer) if profile.output else run.answer
     ids = (session.id, session.task_id, run.trace_id)
     return Result(status, summary, output, run.failure, run.waiting_for, *ids, run.usage)
+
+
+async def unmasked(profile: Profile, scope: Scope, result: Result) -> Result:
+    """Only the caller gets the real values. The session, its memory and its trace never do."""
+    if result.status is not Status.COMPLETED:
+        return result
+    try:
+        if not profile.output:
+            answer = await scope.own_client().unmask(result.summary)
+            return replace(result, summary=answer, output=answer)
+        value = await scope.own_client().unmask(jsontext.loads(strip_code_fence(result.summary)))
+        answer = jsontext.encode(value).decode()
+        return replace(result, summary=answer, output=profile.output.parse(answer))
+    except Halt as halt:
+        failure = halt.failure
+    except ValueError:
+        failure = Halt("BAD_OUTPUT", "With its real values, the answer breaks its schema.").failure
+    return replace(result, status=Status.FAILED, summary=str(failure), output=None, error=failure)
 
 
 def describe_waits(waiting_for: Sequence[Json]) -> str:

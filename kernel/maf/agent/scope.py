@@ -49,6 +49,10 @@ class Scope:
     def own_client(self, token: str | None = None) -> GatewayClient:
         return replace(self.resources.gateway(token), task_id=self.task_id, trace_id=self.trace_id)
 
+    async def require_orchestrator(self) -> None:
+        if await self.own_client().is_agent():
+            raise ConfigError("unmask needs an orchestrator's token, and this one is an agent's.")
+
     async def client_for(self, agent: Profile) -> GatewayClient:
         async with self._clients_lock:
             if agent.name not in self._clients:

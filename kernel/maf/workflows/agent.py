@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from maf.agent.context import estimate_tokens
 from maf.agent.gateway_client import unverified_claims
-from maf.agent.live import LiveRun, begin_run, memory_store, session_result
+from maf.agent.live import LiveRun, begin_run, memory_store, session_result, unmasked
 from maf.agent.profile import Output, Profile, build_model
 from maf.agent.runtime import Resources, Runtime
 from maf.agent.scope import Scope, new_id
@@ -51,6 +51,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class _Limits(Settings):
     max_iterations: Count
     timeout_s: Seconds
+    unmask: bool
 
 
 class Agent(Step):
@@ -78,9 +79,11 @@ class Agent(Step):
         gateway_url: str | None = None,
         token: str | None = None,
         on_event: Listener | None = None,
+        unmask: bool = False,
     ) -> None:
         super().__init__(name)
-        limits = validated(_Limits, {"max_iterations": max_iterations, "timeout_s": timeout_s}, "")
+        given = {"max_iterations": max_iterations, "timeout_s": timeout_s, "unmask": unmask}
+        limits = validated(_Limits, given, "")
         retry_policy = _on_failure(on_failure)
         fallback = (
             [build_model(retry_policy.fallback, "on_failure.fallback")]
@@ -120,7 +123,7 @@ class Agent(Step):
                 f"system_prompt: it has about {size} tokens; shorten it, or raise budget.system"
             )
         self._runtime = Runtime(gateway_url, token, state_store, trace_store)
-        self._listener = on_event
+        self._listener, self._unmask = on_event, limits.unmask
         for other in delegates:
             self.delegate_to(other)
 
@@ -222,9 +225,11 @@ class Agent(Step):
             is_shared=bool(self._profile.delegates),
             request=session.run.message if session.run.from_user else None,
         )
-        return await LiveRun(
-            self._profile, scope, stored, session, (self.name,)
-        ).run_until_stopped()
+        if self._unmask:
+            await scope.require_orchestrator()
+        run = LiveRun(self._profile, scope, stored, session, (self.name,))
+        result = await run.run_until_stopped()
+        return await unmasked(self._profile, scope, result) if self._unmask else result
 
 
 def _on_failure(given: Json) -> OnFailure:

@@ -61,6 +61,7 @@ class Step(ABC):
     name: str
     _runtime: Runtime
     _listener: Listener | None = None
+    _unmask = False
 
     def __init__(self, name: str) -> None:
         if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,127}", name)):
@@ -133,7 +134,8 @@ class Step(ABC):
                 raise ConfigError(f"Two different agents in {self.name} are called '{agent.name}'.")
         written = {**next(self._agents()).task_limits, **self._own_limits()}
         limits = validated(TaskLimits, written, "limits")
-        return Driver(resources, self.name, self._execute, agents, limits, self._listener, throttle)
+        options = (self._listener, throttle, self._unmask)
+        return Driver(resources, self.name, self._execute, agents, limits, *options)
 
     async def _run_task(self, resources: Resources, task_id: str, wait_s: float) -> Result:
         driver, deadline = self._driver(resources), time.monotonic() + wait_s

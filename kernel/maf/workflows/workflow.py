@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     state_store: str | None
     trace_store: str | None
     on_event: Listener
+    unmask: bool
 
 
 class Workflow(Step):
@@ -42,6 +43,7 @@ class Workflow(Step):
             raise ConfigError(f"{name}: unknown argument '{key}'")
         validated(TaskLimits, options.get("limits", {}), "limits")
         self._given, self._options, self._listener = list(members), options, options.get("on_event")
+        self._unmask = options.get("unmask", False)
 
     @cached_property
     def _members(self) -> list[Step]:

@@ -22,6 +22,7 @@ class _Common(Settings):
     name: str
     task_type: OneOrMany[str] | None = None
     limits: dict[str, float] | None = None
+    unmask: bool | None = None
 
 
 class _Pipeline(_Common):

@@ -34,6 +34,7 @@ class Driver:
     limits: TaskLimits
     listener: Listener | None = None
     throttle: Callable[[], Awaitable[None]] | None = None
+    unmask: bool = False
 
     async def drive(self, task_id: str) -> Record:
         registry = Registry(self.resources)
@@ -50,6 +51,8 @@ class Driver:
         if record.status is Status.WAITING_USER and await self._still_waits(record, commands):
             return record
         scope = self._scope(record, request=record.task.payload)
+        if self.unmask:
+            await scope.require_orchestrator()
 
         # An unreleased lease means that a process died, possibly because of this task.
         record.failed_attempts += record.lease_until > 0
@@ -127,6 +130,8 @@ class Driver:
     async def _end(self, job: Job, registry: Registry) -> None:
         record = job.record
         await job.save()
+        if self.unmask:
+            await self._unmask(job)
         undo = record.failure is not None and (
             record.failure.code == "TIMEOUT"
             or (await registry.commands(record.task.id)).cancel == "compensate"
@@ -153,6 +158,19 @@ class Driver:
         record.done, record.workspace, record.handed = {}, [], {}
         await job.save(release=True)
         await registry.delete_working_state(record.task.id, sessions)
+
+    async def _unmask(self, job: Job) -> None:
+        """This comes before the task is closed, which empties its vault."""
+        record = job.record
+        if record.failure or (outcome := record.outcome) is None:
+            return
+        try:
+            value = await job.scope.own_client().unmask(outcome.value)
+        except Halt as halt:
+            record.add_event("task.not_unmasked", code=halt.failure.code)
+        else:
+            record.outcome = Work(outcome.task_type, [Piece(None, value)], outcome.path)
+            await job.save()
 
     async def _close(self, scope: Scope, *, compensate: bool) -> Json:
         """Close the task at the gateway, as the orchestrator or else as each agent in turn."""
