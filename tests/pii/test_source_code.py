@@ -37,6 +37,9 @@ JAVASCRIPT = [
     "+    this.clientSecret = options?.clientSecret ?? fallback;",
 ]
 OTHER_LANGUAGES = [
+    "/* Write to the Free Software Foundation, Inc., 51 Franklin Street, Boston, MA 02110 */",
+    "int low = -2147483648;\nint high = 2147483647;\nreturn high;",
+    'net.ParseCIDR("10.0.0.0/8")',
     'token := os.Getenv("GITHUB_TOKEN")',
     'type Login struct {\n\tPassword string `json:"password"`\n\tSecret []byte\n\tPin uint32\n}',
     "return &Login{\n\tUser: u,\n\tPassword: pw,\n}",
@@ -65,12 +68,19 @@ TEMPLATES = [
     "api_key: <your API key>",
     "private_key: /etc/ssl/private/server.pem",
     "secrets: inherit",
+    "password: !Ref DbPassword",
+    "api_key: API key for the billing service",
+    '<label for="password">Password</label>',
+    'pattern = r"password=(?P<value>\\w+)"',
+    "arn:aws:secretsmanager:eu-west-1:1:secret:billing-a1b2c3",
 ]
 LITERALS = [
     'password = "⟦secret:password123⟧".strip()',
     'if password == "⟦secret:letmein⟧":',
     "POSTGRES_PASSWORD: ⟦secret:password⟧",
     "password = ⟦secret:sunflower⟧",
+    'POSTGRES_PASSWORD: "⟦secret:postgres⟧"',
+    "passphrase: ⟦secret:correct horse battery staple⟧\nport: 22",
     "postgres://svc:⟦secret:Xk7mQ%20z9⟧@db/x",
     "postgres://svc:⟦secret:2026%20blue%20otter⟧@db:5432/x",
     "See http://localhost:8080 or write to ⟦email:ann@example.com⟧",
@@ -89,7 +99,7 @@ def test_exactly_the_marked_values_are_found(remark, marked):
 def test_secrets_are_masked_in_every_setting(scanner, name):
     cases = list(secret_recall.cases(secret_recall.SETTINGS[name]))
     missed = [case.text for case in cases if not secret_recall.is_masked(scanner, case)]
-    assert len(missed) <= len(cases) // 10, missed
+    assert len(missed) <= len(cases) // 50, missed
 
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)

@@ -2,7 +2,8 @@
 
 from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP
-from maf_pii.rules.hints import REFERENCE, VERSION, hint_table
+from maf_pii.rules.hints import REFERENCE, VERSION
+from maf_pii.rules.wordlists.field_names import hint_table
 
 _CUES = hint_table(
     phone="""phone phones telephone tel ph mobile mob cell cellphone fax call calls called calling

@@ -93,7 +93,9 @@ def _read_international(match: Match, hint: str) -> Hit | None:
 
 def _is_chinese_mobile(match: Match, hint: str) -> bool:
     if match.end() - match.start() == len(match.string):
-        return hint not in _NEGATIVE_HINTS or not match[0].isdigit()
+        # A round number is a size or a duration.
+        is_count = hint in _NEGATIVE_HINTS or (hint != "phone" and match[0].endswith("00000000"))
+        return not (is_count and match[0].isdigit())
     return _context(match, hint) not in _NEGATIVE_HINTS and not (
         match.string[match.start() - 1 : match.start()] in ("$", "¥")
         or match.string.startswith(("元", " bytes"), match.end())

@@ -5,11 +5,14 @@ sentence, it is the data itself. A text does not say which it is, and one line c
 value, its line and the lines nearby each add evidence. Every look has a fixed reach.
 """
 
+import re2
+
 from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP
 from maf_pii.rules.rule import Match, word_set
 
 _LINE_REACH = 200
+_NAME_REACH = 64
 _NEARBY_REACH = 600
 _ENOUGH = 3
 
@@ -56,24 +59,33 @@ def open_quote(line: str) -> str:
 
 
 # A diff, a listing or a search result puts a sign or a line number before each line.
-_MARGIN = r"(?:[+-]|[\w./-]{0,80}[0-9][:\t|→])?[ \t]*+"
-_CODE_LINE = lazy(
-    rf"(?m)^ {{0,8}}{_MARGIN}(?:(?:def|class|import|return|raise|throw|elif|except|func|fn|function"
-    r"|pub|impl|const|let|var|public|private|protected|static|package|namespace|using|require"
-    r"|async|await|type|interface|module|struct|yield|assert|#include|#define) [\w({\[<\"'*$@]"
-    r"|from [\w.]+ import |(?:end|else:|try:|\}|\)|\*/)\r?$|/\*|\*(?: @|\r?$)|//[/! ]|\"\"\"|>>> "
-    r"|:(?:param|type|return)|(?:Args|Returns|Raises|Parameters|Attributes):?\r?$|# @\w|@\w+[(.])"
-    r"|[\w)\]\"'];\r?$|\) ?(?:\{|:|->.{1,80})\r?$|\w\([^\n()]{0,120}\)*,?\r?$|\b(?:self|this)\.\w"
-    r"|^[ \t]++\w++(?:: |=| => )[^\n]{1,100},\r?$|\w: (?:str|int|bool|Optional\[)"
+_MARGIN = r" *(?:[+-]|[\w./-]*[0-9][:\t|→])?[ \t]*"
+_KEYWORD = (
+    r"def|class|import|return|raise|throw|elif|except|func|fn|function|pub|impl|const|let|var"
+    r"|public|private|protected|static|package|namespace|using|require|async|await|type|interface"
+    r"|module|struct|yield|assert|#include|#define"
+)
+_COMMENT = (
+    r"/\*|\*/|\*(?: @|\r?$)|//[/! ]|# @\w|\"\"\"|>>> |:(?:param|type|return)"
+    r"|(?:Args|Returns|Raises|Parameters|Attributes):?\r?$"
+)
+# It is RE2, which searches a window many times faster than `re` does.
+_CODE_LINE = re2.compile(
+    (
+        rf"(?m)^{_MARGIN}(?:(?:{_KEYWORD}) [\w({{\[<\"'*$@]|from [\w.]+ import |{_COMMENT}"
+        r"|(?:end|else:|try:|\}|\))\r?$|@\w+[(.])|^[ \t]+\w+(?:: |=| => ).+,\r?$"
+        r"|(?:[\w)\]\"'];|\) ?(?:\{|:|->.+)|\w\([^\n()]*\)*,?)\r?$"
+        r"|\b(?:self|this)\.\w|\w: (?:str|int|bool)\b|\w: Optional\["
+    ).encode()
 )
 
 
 def is_amid_code(text: str, at: int) -> bool:
     """Return whether two of the lines around an offset have the syntax of a program."""
-    start, end = max(0, at - _NEARBY_REACH), at + _NEARBY_REACH
-    first = _CODE_LINE.search(text, start, end)
-    line_end = text.find("\n", first.end(), end) if first else -1
-    return line_end >= 0 and _CODE_LINE.search(text, line_end, end) is not None
+    nearby = text[max(0, at - _NEARBY_REACH) : at + _NEARBY_REACH].encode(errors="replace")
+    first = _CODE_LINE.search(nearby) if b"\n" in nearby else None
+    line_end = nearby.find(b"\n", first.end()) if first else -1
+    return line_end >= 0 and _CODE_LINE.search(nearby, line_end) is not None
 
 
 _NAME = r"[A-Za-z_](?:[A-Za-z0-9_]|\$(?=[A-Za-z]{3})){0,63}+"
@@ -123,7 +135,7 @@ _ENVIRONMENT_NAME = lazy(
     r"(?<![\w.$])[A-Z][A-Z0-9_]*\Z|(?:^| )--?[\w.-]+\Z|[?&][\w.-]+\Z|=[^;=]*;[\w ]+\Z"
 )
 _SECTION = lazy(r"(?m)^\[[\w .:\"-]{1,64}\]\r?$")
-_LAST_NAME = lazy(r"\w{1,64}\Z")
+_LAST_NAME = lazy(r"\b\w++\Z")
 
 
 def is_expression(text: str, name_end: int, start: int) -> bool:
@@ -138,7 +150,7 @@ def is_expression(text: str, name_end: int, start: int) -> bool:
     if _is_only_code(value, line, link):
         return True
     # NAME=value, an option, a query or a connection string holds data, even inside a program.
-    if link == "=" and (open_quote(line) or _ENVIRONMENT_NAME.search(line)):
+    if link == "=" and (open_quote(line) or _ENVIRONMENT_NAME.search(line[-_NAME_REACH:])):
         return bool(value["bracket"] and _PLAIN_CALL.search(rest))
     if _TYPE.fullmatch(value["name"]) or (value["bracket"] and not _WORD_AND_YEAR.match(rest)):
         return True
@@ -163,7 +175,7 @@ def _is_only_code(value: Match, line: str, link: str) -> bool:
 
 
 def _assigned_words(line: str) -> list[str]:
-    return words_of("".join(_LAST_NAME.findall(line)))
+    return words_of("".join(_LAST_NAME.findall(line[-_NAME_REACH:])))
 
 
 def names_a_variable(words: list[str]) -> bool:
@@ -200,7 +212,7 @@ def _in_value(value: str, line: str) -> int:
 
 def _in_line(line: str, link: str, after: str) -> int:
     spaced = "=" in link and link != link.strip()
-    if _DECLARATION.search(line) or _STATEMENT_GOES_ON.match(after) or ":=" in link:
+    if _DECLARATION.search(line[-_NAME_REACH:]) or _STATEMENT_GOES_ON.match(after) or ":=" in link:
         return 2 + (spaced or after.startswith(","))
     if after in (";", ",", "],", "),"):
         return 2 + spaced

@@ -3,6 +3,7 @@
 from maf_pii.lazy_regex import lazy
 from maf_pii.rules.hints import LOCALITY, NAME, NAME_OF_SOMEONE, SOMEONE, TOKEN
 from maf_pii.rules.names import en as names_en
+from maf_pii.rules.names import en_fields
 from maf_pii.rules.names import zh as names_zh
 from maf_pii.rules.secrets.values import is_secret
 
@@ -43,4 +44,4 @@ def field_type(value: str, hint: str) -> str | None:
         return "person" if names_zh.is_name(value, hint) else None
     if hint == NAME:
         return "person" if names_en.is_listed_name(value) else None
-    return "person" if names_en.is_name(value, hint) else None
+    return "person" if en_fields.is_name(value, hint) else None

@@ -1,10 +1,10 @@
 """Street addresses in the Latin alphabet. Each rule matches the street, and then expands it."""
 
 import re
-from dataclasses import replace
 
 from maf_pii.findings import Hit
 from maf_pii.lazy_regex import lazy
+from maf_pii.rules.addresses.notices import outside_notices
 from maf_pii.rules.addresses.parts import (
     ANY_WORD,
     BEFORE,
@@ -335,24 +335,7 @@ _RULES = (
     ),
 )
 
-_NOTICE = lazy(r"General\W{1,8}Public\W{1,8}License|Free\W{1,8}Software\W{1,8}Foundation")
-_COPYRIGHT = lazy(r"(?i)(?:copyright|\(c\)|©)[ 0-9,-]*(?:19|20)[0-9]{2}\b")
-
-
-def _outside_notices(rule: Rule) -> Rule:
-    """A licence notice gives its publisher's address, and years that resemble house numbers."""
-
-    def read(match: Match, hint: str) -> Hit | None:
-        text, hit = match.string, rule.hit(match, hint)
-        if not hit or _NOTICE.search(text, max(0, hit[0] - 320), hit[0]):
-            return None
-        years = _COPYRIGHT.search(text, max(0, hit[0] - 32), hit[0] + 16)
-        return None if years and years.end() > hit[0] else hit
-
-    return replace(rule, read=read)
-
-
-RULES = tuple(map(_outside_notices, _RULES))
+RULES = tuple(map(outside_notices, _RULES))
 
 
 def _read_house_first(match: Match) -> Hit | None:

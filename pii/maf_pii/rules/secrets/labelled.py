@@ -28,13 +28,15 @@ _HINTS = {"secret": "secret", TOKEN: TOKEN, AUTHORIZATION: TOKEN}
 # These types take a literal and keep it as it is.
 _WRAPPER = r"(?:String::from|new String|Secret(?:Str|String|::new)?|Some|\[\]byte|Buffer\.from)\("
 # A template may hold spaces and quotes.
-_TEMPLATE = r"\$?\{\{.{0,200}?\}\}|<[%?].{0,200}?[%?]>|[$#]\{[^}\n]{1,200}+\}|<[A-Za-z ]{1,64}+>"
+_TEMPLATE = (
+    r"\$?\{\{[^{}\n]{0,200}+\}\}|<[%?][^<>\n]{0,200}+>|[$#]\{[^{}\n]{1,200}+\}|<[A-Za-z ]{1,64}+>"
+)
 _VALUE = lazy(
     rf"""(?:(?:{_WRAPPER})?[bruL@f]?(?=["'`]))?"""
     rf"""(?:\\?"(?P<double>(?:[^"\\\n{GAP}]|\\[^"\n]){{1,1024}}+)\\?"|'(?P<single>[^'\n{GAP}]{{1,1024}}+)'"""
     rf"""|`(?P<backtick>[^`\n{GAP}]{{1,1024}}+)`"""
     rf"""|["'`]?(?P<bare>(?:(?i:bearer|basic|token) )?+"""
-    rf"""(?:{_TEMPLATE}|[^\s"'`{GAP}{HAN}、。])++))"""
+    rf"""(?:[A-Za-z0-9_:./-]{{0,64}}+(?:{_TEMPLATE})){{0,4}}+[^\s"'`{GAP}{HAN}、。]*+))"""
 )
 _PREVIEW = 1100
 _EXPANSION = lazy(r"\$\{\w*:\Z")
@@ -46,9 +48,11 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
     before = _NAME_BEFORE.search(text, max(0, match.start() - 32), match.start())
     name = ((before[0] if before else "") + match["name"])[-MAX_KEY_LENGTH:]
     context = _HINTS.get(key_hint(name))
+    if not context:
+        return None
     # The bounded preview keeps a rejection cheap, however long the value is.
     preview = _VALUE.match(text, match.end(), match.end() + _PREVIEW)
-    if not context or not preview or not (form := preview.lastgroup):
+    if not preview or not (form := preview.lastgroup):
         return None
     value, start = preview[form], preview.start(form)
     if form == "bare":
@@ -118,7 +122,6 @@ def _closes_a_string(text: str, link_end: int, start: int) -> bool:
     return not text[start].isalnum() and open_quote(line_before(text, link_end)) == text[link_end]
 
 
-_ENVIRONMENT_VARIABLE = lazy(r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
 _SEPARATED = lazy(r"[A-Za-z][-_.:/ ]+[A-Za-z]")
 
 
@@ -128,8 +131,6 @@ def _is_a_name(match: Match, name: str, value: str, context: str) -> bool:
         return False
     words = words_of(value)
     has_digits = any(map(str.isdigit, words))
-    if names_a_variable(words) and _ENVIRONMENT_VARIABLE.fullmatch(value):
-        return True
     if match["link"] == "=" and name.isupper():
         return False
     # A caption repeats its key. So does a weak password, in configuration.

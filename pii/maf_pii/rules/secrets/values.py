@@ -4,11 +4,11 @@ from maf_pii.lazy_regex import lazy
 from maf_pii.masks import is_masked
 from maf_pii.rules.hints import TOKEN
 from maf_pii.rules.rule import word_set
-from maf_pii.rules.source_code import is_readable
+from maf_pii.rules.source_code import is_readable, names_a_variable, words_of
 
 _STATUSES = word_set(
     """none null nil true false undefined n/a na empty unset redacted hidden masked required
-    optional missing invalid incorrect wrong expired changed reset yes no string str not the
+    optional missing invalid incorrect wrong expired changed reset yes no string str boolean not the
     bearer basic enabled disabled read write read-only read-write readonly inherit allow deny
     [redacted] [filtered] [hidden] [masked]"""
 )
@@ -31,6 +31,7 @@ _MESSAGE = lazy(
     r"(?i)\b(?:must|should|cannot|can't|required|invalid|incorrect|missing|characters|expired)\b"
     r"|\b(?:enter|provide|confirm|forgot|reset|change|wrong)\b.* (?:password|key|token|secret)"
 )
+_ENVIRONMENT_VARIABLE = lazy(r"[A-Z]+(?:_[A-Z]+)+")
 _SCHEME = lazy(r"(?i:bearer|basic|token|digest) +")
 _MAX_TEMPLATE = 256
 
@@ -48,10 +49,12 @@ def is_secret(value: str, hint: str) -> bool:
 
 
 def _stands_for_a_secret(value: str) -> bool:
-    """Return whether a value is a template, a stand-in, a regex, a path or a message."""
+    """Return whether a value is a template, a variable, a stand-in, a path or a message."""
     fixed, references = _REFERENCE.subn(" ", value)
     if references:
         return is_readable(fixed) and not any(map(str.isdigit, fixed))
+    if _ENVIRONMENT_VARIABLE.fullmatch(value):
+        return names_a_variable(words_of(value))
     if _STAND_IN.fullmatch(value) or _REGEX.search(value):
         return True
     if _PATH.fullmatch(value) and is_readable(value):
