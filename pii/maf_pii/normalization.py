@@ -1,8 +1,11 @@
 """Normalises Unicode variants and escapes that would hide a value, and maps offsets back."""
 
+import io
 import unicodedata
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import chain
 
 from maf_pii.lazy_regex import lazy
 
@@ -62,45 +65,48 @@ def plain(text: str) -> str:
 class View:
     """A text with some ranges replaced by one character or none, which can map offsets back."""
 
-    __slots__ = ("_resumes", "_source", "_starts", "text")
+    __slots__ = ("_runs", "_source", "text")
+    _runs: "tuple[array[int], array[int], array[int]]"
 
-    def __init__(self, text: str, source: "View | None" = None) -> None:
+    def __init__(self, text: str) -> None:
         self.text = text
-        self._source = source
-        # Each run of the view begins at `_starts[i]` here and at `_resumes[i]` in the source.
-        self._starts = [0]
-        self._resumes = [(0, 0)]
+        self._source: View | None = None
 
     def replacing(self, changes: Iterable[tuple[int, int, str]]) -> "View":
         """Apply changes that are in order and do not overlap."""
-        view = View("", self)
-        pieces = []
+        changes = iter(changes)
+        if not (first := next(changes, None)):
+            return self
+        # Each run begins at `starts[i]` in the view and at `resumes[i]` in this text. A run that is
+        # one new character stands for `extras[i]` more. Arrays keep a text of escapes small.
+        starts, resumes, extras = (array("I", [0]) for _ in range(3))
+        text = io.StringIO(newline="")
         done = length = 0
-        for start, end, new in changes:
-            pieces += [self.text[done:start], new]
+        for start, end, new in chain([first], changes):
+            text.write(self.text[done:start] + new)
             length += start - done
             if new:
-                view._starts.append(length)
-                view._resumes.append((start, end - start - 1))
+                starts.append(length)
+                resumes.append(start)
+                extras.append(end - start - 1)
                 length += 1
-            view._starts.append(length)
-            view._resumes.append((end, 0))
+            starts.append(length)
+            resumes.append(end)
+            extras.append(0)
             done = end
-        if not pieces:
-            return self
-        view.text = "".join([*pieces, self.text[done:]])
+        view = View(text.getvalue() + self.text[done:])
+        view._source, view._runs = self, (starts, resumes, extras)
         return view
 
     def original(self, start: int, end: int) -> tuple[int, int]:
         """Map a non-empty range of this view to offsets in the original text."""
         if self._source is None:
             return start, end
-        first = bisect_right(self._starts, start) - 1
-        last = bisect_right(self._starts, end - 1) - 1
-        resume, extra = self._resumes[last]
+        starts, resumes, extras = self._runs
+        first, last = bisect_right(starts, start) - 1, bisect_right(starts, end - 1) - 1
         return self._source.original(
-            self._resumes[first][0] + start - self._starts[first],
-            resume + end - self._starts[last] + extra,
+            resumes[first] + start - starts[first],
+            resumes[last] + end - starts[last] + extras[last],
         )
 
 

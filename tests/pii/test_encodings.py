@@ -1,12 +1,13 @@
 """Values in base64, URL and form encoding, HTML entities and quoted-printable."""
 
 import base64
-import email
+import email.message
 import html
 import json
 import quopri
 import random
 import textwrap
+from email.header import decode_header, make_header
 from urllib.parse import parse_qs, quote, quote_plus, unquote, unquote_plus
 
 import pytest
@@ -225,6 +226,32 @@ def test_each_part_of_an_email_is_masked_in_its_own_encoding(mask):
     assert image == picture
 
 
+def test_the_encoded_words_of_a_header_are_masked(mask):
+    headers = (
+        "From: =?UTF-8?Q?In=C3=AAs_Dr=C3=A1vik?= <ines@example.com>\n"
+        "Subject: =?utf-8?q?Tr=C3=A8s_bien=2C_lin=40example=2Ecom?=\n"
+    )
+    masked = mask(headers)
+    message = email.message_from_string(masked)
+    shown = [types(str(make_header(decode_header(value)))) for value in message.values()]
+    assert shown == ["<PERSON> <<EMAIL>>", "Très bien, <EMAIL>"]
+    assert mask(masked) == masked
+
+
+@pytest.mark.parametrize("write", [b64, ENCODINGS["wrapped"][0]], ids=["one line", "wrapped"])
+def test_base64_that_was_cut_short_is_masked_as_far_as_it_goes(scanner, write):
+    whole = write("Mail lin@example.com about " + "已发货 and more " * 9)
+    for length in range(60, len(whole)):
+        scan = scanner.scan(whole[:length] + "… (truncated)")
+        assert [finding.text for finding in scan.findings] == ["lin@example.com"], length
+
+
+def test_a_file_in_an_older_charset_keeps_its_bytes(mask):
+    data = "# Réglages du café\nPASSWORD=Xk7mQ2z9\nPORT=80\n".encode("cp1252")
+    masked = base64.b64decode(mask(base64.b64encode(data).decode()))
+    assert types(masked.decode("cp1252")).encode("cp1252") == data.replace(b"Xk7mQ2z9", b"<SECRET>")
+
+
 def test_a_basic_credential_is_a_secret_without_its_header(mask):
     masked = mask(f"retried with Basic {b64('app:plainword')}")
     assert types(unb64(masked.split()[-1])) == "<SECRET>"
@@ -236,6 +263,7 @@ def test_binary_data_hashes_and_ids_are_unchanged(scanner, seed):
     value = {
         "content": base64.encodebytes(data).decode(),
         "url": "data:image/png;base64," + base64.b64encode(data).decode(),
+        "archive": base64.encodebytes(b"Mail lin@example.com. " * 20 + data[:300]).decode(),
         "integrity": "sha512-" + base64.b64encode(data[:64]).decode(),
         "digest": data[:32].hex(),
         "node_id": b64("010:Repository13294916953"),

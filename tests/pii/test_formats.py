@@ -141,6 +141,9 @@ TABLES = [
     "id,address\n1,⟦address:Hollybush Farm, Nether Stowey⟧\n",
     ",first_name,Total ($),2025\n0,⟦person:Zyx⟧,3,4\n",
     "\ufefffirst_name;phone;\n⟦person:Zyx⟧;⟦phone:5550142⟧;\n",
+    "id, customer_name, total\n1, ⟦person:Zyx Qwerty⟧, 3\n",
+    "# Export\nid,first_name,phone\n1,⟦person:Zyx⟧\n2,⟦person:Bo⟧,⟦phone:5550142⟧",
+    "first_name,last_name\n⟦person:Zyx⟧,⟦person:Qwerty⟧\nThat is all, thanks",
     "street,item\n⟦address:12 Mill Road⟧,Lamp\n",
     "first_name,n\n⟦person:Zyx⟧,1\n\nuser,password\napp,⟦secret:hunter⟧\n",
     " first_name | n\n------------+---\n ⟦person:Zyx⟧        | 1\n(1 row)\n",
@@ -169,6 +172,7 @@ XML = [
     '<m><entry key="phone">⟦phone:5550142⟧</entry><string name="password">Passwort</string></m>',
     "<list><!-- ask ⟦email:lin@example.com⟧ --><run_id>2125550142</run_id></list>",
     '<?xml version="1.0"?><list><first_name>⟦person:Zyx⟧</first_name><phone>⟦phone:5550142⟧',
+    "Contents:\n<?xml version='1.0'?><r><first_name>\n ⟦person:Zyx⟧</first_name></r>\nEnd",
     "<list><⟦secret:ghp_Fake0Fake0Fake0Fake0Fake0⟧/></list>",
 ]
 

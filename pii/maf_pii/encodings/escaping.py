@@ -15,6 +15,17 @@ class Escaping(NamedTuple):
     encode: Encode
 
 
+class Component(NamedTuple):
+    """A parameter's value, or some other stretch of a text that holds escapes."""
+
+    start: int
+    end: int
+    escaping: Escaping
+    is_escaped: bool
+    name: str = ""
+    """The name of its field, such as a parameter of a query or a form."""
+
+
 def byte_escapes(mark: str) -> re.Pattern[str]:
     """Return a regex for one character that is written as bytes in hex, each after the mark."""
     more = f"(?:{mark}[89ab][0-9a-f])"

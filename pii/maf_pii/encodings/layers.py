@@ -1,11 +1,13 @@
 """Takes the encodings off a text, one layer at a time."""
 
+import heapq
 import json
 import re
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from maf_pii.encodings import base64_text, entities, percent, quoted_printable
-from maf_pii.encodings.escaping import Escaping
+from maf_pii.encodings.escaping import Component, Escaping
 
 # How many encodings may lie inside one another.
 MAX_DEPTH = 8
@@ -19,8 +21,19 @@ def may_be_encoded(text: str) -> bool:
         percent.ESCAPE.search(text)
         or entities.REFERENCE.search(text)
         or quoted_printable.ANY_ESCAPE.search(text)
+        or "=?" in text
         or next(base64_text.runs(text), None)
     )
+
+
+def components(text: str) -> list[Component]:
+    """Return the stretches of a text that are each escaped by themselves, in order."""
+    found: list[Component] = []
+    words = quoted_printable.words(text)
+    for part in heapq.merge(words, percent.components(text), key=attrgetter("start")):
+        if not found or found[-1].end <= part.start:
+            found.append(part)
+    return found
 
 
 def _decoded_in_place(text: str, ranges: Iterable[tuple[int, int, Escaping]]) -> str:
@@ -37,7 +50,7 @@ def _unescaped(text: str) -> Iterator[str]:
     blocks = quoted_printable.blocks(text)
     yield _decoded_in_place(text, ((*block, quoted_printable.ESCAPING) for block in blocks))
     yield entities.decode(text).text
-    parts = percent.components(text)
+    parts = components(text)
     yield _decoded_in_place(text, ((part.start, part.end, part.escaping) for part in parts))
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from maf_pii.encodings import base64_text
-from maf_pii.encodings.escaping import Escaping, byte_escapes, decoded_bytes
+from maf_pii.encodings.escaping import Component, Escaping, byte_escapes, decoded_bytes
+from maf_pii.encodings.windows import find_words
 from maf_pii.normalization import View
 
 ESCAPE = byte_escapes("%")
@@ -24,17 +24,6 @@ _NEXT_PARAMETER = re.compile(r"&[\w.%\[\]-]{1,96}+=")
 _NOT_AN_ESCAPE = re.compile(r"(?i)%(?![2-9a-f][0-9a-f]|0[9ad])|\A%[0-9]{2}[^%]*+\Z")
 # A form would escape an at sign, and does not begin a value with a space or hold such long words.
 _LITERAL_PLUS = re.compile(r"\A\+|@|[A-Za-z0-9/]{32}")
-
-
-class Component(NamedTuple):
-    """A parameter's value, or some other stretch of text that holds escapes."""
-
-    start: int
-    end: int
-    escaping: Escaping
-    is_escaped: bool
-    name: str = ""
-    """The parameter's name, if it is in a query or a form."""
 
 
 def _decode(text: str) -> View:
@@ -74,7 +63,7 @@ def _is_encoded_segment(segment: str) -> bool:
 
 def components(text: str) -> Iterator[Component]:
     """Yield the parameters of queries and forms, and whatever else holds escapes, in order."""
-    for match in (_VALUE_OR_SEGMENT if "%" in text else _VALUE).finditer(text):
+    for match in find_words(_VALUE_OR_SEGMENT if "%" in text else _VALUE, text):
         value = match["value"]
         if value is None:
             if _is_encoded_segment(match[0]):

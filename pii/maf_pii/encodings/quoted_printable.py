@@ -1,11 +1,11 @@
-"""Quoted-printable, as in the body of an email."""
+"""Quoted-printable, as in the body of an email, and the encoded words of its headers."""
 
 import binascii
 import re
 from collections.abc import Iterator
 
 from maf_pii.encodings import base64_text
-from maf_pii.encodings.escaping import Escaping, byte_escapes, decoded_bytes
+from maf_pii.encodings.escaping import Component, Escaping, byte_escapes, decoded_bytes
 from maf_pii.normalization import View
 
 _ESCAPE = byte_escapes("=")
@@ -18,6 +18,7 @@ _DECLARED = re.compile(r"(?i)encoding[\"']?: *[\"']?quoted-printable")
 _TELLING_ESCAPE = re.compile(
     r"=(?:3D|40[A-Za-z][\w-]{0,63}+\.[A-Za-z]|[0-9A-F]{2}[A-Za-z0-9]{0,32}+=[0-9A-F]{2})"
 )
+_ENCODED_WORD = re.compile(r"=\?[\w-]{1,32}+\?[Qq]\?([^?\s]++)\?=(?P<address> <)?")
 _LAST_WORD = re.compile(r"(?<![^\s:\"'])[A-Za-z0-9+/_-]++=\Z")
 _CONTINUES = re.compile(r"(?!--|[\w.-]{1,64}+:\s)\S")
 # An encoder breaks a line at 76 characters, or up to two escapes earlier.
@@ -33,7 +34,20 @@ def _encode(new: str, written: str) -> str:
     return binascii.b2a_qp(new.encode("utf-8", "replace")).decode()
 
 
+def _encode_word(new: str, written: str) -> str:
+    return "".join(
+        [chr(b) if bytes([b]).isalnum() else f"={b:02X}" for b in new.encode("utf-8", "replace")]
+    )
+
+
 ESCAPING = Escaping(_decode, _encode)
+_IN_A_WORD = Escaping(lambda text: _decode(text.replace("_", " ")), _encode_word)
+
+
+def words(text: str) -> Iterator[Component]:
+    """Yield the text of each word in RFC 2047's Q encoding. One before an address is a name."""
+    for word in _ENCODED_WORD.finditer(text):
+        yield Component(*word.span(1), _IN_A_WORD, True, "sender" if word["address"] else "")
 
 
 def _is_padding(line: str, continues: bool) -> bool:
@@ -56,7 +70,7 @@ def blocks(text: str) -> Iterator[tuple[int, int]]:
     """Yield each range of lines that is valid quoted-printable, and is unlikely to be by chance."""
     if not ANY_ESCAPE.search(text):
         return
-    is_declared = _DECLARED.search(text) is not None
+    is_declared = ("rintable" in text or "RINTABLE" in text) and bool(_DECLARED.search(text))
     start, is_encoded = 0, False
     for match in _LINE_WITH_EQUALS.finditer(text):
         line = match[0].rstrip("\r\n")

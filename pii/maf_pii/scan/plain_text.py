@@ -11,8 +11,9 @@ from operator import itemgetter
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from maf_pii.encodings import base64_text, entities, percent
+from maf_pii.encodings import base64_text, entities, layers, percent
 from maf_pii.encodings.base64_text import Decoded
+from maf_pii.encodings.escaping import Component
 from maf_pii.findings import Hit
 from maf_pii.rules import hints
 from maf_pii.rules.cues import cue
@@ -40,7 +41,7 @@ def scan_plain_text(walk: Walker, text: str, node: PathNode) -> Leaf | None:
     hits = [hit for hit in walk.hits(text, node) if not _is_encoded_mask(text[hit[0] : hit[1]])]
     kept = kept_ranges(text, walk.kept_parameters)
     hits = outside(text, hits, kept)
-    components = list(percent.components(text))
+    components = layers.components(text) if "=" in text or "%" in text else []
     runs = [run for run in _runs(text) if not _touching(components, run)]
     runs = [run for run in runs if not _touching(kept, run)]
     if not (components or runs):
@@ -91,7 +92,7 @@ def _touching(ranges: Sequence[_R], span: tuple[Any, ...]) -> Sequence[_R]:
     return ranges[first:last]
 
 
-def _is_within(hit: Hit, components: Sequence[percent.Component]) -> bool:
+def _is_within(hit: Hit, components: Sequence[Component]) -> bool:
     return any(part.start <= hit[0] and hit[1] <= part.end for part in _touching(components, hit))
 
 
@@ -126,7 +127,7 @@ def _node_at(text: str, start: int, end: int, node: PathNode) -> PathNode:
 
 
 def _component_node(
-    walk: Walker, text: str, component: percent.Component, node: PathNode, names: dict[str, None]
+    walk: Walker, text: str, component: Component, node: PathNode, names: dict[str, None]
 ) -> PathNode:
     if not component.name:
         if component.escaping is percent.IN_FORM:

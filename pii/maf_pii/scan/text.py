@@ -27,6 +27,7 @@ _READERS: Sequence[_Reader] = (
     json_lines.blocks,
     kubernetes.blocks,
     _quoted_printable,
+    markup.blocks,
     tables.blocks,
 )
 

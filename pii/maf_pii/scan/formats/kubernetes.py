@@ -11,7 +11,6 @@ from maf_pii.scan.path_nodes import SECRET_DATA, SECRET_STRINGS, PathNode
 SECTIONS = {"data": SECRET_DATA, "stringData": SECRET_STRINGS}
 
 _TYPES = ("Opaque", "kubernetes.io/", "bootstrap.kubernetes.io/", "helm.sh/release")
-_MENTION = re.compile(rf"kind: *[\"']?Secret|type: *[\"']?(?:{'|'.join(_TYPES)})")
 _KEY_LINE = re.compile(
     r"(?m)^(?:---|(?P<indent> *+(?P<item>(?:- ++)*+))[\"']?(?P<key>[\w./-]++)[\"']?:(?!\S)"
     r"[ \t]*+(?P<rest>[^\r\n]*+))"
@@ -76,7 +75,7 @@ def _values(text: str, section: re.Match[str], end: int) -> Iterator[tuple[str, 
 
 def blocks(text: str, node: PathNode, field: Field) -> Iterator[Block]:
     """Yield the values of each Secret in YAML."""
-    if not _MENTION.search(text):
+    if not any(word in text for word in ("Secret", *_TYPES)):
         return
     sections = [
         lines[key]

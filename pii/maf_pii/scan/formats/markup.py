@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from maf_pii.masks import PLACEHOLDER
+from maf_pii.scan.formats.pieces import Block, Field, Piece
+from maf_pii.scan.path_nodes import PathNode
 
 OPENS_MARKUP = re.compile(r"[\ufeff\s]{0,4096}+<(?:[?!]|[^\W\d])")
 
@@ -24,6 +26,7 @@ TOKEN = re.compile(
     rf"|(?!{PLACEHOLDER.pattern})<(?P<slash>/?)(?P<name>[^\W\d][\w:.-]*+)"
     rf"(?P<attributes>{_ATTRIBUTES})\s*+(?P<close>/?>)?"
 )
+_DECLARED = re.compile(r"<(?:\?xml\s|!(?i:doctype html))")
 _PLAIN_NAME = re.compile(r"(?:\w+:)?(\w[\w.-]*)")
 
 
@@ -49,3 +52,18 @@ def local_name(name: str) -> str:
     """
     plain = _PLAIN_NAME.fullmatch(name)
     return plain[1] if plain and name != "accesskey" else ""
+
+
+def blocks(text: str, node: PathNode, field: Field) -> Iterator[Block]:
+    """Yield each document that declares itself at the start of a line, inside a longer text."""
+    done = 0
+    while declared := _DECLARED.search(text, done):
+        start, done = declared.span()
+        if start and text[start - 1] != "\n":
+            continue
+        root = next((token for token in TOKEN.finditer(text, start) if token["name"]), None)
+        closing = text.find(f"</{root['name']}>", root.end()) if root else -1
+        done = text.index(">", closing) + 1 if closing >= 0 else len(text)
+        # A document that is the whole text has already failed to parse.
+        if done - start < len(text):
+            yield Block(start, done, [Piece(start, done, node)])

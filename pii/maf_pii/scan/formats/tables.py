@@ -31,6 +31,7 @@ _OPEN_LIST = re.compile(r"(?:[(\[{\\]|[^,\s],)[ \t]*+(?:\r\n|[\r\n])\Z")
 _STATEMENT = re.compile(r"(?i)(?:select|import|from|export|use|var|let|const|global|return) ")
 _DATA = re.compile(r'[0-9@"]|\w \w|[^\x00-\x7f]')
 _DIGITS = re.compile(r"[0-9](?:[^0-9]?[0-9]){3}")
+_DIGIT_OR_QUOTE = re.compile(r'[0-9"]')
 _DOUBLED_QUOTE = re.compile('""')
 _MAX_HEADER_LENGTH = MAX_COLUMNS * hints.MAX_KEY_LENGTH
 _SAMPLE = 20
@@ -128,25 +129,30 @@ def _has_evidence(text: str, line: re.Match[str], header: _Header, first: _Row) 
     opens_text = line.start() == 0
     is_spaced = delimiter != "\t" and f"{delimiter} " in line[0]
     # The first row may be short or long only where nothing else suggests prose.
-    if len(first.cells) != len(columns) and (is_spaced or not opens_text or len(first.cells) < 2):
-        return False
+    if len(first.cells) != len(columns):
+        second = _next_row(text, first.end, delimiter)
+        is_confirmed = second is not None and len(second[0].cells) == len(columns)
+        if is_spaced or len(first.cells) < 2 or not (opens_text or is_confirmed):
+            return False
     if _OPEN_LIST.search(text, max(0, line.start() - 64), line.start()):
         return False
     if row.rstrip().endswith(("{", "(")) or (not headings[0] and not opens_text):
         return False
     is_odd = line[0][0].isspace() or not (headings[0] and headings[-1])
     if is_spaced:
+        is_of_keys = len(headings) > 2 and not any(" " in heading for heading in headings)
         return (
             not is_odd
             and not _STATEMENT.match(line[0])
             and all(heading.count(" ") < 2 for heading in headings)
-            and sum(map(_is_sensitive, columns)) > 1
+            and sum(map(_is_sensitive, columns)) > (0 if is_of_keys and _DATA.search(row) else 1)
         )
     return not is_odd or _DATA.search(row) is not None
 
 
 def _rows(text: str, end: int, header: _Header, node: PathNode, field: Field) -> Iterator[_Row]:
     width = len(header.columns)
+    is_tight = False
     while following := _next_row(text, end, header.delimiter):
         row, after_blank = following
         if after_blank:
@@ -154,6 +160,8 @@ def _rows(text: str, end: int, header: _Header, node: PathNode, field: Field) ->
             other = line and _header(text, line, node, field)
             if len(row.cells) != width or (other and any(map(_is_sensitive, other.columns))):
                 return
+        elif is_tight and _is_sentence(text[row.start : row.end], header.delimiter):
+            return
         elif len(row.cells) == 1:
             # It may be a short row, or a remark after the table, which must not become a secret.
             first = header.columns[0]
@@ -164,6 +172,17 @@ def _rows(text: str, end: int, header: _Header, node: PathNode, field: Field) ->
                 return
         yield row
         end = row.end
+        is_tight = text.find(", ", row.start, end) < 0
+
+
+def _is_sentence(line: str, delimiter: str) -> bool:
+    """Return whether a line has a space after each of its commas, and more words than a name."""
+    return (
+        delimiter == ","
+        and 0 < line.count(",") == line.count(", ")
+        and line.count(" ") > 2
+        and not _DIGIT_OR_QUOTE.search(line)
+    )
 
 
 def _pieces(text: str, row: _Row, header: _Header) -> Iterator[Piece]:
@@ -221,7 +240,7 @@ def _fits(line: str, hint: str) -> bool:
         return not line.islower() and line.count(" ") < 5 and not line.endswith(":")
     if hint in ("secret", hints.TOKEN) and (" " in line or re.fullmatch(r".*\.[a-z]{1,4}", line)):
         return False
-    return any(map(str.isdigit, line[:256]))
+    return any(character.isdigit() or character in "!@#$%^&" for character in line[:256])
 
 
 def blocks(text: str, node: PathNode, field: Field) -> Iterator[Block]:
