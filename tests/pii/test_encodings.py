@@ -302,5 +302,6 @@ def test_layers_past_the_limit_are_refused(scanner):
         scanner.scan(b64(text))
 
 
-def test_an_ampersand_that_was_escaped_again_and_again_is_one_layer(mask):
+def test_a_character_that_was_escaped_again_and_again_is_one_layer(mask):
+    assert types(unquote(mask(f"/in?to=lin%{'25' * 30}40example.com"))) == "/in?to=<EMAIL>"
     assert types(mask(f"R&{'amp;' * 30}D: lin@example.com")) == f"R&{'amp;' * 30}D: <EMAIL>"

@@ -17,6 +17,8 @@ _VALUE = re.compile(rf"=(?P<value>[^{_NOT_IN_A_VALUE}]++(?:==?(?![^{_NOT_IN_A_VA
 _VALUE_OR_SEGMENT = re.compile(
     rf"{_VALUE.pattern}|(?<!{_IN_A_SEGMENT})(?=[^{_NOT_IN_A_VALUE}/%]*+%){_IN_A_SEGMENT}++"
 )
+# A loop of redirects escapes its target again each time, which must not use up the depth.
+_PILE = re.compile(r"%(?:25){4,}+")
 _NAME = re.compile(r"(?<![\w.%\[\]-])[\w.%\[\]-]++\Z")
 _MAX_NAME_LENGTH = 96
 _NEXT_PARAMETER = re.compile(r"&[\w.%\[\]-]{1,96}+=")
@@ -27,7 +29,8 @@ _LITERAL_PLUS = re.compile(r"\A\+|@|[A-Za-z0-9/]{32}")
 
 
 def _decode(text: str) -> View:
-    return View(text).replacing(decoded_bytes(ESCAPE, text))
+    view = View(text).replacing((*pile.span(), "%") for pile in _PILE.finditer(text))
+    return view.replacing(decoded_bytes(ESCAPE, view.text))
 
 
 def _decode_form(text: str) -> View:

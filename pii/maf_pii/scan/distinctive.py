@@ -27,6 +27,7 @@ _SURNAMES_THAT_ARE_WORDS = word_set(
     singer small snow south spring stone street strong sun swift wall ward waters weeks wells west
     white winter wise wolf wood woods young"""
 )
+_CHINESE_SURNAMES = zh.COMMON_SURNAMES | zh.PLAIN_SURNAMES | zh.RARE_SURNAMES
 _ORDINARY = (
     _SURNAMES_THAT_ARE_WORDS,
     en.AMBIGUOUS,
@@ -82,7 +83,9 @@ def is_distinctive(text: str) -> bool:
 
 def _for_name(text: str) -> Match:
     if _HAS_HAN.search(text):
-        return Match.EXACTLY if len(text) > 1 and text not in zh.WORDS else Match.IN_A_RELATED_FIELD
+        # Chinese has no spaces, and most of its words have two characters.
+        is_name = len(text) > 2 or (len(text) == 2 and text[0] in _CHINESE_SURNAMES)
+        return Match.EXACTLY if is_name and text not in zh.WORDS else Match.IN_A_RELATED_FIELD
     words = bare_words(text)
     if len(words) > 1 and len(text.split()) > 1:
         return Match.AS_A_PHRASE
