@@ -10,11 +10,13 @@ from maf_pii.rules import hints
 from maf_pii.rules.prefilter import CUES
 from maf_pii.rules.rule import Rule
 from maf_pii.rules.whole_field import WHOLE_FIELD_HINTS
-from maf_pii.scan.fields import EXEMPT, ITEM, Pending, Segment, advance, decide
+from maf_pii.scan.fields import EXEMPT, ITEM, Fields, Pending, Segment, advance, decide
 
 # A document may have 64 levels, and so may the JSON inside its strings.
 _MAX_DEPTH = 128
 _MAX_PATH_LENGTH = 512
+_MAX_NODES = 8192
+_MAX_ROOTS = 1024
 _NAME_HINTS = frozenset({"person", hints.NAME_OF_SOMEONE, hints.SOMEONE, hints.NAME})
 
 # Hints for the sections of a Kubernetes Secret, and for the values in each.
@@ -144,3 +146,20 @@ class PathNode:
             node.plain = not (node.label or hint in _NOT_PLAIN)
             self._variants[hint] = node
         return self._variants[hint]
+
+
+class PathCache:
+    """A scanner's cache of path nodes. It is cleared when it is full."""
+
+    def __init__(self) -> None:
+        self._paths: dict[Fields, PathNode] = {}
+        self.room = _MAX_NODES
+
+    def get(self, fields: Fields) -> PathNode:
+        root = self._paths.get(fields)
+        if root is None or self.room <= 0:
+            if self.room <= 0 or len(self._paths) >= _MAX_ROOTS:
+                self._paths = {}
+                self.room = _MAX_NODES
+            root = self._paths[fields] = PathNode(fields.paths)
+        return root

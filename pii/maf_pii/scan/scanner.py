@@ -11,8 +11,9 @@ from maf_pii.scan.detector import Detector
 from maf_pii.scan.edits import Edit, Leaf, Replace
 from maf_pii.scan.fields import Fields
 from maf_pii.scan.known import Known
+from maf_pii.scan.path_nodes import PathCache
 from maf_pii.scan.repeats import find_repeats
-from maf_pii.scan.walk import Names, PathCache, Walk
+from maf_pii.scan.walk import Names, Walk
 
 _NO_FIELDS = Fields()
 _encode = msgspec.json.Encoder(decimal_format="number").encode

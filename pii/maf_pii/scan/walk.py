@@ -20,7 +20,7 @@ from maf_pii.scan.edits import Edit, Leaf, Members, Parts, Whole
 from maf_pii.scan.fields import Fields
 from maf_pii.scan.formats import kubernetes
 from maf_pii.scan.known import Known
-from maf_pii.scan.path_nodes import PathNode
+from maf_pii.scan.path_nodes import PathCache, PathNode
 from maf_pii.scan.repeats import Repeats
 from maf_pii.scan.seen import TAIL, Seen
 from maf_pii.scan.text import scan_text
@@ -31,8 +31,6 @@ Names = Callable[[str, str], Sequence[tuple[int, int]]]
 _SHORT = 96
 _LINE = 16384
 _MAX_SHAPES = 4096
-_MAX_NODES = 8192
-_MAX_ROOTS = 1024
 # No built-in rule finds a number with fewer than six digits.
 _SMALL = 100_000
 _SMALL_FLOAT = float(_SMALL)
@@ -47,23 +45,6 @@ _PLAIN_EMAIL = re.compile(r"[a-z0-9.+]{1,24}@[a-z0-9.]{4,24}")
 _EMAIL_RULES = (EMAIL,)
 # These need decoding, or a look for masks or a table, before the rules can read them.
 _ENCODED = re.compile(rf"[%=\\<*\n\r]|&#?\w+;|\A{embedded_json.OPENS_JSON.pattern}")
-
-
-class PathCache:
-    """A scanner's cache of path nodes. It is cleared when it is full."""
-
-    def __init__(self) -> None:
-        self._paths: dict[Fields, PathNode] = {}
-        self.room = _MAX_NODES
-
-    def get(self, fields: Fields) -> PathNode:
-        root = self._paths.get(fields)
-        if root is None or self.room <= 0:
-            if self.room <= 0 or len(self._paths) >= _MAX_ROOTS:
-                self._paths = {}
-                self.room = _MAX_NODES
-            root = self._paths[fields] = PathNode(fields.paths)
-        return root
 
 
 def _select_and_cache_rules(text: str, node: PathNode, shape: bytes) -> tuple[Rule, ...]:
