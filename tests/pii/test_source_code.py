@@ -7,6 +7,9 @@ from hypothesis import strategies as st
 from benchmarks.pii import secret_recall
 
 PYTHON = [
+    "V3Password = v3.SamlPassword",
+    'import db\n\ndef demo():\n    db.connect(user="foo", password="bar")\n',
+    "mssql://<username>:<password>@<host>/db",
     "password = password.strip()",
     "if api_key is None:",
     "api_key: Optional[str])",

@@ -16,7 +16,7 @@ _CUES = hint_table(
     credit_card="""card cards cc visa mastercard amex maestro discover diners jcb unionpay credit
         debit 银行卡 信用卡 借记卡 储蓄卡 卡号 卡 账号 账户""",
     iban="iban",
-    version="version versions ver v release build firmware kernel section oid 版本",
+    version="version versions ver v release build firmware kernel section oid rfc 版本",
     reference="""order orders invoice tracking ticket ref reference sku serial isbn ean upc imei
         transaction txn job run batch timestamp ts epoch id pid seq offset size total amount count
         case confirmation po receipt shipment part item model code booking reservation account acct

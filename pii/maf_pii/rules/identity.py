@@ -19,6 +19,7 @@ _DATE = re.compile(
     r"|[0-9]{2}/[0-9]{2}/[0-9]{4}"
 )
 _DECIMAL = lazy(r"[0-9]{1,2}\.[0-9]+")
+_WORD_AND_NUMBER = lazy(r"[A-Za-z][a-z]{3,}[0-9]{1,4}")
 _LABEL = lazy(r"(?P<words>[^\W\d][\w' -]*?)(?: is| was|是|为)?[ .:=#>*\"'(]{1,6}\Z")
 _NUMBERED_DOCUMENT = lazy(
     r"(?i:licen[cs]e (?:number|no|id)|(?:\bmy|\bhis|\bher|state|voter|insurance|military) id)\Z"
@@ -98,6 +99,8 @@ def _is_labelled(match: Match, hint: str) -> bool:
         return False
     if len(written) == len(text):
         return hint == "id_card"
+    if _WORD_AND_NUMBER.fullmatch(written):
+        return False
     label = _LABEL.search(text, max(0, match.start() - MAX_KEY_LENGTH), match.start())
     if not label:
         return False

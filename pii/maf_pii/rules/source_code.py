@@ -164,7 +164,9 @@ def _is_only_code(value: Match, line: str, link: str) -> bool:
     """Return whether a value is a keyword or a variable wherever it appears."""
     name, words = value["name"], words_of(value[0])
     if value["members"]:
-        return name in _RECEIVERS and not words[-1].isdigit()
+        # "my.secret" may be a password. "settings.secret" and "v3.ClientSecret" are not.
+        is_attribute = names_a_variable(words_of(value["members"].rpartition(".")[2]))
+        return is_attribute or (name in _RECEIVERS and not words[-1].isdigit())
     if value["bracket"]:
         return False
     if value["sigil"] == "$" and "=" in link:

@@ -5,7 +5,7 @@ import re
 from maf_pii.lazy_regex import lazy
 from maf_pii.normalization import GAP
 from maf_pii.rules.rule import Match, Rule
-from maf_pii.rules.secrets.values import is_secret
+from maf_pii.rules.secrets.values import is_example, is_secret
 from maf_pii.rules.source_code import is_readable
 
 # Each issuer's prefix, and the fewest characters that follow it.
@@ -50,7 +50,7 @@ def _is_password(match: Match, hint: str) -> bool:
         return False
     if _MANUALS_LOGIN.search(text, match.start(), match.end("value")):
         return False
-    return is_secret(value, "secret")
+    return is_secret(value, "secret") and not is_example(text, match.start(), value)
 
 
 RULES = (

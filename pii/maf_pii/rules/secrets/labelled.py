@@ -6,7 +6,7 @@ from maf_pii.normalization import GAP, HAN
 from maf_pii.rules.hints import AUTHORIZATION, MAX_KEY_LENGTH, TOKEN, key_hint
 from maf_pii.rules.rule import Match, Rule
 from maf_pii.rules.secrets.sentences import is_stated
-from maf_pii.rules.secrets.values import is_secret
+from maf_pii.rules.secrets.values import is_example, is_secret
 from maf_pii.rules.source_code import (
     is_amid_code,
     is_expression,
@@ -76,7 +76,7 @@ def _read_labelled(match: Match, hint: str) -> Hit | None:
             value = phrase
     else:
         is_data = is_stated(match, value, preview.end())
-    if not is_data:
+    if not is_data or is_example(text, start, value):
         return None
     if len(value) > 1024 and (rest := _VALUE.match(text, match.end())):
         return start, rest.end(form), "secret"
@@ -103,7 +103,7 @@ def _is_linked(match: Match, name: str, form: str) -> bool:
     sign, line = match["sign"], line_before(match.string, match.start())
     if sign == ">":
         rest = match.string[match.end() : match.end() + _PREVIEW]
-        is_closed = "</" in rest or len(rest) == _PREVIEW
+        is_closed = rest.partition("<")[2].startswith("/") or "<" not in rest
         return is_closed and not match["quote"] and _ELEMENT.search(line) is not None
     if sign == "(":
         return form != "bare" and words_of(name.rpartition(" ")[2])[:1] in (["set"], ["with"])
@@ -137,7 +137,8 @@ def _is_a_name(match: Match, name: str, value: str, context: str) -> bool:
     if words and "".join(words_of(name)).endswith("".join(words)):
         is_caption = value[0].isupper() and not name[0].isupper()
         return is_caption or " =" in match["link"] or is_amid_code(match.string, match.start())
-    if context == TOKEN:
+    # Documentation puts a parameter's name in backticks.
+    if context == TOKEN or (match["link"] == " " and match.string.startswith("`", match.end())):
         is_name = not has_digits or _SEPARATED.search(value) is not None
     else:
         is_name = not has_digits and (value[0] == "$" or names_a_variable(words))

@@ -32,7 +32,8 @@ def is_stated(match: Match, value: str, end: int) -> bool:
         return _ends_statement(match, value, end) and not is_amid_code(text, end)
     has_verb, has_digits = bool(link.strip()), any(map(str.isdigit, value))
     if not is_readable(value) or len(set(_SYMBOL.findall(value))) > 2:
-        return value[0].isalnum() or (len(value) >= 6 and bool(link))
+        is_aside = not has_verb and (value[0] in "([<" or not link)
+        return value[0].isalnum() or (len(value) >= 6 and not is_aside)
     if not value[0].isalnum() and not (_SYMBOL_FIRST.match(value) and (has_verb or has_digits)):
         return False
     is_option = line_before(text, match.start()).rpartition(" ")[2].startswith("--")

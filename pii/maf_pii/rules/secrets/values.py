@@ -4,13 +4,16 @@ from maf_pii.lazy_regex import lazy
 from maf_pii.masks import is_masked
 from maf_pii.rules.hints import TOKEN
 from maf_pii.rules.rule import word_set
-from maf_pii.rules.source_code import is_readable, names_a_variable, words_of
+from maf_pii.rules.source_code import is_amid_code, is_readable, names_a_variable, words_of
 
 _STATUSES = word_set(
     """none null nil true false undefined n/a na empty unset redacted hidden masked required
     optional missing invalid incorrect wrong expired changed reset yes no string str boolean not the
     bearer basic enabled disabled read write read-only read-write readonly inherit allow deny
     [redacted] [filtered] [hidden] [masked]"""
+)
+_DUMMIES = word_set(
+    "password passwd pass pwd secret mypass mypassword test foo bar baz example dummy fake"
 )
 _REFERENCE = lazy(
     r"\$?\{\{.*\}\}|\{%.*%\}|<[%?].*[%?]>|[$#%]\{[^}]*\}|\$\([^)]*\)?"
@@ -46,6 +49,11 @@ def is_secret(value: str, hint: str) -> bool:
         return True
     # A token may also be a word of text, a currency or a method of signing in.
     return len(value) >= 8 and value.isascii() and _looks_random(value.split(None, 1)[0])
+
+
+def is_example(text: str, start: int, value: str) -> bool:
+    """Return whether a program's value is a dummy word. In configuration, it is a weak password."""
+    return value.lower() in _DUMMIES and is_amid_code(text, start)
 
 
 def _stands_for_a_secret(value: str) -> bool:
