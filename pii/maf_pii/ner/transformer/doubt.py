@@ -9,6 +9,7 @@ from maf_pii.ner.transformer.sentences import Kind, Sentence, Word
 from maf_pii.rules.names.en import bare
 
 _WITHIN_A_NAME = re.compile(r" (?:[A-Za-z]\.? )?")
+_LONGEST_ACRONYM = 4
 _CODE = re.compile(r"[(){}\[\]=|]")
 
 
@@ -40,6 +41,8 @@ def _may_be_a_name_without_a_capital(sentence: Sentence, at: int) -> bool:
         return any(other.kind in (Kind.AMBIGUOUS, Kind.UNFAMILIAR) for other in neighbours)
     if any(other.kind is Kind.AMBIGUOUS or _is_like_a_surname(other) for other in neighbours):
         return True
+    if word.text.isupper() and len(word.text) <= _LONGEST_ACRONYM:
+        return False
     if _is_like_a_surname(word) or has_person_context(text, word.start, word.end):
         return True
     if word.text.isupper():

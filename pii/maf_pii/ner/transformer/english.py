@@ -18,7 +18,7 @@ from maf_pii.rules.wordlists.en import NOT_PEOPLE, PARTICLES
 from maf_pii.scan.detector import Detector
 
 # The probability that a word needs, by what else speaks for it.
-_SUPPORTED = 0.02
+_SUPPORTED = 0.05
 _PLAUSIBLE = 0.3
 _UNLIKELY = 0.8
 _UNSUPPORTED = 0.99

@@ -26,7 +26,10 @@ _NOT_WORDS = re.compile(
 )
 _WORD = re.compile(rf"(?<![\w@#\\$])(?<!\w'){WORD}(?![\w\\]|\.[a-z]|\((?![A-Z]))")
 _IN_A_PATH = re.compile(r"[a-z0-9][./]\Z|(?<!\w)[./-]\Z")
-_CAMEL_CASE = re.compile(r"(?!(?:Mc|Mac|De|Di|Du|La|Le|Van|Fitz)[A-Z][a-z]+\Z)[^-']*[a-z][A-Z]")
+# Camel case, but for a surname's prefix, or the plural of an acronym.
+_IDENTIFIER = re.compile(
+    r"(?!(?:Mc|Mac|De|Di|Du|La|Le|Van|Fitz)[A-Z][a-z]+(?:-|\Z))[^-']*[a-z][A-Z]|[A-Z]{2,}s\Z"
+)
 
 
 class Kind(Enum):
@@ -64,7 +67,7 @@ def _kind(written: str, dictionary: Dictionary) -> Kind:
     word = bare(written)
     if word in FUNCTION_WORDS or word in TECHNOLOGY or word in COUNTRIES or word in INFORMAL:
         return Kind.NEVER
-    if _CAMEL_CASE.match(written):
+    if _IDENTIFIER.match(written):
         return Kind.NEVER
     if word in AMBIGUOUS or word in SURNAMES or (word in ALSO_WORDS and written.islower()):
         return Kind.AMBIGUOUS
