@@ -13,6 +13,7 @@ CODE = [
     "export class Relay extends Emitter {\n  private sink: Subscriber;\n}\n",
     "typedef struct Ledger {\n  Cardinal count;\t/* Handler being run */\n} Ledger;\n",
     "package shop\n\nfunc Tally(cart Cart) Money {\n\tsum := Zero\n\treturn sum\n}\n",
+    "    Comment.Hashbang:  'ch',\n    Hashbang: 'h',\n    Voucher,\n",
     "@@ -1,2 +1,2 @@\n-const Parser = require('parser')\n+const Lexer = require('lexer')\n",
 ]
 PROSE = [

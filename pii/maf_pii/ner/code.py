@@ -34,6 +34,7 @@ _STATEMENT = re.compile(
       | \#\ ?(?:include|define|ifn?def)\ [<"A-Z_] | typedef\  | // | /\* | \*/ | \*\ @
       | (?:if|elif|for|while|with|except)\ (?=.*(?:[=(\[_]|\w\.\w|Error)).*:\s*+$
       | {_ID}(?:\.{_ID}|\[[^]]*+\])*+\ [-+*/|&:]?=\ | [a-z_][\w.]*+\((?!s\))
+      | (?:[\w.]++:\s++)?(?:"[^"\s]*+"|'[^'\s]*+'),\s*+$
       | \}} | [)\]]++[,;]?\s*+$
     )""",
     re.VERBOSE,
