@@ -18,13 +18,13 @@ from maf_gateway.audit import record as audit
 from maf_gateway.bodies import Body, parse_body
 from maf_gateway.claim import ClaimAttempt
 from maf_gateway.errors import Code, Decision, Refusal
-from maf_gateway.findings import Allowance, Clearance, Hold, TraceEntry
+from maf_gateway.findings import Allowance, Clearance, Hold, SharedClaim, TraceEntry
 from maf_gateway.jsondata import Json
 from maf_gateway.masking import Masked, PersonalValues
 from maf_gateway.model_api import Prompt, Reply
 from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
-from maf_gateway.principal import ANONYMOUS, Principal, Task
+from maf_gateway.principal import ANONYMOUS, Principal, StoredCaller, Task
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress
@@ -57,6 +57,7 @@ _RECORD_KINDS: dict[Kind, audit.Kind] = {
     Kind.ACTION: "action",
 }
 INNER_APIS = {Kind.STEP: "skill", Kind.SNAPSHOT: "snapshot", Kind.UNDO: "rollback"}
+APPROVED_RUN_API = "approval"
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -75,6 +76,8 @@ class Call:
     """Finds the name in a body that has it, at far less cost than parsing the body."""
     idempotency_key: str | None = None
     approval_token: str | None = None
+    stored_caller: StoredCaller | None = None
+    """Takes the place of `token` in a call that the gateway makes after its approval."""
     traceparent: TraceParent | None = None
     parent: Call | None = None
     """The call that this one is a step, a snapshot or an undo of."""
@@ -108,6 +111,7 @@ class Call:
     holds: tuple[Hold, ...] = ()
     reply: Reply = field(init=False)
     send: Sender | None = None
+    shared_claim: SharedClaim | None = None
     attempt: ClaimAttempt | None = None
     clearance: Clearance | None = None
     allowance: Allowance | None = None
@@ -160,6 +164,10 @@ class Call:
         return task.key if task else f"{record.agent}/{record.time.timestamp() // 86400}"
 
     @property
+    def outermost(self) -> Call:
+        return self.parent.outermost if self.parent else self
+
+    @property
     def wait_left_s(self) -> float:
         wait_s = min(self.wait_s or 0, self.max_wait_s)
         return max(self.started + wait_s - time.monotonic(), 0)
@@ -195,6 +203,7 @@ class Call:
         """Forget what the checks found, since policy and state may have changed meanwhile."""
         self.policy, self.task_checked, self.holds = policy, False, ()
         self.attempt = self.clearance = self.allowance = self.answer = self.commit = None
+        self.shared_claim = None
         self.pii.start_over()
         self.budgets.clear()
         # The record keeps the time at which the call arrived, from which its duration counts.
@@ -231,6 +240,7 @@ class Call:
         read_body = partial(parse_body, arguments, self.policy.limits)
         call = Call(kind, INNER_APIS[kind], self.policy, self.token, read_body, tool, self.task_id)
         call.parent, call.principal, call.trace = self, self.principal, self.trace
+        call.stored_caller = self.stored_caller
         call.traceparent = self.traceparent and self.traceparent.within(self.id)
         call.pii.known = self.pii.known | self.pii.in_result
         call.pii.traces_task = self.pii.traces_task

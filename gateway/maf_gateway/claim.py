@@ -81,11 +81,15 @@ class ClaimAttempt:
     task: str | None = None
     arrived: float = 0
     latest_key: str | None = None
-    """None for a read and an undo."""
+    """None for a read, an undo, and the gateway's own run of an approved call."""
     as_spelled: str | None = None
     spelled_key: str | None = None
     """`arguments` and `key` as release 0.1.0 made them, where those differ."""
     undoing: bool = False
+    is_shared: bool = False
+    """The claim belongs to an approved call, which every repeat joins whatever its key."""
+    own: ClaimAttempt | None = None
+    """The attempt for such a repeat's own key, which gets a copy of the outcome."""
     renews: bool = False
     """A replay starts `kept_s` afresh."""
 
@@ -110,8 +114,8 @@ class ClaimAttempt:
 
     @property
     def is_blind(self) -> bool:
-        """True for a write with no key."""
-        return not self.keyed and self.latest_key is not None
+        """True if a later call may have no key to show that it repeats this one."""
+        return (self.is_shared or not self.keyed) and self.latest_key is not None
 
     def is_unknown(self, answer: Answer, idempotent: bool) -> bool:
         # A rollback must get to its end, so an undo's 5xx is left for an operator to resolve.

@@ -17,6 +17,7 @@ from maf_gateway.inspection.round_trips import RoundTrips
 from maf_gateway.metrics import Metrics
 from maf_gateway.policy.model import Policy
 from maf_gateway.state.approvals import Approvals
+from maf_gateway.state.approved_runs import ApprovedRuns
 from maf_gateway.state.claims import Claims, Interruptions
 from maf_gateway.state.impact_totals import ImpactTotals
 from maf_gateway.state.journal import Journal
@@ -64,6 +65,7 @@ class Environment:
         self.breaker = AutonomyBreaker(stores, self.kill_switches, self.metrics)
         self.trusted_values = TrustedValues(stores)
         self.approvals = Approvals(stores, self.tasks)
+        self.approved_runs = ApprovedRuns(stores)
         self.impact_totals = ImpactTotals(stores)
         self.claims, self.journal = Claims(stores, self.interruptions), Journal(stores)
 

@@ -66,6 +66,9 @@ class Refusal(Exception):
     `disposition` overrides the code's own, for a tool's refusal that may pass.
     """
 
+    is_replayed = False
+    """It is a tool's stored answer, so a retry would get it again."""
+
     def __init__(
         self,
         code: Code,

@@ -26,6 +26,21 @@ class Clearance(NamedTuple):
     on_claimed: Callable[[], Awaitable[object]]
 
 
+class SharedClaim(NamedTuple):
+    """The claim of a call that the gateway makes once it is approved."""
+
+    approval_id: str
+    approved_by: tuple[str, ...]
+    key: str
+    upstream_key: str
+    expires_at: float
+    is_queued: bool
+    """The call is approved, and the gateway has not finished with it."""
+    is_for_step: bool
+    has_token: bool
+    """The repeat presents this approval's token."""
+
+
 class Allowance(NamedTuple):
     """A rate limit as the caller is told of it."""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from maf_gateway import pipeline
 from maf_gateway.admin.approvals import ApprovalService
+from maf_gateway.admin.approved_runs import RunQueue
 from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.admin.rollback import Rollback
 from maf_gateway.admin.tasks import TaskService
@@ -39,6 +40,7 @@ from maf_gateway.webhooks.sender import WebhookSender
 
 _SWITCHES_S = 0.25
 _OUTBOX_S = 0.25
+_RUNS_S = 0.25
 _REMOTES_S = 1
 _CREDENTIALS_S = 1
 _UNKNOWN_S = 5
@@ -56,6 +58,7 @@ class Gateway:
         self.tasks, self.rollback = TaskService(env), Rollback(env)
         self.unmasking = UnmaskService(env)
         self.unknown_outcomes = UnknownOutcomes(env)
+        self.run_queue = RunQueue(env, self._admit_agent)
         self.webhook_sender = WebhookSender(env.ledger, env.metrics)
 
         env.metrics.ready.set_function(lambda: self.ready)
@@ -65,6 +68,7 @@ class Gateway:
         jobs.every(_SWITCHES_S, self.read_switches)
         jobs.every(BEAT_S, env.interruptions.beat)
         jobs.every(_OUTBOX_S, lambda: self.webhook_sender.deliver(policies.current))
+        jobs.every(_RUNS_S, self.run_queue.start_due)
         jobs.every(_REMOTES_S, issuers.refresh)
         jobs.every(_CREDENTIALS_S, lambda: asyncio.to_thread(env.echoes.watch, policies.current))
         jobs.every(_REMOTES_S, lambda: pins.check(policies.current))
@@ -78,18 +82,22 @@ class Gateway:
 
     def admit(self, token: str | None) -> Ticket:
         """A request with no valid token takes no slot: it is refused before it can wait."""
-        admission, policy = self.admission, self.policies.current
-        if policy is not self._sized_for:
-            self._sized_for, calls = policy, policy.limits.max_calls_in_flight
-            admission.resize(calls, policy.memory_bytes, is_shared=policy.is_shared)
+        admission = self.admission
         try:
-            if (name := self.tokens.agent(token)[0]) in policy.agents:
-                return Ticket(name, admission.scheduler, admission.calls, admission)
+            if (name := self.tokens.agent(token)[0]) in self.policies.current.agents:
+                return self._admit_agent(name)
         except (Refusal, Unavailable):
             with suppress(Refusal, Unavailable):
                 name = f"/{self.tokens.operator(token).name}"
                 return Ticket(name, admission.scheduler, admission.orchestrators_calls)
         return Ticket("", admission.scheduler)
+
+    def _admit_agent(self, name: str) -> Ticket:
+        admission, policy = self.admission, self.policies.current
+        if policy is not self._sized_for:
+            self._sized_for, calls = policy, policy.limits.max_calls_in_flight
+            admission.resize(calls, policy.memory_bytes, is_shared=policy.is_shared)
+        return Ticket(name, admission.scheduler, admission.calls, admission)
 
     def agent_of(self, policy: Policy, token: str | None) -> Agent:
         return agent_of(self.env, policy, token)[0]
@@ -140,4 +148,5 @@ async def assemble(
         gateway = Gateway(env, policies, issuers, pins)
         stack.push_async_callback(gateway.webhook_sender.close)
         stack.callback(gateway.admission.scheduler.close)
+        stack.push_async_callback(gateway.run_queue.close)
         yield gateway

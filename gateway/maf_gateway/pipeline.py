@@ -11,6 +11,7 @@ from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.checks import (
     answer,
     approval,
+    approved_run,
     authenticate,
     custom,
     grants,
@@ -49,6 +50,7 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("request", authenticate.authenticate, AGENT),
     ("request", kill_switch.agent_enabled, AGENT),
     ("request", task.task_open, AGENT),
+    ("request", approved_run.still_approved, {Kind.TOOL}),
     ("request", grants.registered, TOOL | INTERNAL),
     ("request", grants.granted, TOOL),
     ("request", model.model_granted, MODEL),
@@ -67,6 +69,7 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("request", handoff.mask_message, HANDOFF),
     ("request", model.mask_prompt, MODEL),
     ("request", send.build_request, SENT),
+    ("request", approved_run.shared_claim, {Kind.TOOL}),
     ("request", idempotency.replay, TOOL | UNDO),
     ("send", task.prerequisites, TOOL),
     ("send", task.workspace_lock, TOOL | UNDO),

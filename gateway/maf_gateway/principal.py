@@ -23,6 +23,14 @@ class Task(NamedTuple):
         return f"{{task:{self.key}}}:{name}"
 
 
+class StoredCaller(NamedTuple):
+    """Who asked for a call that the gateway makes once it is approved. No token is kept."""
+
+    approval_id: str
+    agent: str
+    task: Task | None
+
+
 class Principal(NamedTuple):
     """The one source of identity for rules, idempotency keys, approvals, quotas and the audit."""
 

@@ -1,4 +1,4 @@
-"""Approvals as people see and decide them, and as an agent polls its own."""
+"""Approvals as people see and decide them, and as an agent polls or withdraws its own."""
 
 from __future__ import annotations
 
@@ -17,8 +17,16 @@ from maf_gateway.checks.kill_switch import agent_enabled
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.keys import Unreadable
-from maf_gateway.policy.model import Policy
-from maf_gateway.state.approvals import Approval, created_at, no_such_approval, unreadable_approval
+from maf_gateway.policy.model import CLEARED_FOR_PII, Policy
+from maf_gateway.state import approved_runs
+from maf_gateway.state.approvals import (
+    Approval,
+    Found,
+    Run,
+    created_at,
+    no_such_approval,
+    unreadable_approval,
+)
 from maf_gateway.tokens import Operator, Role
 from maf_gateway.webhooks import outbox
 from maf_pii.encodings import base64_text
@@ -27,6 +35,7 @@ from maf_pii.restore.search import strings_in
 _SEALED_FIELDS = (
     *("agent", "level", "task", "tool", "arguments", "sent_as", "impact", "impact_so_far"),
     *("threshold", "rule", "call_id", "approvals_required", "rejected_by", "expires_at"),
+    *("after_approval", "run"),
 )
 
 
@@ -65,24 +74,72 @@ class ApprovalService:
         return await self._shown(policy, operator, entry)
 
     async def for_agent(self, call: Call, approval_id: str) -> dict[str, Any]:
+        """Its `error`, if it has one, is a `Refusal`."""
+        env = self.env
         call.open_record()
-        await authenticate(call, self.env)
-        await agent_enabled(call, self.env)
-        approval = (await self.env.approvals.require(approval_id)).approval
-        in_shared_task = any(task and task.shared for task in (approval.task, call.task))
-        if approval.agent != call.agent.name or (in_shared_task and approval.task != call.task):
-            raise no_such_approval()
-        if approval.state == "pending" and call.wait_s:
-            await self.env.approvals.wait(call, approval_id, lambda: self.env.handler.draining)
-            approval = (await self.env.approvals.require(approval_id)).approval
-        status = await self.env.approvals.status(call.policy, approval)
-        return {
+        approval = (await self._own(call, approval_id)).approval
+        if call.wait_s:
+            await env.approvals.wait(call, approval_id, lambda: env.handler.draining, for_run=True)
+            call.policy = env.policy()
+            approval = (await self._own(call, approval_id)).approval
+        status = await env.approvals.status(call.policy, approval)
+        shown = {
             "id": approval.id,
             "status": status,
             "token": self._token(approval) if status == "approved" else None,
             "reason": approval.rejection,
             "expires_at": _moment(approval.expires_at),
         }
+        return shown | await self._run_for_agent(call, approval.id, approval.run)
+
+    async def withdraw(self, call: Call, approval_id: str) -> Outcome:
+        return await self.env.handler.handle(call, partial(self._withdraw, approval_id))
+
+    async def _withdraw(self, approval_id: str, call: Call) -> bytes:
+        env, call.record.action = self.env, "withdraw"
+        while True:
+            found = await self._own(call, approval_id)
+            approval = found.approval
+            _record_concerning(call, approval)
+            status = await env.approvals.status(call.policy, approval)
+            if status == "withdrawn":
+                break
+            if status != "pending":
+                raise Refusal(Code.ERR773, f"This approval is {status}, so it is too late.")
+            changes = [env.approvals.changing(found, replace(approval, state="withdrawn"))]
+            changes += outbox.announcing(call.policy, "approval.withdrawn", **approval.subject)
+            if await env.handler.commit_action(call, changes):
+                env.metrics.approvals.labels("withdrawn").inc()
+                break
+        return jsondata.encode({"id": approval.id, "status": "withdrawn"})
+
+    async def _own(self, call: Call, approval_id: str) -> Found:
+        await authenticate(call, self.env)
+        await agent_enabled(call, self.env)
+        found = await self.env.approvals.require(approval_id)
+        approval = found.approval
+        in_shared_task = any(task and task.shared for task in (approval.task, call.task))
+        if approval.agent != call.agent.name or (in_shared_task and approval.task != call.task):
+            raise no_such_approval()
+        return found
+
+    async def _run_for_agent(self, call: Call, approval_id: str, run: Run | None) -> dict[str, Any]:
+        if run is None:
+            return {}
+        shown: dict[str, Any] = {"run": _run_shown(run), "result": None, "error": None}
+        stored = await self.env.approved_runs.result(approval_id) if run.call_id else None
+        if stored is None:
+            return shown
+        # What the tool said is masked for the agent as it was then, and it may since have less.
+        agent = call.agent
+        may_read = run.tool in agent.grants and agent.level >= min(stored.level, CLEARED_FOR_PII)
+        if run.code:
+            error = shown["error"] = stored.as_refusal(Code[run.code])
+            if not may_read:
+                error.members.pop("tool_body", None)
+        elif may_read:
+            shown["result"] = msgspec.Raw(stored.body)
+        return shown
 
     async def decide(self, call: Call, approval_id: str, *, approve: bool) -> Outcome:
         return await self.env.handler.handle(call, partial(self._decide, approval_id, approve))
@@ -93,9 +150,7 @@ class ApprovalService:
         operator = self.env.handler.identify_operator(call, Role.APPROVER)
         found = await self.env.approvals.require(approval_id)
         approval = found.approval
-        record.approval_id, record.agent, record.tool = approval.id, approval.agent, approval.tool
-        record.concerns = approval.call_id
-        call.act_as(call.principal._replace(task=approval.task))
+        _record_concerning(call, approval)
         if not _is_named(policy, operator, approval):
             raise Refusal(Code.ERR771, "The policy names other people to decide for this tool.")
         try:
@@ -123,6 +178,9 @@ class ApprovalService:
                 decided = _rejected(operator, found.approval, reason)
             record.approvers = list(decided.approved_by) or None
             changes = [self.env.approvals.changing(found, decided)]
+            if approve and decided.is_queued:
+                entry = approved_runs.QueueEntry(decided.id, decided.kept_until)
+                changes.append(approved_runs.scheduling(entry, self.env.clock.time()))
             if decided.state != "pending":
                 said = {"approval_id": approval.id, "status": decided.state, "by": operator.name}
                 changes += outbox.announcing(policy, "approval.decided", tool=approval.tool, **said)
@@ -179,9 +237,22 @@ class ApprovalService:
             "approvals_required": tool.spec.approvals_required if tool else None,
             "approved_by": approval.approved_by,
             "rejected_by": approval.rejected_by,
+            "after_approval": "run" if approval.run else "wait",
+            "run": approval.run and _run_shown(approval.run),
             "created_at": _moment(approval.created_at),
             "expires_at": _moment(approval.expires_at),
         }
+
+
+def _record_concerning(call: Call, approval: Approval) -> None:
+    record = call.record
+    record.approval_id, record.agent, record.tool = approval.id, approval.agent, approval.tool
+    record.concerns = approval.call_id
+    call.act_as(call.principal._replace(task=approval.task))
+
+
+def _run_shown(run: Run) -> dict[str, str | None]:
+    return {"tool": run.tool, "outcome": run.outcome, "code": run.code, "call_id": run.call_id}
 
 
 def _decoded(arguments: bytes) -> list[dict[str, str]]:
@@ -231,7 +302,8 @@ def _approved(policy: Policy, operator: Operator, approval: Approval, now: float
     if len(approval.approved_by) < policy.tools[approval.tool].spec.approvals_required:
         return approval
     expires_at = min(now + policy.approvals.token_ttl_s, approval.kept_until)
-    return replace(approval, state="approved", expires_at=expires_at)
+    run = approval.run and replace(approval.run, outcome="queued")
+    return replace(approval, state="approved", expires_at=expires_at, run=run)
 
 
 def _rejected(operator: Operator, approval: Approval, reason: str | None) -> Approval:

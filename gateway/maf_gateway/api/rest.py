@@ -35,6 +35,7 @@ class RestApi:
             # Any name at all is a call, so that an invented one is always ERR711.
             web.post(r"/v1/tools/{name:[\s\S]+}", self._call_tool),
             web.get("/v1/approvals/{id}", self._approval),
+            web.post("/v1/approvals/{id}/withdraw", self._withdraw),
             web.post("/v1/messages", self._hand_off),
             web.post("/v1/tasks", self._open_task),
             web.post("/v1/tasks/{id}/close", self._close_task),
@@ -56,7 +57,14 @@ class RestApi:
 
     async def _approval(self, request: web.Request) -> web.Response:
         call, approval_id = self._call(request), request.match_info["id"]
-        return wire.json_reply(await self._gateway.approvals.for_agent(call, approval_id))
+        shown = await self._gateway.approvals.for_agent(call, approval_id)
+        if error := shown.get("error"):
+            shown["error"] = wire.problem_document(error, shown["run"]["call_id"])
+        return wire.json_reply(shown)
+
+    async def _withdraw(self, request: web.Request) -> web.Response:
+        call, approval_id = self._call(request), request.match_info["id"]
+        return wire.reply(await self._gateway.approvals.withdraw(call, approval_id))
 
     async def _hand_off(self, request: web.Request) -> web.Response:
         return wire.reply(await self._gateway.run(self._call(request, Kind.HANDOFF)))

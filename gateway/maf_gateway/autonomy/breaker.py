@@ -96,6 +96,9 @@ def mark_for(call: Call, refusal: Refusal | None) -> bytes | None:
     if refusal is None:
         is_good = uses_tool and not (call.record.replay_of or call.tool.is_skill)
         return health.GOOD if is_good else None
+    # The gateway retries an approved call, and its agent has no part in how that goes.
+    if call.stored_caller:
+        return None
     # A skill is judged by its steps, and a repeat of an unknown outcome by the first call.
     if "steps_done" in refusal.members or (refusal.code is Code.ERR734 and call.record.concerns):
         return None

@@ -65,7 +65,9 @@ def _failed(tool: Tool, answer: Answer, **shown: Json) -> Refusal:
     detail, wait = f"The tool answered {answer.status}.", answer.retry_after
     if not tool.idempotent:
         detail += " It may have acted first; repeating this call replays this answer."
-    return Refusal(Code.ERR762, detail, retry_after=wait, tool_status=answer.status, **shown)
+    refusal = Refusal(Code.ERR762, detail, retry_after=wait, tool_status=answer.status, **shown)
+    refusal.is_replayed = not tool.idempotent
+    return refusal
 
 
 def _no_answer(error: TransportError, call: Call) -> Refusal | None:

@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
-from maf_gateway.call import Call
-from maf_gateway.checks import levels
+from msgspec.structs import replace
+
+from maf_gateway.call import Call, Kind
+from maf_gateway.checks import approved_run, levels
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable, WriteConflict
 from maf_gateway.evaluator import budget_for, metered
-from maf_gateway.findings import Clearance
+from maf_gateway.findings import Clearance, SharedClaim
 from maf_gateway.keys import Unreadable
 from maf_gateway.logs import log
-from maf_gateway.state.approvals import Approval, Found
+from maf_gateway.state.approvals import Approval, Found, approval_ended
 from maf_gateway.stores.ledger import Change
 from maf_gateway.webhooks import outbox
 
@@ -28,7 +30,7 @@ async def approval(call: Call, env: Environment) -> None:
     if attempt and attempt.resumed:
         return  # A skill that resumes has spent its own approval, if it needed one.
     needs_nobody = tool.effect == "read" and tool.spec.approval != "always" and not call.holds
-    if needs_nobody and not (call.approval_token or tool.impact):
+    if needs_nobody and not (call.approval_token or tool.impact or tool.runs_after_approval):
         return
     impact = await metered(budget_for(call), env.evaluator.impact, call) if tool.impact else None
     call.record.impact = impact
@@ -42,12 +44,16 @@ async def approval(call: Call, env: Environment) -> None:
     by_level = levels.reason_to_hold(call, impact, so_far)
 
     # A token that comes with a skill may be for any of its steps, which need none.
-    if call.approval_token and not tool.is_skill:
-        found = await _by_token(call, env, call.approval_token)
+    token, shared = None if tool.is_skill else call.approval_token, call.shared_claim
+    if shared and shared.is_queued and not shared.is_for_step and (shared.has_token or not token):
+        found = await _by_run(call, env, shared)
+    elif token:
+        found = await _by_token(call, env, token)
     elif by_level or call.holds:
         found = await _by_request(call, env, by_level, so_far)
     else:
-        spends = await _earlier_hold(call, env) if levels.changes(tool) else []
+        may_be_held = levels.changes(tool) or tool.runs_after_approval
+        spends = await _earlier_hold(call, env) if may_be_held else []
         if total and impact:
             spends.append(total.plus(impact))
             call.cleanups.append(partial(_give_back, call, env, impact, None))
@@ -67,7 +73,10 @@ async def waited(call: Call, env: Environment, refusal: Refusal) -> bool:
     is_own_hold = refusal.code is Code.ERR751 and "step" not in refusal.members
     if not (is_own_hold and call.wait_left_s) or env.handler.draining:
         return False
-    await env.approvals.wait(call, refusal.members["approval_id"], lambda: env.handler.draining)
+    approval_id = refusal.members["approval_id"]
+    asked = await env.approvals.wait(call, approval_id, lambda: env.handler.draining)
+    if asked and asked.state == "withdrawn":
+        raise approval_ended(asked)  # Starting over would ask for a new approval.
     return True
 
 
@@ -80,7 +89,10 @@ async def _give_back(call: Call, env: Environment, impact: float, spent: Approva
             await env.impact_totals.give_back(call, impact)
         if spent and answer.may_run_again(call.tool.idempotent):
             found = await env.approvals.require(spent.id)
-            await env.ledger.commit(None, [env.approvals.changing(found, spent)])
+            # The gateway may have given up on a run meanwhile, and then nobody would make it.
+            if found.approval.run == spent.run:
+                given_back = replace(spent, state="approved")
+                await env.ledger.commit(None, [env.approvals.changing(found, given_back)])
     except Unavailable as error:
         log(logging.WARNING, "clearance_not_returned", call_id=call.id, cause=str(error))
 
@@ -89,10 +101,23 @@ async def _earlier_hold(call: Call, env: Environment) -> list[Change]:
     """A call that now needs nobody still heeds a rejection, and leaves no approval open."""
     if (found := await env.approvals.latest_for(env.approvals.binding(call))) is None:
         return []
+    await approved_run.require_same_claim(call, env)
     status = found.approval.status(call.policy, env.clock.time())
     if status == "rejected" and env.clock.time() < found.approval.expires_at:
-        raise _rejected(found.approval)
+        raise approval_ended(found.approval)
     return [env.approvals.spending(found)] if status in ("pending", "approved") else []
+
+
+async def _by_run(call: Call, env: Environment, shared: SharedClaim) -> Found:
+    """One that is spent still serves: the shared claim has shown that sending again is safe."""
+    found = await env.approvals.require(shared.approval_id)
+    asked, now = found.approval, env.clock.time()
+    if not asked.is_queued or asked.status(call.policy, now) not in ("approved", "spent"):
+        raise WriteConflict
+    call.record.approval_id = asked.id
+    if now >= asked.expires_at:
+        raise approval_ended(asked)
+    return found
 
 
 async def _by_token(call: Call, env: Environment, token: str) -> Found:
@@ -105,7 +130,8 @@ async def _by_token(call: Call, env: Environment, token: str) -> Found:
         await _commit(env, _unclaimed(call))
         raise Refusal(Code.ERR753, "This approval is spent: the call has been made.")
     if found is None or found.approval.status(call.policy, env.clock.time()) != "approved":
-        raise _expired(approval_id)
+        detail = "The approval has expired. To ask for a new one, repeat the call with no token."
+        raise Refusal(Code.ERR752, detail, reason="expired", approval_id=approval_id)
     return found
 
 
@@ -121,6 +147,7 @@ async def _by_request(call: Call, env: Environment, by_level: str | None, so_far
     with suppress(Unreadable):
         found = await approvals.latest_for(binding)
     if found:
+        await approved_run.require_same_claim(call, env)
         asked = found.approval
         call.record.approval_id = asked.id
         match asked.status(call.policy, now):
@@ -129,10 +156,10 @@ async def _by_request(call: Call, env: Environment, by_level: str | None, so_far
             case "pending":
                 raise _held(asked)
             case "rejected" if now < asked.expires_at:
-                raise _rejected(asked)
+                raise approval_ended(asked)
             case "expired":
                 await _commit(env, [approvals.forgetting(asked)])
-                raise _expired(asked.id)
+                raise approval_ended(asked)
         call.record.approval_id = None
 
     if (room := await approvals.with_room(call.policy, queue)) is None:
@@ -143,12 +170,14 @@ async def _by_request(call: Call, env: Environment, by_level: str | None, so_far
     untrusted = [value for hold in call.holds for value in hold.untrusted]
     origins = await env.trusted_values.origins(call, untrusted)
     asked = approvals.new(call, binding, reasons or by_level or "a rule holds it", so_far, origins)
-    task = call.task.label if call.task else None
-    facts = {name: getattr(asked, name) for name in ("agent", "tool", "impact", "reason", "rule")}
-    events = outbox.announcing(
-        call.policy, "approval.requested", approval_id=asked.id, task=task, **facts
-    )
-    await _commit(env, [*_unclaimed(call), *approvals.creating(asked, call, room), *events])
+    facts = {name: getattr(asked, name) for name in ("impact", "reason", "rule")}
+    changes = [*_unclaimed(call), *approvals.creating(asked, call, room)]
+    changes += outbox.announcing(call.policy, "approval.requested", **asked.subject, **facts)
+    if asked.run:
+        changes.append(await env.approved_runs.holding(asked, call.outermost))
+        if call.attempt and call.kind is Kind.TOOL:
+            changes += env.claims.asking(call.attempt)
+    await _commit(env, changes)
     env.metrics.approvals.labels("pending").inc()
     call.record.approval_id = asked.id
     raise _held(asked)
@@ -166,16 +195,11 @@ async def _commit(env: Environment, changes: Sequence[Change]) -> None:
 
 def _held(asked: Approval) -> Refusal:
     detail = "A person must approve this call. It has not run. Repeat it unchanged once they have."
-    return Refusal(Code.ERR751, detail, rule=asked.rule, reason=asked.reason, approval_id=asked.id)
-
-
-def _rejected(asked: Approval) -> Refusal:
-    why = f" Their reason: {asked.rejection}" if asked.rejection else ""
-    refusal = Refusal(Code.ERR752, f"A person rejected this call.{why}", reason="rejected")
-    refusal.members = {"approval_id": asked.id, "reason": asked.rejection}
-    return refusal
-
-
-def _expired(approval_id: str) -> Refusal:
-    detail = "The approval has expired. To ask for a new one, repeat the call with no token."
-    return Refusal(Code.ERR752, detail, reason="expired", approval_id=approval_id)
+    held = Refusal(Code.ERR751, detail, rule=asked.rule, reason=asked.reason, approval_id=asked.id)
+    if asked.run:
+        held.members["after_approval"] = "run"
+        held.detail = (
+            "This call is queued, and is not done yet: do not claim that it succeeded. A person "
+            "must approve it, and it then runs by itself. To get its result, repeat it unchanged."
+        )
+    return held

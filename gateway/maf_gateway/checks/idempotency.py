@@ -10,13 +10,43 @@ from maf_gateway.call import Call, Kind
 from maf_gateway.claim import ClaimAttempt
 from maf_gateway.environment import Environment
 from maf_gateway.errors import WriteConflict
+from maf_gateway.findings import SharedClaim
 from maf_gateway.stores.ledger import Change, Record
 
 
 async def replay(call: Call, env: Environment) -> None:
     """A repeat gets the first call's answer, waiting for it if need be, and is not sent."""
-    if (attempt := env.claims.attempt_for(call)) is None:
+    # The gateway's run of an approved call has the shared claim alone. Its steps have their own.
+    own = None if call.stored_caller and call.kind is Kind.TOOL else env.claims.attempt_for(call)
+    if call.shared_claim and await _joined(call, env, call.shared_claim, own):
         return
+    if own:
+        await _replayed(call, env, own)
+
+
+async def _joined(
+    call: Call, env: Environment, claim: SharedClaim, own: ClaimAttempt | None
+) -> bool:
+    """False for a new call that merely equals an approved one which has ended."""
+    shared = env.claims.shared_attempt(call)
+    if own and own.key == shared.key:
+        shared.keyed |= own.keyed
+    elif own and own.keyed:
+        if await _replayed(call, env, own):
+            return True
+        env.claims.give_up(own)
+        shared.own = own
+    if await _replayed(call, env, shared) or claim.is_queued or shared.resumed:
+        if call.answer and not claim.is_for_step:
+            call.record.approval_id = claim.approval_id
+            call.record.approvers = list(claim.approved_by)
+        return True
+    env.claims.give_up(shared)
+    call.attempt = call.commit = None
+    return False
+
+
+async def _replayed(call: Call, env: Environment, attempt: ClaimAttempt) -> bool:
     call.attempt, call.commit = attempt, partial(env.claims.settle, call, attempt)
 
     async def unlock() -> None:
@@ -32,6 +62,7 @@ async def replay(call: Call, env: Environment) -> None:
         if call.kind is not Kind.UNDO:
             await env.tasks.require_open(call)
         call.answer = earlier
+    return earlier is not None
 
 
 async def claim(call: Call, env: Environment) -> None:

@@ -62,7 +62,7 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
 def _at_step(cause: Refusal, name: str, done: Json) -> Refusal:
     detail = f"The skill stopped at its step '{name}'. {cause.detail}"
     refusal = Refusal(cause.code, detail, reason=f"step {name}", retry_after=cause.retry_after)
-    refusal.disposition = cause.disposition
+    refusal.disposition, refusal.is_replayed = cause.disposition, cause.is_replayed
     refusal.members = cause.members | {"step": name, "steps_done": list(done)}
     return refusal
 

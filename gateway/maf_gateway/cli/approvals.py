@@ -61,6 +61,13 @@ def reject(
     print("Rejected.")
 
 
+def _run(run: Json) -> str:
+    if run["outcome"] is None:
+        return f"the gateway calls {run['tool']} once this is approved"
+    code = f" with {run['code']}" if run["code"] else ""
+    return f"{run['outcome']}{code}" + (f", in call {run['call_id']}" if run["call_id"] else "")
+
+
 def _show(approval: Json) -> None:
     if approval["status"] == "unreadable":
         show_row(approval["id"], "unreadable: {reason}".format_map(approval))
@@ -73,7 +80,7 @@ def _show(approval: Json) -> None:
         impact += f", after {approval['impact_so_far']:.15g}"
     if approval["threshold"] is not None:
         impact += f"; the threshold is {approval['threshold']:.15g}"
-    approved_by = approval["approved_by"]
+    approved_by, run = approval["approved_by"], approval.get("run")
     for label, text in (
         ("call", call + (f" in task {approval['task']}" if approval["task"] else "")),
         (
@@ -91,5 +98,6 @@ def _show(approval: Json) -> None:
             "approvals",
             f"{len(approved_by)} of {approval['approvals_required']} {', '.join(approved_by)}",
         ),
+        *([("run", _run(run))] if run else []),
     ):
         show_row(f"  {label:<10}", text.rstrip())

@@ -82,6 +82,8 @@ class Tool:
     restore: Restore | None = None
     saved_by: tuple[Source, ...] = ()
     """The `restore` of each tool that saves what this one reads."""
+    runs_after_approval: bool = False
+    """It has `after_approval: run`, or is a skill with a step that has."""
 
     @property
     def upstream(self) -> str:

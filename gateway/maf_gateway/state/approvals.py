@@ -1,10 +1,12 @@
 """Approvals, as the ledger keeps them.
 
     pending ─┬─ approved ── spent, in the step that claims the call
-             └─ rejected
+             ├─ rejected
+             └─ withdrawn, by its agent
 
 One that is pending or approved is expired once its time is up, or its tool has changed.
 One that was sealed with a secret that is no longer listed is unreadable, and approves nothing.
+With `after_approval: run`, approving also queues its `Run`, whose outcome is then set once.
 """
 
 from __future__ import annotations
@@ -33,12 +35,27 @@ from maf_gateway.stores import Stores
 from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
 
-Status = Literal["pending", "approved", "rejected", "spent", "expired"]
+Status = Literal["pending", "approved", "rejected", "spent", "expired", "withdrawn"]
+RunOutcome = Literal["queued", "succeeded", "failed", "unknown", "held"]
 
 _ID = re.compile(r"[0-9a-f]{28}")
 _QUEUES = "approval-queue/"
 _KEPT_AFTER_S = 86400
 _POLL_S = 0.1
+
+
+class Run(msgspec.Struct, frozen=True):
+    """The call that the gateway makes after approval: the held one, or the skill around it."""
+
+    tool: str
+    binding: str
+    claim: str
+    upstream_key: str
+    is_for_step: bool
+    outcome: RunOutcome | None = None
+    """None until it is approved."""
+    code: str | None = None
+    call_id: str | None = None
 
 
 class Approval(msgspec.Struct, frozen=True):
@@ -65,9 +82,20 @@ class Approval(msgspec.Struct, frozen=True):
     """The reason, masked for the agent."""
     origins: tuple[Origin, ...] = ()
     sent_as: str | None = None
+    run: Run | None = None
+
+    @property
+    def is_queued(self) -> bool:
+        return self.run is not None and self.run.outcome == "queued"
+
+    @property
+    def subject(self) -> dict[str, str | None]:
+        """What its events say of it."""
+        task = self.task.label if self.task else None
+        return {"approval_id": self.id, "agent": self.agent, "task": task, "tool": self.tool}
 
     def status(self, policy: Policy, now: float) -> Status:
-        if self.state in ("rejected", "spent", "expired"):
+        if self.state not in ("pending", "approved"):
             return self.state
         tool = policy.tools.get(self.tool)
         lasts = tool and tool.definition == self.definition and now < self.expires_at
@@ -107,8 +135,11 @@ class Approvals:
     def binding(self, call: Call) -> str:
         task, tool = call.task.key if call.task else "", call.tool
         names = (call.agent.name, task, tool.name, tool.definition + (call.sent_as or ""))
+        # An approval that resumes a skill is for that call of the skill, and for no other call.
+        is_resumed = call.parent and call.outermost.tool.runs_after_approval
+        within = [self.binding(call.outermost)] if is_resumed else []
         return self._fingerprints.of(
-            "approval", *names, data=jsondata.encode_sorted(call.arguments)
+            "approval", *names, *within, data=jsondata.encode_sorted(call.arguments)
         )
 
     async def get(self, approval_id: str) -> Found | None:
@@ -128,6 +159,10 @@ class Approvals:
     async def latest_for(self, binding: str) -> Found | None:
         approval_id = await self._ledger.get(f"held/{binding}")
         return await self.get(approval_id.decode()) if approval_id else None
+
+    async def latest_to_run(self, binding: str) -> Found | None:
+        """The approval that lets the gateway make this call. A skill's may be for a step."""
+        return await self.latest_for(f"run/{binding}")
 
     async def arguments(self, approval: Approval) -> HeldArguments:
         if held := await self._arguments.get(f"approval-arguments/{approval.id}"):
@@ -168,13 +203,18 @@ class Approvals:
         is_open = status in ("pending", "approved")
         return "expired" if is_open and task and await self._tasks.was_closed(task) else status
 
-    async def wait(self, call: Call, approval_id: str, gives_up: Callable[[], bool]) -> None:
-        """Until it is decided, or the caller's time to wait is up."""
-        while call.wait_left_s and not gives_up():
+    async def wait(
+        self, call: Call, approval_id: str, gives_up: Callable[[], bool], *, for_run: bool = False
+    ) -> Approval | None:
+        """Until it is decided, and with `for_run` has been run, or the caller's time is up."""
+        while found := await self.get(approval_id):
+            approval = found.approval
+            is_pending = await self.status(call.policy, approval) == "pending"
+            is_open = is_pending or (for_run and approval.is_queued)
+            if not (is_open and call.wait_left_s) or gives_up():
+                return approval
             await pause(min(call.wait_left_s, _POLL_S))
-            found = await self.get(approval_id)
-            if found is None or await self.status(call.policy, found.approval) != "pending":
-                return
+        return None
 
     async def with_room(self, policy: Policy, queue: Queue) -> Queue | None:
         """A long queue loses the approvals that have ended. None if too many are still pending."""
@@ -203,9 +243,10 @@ class Approvals:
         self, call: Call, binding: str, reason: str, so_far: float, origins: Sequence[Origin]
     ) -> Approval:
         now, settings = self._clock.time(), call.policy.approvals
+        # Ids sort by age.
+        approval_id = f"{int(now * 1000):012x}{os.urandom(8).hex()}"
         return Approval(
-            # Ids sort by age.
-            id=f"{int(now * 1000):012x}{os.urandom(8).hex()}",
+            id=approval_id,
             binding=binding,
             call_id=call.id,
             agent=call.agent.name,
@@ -222,7 +263,20 @@ class Approvals:
             kept_until=now + settings.ttl_s + settings.token_ttl_s + _KEPT_AFTER_S,
             origins=tuple(origins),
             sent_as=call.sent_as,
+            run=self._run_for(call, approval_id, binding),
         )
+
+    def _run_for(self, held: Call, approval_id: str, binding: str) -> Run | None:
+        call, is_for_step = held.outermost, held.parent is not None
+        if not call.tool.runs_after_approval:
+            return None
+        # The run uses up the agent's key, and a skill goes on under the claim that it has.
+        if (attempt := call.attempt) and (attempt.keyed or is_for_step):
+            claim, upstream_key = attempt.key, attempt.upstream_key
+        else:
+            claim, upstream_key = f"claim/approval-{approval_id}", approval_id
+        binding = self.binding(call) if is_for_step else binding
+        return Run(call.name, binding, claim, upstream_key, is_for_step)
 
     def creating(self, approval: Approval, call: Call, queue: Queue) -> list[Change]:
         """Each creation changes the agent's queue, so of two at once, one fails and starts over."""
@@ -230,9 +284,10 @@ class Approvals:
         pii = call.pii
         exact = jsondata.encode(call.arguments if pii.as_sent is None else pii.as_sent)
         held = HeldArguments(exact, masked, pii.in_request, pii.restored_list, pii.passed)
+        bindings = [approval.binding, *([f"run/{approval.run.binding}"] if approval.run else [])]
         return [
             Change(queue.key, queue.stored, " ".join([*queue.ids, approval.id]).encode()),
-            Change.put(f"held/{approval.binding}", approval.id.encode(), until),
+            *(Change.put(f"held/{binding}", approval.id.encode(), until) for binding in bindings),
             self._approvals.put(f"approval/{approval.id}", approval, until),
             self._arguments.put(f"approval-arguments/{approval.id}", held, until),
         ]
@@ -251,6 +306,22 @@ class Approvals:
 
 def created_at(approval_id: str) -> float:
     return int(approval_id[:12], 16) / 1000
+
+
+def approval_ended(approval: Approval) -> Refusal:
+    """Why the call of an approval that is rejected, withdrawn or expired cannot run."""
+    if approval.state == "rejected":
+        why = f" Their reason: {approval.rejection}" if approval.rejection else ""
+        refusal = Refusal(Code.ERR752, f"A person rejected this call.{why}", reason="rejected")
+        refusal.members = {"approval_id": approval.id, "reason": approval.rejection}
+        return refusal
+    reason, what = "expired", "The approval has expired."
+    if approval.state == "withdrawn":
+        reason, what = "withdrawn", "This call was withdrawn."
+    elif approval.run and approval.run.code not in (None, Code.ERR752.name):
+        what = f"The approved call ended with {approval.run.code}, and its approval has expired."
+    detail = f"{what} To ask for a new approval, repeat the call with no token."
+    return Refusal(Code.ERR752, detail, reason=reason, approval_id=approval.id)
 
 
 def unreadable_approval(error: Unreadable) -> Refusal:

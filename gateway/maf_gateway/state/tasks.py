@@ -22,6 +22,12 @@ def closed() -> Refusal:
     return Refusal(Code.ERR712, "This task is closed. Stop working on it.")
 
 
+def _require_unbound_allowed(agent: Agent) -> None:
+    if agent.spec.require_task_token:
+        at = ("agents", agent.name, "require_task_token")
+        raise Refusal(Code.ERR701, "This agent needs a token that is bound to a task.", at=at)
+
+
 class Tasks:
     def __init__(self, stores: Stores) -> None:
         self._fast, self._ledger, self._clock = stores.fast, stores.ledger, stores.clock
@@ -40,10 +46,14 @@ class Tasks:
             if task_id not in (None, bound_to):
                 raise Refusal(Code.ERR721, "Your token is bound to another task than you named.")
             return self.named(bound_to, None)
-        if agent.spec.require_task_token:
-            at = ("agents", agent.name, "require_task_token")
-            raise Refusal(Code.ERR701, "This agent needs a token that is bound to a task.", at=at)
+        _require_unbound_allowed(agent)
         return None if task_id is None else self.named(task_id, agent.name)
+
+    @staticmethod
+    def of_held_call(agent: Agent, task: Task | None) -> Task | None:
+        if not (task and task.shared):
+            _require_unbound_allowed(agent)
+        return task
 
     @staticmethod
     def gate(task: Task) -> Quota:

@@ -7,6 +7,8 @@ from typing import Any
 _HEADLINES = {
     "approval.requested": "An agent's call waits for approval",
     "approval.decided": "An approval was decided",
+    "approval.withdrawn": "An agent withdrew its call",
+    "approval.finished": "An approved call has ended",
     "call.blocked": "A rule blocked an agent",
     "tool.unregistered": "An agent called a tool that does not exist",
     "tool.changed": "An MCP tool has changed, and is disabled",

@@ -15,7 +15,7 @@ PAGE = 200
 SHARED = "*"
 """The owner of the task that tokens share. No agent can have this name."""
 
-_DECISIONS = ("approve", "reject", "resolve")
+_DECISIONS = ("approve", "reject", "withdraw", "resolve")
 
 
 async def timeline(ctx: ViewContext) -> Page:

@@ -132,6 +132,8 @@ class ToolCompiler:
                 "domain": tool.domain or "",
                 "external": external,
             },
+            runs_after_approval=tool.after_approval == "run"
+            or any(step.runs_after_approval for step in self._step_tools(tool)),
         )
 
     def _runs(self, tool: spec.ToolSpec, place: Place, inputs: Schema | None) -> Runner:

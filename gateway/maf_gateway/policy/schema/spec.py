@@ -32,6 +32,8 @@ Encoding = Literal["json", "form", "text", "binary"]
 Event = Literal[
     "approval.requested",
     "approval.decided",
+    "approval.withdrawn",
+    "approval.finished",
     "call.blocked",
     "tool.unregistered",
     "tool.changed",
@@ -174,6 +176,7 @@ class ToolSpec(Spec):
     requires: Many[Name] = []
 
     approval: Folded[Literal["by_level", "always"]] = "by_level"
+    after_approval: Folded[Literal["wait", "run"]] = "wait"
     impact: Cel | None = None
     approval_threshold: NotNegative | None = None
     approvers: Some[str] | None = None

@@ -43,6 +43,13 @@ class Claims:
     def attempt_for(self, call: Call) -> ClaimAttempt | None:
         return naming.attempt_for(call, self._fingerprints, self._clock.time())
 
+    def shared_attempt(self, call: Call) -> ClaimAttempt:
+        return naming.shared_attempt(call, self._fingerprints, self._clock.time())
+
+    def asking(self, attempt: ClaimAttempt) -> list[Change]:
+        """Notes a held write as the agent's latest, since the agent will not send it again."""
+        return self._blind.claiming(attempt)
+
     async def earlier_answer(self, call: Call, attempt: ClaimAttempt) -> Answer | None:
         """Replay the first outcome, waiting for it if need be. With None, the key is locked."""
         patience = call.tool.longest_s if call.wait_s is None else call.wait_s
@@ -57,7 +64,8 @@ class Claims:
             if claim:
                 if claim.state != "released" and not claim.is_stand_in:
                     _require_same_arguments(attempt, claim.arguments)
-                is_own = attempt.keyed or claim.task == attempt.task or claim.is_stand_in
+                is_named = attempt.keyed or attempt.is_shared
+                is_own = is_named or claim.task == attempt.task or claim.is_stand_in
                 if not is_own:
                     own = await self._claims.get(self._displaced_key(attempt, attempt.task))
                     if own and (answer := await self._judge(call, attempt, own, awaited)):
@@ -142,6 +150,10 @@ class Claims:
                 self._unsettled.add(retrying)
                 retrying.add_done_callback(self._unsettled.discard)
             raise
+        else:
+            if attempt.own and first:
+                with suppress(Unavailable):
+                    await self._copy_outcome(attempt, attempt.own, first)
         finally:
             self.give_up(attempt)
 
@@ -227,6 +239,12 @@ class Claims:
             also = [*also, self._claims.put(attempt.key, done, self._clock.time() + attempt.kept_s)]
         await self._ledger.commit(record, also)
         return delivery
+
+    async def _copy_outcome(self, shared: ClaimAttempt, own: ClaimAttempt, first: str) -> None:
+        claim = await self._claims.get(shared.key)
+        if claim and claim.state == "done" and claim.call_id == first:
+            copy, expiry = self._claims.seal(own.key, claim), self._clock.time() + own.kept_s
+            await self._ledger.commit(None, [Change(own.key, own.found, copy, expiry)])
 
     async def _keep_settling(
         self, attempt: ClaimAttempt, record: Record, also: Sequence[Change]

@@ -27,7 +27,7 @@ class BlindRetries:
         delivery = _decode(replayed) if replayed else claim.delivery
         latest = await self._ledger.get(attempt.latest_key)
         if delivery is None:
-            if claim.answer and claim.answer.resolved:
+            if attempt.is_shared or (claim.answer and claim.answer.resolved):
                 return True
             # Release 0.1.0 kept one latest call for all tasks, and let the claim's expiry end it.
             key = f"latest/{self._of('latest', call.agent.name, call.name)}"

@@ -51,16 +51,44 @@ def attempt_for(call: Call, fingerprints: Fingerprints, now: float) -> ClaimAtte
         arrived=now,
     )
     if tool.effect != "read":
-        attempt.latest_key = f"latest/{of('latest in task', agent, tool.name, task or '')}"
+        attempt.latest_key = _latest_key(call, fingerprints)
     if canonical != spelled:
         attempt.as_spelled = of("arguments", data=spelled)
         if not key:
             attempt.spelled_key = f"claim/{of('retry', agent, tool.name, attempt.as_spelled, *run)}"
     if tool.is_skill or call.parent:
-        # Finished steps must outlast any approval that a later step waits for.
-        attempt.kept_s += call.policy.approvals.ttl_s + call.policy.approvals.token_ttl_s
-        attempt.renews = call.parent is not None
+        attempt.kept_s, attempt.renews = _skill_kept_s(call), call.parent is not None
     return attempt
+
+
+def shared_attempt(call: Call, fingerprints: Fingerprints, now: float) -> ClaimAttempt:
+    shared = call.shared_claim
+    assert shared
+    canonical = _canonical(call, jsondata.encode_sorted(call.arguments))
+    kept_s = _skill_kept_s(call) if call.tool.is_skill else KEY_KEPT_S
+    return ClaimAttempt(
+        key=shared.key,
+        call_id=call.id,
+        arguments=fingerprints.of("arguments", data=canonical),
+        keyed=shared.is_queued or shared.has_token,
+        upstream_key=shared.upstream_key,
+        # While the approval lasts, nothing but this claim says that the call was sent.
+        kept_s=max(kept_s, shared.expires_at - now),
+        task=call.task.key if call.task else None,
+        arrived=now,
+        latest_key=None if call.stored_caller else _latest_key(call, fingerprints),
+        is_shared=True,
+    )
+
+
+def _latest_key(call: Call, fingerprints: Fingerprints) -> str:
+    task = call.task.key if call.task else ""
+    return f"latest/{fingerprints.of('latest in task', call.agent.name, call.tool.name, task)}"
+
+
+def _skill_kept_s(call: Call) -> float:
+    """Finished steps must outlast any approval that a later step waits for."""
+    return KEY_KEPT_S + call.policy.approvals.ttl_s + call.policy.approvals.token_ttl_s
 
 
 def _canonical(call: Call, spelled: bytes) -> bytes:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from maf_gateway.audit.record import AuditRecord
+from maf_gateway.call import APPROVED_RUN_API
 from maf_gateway.errors import Code, Decision
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.tooling.simulation.simulator import (
@@ -100,11 +101,15 @@ async def _judge(simulator: Simulator, parts: list[AuditRecord], asked: set[str]
     record, causes = parts[-1], {cause for part in parts for cause in (part.code, part.reason)}
     if record.agent is None or record.decision is None or causes & _OF_THE_MOMENT:
         return None
+    if record.door == APPROVED_RUN_API and not await simulator.queued(record):
+        return None
     approvals = {part.approval_id for part in parts if part.approval_id}
     approved = {part.approval_id for part in parts if part.approval_id and part.approvers}
     # A held call counts when it is first made. If it is still held, so does its approved run.
     asks_again = approvals & asked and not approved & simulator.approvals.keys()
-    is_repeat = asks_again or record.replay_of or (record.concerns and record.code)
+    # One that waited for its approval, and then got the result of the gateway's run, is no repeat.
+    is_replay = record.replay_of and not approved - asked
+    is_repeat = asks_again or is_replay or (record.concerns and record.code)
     was = "hold" if approved - asked and record.decision == "allow" else record.decision
     asked |= approvals
     if is_repeat and record.key_fingerprint is msgspec.UNSET:

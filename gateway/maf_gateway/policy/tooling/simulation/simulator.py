@@ -11,14 +11,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from maf_gateway.admin import approved_runs
+from maf_gateway.admin.approvals import ApprovalService
 from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.audit.record import AuditRecord
-from maf_gateway.call import INNER_APIS, Call, Kind, Outcome, Sender
+from maf_gateway.call import APPROVED_RUN_API, INNER_APIS, Call, Kind, Outcome, Sender
 from maf_gateway.checks.task import close_task
 from maf_gateway.clock import ManualClock
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Decision, Refusal
 from maf_gateway.inspection.finder import Finder
+from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy
 from maf_gateway.policy.tooling.dry_run import TOKEN_S, OfflineGateway, temporary_stores
 from maf_gateway.policy.tooling.simulation import masked
@@ -41,6 +44,7 @@ from maf_gateway.policy.tooling.simulation.stores import BoundedFastState, Doubt
 from maf_gateway.policy.tooling.simulation.traffic import Traffic, admitted
 from maf_gateway.policy.tooling.simulation.trust import RecordedTrust
 from maf_gateway.principal import Task
+from maf_gateway.state.approvals import Approval
 from maf_gateway.state.kill_switches import setting
 from maf_gateway.stores import Stores
 from maf_gateway.tokens import Role
@@ -85,6 +89,8 @@ class Simulator(OfflineGateway):
         self._matched: dict[str, Recorded] = {}
         self.approvals: dict[str, str] = {}
         """For each recorded approval, the one that the simulation asked for in its place."""
+        self._to_run: dict[str, AuditRecord] = {}
+        """The held calls that this policy runs after approval, and the recorded one did not."""
 
     async def reset(self, record: AuditRecord) -> None:
         """Forgets the ledger and the record's agent, and moves on to the record's time."""
@@ -102,6 +108,11 @@ class Simulator(OfflineGateway):
         if record.action in ("approve", "reject") and record.approval_id in self.approvals:
             asked, person = self.approvals[record.approval_id], record.operator or ""
             await self.decide(asked, person, approve=record.action == "approve")
+            if await self.queued(record) and (held := self._to_run.pop(asked, None)):
+                await self.judge(_as_run(held, record))
+        elif record.action == "withdraw" and record.approval_id in self.approvals:
+            call = self._call_by_agent(Kind.ACTION, record, {})
+            await ApprovalService(env).withdraw(call, self.approvals[record.approval_id])
         elif record.action == "open_task" and (task := self.task_of(record)):
             opening = record.arguments
             request = opening if masked.is_lost(opening) else opening.get("request")
@@ -117,6 +128,12 @@ class Simulator(OfflineGateway):
             await self.ledger.commit(None, [setting("demoted", agent, "gateway")])
             await env.kill_switches.refresh()
 
+    async def queued(self, record: AuditRecord) -> Approval | None:
+        """The simulation's approval in place of the record's, if its call waits to be run."""
+        return await approved_runs.queued(
+            self.env, self.approvals.get(record.approval_id or "", "")
+        )
+
     async def judge(self, record: AuditRecord) -> Ruling:
         """A call that waited for its approval then, and would again, counts as held."""
         self._clock.now, waited = admitted(record), None
@@ -124,11 +141,12 @@ class Simulator(OfflineGateway):
         ends_at = record.time.timestamp() + (record.duration_ms or 0) / 1000
         await self._fast.begin_call(self._clock.now, ends_at)
         while True:
-            self.records, call = [], self._call_for(record)
+            self.records, call = [], await self._call_for(record)
             self._matched = {call.id: self._with_run(record)}
             self._breaker.begin(call, record.agent or "")
-            result = (await self.run(call, self.env)).result
-            ruling = self._ruling(call, result)
+            outcome = await self.run(call, self.env)
+            ruling = self._ruling(call, outcome.result)
+            await self._conclude(outcome)
             if not (ruling.code == Code.ERR751.name and await self._approved_then(record)):
                 break
             waited = ruling
@@ -168,6 +186,14 @@ class Simulator(OfflineGateway):
             self.doubts.add(f"what '{call.name}' would answer", "allow")
         return answer_in(ran)
 
+    async def _conclude(self, outcome: Outcome) -> None:
+        """A run also ends once a repeat has made its call, since the gateway would replay that."""
+        call = outcome.call
+        if call.stored_caller:
+            await approved_runs.conclude(self.env, call.stored_caller.approval_id, outcome)
+        elif call.shared_claim and call.answer:
+            await approved_runs.conclude(self.env, call.shared_claim.approval_id, outcome)
+
     def _recorded(self, call_id: str) -> Recorded:
         return self._matched.get(call_id) or Recorded()
 
@@ -192,9 +218,16 @@ class Simulator(OfflineGateway):
         """Lets the people who decided on the recorded call decide on the one that is now held."""
         held = next(part for part in self.records if part.code == Code.ERR751.name)
         assert held.approval_id
+        # This is no recorded run, but one that the policy adds, so nobody decided on its holds.
+        run_by_gateway = self._traffic.run_by_gateway
+        if record.door == APPROVED_RUN_API and record.approval_id not in run_by_gateway:
+            return False
         for part in self._traffic.nested(record):
             if part.approval_id and part.code == Code.ERR751.name:
                 self.approvals[part.approval_id] = held.approval_id
+                is_run = self.policy.tools[record.tool or ""].runs_after_approval
+                if is_run and part.approval_id not in run_by_gateway:
+                    self._to_run[held.approval_id] = record
         asked = self._recorded(held.call_id).asked
         # A call that waited for its approval ended after it was given.
         waited = asked and asked.approval_id not in self.approvals
@@ -202,14 +235,22 @@ class Simulator(OfflineGateway):
         decided = [await self.decide(held.approval_id, name, approve=True) for name in people]
         return any(isinstance(outcome.result, bytes) for outcome in decided)
 
-    def _call_for(self, record: AuditRecord) -> Call:
-        kind, task_id = _KINDS[record.kind], record.task and _task_id(record.task)
+    def _call_by_agent(self, kind: Kind, record: AuditRecord, body: Json) -> Call:
+        task_id = record.task and _task_id(record.task)
+        token = self._token(record.agent, 365 * TOKEN_S, task_id if record.task_shared else None)
+        call = self.call(kind, token, body)
+        call.task_id = task_id
+        return call
+
+    async def _call_for(self, record: AuditRecord) -> Call:
+        if record.door == APPROVED_RUN_API and (approval := await self.queued(record)):
+            return await approved_runs.call_for(self.env, approval)
+        kind = _KINDS[record.kind]
         body = masked.LOST if masked.is_lost(record.arguments) else record.arguments
         if kind is Kind.HANDOFF and body is masked.LOST:
             body = {"target": record.target, "payload": body}
-        token = self._token(record.agent, 365 * TOKEN_S, task_id if record.task_shared else None)
-        call = self.call(kind, token, body)
-        call.name, call.task_id = record.tool or "", task_id
+        call = self._call_by_agent(kind, record, body)
+        call.name = record.tool or ""
         # An older record does not say whether its call had a key. Each is then a new call.
         key = record.key_fingerprint
         call.idempotency_key = record.call_id if key is msgspec.UNSET else key
@@ -237,6 +278,18 @@ def cause_of(record: AuditRecord) -> str:
     if record.rule:
         return f"the {'check' if record.rule in (record.checks or ()) else 'rule'} '{record.rule}'"
     return record.reason or (Code[record.code].title.lower() if record.code else "an approval")
+
+
+def _as_run(held: AuditRecord, approving: AuditRecord) -> AuditRecord:
+    """The held call, as the gateway would have made it at the moment of its approval."""
+    return msgspec.structs.replace(
+        held,
+        door=APPROVED_RUN_API,
+        approval_id=approving.approval_id,
+        time=approving.time,
+        admitted_ms=None,
+        duration_ms=None,
+    )
 
 
 def _task_id(label: str) -> str:

@@ -11,6 +11,7 @@ import msgspec
 from maf_gateway import jsondata
 from maf_gateway.audit import reading
 from maf_gateway.audit.record import FORMAT_VERSION, AuditRecord
+from maf_gateway.call import APPROVED_RUN_API
 from maf_gateway.errors import Code, SetupError
 from maf_gateway.stores.backend import Backend
 
@@ -35,6 +36,8 @@ class Traffic:
         )
         self.failing: set[str | None] = set()
         """The tools and models that have failed at least once."""
+        self.run_by_gateway: set[str | None] = set()
+        """The approvals whose call the gateway made itself."""
 
     async def load(self, records: AsyncIterable[AuditRecord]) -> None:
         async for record in records:
@@ -45,6 +48,8 @@ class Traffic:
                 self._db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (*row, body))
                 if tool_failed(record):
                     self.failing.add(record.tool)
+                if record.door == APPROVED_RUN_API:
+                    self.run_by_gateway.add(record.approval_id)
 
     def within(self, call_id: str | None) -> Iterator[AuditRecord]:
         """A call's steps and snapshot. With None, the records that are part of no other."""
