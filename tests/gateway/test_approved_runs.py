@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from maf_gateway.admin import approved_runs
+from maf_gateway.errors import Unavailable
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.tooling.simulation.comparison import compare
 from maf_gateway.policy.tooling.simulation.traffic import from_export
@@ -439,6 +440,13 @@ async def test_of_a_withdrawal_and_an_approval_one_wins(shared_lab, tool):
     assert [seen.json["amount"] for seen in tool.at("/pay")] == approved
 
 
+async def simulated(lab, gateway, candidate):
+    export, file = lab.folder / "audit.jsonl", lab.folder / "candidate.yaml"
+    export.write_text("\n".join(map(json.dumps, await gateway.audit())))
+    lab.write(candidate, file)
+    return await compare(load_policy(file), from_export(export), None)
+
+
 WAITS = POLICY.replace("    after_approval: run\n", "")
 ONE_AN_HOUR = "rate_limit: {calls_per_hour: 1}"
 
@@ -466,12 +474,46 @@ async def test_simulate_follows_runs_and_withdrawals(
     assert (await gateway.call("pay", {"amount": 3})).code == "ok"
     assert (await gateway.call("pay", TEN)).code == "ERR751"
 
-    export, file = embedded_lab.folder / "audit.jsonl", embedded_lab.folder / "candidate.yaml"
-    export.write_text("\n".join(map(json.dumps, await gateway.audit())))
-    embedded_lab.write(candidate, file)
-    found = await compare(load_policy(file), from_export(export), None)
+    found = await simulated(embedded_lab, gateway, candidate)
     assert (found.newly_allowed, found.newly_held, found.cannot_judge) == ([], [], [])
     assert (found.unchanged, sum(group.calls for group in found.newly_denied)) == (
         unchanged,
         denied,
     )
+
+
+async def test_simulate_counts_a_call_that_waited_while_the_gateway_made_it(
+    embedded_lab, gateway, monkeypatch
+):
+    monkeypatch.setattr("maf_gateway.state.approvals._POLL_S", 30)
+    waiting = asyncio.create_task(gateway.call("pay", TEN, headers={"Prefer": "wait=4"}))
+    (approval,) = await eventually(gateway.pending)
+    await gateway.admin("POST", f"/admin/approvals/{approval['id']}/approve")
+    assert (await waiting).code == "ok"
+    found = await simulated(embedded_lab, gateway, POLICY.replace("bot, level: 2", "bot, level: 5"))
+    assert [(group.was, group.calls) for group in found.newly_allowed] == [("hold", 1)]
+    assert (await simulated(embedded_lab, gateway, POLICY)).unchanged == 1
+
+
+async def test_a_store_outage_delays_the_run(gateway, tool):
+    held, fast = await gateway.call("pay", TEN), gateway.gateway.env.fast
+
+    async def take(quotas):
+        if not any("pay" in quota.key for quota in quotas):
+            return await type(fast).take(fast, quotas)
+        del fast.take
+        raise Unavailable("the fast state is down")
+
+    fast.take = take
+    await gateway.decide(held)
+    await ended(gateway, held)
+    records = await gateway.audit(approval_id=held.json["approval_id"], kind="call")
+    assert [record.get("code") for record in records] == ["ERR751", "ERR765", None]
+    assert len(tool.at("/pay")) == 1
+
+
+async def test_the_command_line_shows_the_outcome(embedded_lab, gateway, tool):
+    tool.answers["/pay"] = tool.status(404)
+    approval_id = (await run(gateway)).json["approval_id"]
+    shown = await embedded_lab.operate(gateway, "approvals", "show", approval_id)
+    assert "failed with ERR761, in call" in str(shown)

@@ -314,3 +314,14 @@ def test_check_warns_of_a_budget_that_no_task_binds(run, agent, task, warned):
     assert (status, warned in output, "require_task_token: true" in output) == (1, True, True)
     bound = policy.replace("name: clerk,", "name: clerk, require_task_token: true,")
     assert run("check", "--strict", policy=bound)[0] == 0
+
+
+def test_each_approved_call_of_a_case_runs_also_with_after_approval_run(run):
+    limited = "after_approval: run\n    rate_limit: {calls_per_hour: 2}\n    impact:"
+    call = "tool: refund, arguments: {amount: 500}, approved: true"
+    cases = [
+        f"{{name: n{n}, agent: boss, earlier: [{{{call}, times: {n}}}], {call}, expect: {code}}}"
+        for n, code in ((1, "allow"), (2, "ERR741"))
+    ]
+    status, output = run("test", policy=POLICY.replace("impact:", limited), tests=cases)
+    assert status == 0, output

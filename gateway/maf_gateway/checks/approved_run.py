@@ -34,6 +34,7 @@ async def shared_claim(call: Call, env: Environment) -> None:
     """With `after_approval: run`, an approved call and all its repeats share one claim."""
     if call.stored_caller or call.tool.runs_after_approval:
         call.shared_claim = await _find(call, env)
+        call.note("if it is held, the gateway makes it once it is approved", "tools", call.name)
 
 
 async def require_same_claim(call: Call, env: Environment) -> None:

@@ -296,6 +296,10 @@ class Approvals:
         """The next such call then asks afresh."""
         return Change(f"held/{approval.binding}", approval.id.encode(), None)
 
+    def forgetting_run(self, call: Call) -> Change:
+        """An equal call is then no repeat of this one."""
+        return Change.put(f"held/run/{self.binding(call)}", None)
+
     def changing(self, found: Found, to: Approval) -> Change:
         key = f"approval/{to.id}"
         return Change(key, found.sealed, self._approvals.seal(key, to), to.kept_until)

@@ -259,3 +259,18 @@ async def test_an_approval_shows_decoded_text_and_what_is_restored(
         assert shown in page.words
     assert "becomes the secret that was read there" in page.words
     assert ("<b>" in page.text, PASSWORD in page.text) == (False, False)
+
+
+async def test_an_approval_shows_how_its_run_ended(embedded_lab, policy, tool, console_client):
+    gateway = await embedded_lab.start(policy.replace("approvers: [li]", "after_approval: run"))
+    tool.answers["/bonus"] = tool.status(404)
+    ana, held = await console_client(gateway), await gateway.call("bonus", agent="clerk")
+    path = f"approvals/{held.json['approval_id']}"
+    assert "The gateway calls bonus at once" in (await ana.get(path)).words
+    await ana.post(f"{path}/approve")
+    await gateway.get(f"/v1/{path}", "clerk", headers={"Prefer": "wait=30"})
+    assert "Failed ERR761" in (await ana.get(path)).words
+
+    path = f"approvals/{(await gateway.call('wire', agent='clerk')).json['approval_id']}"
+    await gateway.post(f"/v1/{path}/withdraw", agent="clerk")
+    assert "Withdrawn" in (await ana.get(path)).words

@@ -183,6 +183,8 @@ class _DryRun(OfflineGateway):
             call.idempotency_key = key
             result = (await self.env.run(call)).result
             if not (spec.approved and isinstance(result, Refusal) and result.code is Code.ERR751):
+                if call.shared_claim and call.answer:
+                    await self.env.ledger.commit(None, [self.env.approvals.forgetting_run(call)])
                 # What matters about a model call is what the model was shown.
                 result = self._prompt if spec.model and isinstance(result, bytes) else result
                 return CallResult(spec, result, self.records, call.trace or [])
