@@ -6,6 +6,7 @@ import asyncio
 import random
 import secrets
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,8 @@ _TOKEN_S = 86400
 _MOST_RESUMES = 300
 _TWICE_AT_ONCE = 0.1
 _NEEDS_APPROVAL = 0.1
+_RUN_BY_GATEWAY = 0.1
+_NEVER_REPEATED = 0.5
 _REJECTED = 0.3
 _ROLLED_BACK = 0.2
 
@@ -37,6 +40,8 @@ class Clients:
     acknowledged: dict[str, tuple[str, int]] = field(default_factory=dict)
     """The tool and number of each call that was answered with 200, by call id."""
     approved: set[int] = field(default_factory=set)
+    runs: dict[int, str] = field(default_factory=dict)
+    """The approval of each write that the gateway is to make itself."""
     rolled_back: set[int] = field(default_factory=set)
     outcomes: Counter[str] = field(default_factory=Counter)
     writes: int = 0
@@ -50,7 +55,8 @@ class Clients:
         # One a task: after another call of that tool, a late copy would count as a new write.
         keyless = self.rng.choice(numbers)
         for number in numbers:
-            write = self._wire if self.rng.random() < _NEEDS_APPROVAL else self._pay
+            shares = _NEEDS_APPROVAL, _RUN_BY_GATEWAY, 1 - _NEEDS_APPROVAL - _RUN_BY_GATEWAY
+            (write,) = self.rng.choices((self._wire, self._transfer, self._pay), shares)
             reply = await (self._tip if number == keyless else write)(number)
             self.writes += 1
             self.outcomes[reply.get("code", "ok")] += 1
@@ -58,6 +64,18 @@ class Clients:
             await self._roll_back(task)
             self.rolled_back.update(numbers)
             self.outcomes["rollbacks"] += 1
+
+    async def run_outcomes(self) -> dict[int, str]:
+        """How the gateway says that each run ended. One that never does is left as `queued`."""
+        outcomes = dict.fromkeys(self.runs, "queued")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_S):
+                for number, approval in self.runs.items():
+                    while outcomes[number] == "queued":
+                        shown = await self._operate(f"/admin/approvals/{approval}", None)
+                        outcomes[number] = shown.get("run", {}).get("outcome") or "queued"
+                        await asyncio.sleep(0.1 if outcomes[number] == "queued" else 0)
+        return outcomes
 
     async def _pay(self, number: int, tool: str = "pay") -> dict[str, Any]:
         copies = 1 + (self.rng.random() < _TWICE_AT_ONCE)
@@ -83,6 +101,21 @@ class Clients:
         keys = [{"Approval-Token": token, "Idempotency-Key": secrets.token_hex()} for _ in range(3)]
         replies = await asyncio.gather(*(self._call("wire", number, headers) for headers in keys))
         return min(replies, key=lambda reply: reply.get("code", ""))
+
+    async def _transfer(self, number: int) -> dict[str, Any]:
+        """The gateway makes it. Some clients never ask again, and the others do in every way."""
+        held = await self._call("transfer", number, keyed=self.rng.choice((True, False)))
+        approval = self.runs[number] = held["approval_id"]
+        self.approved.add(number)
+        await self._operate(f"/admin/approvals/{approval}/approve", {})
+        if self.rng.random() < _NEVER_REPEATED:
+            return {"code": "never_repeated"}
+        replies = await asyncio.gather(
+            self._call("transfer", number),
+            self._call("transfer", number, {"Idempotency-Key": secrets.token_hex()}),
+            self._call("transfer", number, keyed=False),
+        )
+        return replies[0]
 
     async def _roll_back(self, task: int) -> None:
         for _ in range(_MOST_RESUMES):
@@ -114,10 +147,10 @@ class Clients:
         return (await self._send(path, self._operator_token, body, {}))[0]
 
     async def _call(
-        self, tool: str, number: int, more: dict[str, str] | None = None
+        self, tool: str, number: int, more: dict[str, str] | None = None, *, keyed: bool = True
     ) -> dict[str, Any]:
         headers = {"MAF-Task-Id": f"task-{number // WRITES_A_TASK}"}
-        if tool != "tip":
+        if keyed and tool != "tip":
             headers["Idempotency-Key"] = f"key-{number}"
         token, path = self._agent_token, f"/v1/tools/{tool}"
         reply, call_id = await self._send(path, token, {"n": number}, headers | (more or {}))

@@ -66,11 +66,16 @@ async def run_chaos(
         http = await stack.enter_async_context(aiohttp.ClientSession())
         clients = Clients(deployment, http, Tokens(Keyring(secret)), random.Random(seed), bank)
         injected = await _traffic(deployment, clients, writes, random.Random(seed), faults)
+        runs = await clients.run_outcomes()
+        clients.outcomes.update(f"runs_{outcome}" for outcome in runs.values())
         await deployment.stop()
+        violations = await _violations(
+            Locations(folder, postgres=ledger), Keyring(secret), bank, clients
+        )
         return Report(
             {"writes": clients.writes, "effects": bank.effects.total(), **clients.outcomes},
             {**injected, "dropped_connections": bank.drops},
-            await _violations(Locations(folder, postgres=ledger), Keyring(secret), bank, clients),
+            violations | _misreported(runs, bank),
         )
 
 
@@ -103,6 +108,16 @@ async def _traffic(
     return injected
 
 
+def _misreported(runs: Mapping[int, str], bank: Bank) -> dict[str, int]:
+    """A run takes effect if it is reported to have succeeded, and does not if it failed."""
+    found = Counter((outcome, ("transfer", n) in bank.effects) for n, outcome in runs.items())
+    return {
+        "runs_never_ended": found["queued", False] + found["queued", True],
+        "runs_succeeded_without_effect": found["succeeded", False],
+        "runs_failed_with_effect": found["failed", True],
+    }
+
+
 async def _violations(
     at: Locations, keyring: Keyring, bank: Bank, clients: Clients
 ) -> dict[str, int]:
@@ -125,7 +140,7 @@ async def _violations(
         "acknowledged_without_effect": len(set(clients.acknowledged.values()) - set(bank.effects)),
         "acknowledged_not_in_audit": len(clients.acknowledged.keys() - recorded),
         "effects_without_intent": len(bank.effects.keys() - intended),
-        "effects_without_approval": len(done["wire"] - clients.approved),
+        "effects_without_approval": len((done["wire"] | done["transfer"]) - clients.approved),
         "undone_without_effect": len(done["refund"] - done["pay"]),
         "rolled_back_but_not_undone": len(clients.rolled_back & done["pay"] - done["refund"]),
         "undone_out_of_order": sum(

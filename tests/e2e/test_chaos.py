@@ -14,6 +14,7 @@ async def test_faults_break_no_guarantee():
     assert not any(report.violations.values()), report
     assert len(report.faults) == len(QUICK_FAULTS) + 1
     assert (report.traffic["approved"] > 0, report.traffic["rollbacks"] > 0) == (True, True)
+    assert report.traffic["runs_succeeded"] > report.traffic["never_repeated"] > 0
     assert report.traffic["keyless"] == report.traffic["writes"] / 10
     assert report.traffic["ok"] > report.traffic["writes"] / 2
 
