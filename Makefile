@@ -77,6 +77,7 @@ pytest: setup test-parts .venv/.transformer
 
 bench: setup $(SERVERS)/.ready $(if $(filter --no-peers,$(ARGS)),,$(PEERS)/.ready)
 	$(BIN)/python -m benchmarks.gateway $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.models)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.noisy_neighbour)
 
 soak: setup $(SERVERS)/.ready

@@ -72,7 +72,7 @@ async def _pages_for(numbers: Iterable[int]) -> bytes:
     return b'{"order_count":2,"total_amount":195.0,"pages":[%s]}' % b",".join(pages)
 
 
-async def _serve(handler: aiohttp.typedefs.Handler) -> None:
+async def serve(handler: aiohttp.typedefs.Handler) -> None:
     app = web.Application()
     app.router.add_post("/{path:.*}", handler)
     runner = web.AppRunner(app, access_log=None)
@@ -94,7 +94,7 @@ async def tool() -> None:
             body = result_for(next(numbers))
         return web.Response(body=body, content_type="application/json")
 
-    await _serve(answer)
+    await serve(answer)
 
 
 async def bare_proxy(tool_url: str) -> None:
@@ -105,7 +105,7 @@ async def bare_proxy(tool_url: str) -> None:
                 body = await response.read()
             return web.Response(body=body, status=response.status, content_type="application/json")
 
-        await _serve(forward)
+        await serve(forward)
 
 
 if __name__ == "__main__":

@@ -40,10 +40,12 @@ def new_folder(stack: AsyncExitStack) -> Path:
     return Path(made).resolve()
 
 
-async def start_mock_server(stack: AsyncExitStack, *arguments: str) -> tuple[str, psutil.Process]:
+async def start_mock_server(
+    stack: AsyncExitStack, *arguments: str, module: str = "benchmarks.mock_servers"
+) -> tuple[str, psutil.Process]:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "benchmarks.mock_servers", *arguments, stdin=pipe, stdout=pipe
+        sys.executable, "-m", module, *arguments, stdin=pipe, stdout=pipe
     )
     stack.push_async_callback(process.wait)
     stack.callback(process.kill)

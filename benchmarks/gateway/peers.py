@@ -95,15 +95,32 @@ async def start(stack: AsyncExitStack, setup: Setup, tool_url: str) -> Running:
     return await starter(stack, HOME / setup.name / "bin", f"{tool_url}/shops/north/orders")
 
 
-async def _litellm(stack: AsyncExitStack, programs: Path, endpoint: str) -> Running:
-    folder, key = new_folder(stack), f"sk-{secrets.token_hex(24)}"
+async def start_litellm_for_models(
+    stack: AsyncExitStack, provider: str
+) -> tuple[str, psutil.Process, dict[str, str]]:
+    """Returns its URL, its process, and a client's headers."""
+    model = {"model": "openai/gpt-4o", "api_base": f"{provider}/v1", "api_key": "none"}
+    models = [{"model_name": "gpt-4o", "litellm_params": model}]
+    (url, process, _), headers = await _serve_litellm(stack, {}, model_list=models)
+    return url, process, headers
+
+
+async def _litellm(stack: AsyncExitStack, _: Path, endpoint: str) -> Running:
     route = {"path": "/orders", "target": endpoint, "auth": True}
-    settings = {"general_settings": {"master_key": key, "pass_through_endpoints": [route]}}
-    (folder / "config.yaml").write_text(json.dumps(settings))
-    command = [str(programs / "litellm"), "--config", "config.yaml"]
-    served = await _serve(stack, folder, command, _LITELLM, "/health/liveliness")
-    request = load.post("/orders", {"Authorization": f"Bearer {key}"}, traffic.arguments())
+    served, headers = await _serve_litellm(stack, {"pass_through_endpoints": [route]})
+    request = load.post("/orders", headers, traffic.arguments())
     return Running(*served, itertools.repeat(request), traffic.is_clear)
+
+
+async def _serve_litellm(
+    stack: AsyncExitStack, general: Mapping[str, object], **sections: object
+) -> tuple[tuple[str, psutil.Process, float], dict[str, str]]:
+    folder, key = new_folder(stack), f"sk-{secrets.token_hex(24)}"
+    settings = {"general_settings": {"master_key": key, **general}, **sections}
+    (folder / "config.yaml").write_text(json.dumps(settings))
+    command = [str(HOME / "litellm" / "bin" / "litellm"), "--config", "config.yaml"]
+    served = await _serve(stack, folder, command, _LITELLM, "/health/liveliness")
+    return served, {"Authorization": f"Bearer {key}"}
 
 
 async def _contextforge(stack: AsyncExitStack, programs: Path, endpoint: str) -> Running:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
@@ -120,6 +120,8 @@ class Call:
     """This call, or one of its steps or its snapshot, was handed to an upstream."""
     answer: Answer | None = None
     """Unmasked: an API reads its status and media type, and never its body."""
+    reply_headers: Mapping[str, str] | None = None
+    """Those of a model's provider."""
     stream_error: Exception | None = None
     result: Body = field(init=False)
     result_scan: Masked | None = None
@@ -128,6 +130,8 @@ class Call:
 
     # What the pipeline and the request handler keep.
     pii: PersonalValues = field(default_factory=PersonalValues)
+    on_stream: Callable[[], Awaitable[bool]] | None = None
+    """Runs when a model's stream has begun, and says whether to read it."""
     on_event: Callable[[Answer], Awaitable[bool]] | None = None
     cleanups: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
     """Locks and quotas are released by these, newest first, once the upstream has answered."""
@@ -161,6 +165,9 @@ class Call:
     def placeholder_scope(self) -> str:
         """Without a task, a value keeps its placeholder for one agent and one day."""
         task, record = self.task, self.record
+        # A text must get the same vector whoever embeds it, and whenever.
+        if self.kind is Kind.MODEL and hasattr(self, "prompt") and self.prompt.is_embedding:
+            return f"embeddings/{self.name}"
         return task.key if task else f"{record.agent}/{record.time.timestamp() // 86400}"
 
     @property
@@ -232,7 +239,7 @@ class Call:
     def end(self) -> None:
         """These refer back to the call, and would keep all its data until the next collection."""
         self.commit = self.sink = self.send = self.on_event = self.on_progress = None
-        self.stream_error = self.read_name = None
+        self.stream_error = self.read_name = self.read_prompt = self.on_stream = None
         self.read_body = _ended
 
     def inner(self, kind: Kind, tool: str, arguments: bytes) -> Call:

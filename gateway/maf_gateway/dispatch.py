@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from maf_gateway import jsondata
@@ -23,13 +24,31 @@ from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
-from maf_gateway.upstreams.request import Request, build_request
+from maf_gateway.upstreams.request import Framing, Request, build_request
 from maf_gateway.upstreams.sandbox.command_line import build_command
 from maf_gateway.upstreams.sandbox.egress import Egress
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 from maf_gateway.upstreams.sandbox.run import Run
 
 _WATCH_S = 0.25
+_NO_BODY = Framing(None)
+
+
+def _for_provider(call: Call, base: Endpoint) -> Request:
+    async def on_headers(headers: Mapping[str, str], is_stream: bool) -> bool:
+        call.reply_headers = headers
+        return not (is_stream and call.on_stream) or await call.on_stream()
+
+    target = call.prompt.target
+    path, query = base.path[0].rstrip("/") + target.path, (base.own_query[0], target.query)
+    endpoint = replace(
+        base, method=target.method, path=(path,), own_query=("&".join(filter(None, query)),)
+    )
+    request = build_request(endpoint, call.arguments, None if target.method == "POST" else _NO_BODY)
+    for name, value in target.headers:
+        request.headers.setdefault(name, value)
+    request.reads_failures, request.keeps_events, request.on_headers = True, False, on_headers
+    return request
 
 
 class Dispatcher:
@@ -46,6 +65,8 @@ class Dispatcher:
 
     def sender(self, call: Call) -> Sender:
         runs = call.tool.runs
+        if isinstance(runs, Endpoint) and call.kind is Kind.MODEL:
+            return partial(self._request, call, _for_provider(call, runs))
         if isinstance(runs, Endpoint):
             return partial(self._request, call, build_request(runs, call.arguments, call.framing))
         if isinstance(runs, McpTool):
@@ -59,8 +80,8 @@ class Dispatcher:
             request.headers["Idempotency-Key"] = call.attempt.upstream_key
         if call.traceparent:
             request.headers["traceparent"] = call.traceparent.child(call.id)
-        request.reads_failures, request.on_event = call.framing is not None, call.on_event
-        request.keeps_events = call.kind is not Kind.MODEL
+        request.reads_failures |= call.framing is not None
+        request.on_event = call.on_event
         return self.http.send(call.policy, call.tool, request)
 
     async def _ask_server(self, call: Call, pinned: McpTool) -> Answer:

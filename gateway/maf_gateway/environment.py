@@ -22,6 +22,7 @@ from maf_gateway.state.claims import Claims, Interruptions
 from maf_gateway.state.impact_totals import ImpactTotals
 from maf_gateway.state.journal import Journal
 from maf_gateway.state.kill_switches import KillSwitches
+from maf_gateway.state.stored_ids import StoredIds
 from maf_gateway.state.tasks import Tasks
 from maf_gateway.state.trust import TrustedValues
 from maf_gateway.state.vault import Vault
@@ -66,6 +67,7 @@ class Environment:
         self.trusted_values = TrustedValues(stores)
         self.approvals = Approvals(stores, self.tasks)
         self.approved_runs = ApprovedRuns(stores)
+        self.stored_ids = StoredIds(stores)
         self.impact_totals = ImpactTotals(stores)
         self.claims, self.journal = Claims(stores, self.interruptions), Journal(stores)
 

@@ -44,7 +44,7 @@ class Code(Enum):
     ERR763 = (504, "Tool timed out", "retry", "allow", "tool")
     ERR764 = (503, "Circuit open", "retry", "deny", "tool")
     ERR765 = (503, "Gateway cannot check or record the call", "retry", "deny", None)
-    # Operators and orchestrators meet these; a tool call never does.
+    # A tool call never meets these.
     ERR771 = (403, "Role not permitted", "stop", "deny", None)
     ERR772 = (404, "Not found", "correct", "deny", None)
     ERR773 = (409, "Conflict with the current state", "correct", "deny", None)

@@ -47,6 +47,11 @@ class PersonalValues:
     index: tuple[Mapping[str, str], Known] | None = None
     """The values last searched for, and their index, which each event of a stream uses again."""
 
+    in_history: dict[str, str] = field(default_factory=dict)
+    """Those in the stored response or conversation that a prompt continues."""
+    at_provider: dict[str, str] = field(default_factory=dict)
+    """All that a model knows by their placeholders."""
+
     restored: dict[str, str] = field(default_factory=dict)
     """Unlike the others, this has secrets too."""
     restored_list: Sequence[RestoredValue] = ()

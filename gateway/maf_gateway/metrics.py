@@ -33,6 +33,12 @@ class Metrics:
         self.tokens = Counter(
             "maf_model_tokens", "Tokens that models used", ["model", "agent"], registry=registry
         )
+        self.cost = Counter(
+            "maf_model_cost",
+            "What models cost, by their price",
+            ["model", "agent"],
+            registry=registry,
+        )
         self.deliveries = Counter(
             "maf_webhook_attempts", "Deliveries tried", ["webhook", "outcome"], registry=registry
         )

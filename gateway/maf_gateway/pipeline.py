@@ -13,6 +13,7 @@ from maf_gateway.checks import (
     approval,
     approved_run,
     authenticate,
+    budgets,
     custom,
     grants,
     handoff,
@@ -28,8 +29,8 @@ from maf_gateway.checks import (
     schemas,
     send,
     snapshot,
+    stored_ids,
     task,
-    token_budget,
 )
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, WriteConflict
@@ -57,6 +58,8 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("request", handoff.target, HANDOFF),
     ("request", kill_switch.enabled, SENT),
     ("request", model.prompt, MODEL),
+    ("request", model.provider_tools, MODEL),
+    ("request", stored_ids.own_references, MODEL),
     ("request", schemas.arguments, TOOL | INTERNAL),
     ("request", placeholders.restore, TOOL),
     ("request", reveal.reveal, TOOL),
@@ -74,7 +77,7 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("send", task.prerequisites, TOOL),
     ("send", task.workspace_lock, TOOL | UNDO),
     ("send", approval.approval, TOOL),
-    ("send", token_budget.token_budget, MODEL),
+    ("send", budgets.budgets, MODEL),
     ("send", quotas.quotas, TOOL | MODEL),
     ("send", snapshot.snapshot, TOOL),
     ("send", kill_switch.still_enabled, SENT),

@@ -21,7 +21,7 @@ from maf_gateway.api.admin import AdminApi
 from maf_gateway.api.app import Port
 from maf_gateway.api.console.endpoint import ConsoleApi
 from maf_gateway.api.mcp.endpoint import McpApi
-from maf_gateway.api.models.endpoint import ModelApi
+from maf_gateway.api.models.routes import ModelApi
 from maf_gateway.api.operators import OperatorApi
 from maf_gateway.api.proxy import ProxyApi
 from maf_gateway.api.rest import RestApi

@@ -1,5 +1,7 @@
 """The unmask route, and a policy's choice of what to mask."""
 
+from urllib.parse import quote
+
 import pytest
 
 from tests.support.mock_model import completion
@@ -45,6 +47,8 @@ async def test_an_orchestrator_gets_the_values_of_that_task_and_no_secret(lab, i
     assert reply.json == {
         "value": {"text": f"Write to {email}.", email: [seen["api_key"], 1, None]}
     }
+    link = await unmask(gateway, "t", f"?to={quote(seen['email'])}")
+    assert link.json == {"value": "?to=ines%40example.com"}
     assert (await unmask(gateway, "u", answer)).json == {"value": answer}
 
     record = await gateway.record(reply)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,10 +14,11 @@ from maf_gateway.call import Call, Outcome
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
+from maf_gateway.placeholder_text import placeholders_in, with_values
 from maf_gateway.principal import Task
 from maf_gateway.state.vault import type_of
 from maf_gateway.tokens import Role
-from maf_pii import PLACEHOLDER, canonical
+from maf_pii import canonical
 from maf_pii.restore.search import strings_in
 
 
@@ -75,7 +75,7 @@ class UnmaskService:
 
 
 def _placeholders_in(value: Json) -> list[str]:
-    found = (match[0] for _, text in strings_in(value) for match in PLACEHOLDER.finditer(text))
+    found = (name for _, text in strings_in(value) for name in placeholders_in(text))
     return list(dict.fromkeys(found))
 
 
@@ -88,7 +88,7 @@ class _Substitution:
 
     def _apply(self, value: Json) -> Json:
         if isinstance(value, str):
-            return PLACEHOLDER.sub(self._real, value)
+            return with_values(value, self._real)
         if isinstance(value, list):
             return list(map(self._apply, value))
         if not isinstance(value, dict):
@@ -100,9 +100,9 @@ class _Substitution:
             members[key if name in value or name in members else name] = self._apply(member)
         return members
 
-    def _real(self, placeholder: re.Match[str]) -> str:
-        real = self._values.get(placeholder[0], placeholder[0])
-        self._room -= len(real)
+    def _real(self, placeholder: str) -> str | None:
+        real = self._values.get(placeholder)
+        self._room -= len(real or "")
         if self._room < 0:
             raise Refusal(Code.ERR723, "With its real values, the value is too large.")
         return real

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import html
+import re
 from functools import partial
 from urllib.parse import unquote
 
@@ -18,6 +19,9 @@ from maf_gateway.errors import Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.policy.model import Policy
 from maf_pii import PLACEHOLDER
+
+_NOT_ESCAPED = r"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|<script\b.*?(?:</script|\Z)"
+_PLAIN_PLACEHOLDER = re.compile(rf"{_NOT_ESCAPED}|({PLACEHOLDER.pattern})", re.DOTALL)
 
 
 class ProxyApi:
@@ -83,7 +87,8 @@ def _as_sent(result: bytes, media_type: str, policy: Policy) -> bytes:
     if kind == "binary":
         return base64.b64decode(value["base64"])
     if kind == "text" and media_type.endswith(("xml", "html")):
-        value = PLACEHOLDER.sub(lambda found: html.escape(found[0]), value)
+        # The scan has escaped the placeholders in a text that it could read as markup.
+        value = _PLAIN_PLACEHOLDER.sub(lambda found: html.escape(found[1] or "") or found[0], value)
         redacted = [name for name, style in policy.pii.masks.items() if style == "redact"]
         for mask in {"<SECRET>", *(f"<{name.upper()}>" for name in redacted)}:
             # With an end tag, it is an element of the tool's own.

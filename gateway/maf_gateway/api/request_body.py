@@ -16,7 +16,6 @@ from maf_gateway import bodies
 from maf_gateway.admission.tickets import FREE_BYTES, current_ticket
 from maf_gateway.bodies import Body, parse_body
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.policy.schema.spec import LimitsSpec
 
 BODY_TIMEOUT_S = 30
 
@@ -26,7 +25,7 @@ _COMPRESSED = ("gzip", "deflate", "br", "zstd")
 class JsonBody:
     __slots__ = ("_data", "_limits", "_request")
 
-    def __init__(self, request: web.Request, limits: LimitsSpec) -> None:
+    def __init__(self, request: web.Request, limits: bodies.Limits) -> None:
         self._request, self._limits = request, limits
         self._data: bytes | None = None
 

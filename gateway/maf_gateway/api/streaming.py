@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from aiohttp import web
 
 from maf_gateway import forms, media
@@ -11,9 +13,10 @@ from maf_gateway.jsondata import Json
 
 
 class EventWriter:
-    def __init__(self, request: web.Request, call: Call) -> None:
-        self._request = request
-        self._call = call
+    def __init__(
+        self, request: web.Request, call: Call, headers: Callable[[], dict[str, str]] = dict
+    ) -> None:
+        self._request, self._call, self._headers = request, call, headers
         self.response: web.StreamResponse | None = None
 
     @property
@@ -27,15 +30,18 @@ class EventWriter:
         fields = [(name, event[name]) for name in ("event", "id", "retry") if name in event]
         fields += [("data", line) for line in forms.as_text(data).split("\n")]
         text = "".join(f"{name}: {value}\n" for name, value in fields) + "\n"
+        return await self.write_bytes(text.encode(), status)
+
+    async def write_bytes(self, events: bytes, status: int = 200) -> bool:
         try:
-            await (await self.open(status)).write(text.encode())
+            await (await self.open(status)).write(events)
         except ConnectionError:
             return False
         return True
 
     async def open(self, status: int = 200) -> web.StreamResponse:
         if self.response is None:
-            headers = {"Content-Type": media.EVENTS, "Cache-Control": "no-store"}
+            headers = {"Content-Type": media.EVENTS, "Cache-Control": "no-store"} | self._headers()
             self.response = web.StreamResponse(status=status, headers=headers)
             wire.describe(self._call, self.response)
             await self.response.prepare(self._request)

@@ -19,8 +19,10 @@ from maf_gateway.trace_context import TraceParent
 
 MAX_PAGE = 1000
 MAX_WAIT_S = 120
+ANTHROPIC_PREFIX = "/anthropic/"
 
 _JSON = {"Content-Type": "application/json"}
+_API_KEY = istr("X-Api-Key")
 _TASK_ID = istr("MAF-Task-Id")
 _IDEMPOTENCY_KEY = istr("Idempotency-Key")
 _APPROVAL_TOKEN = istr("Approval-Token")
@@ -31,6 +33,8 @@ _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
 
 
 def bearer(request: web.Request) -> str | None:
+    if _API_KEY in request.headers and request.path.startswith(ANTHROPIC_PREFIX):
+        return request.headers[_API_KEY].strip()
     scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
 

@@ -38,6 +38,19 @@ class CheckAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
 
 
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A model call's tokens, each counted in one of these."""
+
+    input: int = 0
+    cached_input: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.cached_input + self.cache_write + self.output
+
+
 class AuditRecord(msgspec.Struct, omit_defaults=True):
     version: int
     kind: Kind
@@ -81,7 +94,10 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     approvers: list[str] | None = None
     before: Any = msgspec.UNSET
     prompt: Literal["clear", "masked"] | None = None
+    endpoint: str | None = None
     tokens: int | None = None
+    usage: Usage | None = None
+    cost: float | None = None
     local: bool = False
     hosts: list[str] | None = None
     in_arguments: list[PiiFinding] | None = None

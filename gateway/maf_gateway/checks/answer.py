@@ -20,14 +20,14 @@ _UNUSABLE = {
 
 
 async def usable(call: Call, env: Environment) -> None:
-    """The outcome is known, and the answer is a readable 2xx, a 4xx, or a 5xx for the proxy."""
+    """The outcome is known, and the answer is a readable 2xx, a 4xx, or a 5xx that is passed on."""
     assert call.answer
     answer, tool = call.answer, call.tool
     if call.attempt and call.attempt.answer and call.attempt.is_unknown(answer, tool.idempotent):
         raise outcome_unknown(call.id, alert=True)
     if answer.error and (refusal := _no_answer(answer.error, call)):
         raise refusal
-    if answer.failed and not (call.framing and answer.status >= 500):
+    if answer.failed and not (answer.status >= 500 and (call.framing or call.kind is Kind.MODEL)):
         raise _failed(tool, answer)
     # What an undo answers is of no use, so that it is too large or unreadable is no failure.
     if answer.error and answer.status < 400 and call.kind is not Kind.UNDO:
@@ -39,14 +39,13 @@ async def usable(call: Call, env: Environment) -> None:
 async def succeeded(call: Call, env: Environment) -> None:
     """A tool's own error reaches the caller as an error, with its body masked."""
     assert call.answer
-    if call.answer.status >= 500:
-        raise _failed(call.tool, call.answer, tool_body=msgspec.Raw(call.output))
     if call.answer.status >= 400:
-        raise rejected(call.tool, call.answer, msgspec.Raw(call.output))
+        raise own_error(call.tool, call.answer, msgspec.Raw(call.output))
 
 
-def rejected(tool: Tool, answer: Answer, masked_body: Json) -> Refusal:
-    status = answer.status
+def own_error(tool: Tool, answer: Answer, masked_body: Json) -> Refusal:
+    if (status := answer.status) >= 500:
+        return _failed(tool, answer, tool_body=masked_body)
     # Only a credential that the gateway renews by itself can be another on the next try.
     hopeless = status == 401 and not any(credential.rotates for credential in tool.credentials)
     passing = answer.may_run_again(tool.idempotent) and not hopeless

@@ -29,7 +29,7 @@ async def scan_request(call: Call, env: Environment) -> None:
     is_read = call.kind not in (Kind.MODEL, Kind.HANDOFF) and call.tool.effect == "read"
     if not is_read or (call.policy.checks and call.policy.checks_for(call.agent, call.tool)):
         pii.traces_task = True
-    known = pii.revealed | pii.restored
+    known = pii.revealed | pii.restored | pii.in_history
     known = pii.known | known if call.parent else known
     body = Body(call.arguments, (await call.body()).size + pii.added_bytes)
     call.scan = await inspector.scan_request(call, body, fields, known, ner=ner)
@@ -66,7 +66,7 @@ async def record_refused_request(call: Call, env: Environment) -> None:
     if call.has_large_unread_body:
         call.record.arguments, call.record.lineage_partial = truncated(call.body_bytes), True
     # An image or a file cannot be masked, and a malformed prompt may hold one.
-    elif call.kind is not Kind.MODEL or (hasattr(call, "prompt") and call.prompt.is_all_text):
+    elif call.kind is not Kind.MODEL or (hasattr(call, "prompt") and not call.prompt.unscannable):
         with suppress(Refusal, Unavailable):
             tool = call.policy.tools.get(call.name) if call.record.kind == "call" else None
             fields, ner = (tool.argument_fields, tool.pii == "ner") if tool else (None, True)

@@ -269,6 +269,15 @@ class Policy:
         """The default leaves room for the process itself, and any name models, within 1 GiB."""
         return self.limits.max_memory_bytes or (256 if self.ner_models else 640) * 2**20
 
+    @cached_property
+    def prompt_limits(self) -> LimitsSpec:
+        """A policy that sets `max_request_bytes` alone limits its prompts by that too."""
+        limits = self.limits
+        usual = (
+            limits.max_request_bytes if "max_request_bytes" in limits.model_fields_set else 2**22
+        )
+        return limits.model_copy(update={"max_request_bytes": limits.max_prompt_bytes or usual})
+
     @property
     def is_shared(self) -> bool:
         """A lone agent has nobody to leave room for."""

@@ -107,7 +107,10 @@ class HttpUpstream:
                 if status // 100 not in (2, 4) and not (request.reads_failures and status >= 500):
                     return Answer(status)
                 media_type, charset = media.read_type(response.headers.get(_CONTENT_TYPE, _TEXT))
-                if media_type == media.EVENTS and status < 300:
+                is_stream = media_type == media.EVENTS and status < 300
+                if request.on_headers and not await request.on_headers(response.headers, is_stream):
+                    return Answer(status, media_type=media_type)
+                if is_stream:
                     return await self._stream(policy, tool, request, response)
                 reserve = partial(ticket.reserve_for_result, has_effect=has_effect)
                 data = await bodies.read_at_most(

@@ -44,6 +44,8 @@ class Request:
     """Read the body of a 5xx too."""
     on_event: Callable[[Answer], Awaitable[bool]] | None = None
     """Gets each event of a stream as it comes, and says whether to go on."""
+    on_headers: Callable[[Mapping[str, str], bool], Awaitable[bool]] | None = None
+    """Gets the reply's headers and whether a stream follows, and says whether to go on."""
     keeps_events: bool = True
     reply_headers: Mapping[str, str] | None = None
 

@@ -22,6 +22,10 @@ def compile_agent(
     for index, name in enumerate(written.models):
         if name not in models:
             (place / "models" / index).error(unknown("model", name, models))
+        elif (written.max_cost_per_day or written.max_cost_per_month) and not models[
+            name
+        ].spec.price:
+            (place / "models" / index).error(f"a budget in money needs a 'price' for '{name}'")
     agent = _at_level(written.level, written, place, tools, rules, models)
     _check_skills(agent, place)
     if written.level < AUTONOMOUS:

@@ -27,11 +27,17 @@ def tool_for_model(model: spec.ModelSpec, place: Place) -> Placed[spec.ToolSpec]
     limits = ("rate_limit", "total_rate_limit", "max_concurrency", "circuit", "timeout_ms")
     keys = {key: getattr(model, key) for key in (*_OF_HTTP, *limits, "pii_types")}
     if model.api_key is not None:
-        keys["headers"] = {"Authorization": f"Bearer {model.api_key}", **model.headers}
-    endpoint = model.base_url.rstrip("/") + "/chat/completions"
-    return _tool(
-        MODEL_PREFIX + model.name, place, endpoint=endpoint, max_result_bytes=64 * 2**20, **keys
-    )
+        is_openai = model.api == "openai"
+        key = (
+            {"Authorization": f"Bearer {model.api_key}"}
+            if is_openai
+            else {"X-Api-Key": model.api_key}
+        )
+        keys["headers"] = key | model.headers
+    if model.price is None and (model.max_cost_per_day or model.max_cost_per_month):
+        place.error("a budget in money needs a 'price'")
+    name, most = MODEL_PREFIX + model.name, 64 * 2**20
+    return _tool(name, place, endpoint=model.base_url, max_result_bytes=most, **keys)
 
 
 def tool_for_server(server: spec.McpServerSpec, place: Place) -> Placed[spec.ToolSpec]:

@@ -24,6 +24,7 @@ from maf_gateway.policy.schema.coercion import (
     Verbatim,
 )
 
+Money = Annotated[NotNegative, Field(le=10**6)]
 Effect = Literal["read", "stateful", "mutating"]
 Stage = Literal["tool_call", "tool_result", "message", "model"]
 Action = Literal["allow", "deny", "require_approval"]
@@ -213,13 +214,27 @@ class McpServerSpec(_Remote):
     sandbox: SandboxSpec = SandboxSpec()
 
 
+class Price(Spec):
+    """For a million tokens."""
+
+    input: Money
+    output: Money = 0
+    cached_input: Money | None = None
+    cache_write: Money | None = None
+
+
 class ModelSpec(_Remote):
     name: Annotated[str, Field(pattern=r"^[\w.:/@+-]{1,128}$")]
+    api: Folded[Literal["openai", "anthropic"]] = "openai"
     base_url: str
     api_key: str | None = None
     provider_model: str | None = None
     cleared_for_pii: bool = False
     pii_types: Some[Folded[str]] | None = None
+    price: Price | None = None
+    max_cost_per_day: Positive | None = None
+    max_cost_per_month: Positive | None = None
+    stored_ttl_s: Positive = 30 * 86400
     timeout_ms: Timeout = 300_000
     max_wait_s: Annotated[NotNegative, Field(le=120)] = 20
     rate_limit: RateLimit = RateLimit()
@@ -271,6 +286,9 @@ class AgentSpec(Spec):
     max_calls_per_task: Count | None = None
     max_tokens_per_task: Count | None = None
     max_tokens_per_day: Count | None = None
+    max_cost_per_day: Positive | None = None
+    max_cost_per_month: Positive | None = None
+    provider_tools: Many[Folded[Name]] = []
     require_task_token: bool = False
     autonomy: AutonomySpec = AutonomySpec()
 
@@ -361,6 +379,7 @@ class WebhookSpec(Spec):
 
 class LimitsSpec(Spec):
     max_request_bytes: Annotated[Count, Field(le=64 * 2**20)] = 2**20
+    max_prompt_bytes: Annotated[Count, Field(le=64 * 2**20)] | None = None
     max_result_bytes: Annotated[Count, Field(le=64 * 2**20)] = 8 * 2**20
     max_depth: Annotated[Count, Field(le=64)] = 64
     max_calls_in_flight: Count = 2048

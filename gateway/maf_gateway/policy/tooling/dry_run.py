@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from maf_gateway import jsondata, pipeline
 from maf_gateway.admin.approvals import ApprovalService
 from maf_gateway.admin.tasks import TaskService
-from maf_gateway.api.models.chat_completions.prompt import ChatPrompt
+from maf_gateway.api.models.adapters import ADAPTERS
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.bodies import parse_body
 from maf_gateway.call import Call, Kind, Outcome, Sender
@@ -163,7 +163,7 @@ class _DryRun(OfflineGateway):
     async def answer(self, call: Call) -> Answer:
         if call.kind is Kind.MODEL:
             self._prompt = jsondata.encode(call.arguments)
-            return Answer(200, value={"choices": []})
+            return Answer(200, value={"choices": [], "content": []})
         self._evaluator.result_given = call.name in self._answers
         return Answer(200, jsondata.encode(self._answers.get(call.name)))
 
@@ -196,7 +196,9 @@ class _DryRun(OfflineGateway):
         if spec.model is not None:
             request = {"model": spec.model, "messages": [{"role": "user", "content": spec.prompt}]}
             call = self.call(Kind.MODEL, token, request | spec.arguments)
-            call.read_prompt = ChatPrompt
+            model = self.policy.models.get(spec.model)
+            is_messages = model and model.spec.api == "anthropic"
+            call.read_prompt = ADAPTERS["v1/messages" if is_messages else "chat/completions"]
         else:
             call = self.call(Kind.TOOL, token, spec.arguments)
             call.name = spec.tool or ""

@@ -22,7 +22,8 @@ class StreamFilter:
         return text[start:end]
 
     def rest(self) -> str:
-        return self._held
+        held, self._held = self._held, ""
+        return held
 
 
 def _unfinished_from(text: str, secrets: Secrets) -> int:

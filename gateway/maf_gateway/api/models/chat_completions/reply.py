@@ -1,36 +1,33 @@
-"""A model's reply, whole or in chunks. Tool calls are held back, and placeholders undone."""
+"""A chat completion, whole or in chunks. Tool calls, and all that follows them, are held back."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from maf_gateway import jsondata, media
+from maf_gateway import jsondata
+from maf_gateway.api.models.reply import BaseReply, openai_usage
+from maf_gateway.api.models.restoring import Originals
 from maf_gateway.jsondata import Json
-from maf_gateway.model_api import BYTES_A_TOKEN
-from maf_gateway.upstreams.answer import Answer
-from maf_gateway.upstreams.echoes import EchoFilter, StreamFilter
-from maf_pii import PLACEHOLDER
+from maf_gateway.model_api import ProviderError, StoredId
+from maf_gateway.upstreams.echoes import EchoFilter
 
-_CALLS = ("tool_calls", "function_call")
 _KINDS = ("function", "custom")
-_UNFINISHED = re.compile(r"<(?:[A-Z][A-Z0-9_]{0,64}[0-9a-f]{0,10})?\Z")
-_LONGEST_PLACEHOLDER = 80
+_TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
 
 
 @dataclass
 class _Choice:
-    echoes: StreamFilter
-    text: list[str] = field(default_factory=list)
-    unsent: str = ""
+    has_role: bool = False
+    has_ended: bool = False
+    envelope: Json = None
+    """That of a chunk with a delta. Azure's annotations have one that SDKs skip."""
     calls: list[Json] = field(default_factory=list)
     """Strings that come in pieces are lists."""
     by_index: dict[object, Json] = field(default_factory=dict)
     legacy: Json = field(default_factory=dict)
     """The older `function_call`."""
-    finish_reason: Json = None
 
     def call_of(self, piece: Json) -> Json:
         """Some providers give every call one index, or none. A new id and a name then start one."""
@@ -42,121 +39,147 @@ class _Choice:
         return call
 
 
-class ChatReply:
-    def __init__(
-        self, originals: Mapping[str, str], echoes: EchoFilter, *, streams: bool, wants_usage: bool
-    ) -> None:
-        self._originals, self._streams, self._wants_usage = originals, streams, wants_usage
-        self._echoes = echoes
-        self._choices = defaultdict[int, _Choice](lambda: _Choice(StreamFilter(echoes)))
-        self._envelope: Json = {}
-        self._usage: Json = None
-        self._is_done = False
-        self.messages: list[Json] = []
+class ChatReply(BaseReply):
+    def __init__(self, originals: Originals, echoes: EchoFilter, *, streams: bool) -> None:
+        super().__init__(originals, echoes, streams=streams)
+        self.wants_usage = self._is_done = False
+        self._choices = defaultdict[int, _Choice](_Choice)
+        self._held: list[Json] = []
 
-    def tokens(self, prompt_tokens: int) -> int:
-        total = self._usage.get("total_tokens") if isinstance(self._usage, dict) else None
-        if type(total) is int and 0 <= total < 2**32:
-            return total
-        characters = sum(len(piece) for state in self._choices.values() for piece in state.text)
-        return prompt_tokens + characters // BYTES_A_TOKEN
+    def whole(self, value: Json) -> Json:
+        self.counted = openai_usage(value.get("usage"), "prompt_tokens", "completion_tokens")
+        value = self.originals.in_value(value)
+        for choice in value["choices"]:
+            self._note(choice["message"])
+            self._note_signatures(choice["message"])
+        return value
 
-    def finish(self, answer: Answer) -> Json:
-        if (answer.media_type == media.EVENTS) != self._streams:
-            raise TypeError
-        if self._streams:
-            return self._last_chunks()
-        self._usage = answer.value.get("usage")
-        self.messages += (self._restore_message(one["message"]) for one in answer.value["choices"])
-        return answer.value
-
-    def event(self, data: Json) -> Json:
-        if (chunk := data) == "[DONE]":
+    def event(self, data: Json) -> bytes:
+        if data == "[DONE]":
             self._is_done = True
-            return None
-        self._usage = chunk.get("usage") or self._usage
-        self._envelope = {k: v for k, v in chunk.items() if k not in ("choices", "usage")}
-        passing = []
-        for choice in (chunk.get("choices") or ()) if chunk.get("usage") else chunk["choices"]:
-            state, delta = self._choices[choice.get("index", 0)], choice.get("delta") or {}
-            state.finish_reason = choice.get("finish_reason") or state.finish_reason
-            self._hold_calls(state, delta)
-            if delta.get("content"):
-                delta["content"] = self._finished_text(state, delta["content"])
-            if any(value for key, value in delta.items() if key != "role"):
-                kept = {"index": choice.get("index", 0), "logprobs": choice.get("logprobs")}
-                passing.append(
-                    kept | {"delta": {"role": "assistant"} | delta, "finish_reason": None}
-                )
-        return self._envelope | {"choices": passing} if passing else None
+            return b""
+        if data.get("error"):
+            raise ProviderError(data)
+        if usage := data.get("usage"):
+            self.counted = openai_usage(usage, "prompt_tokens", "completion_tokens")
+        if not (choices := data.get("choices") if usage else data["choices"]):
+            if not (usage or self._held):
+                return _events([data])
+            # The gateway asks for the usage, whether or not its client has.
+            if self.wants_usage or not usage:
+                self._held.append(data)
+            return b""
+        now: list[Json] = []
+        later: list[Json] = []
+        for choice in choices:
+            if self._take(data, choice):
+                (later if self._choices[choice.get("index", 0)].has_ended else now).append(choice)
+        if later or (usage and not now):
+            self._held.append(data | {"choices": later})
+        return _events([data | {"choices": now}]) if now else b""
 
-    def _last_chunks(self) -> list[Json]:
-        """What was held back. Check `tools_called` before any of it is sent."""
-        reasons = [state.finish_reason for state in self._choices.values()]
-        if not (self._is_done or (reasons and all(reasons))):
+    def held_events(self) -> bytes:
+        """Check `tools_called` before any of this is sent."""
+        states = self._choices.values()
+        if not (self._is_done or (states and all(state.has_ended for state in states))):
             raise LookupError("the stream broke off")
         chunks = []
         for index, state in self._choices.items():
-            rest = state.unsent + state.echoes.rest()
-            delta: Json = {"role": "assistant", "content": rest or None}
+            delta: Json = {}
             if state.legacy:
-                delta["function_call"] = _joined(state.legacy)["function"]
+                delta["function_call"] = self._whole_call(state.legacy)["function"]
             if state.calls:
-                listed = [_joined(call) | {"index": at} for at, call in enumerate(state.calls)]
-                delta["tool_calls"] = listed
-            # A credential that came in pieces is whole only now.
-            (delta, text), _ = self._echoes.clean([delta, "".join(state.text)])
-            self.messages.append(self._restore_message(delta) | {"content": text})
-            ending = {"index": index, "delta": delta, "finish_reason": state.finish_reason}
-            chunks.append(self._envelope | {"choices": [ending]})
-        if self._wants_usage and self._usage:
-            chunks.append(self._envelope | {"choices": [], "usage": self._usage})
-        return chunks
+                calls = enumerate(map(self._whole_call, state.calls))
+                delta["tool_calls"] = [call | {"index": at} for at, call in calls]
+            delta = self.originals.in_value(delta)
+            self._note({"role": "assistant", "content": self.text_of((index, "content"))} | delta)
+            if delta := delta | self._rest(index, {}):
+                ending = {"index": index, "delta": delta, "finish_reason": None}
+                chunks.append(state.envelope | {"choices": [ending]})
+        return _events([*chunks, *self._held]) + b"data: [DONE]\n\n"
 
-    def tools_called(self) -> Iterator[str]:
-        for message in self.messages:
-            for call in _calls_in(message):
-                yield str(call.get("name"))
+    def _take(self, chunk: Json, choice: Json) -> bool:
+        """Restores a choice's text and takes its tool calls. False if nothing else is in it."""
+        state = self._choices[index := choice.get("index", 0)]
+        state.has_ended |= bool(choice.get("finish_reason"))
+        if (delta := choice.get("delta")) is None:
+            return True
+        state.envelope = state.envelope or {k: v for k, v in chunk.items() if k != "usage"}
+        # SDKs join the role from every chunk that has one.
+        if not state.has_role:
+            state.has_role, delta["role"] = True, delta.get("role") or "assistant"
+        elif delta.get("role"):
+            del delta["role"]
+        has_calls = self._hold_calls(state, delta)
+        for key, value in delta.items():
+            if key in _TEXTS and isinstance(value, str):
+                delta[key] = self.feed((index, key), value, is_answer=key == "content")
+            elif key == "content" and value:
+                self._feed_parts(index, value)
+            elif isinstance(value, list | dict):
+                self._note_signatures({key: value})
+                self.note_piece("" if delta.get("reasoning") else " ")
+        if choice.get("finish_reason"):
+            delta.update(self._rest(index, delta))
+        others = (value for key, value in choice.items() if key not in ("index", "delta"))
+        return not has_calls or any(delta.values()) or any(others)
 
-    def _hold_calls(self, state: _Choice, delta: Json) -> None:
-        pieces, legacy = (delta.pop(key, None) for key in _CALLS)
-        for piece in pieces or ():
-            _extend(state.call_of(piece), piece)
+    def _hold_calls(self, state: _Choice, delta: Json) -> bool:
+        pieces = delta.pop("tool_calls") if delta.get("tool_calls") else ()
+        legacy = delta.pop("function_call") if delta.get("function_call") else None
+        for piece in pieces:
+            self._extend(state.call_of(piece), piece)
         if legacy:
-            _extend(state.legacy, {"function": legacy})
+            self._extend(state.legacy, {"function": legacy})
+        return bool(pieces or legacy)
 
-    def _finished_text(self, state: _Choice, piece: str) -> str:
-        """Keeps back an end that may be the start of a placeholder or a credential."""
-        text, state.unsent = state.unsent + state.echoes.feed(piece), ""
-        state.text.append(piece)
-        if self._originals and (start := _UNFINISHED.search(text[-_LONGEST_PLACEHOLDER:])):
-            text, state.unsent = text[: -len(start[0])], start[0]
-        return self._restore(text)
+    def _feed_parts(self, index: int, parts: Iterable[Json], key: str = "content") -> None:
+        """Mistral streams `content` as a list of parts, and its reasoning as a list within one."""
+        for part in parts:
+            if isinstance(part.get("text"), str):
+                part["text"] = self.feed((index, key), part["text"], is_answer=key == "content")
+            elif isinstance(part.get("thinking"), list):
+                self._feed_parts(index, part["thinking"], "reasoning")
 
-    def _restore_message(self, message: Json) -> Json:
-        if isinstance(message.get("content"), str):
-            message["content"] = self._restore(message["content"])
-        for call in _calls_in(message):
-            for key in ("arguments", "input"):
-                if isinstance(call.get(key), str):
-                    call[key] = self._restore(call[key], in_json=key == "arguments")
-        return message
+    def _rest(self, index: int, delta: Json) -> Json:
+        """The texts of `delta`, each with the end that was kept back."""
+        ended = {}
+        for key in _TEXTS:
+            if rest := self.flush((index, key)):
+                start = delta.get(key) or ""
+                is_list = isinstance(start, list)
+                ended[key] = [*start, {"type": "text", "text": rest}] if is_list else start + rest
+        return ended
 
-    def _restore(self, text: str, *, in_json: bool = False) -> str:
-        def original(match: re.Match[str]) -> str:
-            value = self._originals.get(match[0], match[0])
-            return jsondata.encode(value).decode()[1:-1] if in_json else value
+    def _extend(self, call: Json, piece: Json) -> None:
+        for name, value in piece.items():
+            if name in _KINDS:
+                for part, text in (value or {}).items():
+                    call.setdefault(name, {}).setdefault(part, []).append(text or "")
+                    self.note_piece(text or "")
+            elif value is not None and not call.get(name):
+                call[name] = value
 
-        return PLACEHOLDER.sub(original, text) if self._originals else text
+    def _whole_call(self, call: Json) -> Json:
+        for kind in _KINDS:
+            if parts := call.get(kind):
+                # Some providers repeat the whole name in every chunk.
+                parts["name"] = dict.fromkeys(parts.get("name", ()))
+                call[kind] = {part: self.joined(pieces) for part, pieces in parts.items()}
+        return call
+
+    def _note(self, message: Json) -> None:
+        self.messages.append(message)
+        self.called += (str(call.get("name")) for call in _calls_in(message))
+
+    def _note_signatures(self, message: Json) -> None:
+        for key in ("reasoning_details", "thinking_blocks"):
+            signatures = (part.get("signature") for part in message.get(key) or ())
+            self.created += (StoredId("signature", str(one)) for one in signatures if one)
 
 
-def _extend(call: Json, piece: Json) -> None:
-    for name, value in piece.items():
-        if name in _KINDS:
-            for part, text in (value or {}).items():
-                call.setdefault(name, {}).setdefault(part, []).append(text or "")
-        elif value is not None and not call.get(name):
-            call[name] = value
+def _events(chunks: Iterable[Json]) -> bytes:
+    return b"".join([b"data: %s\n\n" % jsondata.encode(chunk) for chunk in chunks])
 
 
 def _parts_of(call: Json) -> list[Json]:
@@ -168,12 +191,3 @@ def _calls_in(message: Json) -> Iterator[Json]:
         yield from _parts_of(call) or [{}]
     if message.get("function_call"):
         yield message["function_call"]
-
-
-def _joined(call: Json) -> Json:
-    for kind in _KINDS:
-        if parts := call.get(kind):
-            # Some providers repeat the whole name in every chunk.
-            parts["name"] = dict.fromkeys(parts.get("name", ()))
-            call[kind] = {part: "".join(pieces) for part, pieces in parts.items()}
-    return call

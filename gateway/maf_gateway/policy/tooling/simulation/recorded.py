@@ -9,15 +9,16 @@ from typing import NamedTuple
 import msgspec
 
 from maf_gateway import jsondata, media
-from maf_gateway.api.models.chat_completions.prompt import ChatPrompt
-from maf_gateway.audit.record import AuditRecord, PiiFinding
+from maf_gateway.api.models.adapters import ADAPTERS
+from maf_gateway.api.models.prompt import BasePrompt
+from maf_gateway.audit.record import AuditRecord, PiiFinding, Usage
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Decision
 from maf_gateway.inspection.inspector import Inspector
 from maf_gateway.jsondata import Json
 from maf_gateway.masking import Masked
-from maf_gateway.model_api import Reply
+from maf_gateway.model_api import Reply, StoredId
 from maf_gateway.policy.compile.remotes import MODEL_PREFIX
 from maf_gateway.policy.model import CustomCheck
 from maf_gateway.policy.tooling.simulation import masked
@@ -113,29 +114,41 @@ class RecordedChecks(CheckClient):
         return Verdict("allow")
 
 
-class RecordedPrompt(ChatPrompt):
+class RecordedPrompt(BasePrompt):
+    """No reference is looked up, since the audit says which were not the agent's."""
+
     def __init__(self, record: AuditRecord, body: Json) -> None:
-        name = (record.tool or "").removeprefix(MODEL_PREFIX)
-        super().__init__({"model": name, "messages": []} if masked.is_lost(body) else body)
-        self._record = record
+        self.endpoint, self._record = record.endpoint or "chat/completions", record
+        super().__init__(body)
+        self.model = (record.tool or "").removeprefix(MODEL_PREFIX)
+        if adapter := ADAPTERS.get(self.endpoint):
+            stand_in = {"model": self.model, "messages": [], "input": ""}
+            read = adapter(stand_in if masked.is_lost(body) else body)
+            self.api, self.offered, self.not_scanned = read.api, read.offered, read.not_scanned
+            self.provider_tools, self.unscannable = read.provider_tools, read.unscannable
+            self.reply_tokens = read.reply_tokens
+        if record.code == Code.ERR772.name:
+            self.references = [StoredId("object", "")]
 
     def reply(self, originals: Mapping[str, str], echoes: EchoFilter) -> Reply:
-        return _RecordedReply(self._record, [])
+        return _RecordedReply(self._record, [], [])
 
 
 @dataclass
 class _RecordedReply:
     record: AuditRecord
     messages: list[Json]
+    created: list[StoredId]
 
-    def event(self, data: Json) -> Json:
-        return None
+    def event(self, data: Json) -> bytes:
+        return b""
 
-    def finish(self, answer: Answer) -> Json:
-        return None
+    def finish(self, answer: Answer) -> bytes:
+        return b"null"
 
-    def tokens(self, prompt_tokens: int) -> int:
-        return self.record.tokens or (0 if was_answered(self.record) else _UNKNOWN_TOKENS)
+    def usage(self, prompt_tokens: int) -> Usage:
+        unknown = 0 if was_answered(self.record) else _UNKNOWN_TOKENS
+        return self.record.usage or Usage(output=self.record.tokens or unknown)
 
     def tools_called(self) -> Iterable[str]:
         return [self.record.target] if self.record.target else []
