@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from benchmarks.pii import secret_recall
 
 PYTHON = [
+    "ACCESS_KEY = 'AWS_ACCESS_KEY_ID'",
     "V3Password = v3.SamlPassword",
     'import db\n\ndef demo():\n    db.connect(user="foo", password="bar")\n',
     "mssql://<username>:<password>@<host>/db",
@@ -40,6 +41,10 @@ JAVASCRIPT = [
     "+    this.clientSecret = options?.clientSecret ?? fallback;",
 ]
 OTHER_LANGUAGES = [
+    "hashPw := digest([]byte(password))",
+    "m.Secret = string(dAtA[iNdEx:postIndex])",
+    "master_secret: [0u8; 48],",
+    "const TOKEN = /^[^\\x00-\\x20]+$/;",
     "/* Write to the Free Software Foundation, Inc., 51 Franklin Street, Boston, MA 02110 */",
     "int low = -2147483648;\nint high = 2147483647;\nreturn high;",
     'net.ParseCIDR("10.0.0.0/8")',

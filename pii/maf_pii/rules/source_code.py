@@ -97,8 +97,10 @@ _EXPRESSION = lazy(
 )
 _CLOSERS = {"(": ")", "[": "]", "<": ">", "{": "}"}
 _UNQUOTED = lazy(r"[^\s\"'`]*")
-_NOT_SYNTAX = lazy(r"[)\]][A-Za-z0-9]|[#^~%]")
+_NOT_SYNTAX = lazy(r"(?<!\[)[)\]][A-Za-z0-9]|[#^~%]")
 _WORD_AND_YEAR = lazy(r"[A-Z][a-z]+[(\[][0-9]{2,4}[)\]]\Z")
+_NESTED = lazy(r"\w+(?:\[[\w:]+\]|\([\w, ]*\))\)[;,]?")
+_ARRAY = lazy(r"&?\[(?:0\w{0,5}; |[0-9x]{1,4}, )")
 _PLAIN_CALL = lazy(r"""\(\)|[(\[]["']""")
 
 _KEYWORDS = word_set(
@@ -143,7 +145,7 @@ def is_expression(text: str, name_end: int, start: int) -> bool:
     rest = text[start : start + _LINE_REACH].partition("\n")[0].rstrip()
     value = _EXPRESSION.match(rest)
     if not value or not is_readable(value[0]):
-        return False
+        return _ARRAY.match(rest) is not None
     line, link, after = line_before(text, name_end), text[name_end:start], rest[value.end() :]
     if value["bracket"] and not (value["sigil"][:1] == "(" or _is_closed(value["bracket"], after)):
         return False
@@ -192,7 +194,7 @@ def names_a_variable(words: list[str]) -> bool:
 def _is_closed(bracket: str, after: str) -> bool:
     """Return whether what follows a bracket is a list of arguments, and not more of a password."""
     unquoted = _UNQUOTED.findall(after)[0]
-    if _NOT_SYNTAX.search(unquoted) or not is_readable(unquoted):
+    if _NOT_SYNTAX.search(unquoted) or not (is_readable(unquoted) or _NESTED.fullmatch(after)):
         return False
     return not after or _CLOSERS[bracket] in after or after[-1] in ",([{" or after[0] in "\"'"
 

@@ -28,7 +28,7 @@ _STAND_IN = lazy(
     r"|[. ]*(?:your|insert|enter)[-_ ][a-z_ '.-]*(?:key|token|secret|pass|pwd)[a-z_ .-]*"
     r"|[a-z_ -]+[-_ ]here)"
 )
-_REGEX = lazy(r"\(\?[P:<]|\\[wdsS][+*]|\[\^?(?:[aA0]-[zZ9fF])+|\(\.[*+]\??\)|\(\[\^")
+_REGEX = lazy(r"\(\?[P:<]|\\[wdsS][+*]|\[\^?(?:[aA0]-[zZ9fF])+|\(\.[*+]\??\)|[(^]\[\^|\A/\^")
 _PATH = lazy(r"(?:~|\.{1,2}|[A-Z]:)?(?:[/\\][\w.-]+){2,}/?|[\w./-]+\.(?:pem|key|crt|json|txt|p12)")
 _MESSAGE = lazy(
     r"(?i)\b(?:must|should|cannot|can't|required|invalid|incorrect|missing|characters|expired)\b"
@@ -62,7 +62,8 @@ def _stands_for_a_secret(value: str) -> bool:
     if references:
         return is_readable(fixed) and not any(map(str.isdigit, fixed))
     if _ENVIRONMENT_VARIABLE.fullmatch(value):
-        return names_a_variable(words_of(value))
+        words = words_of(value)
+        return names_a_variable(words) or names_a_variable(words[:-1])
     if _STAND_IN.fullmatch(value) or _REGEX.search(value):
         return True
     if _PATH.fullmatch(value) and is_readable(value):
