@@ -50,13 +50,15 @@ class Server(NamedTuple):
     headers: dict[str, str]
 
 
-def _message(rng: random.Random) -> dict[str, str]:
-    """About 1 KB of prose that no earlier message had, with names and an email address."""
+def _message(rng: random.Random, names: int = 1) -> dict[str, str]:
+    """Twelve sentences that no earlier message had, some with a name, and an email address."""
     sentences = (
         rng.choice(_SENTENCES).format(
-            name=rng.choice(_NAMES), number=rng.randrange(99_999), day=rng.choice(_DAYS)
+            name=rng.choice(_NAMES) if at < names else "the customer",
+            number=rng.randrange(99_999),
+            day=rng.choice(_DAYS),
         )
-        for _ in range(12)
+        for at in range(12)
     )
     text = f"{' '.join(sentences)} Write to buyer{rng.randrange(10**9)}@example.com."
     return {"role": "user", "content": text}
@@ -100,18 +102,19 @@ async def _beside_litellm(provider: str, rounds: int, calls: int) -> None:
             await _start_gateway(stack, provider),
             Server(*await peers.start_litellm_for_models(stack, provider)),
         ]
-        for stream in (False, True):
+        for stream, names in ((False, 1), (False, 12), (True, 1)):
             count = max(int(calls * _STREAMED_SHARE), 1) if stream else calls
             used: list[list[float]] = [[], []]
             # The first round warms up, and the order alternates.
             for number, side in itertools.product(range(rounds + 1), (0, 1)):
-                prompts = iter([[_message(rng)] for _ in range(count)])
+                prompts = iter([[_message(rng, names)] for _ in range(count)])
                 at = side ^ (number % 2)
                 used[at].append(await _cpu_ms(servers[at], prompts, stream=stream))
             own, other = (figures[1:] for figures in used)
             shares = ratios(own, other)
             rows.append(
                 {
+                    "Personal values in the prompt": names + 1,
                     "Reply": f"{CHUNKS} chunks" if stream else "whole",
                     "MAF, CPU ms": f"{statistics.median(own):.2f}",
                     "LiteLLM, CPU ms": f"{statistics.median(other):.2f}",

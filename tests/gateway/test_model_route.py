@@ -5,6 +5,8 @@ from collections import Counter
 import openai
 import pytest
 
+from maf_gateway.inspection import finder
+from maf_pii.scan.scanner import scan_with
 from tests.support.mock_model import completion
 
 POLICY = """
@@ -168,3 +170,23 @@ async def test_refusals_and_the_providers_errors_reach_the_client(embedded_lab, 
     assert await code_of(ask(gateway, messages="hi")) == "ERR721"
     tool.answers[PATH] = {"choices": [{"message": {"tool_calls": 7}}]}
     assert await code_of(ask(gateway)) == "ERR724"
+
+
+async def test_a_turn_scans_only_its_new_messages(embedded_lab, tool, monkeypatch):
+    tool.answers[PATH] = lambda seen: completion(seen, "Hello")
+    gateway, scanned = await embedded_lab.start(POLICY), []
+    monkeypatch.setattr(
+        finder, "scan_with", lambda *given: scanned.append(str(given[1])) or scan_with(*given)
+    )
+    record = json.dumps({"full_name": "Zyx Qwertyu", "email": EMAIL, "note": "So long. " * 20})
+    messages = [{"role": "user", "content": record}]
+    await ask(gateway, messages=messages)
+    scanned.clear()
+    await ask(gateway, messages=[*messages, {"role": "user", "content": "Thank Zyx Qwertyu."}])
+    first, second = (seen.json["messages"] for seen in tool.seen)
+    assert (second[0], "So long" in "".join(scanned)) == (first[0], False)
+    assert second[1]["content"] == f"Thank {json.loads(first[0]['content'])['full_name']}."
+    found = (await gateway.audit(kind="model"))[-1]["in_arguments"]
+    assert {one["type"] for one in found} == {"person", "email"}
+    await ask(gateway, messages=messages, agent="thrifty")
+    assert "So long" in "".join(scanned)

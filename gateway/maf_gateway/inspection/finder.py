@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import maf_pii
 from maf_gateway import bodies
@@ -12,7 +12,8 @@ from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.bodies import Body
 from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.policy.model import Policy
-from maf_pii import Fields, Known, ModelMissing, Scan
+from maf_pii import Fields, Finding, Known, ModelMissing, Scan
+from maf_pii.scan.scanner import scan_with
 
 # Together these keep the scans below the 256 that the model's own queue holds.
 _QUEUE_BYTES = 64 * 1024
@@ -39,12 +40,21 @@ class Finder:
                 raise SetupError(str(error)) from None
 
     async def scan(
-        self, policy: Policy, body: Body, fields: Fields | None, known: Known | None, *, ner: bool
+        self,
+        policy: Policy,
+        body: Body,
+        fields: Fields | None,
+        known: Known | None,
+        *,
+        ner: bool,
+        earlier: Sequence[Finding] = (),
     ) -> Scan:
         """Raises ScanError when the value cannot be scanned."""
         scanner, value = policy.scanner, body.value
         if not (ner and policy.ner_models):
-            return await bodies.work_on(body.size, scanner.scan, value, fields=fields, known=known)
+            return await bodies.work_on(
+                body.size, scan_with, scanner, value, fields, known, None, earlier
+            )
         model, ticket = self._models[_identity(policy.ner_models)], current_ticket()
         # The model takes turns between the scans that it has, so it gets few from any one agent.
         weight, self._queue.is_shared = min(max(body.size, _LIGHTEST), _HEAVIEST), policy.is_shared
@@ -52,7 +62,7 @@ class Finder:
             raise Unavailable("the queue for the name model is full")
         try:
             with thread_at_work():
-                return await model.scan(scanner, value, fields=fields, known=known)
+                return await model.scan(scanner, value, fields=fields, known=known, earlier=earlier)
         finally:
             self._queue.give_back(ticket.owner, weight)
 

@@ -9,8 +9,9 @@ from maf_gateway import bodies, jsondata
 from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit.record import excerpt
 from maf_gateway.bodies import Body
-from maf_gateway.call import Call
+from maf_gateway.call import Call, Kind
 from maf_gateway.errors import Code, Refusal, unusable_result
+from maf_gateway.inspection.conversations import Conversations
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import Fingerprints
 from maf_gateway.masking import Masked
@@ -28,6 +29,9 @@ class Inspector:
     finder: Finder
     vault: Vault
     fingerprints: Fingerprints
+
+    def __post_init__(self) -> None:
+        self._conversations = Conversations(self.finder)
 
     async def values_in_task(self, call: Call, *, fresh: bool) -> TaskValues | None:
         """No call keeps these while it waits, or the vault's cache could not bound them."""
@@ -105,11 +109,16 @@ class Inspector:
         index, traced = pii.index[1] if known and pii.index else None, known
         if pii.traces_task and (in_task := await self.values_in_task(call, fresh=fresh)):
             index, traced = in_task.index | index if index else in_task.index, in_task.values
-        scan = await self.finder.scan(policy, body, fields or policy.fields, index, ner=ner)
+        scope = call.placeholder_scope
+        # A refused prompt is scanned for the audit with no `fields`, and is not remembered.
+        if fresh and fields and call.kind is Kind.MODEL:
+            owner = f"{call.agent.name}/{scope}/{call.prompt.endpoint}/{call.name}"
+            scan = await self._conversations.scan(policy, body, fields, index, owner)
+        else:
+            scan = await self.finder.scan(policy, body, fields or policy.fields, index, ner=ner)
         if fresh and len(scan.findings) > _FEW_FINDINGS:
             # A request's findings stay in memory for as long as its call waits.
             await current_ticket().reserve(len(scan.findings) * _BYTES_A_FINDING, seconds=0)
-        scope = call.placeholder_scope
         return await bodies.work_on(
             body.size, Masked, scan, body.size, scope, policy, self.fingerprints, traced
         )

@@ -12,7 +12,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
-from maf_pii.findings import Overloaded, ScanError
+from maf_pii.findings import Finding, Overloaded, ScanError
 from maf_pii.ner import prose
 from maf_pii.ner.loading import load_model
 from maf_pii.ner.model import Model
@@ -39,8 +39,14 @@ def _is_decided(text: str, hint: str) -> bool:
 
 class _Job:
     def __init__(
-        self, scanner: Scanner, values: Sequence[Any], fields: Fields | None, known: Known | None
+        self,
+        scanner: Scanner,
+        values: Sequence[Any],
+        fields: Fields | None,
+        known: Known | None,
+        earlier: Sequence[Finding] = (),
     ) -> None:
+        self._earlier = earlier
         self._arguments = (scanner, values, fields, known)
         self._scans: list[Scan] = []
         self._names: dict[_Source, list[prose.Offsets]] = {}
@@ -68,7 +74,7 @@ class _Job:
         scanner, values, fields, known = self._arguments
         for value in values:
             self._sources.append([])
-            self._scans.append(scan_with(scanner, value, fields, known, collect))
+            self._scans.append(scan_with(scanner, value, fields, known, collect, self._earlier))
 
     def add_names(self, piece: _Piece, names: Sequence[prose.Offsets]) -> None:
         source, _, _, offset = piece
@@ -80,7 +86,7 @@ class _Job:
 
         scanner, values, fields, known = self._arguments
         return [
-            scan_with(scanner, value, fields, known, names)
+            scan_with(scanner, value, fields, known, names, self._earlier)
             if any(map(self._names.get, sources))
             else scan
             for value, scan, sources in zip(values, self._scans, self._sources, strict=True)
@@ -119,11 +125,16 @@ class Ner:
         *,
         fields: Fields | None = None,
         known: Known | None = None,
+        earlier: Sequence[Finding] = (),
     ) -> Scan:
-        """Scan off the event loop. Cancelling the call gives up its place in the queue."""
+        """Scan off the event loop. Cancelling the call gives up its place in the queue.
+
+        `earlier` are the findings in another part of the document, whose repeats are masked too.
+        """
         import asyncio  # Already loaded if this runs, and slow to load for those who never call it.
 
-        return (await asyncio.wrap_future(self._submit(_Job(scanner, [value], fields, known))))[0]
+        job = _Job(scanner, [value], fields, known, earlier)
+        return (await asyncio.wrap_future(self._submit(job)))[0]
 
     def scan_all(
         self,

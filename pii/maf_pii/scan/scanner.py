@@ -81,15 +81,22 @@ class Scanner:
 
 
 def scan_with(
-    scanner: Scanner, value: Any, fields: Fields | None, known: Known | None, names: Names | None
+    scanner: Scanner,
+    value: Any,
+    fields: Fields | None,
+    known: Known | None,
+    names: Names | None,
+    earlier: Sequence[Finding] = (),
 ) -> Scan:
+    """`earlier` are the findings in another part of the document, whose repeats are masked too."""
     fields = fields or _NO_FIELDS
     # A key that was clean in another scan may be one of this scan's known values.
     paths = PathCache() if known else scanner._paths
     walk = Walk(scanner._detector, paths, fields, known, names)
     try:
         edit = walk.value(value, paths.get(fields))
-        if walk.findings and (repeats := find_repeats(walk.findings, walk.seen)):
+        found = [*earlier, *walk.findings] if earlier else walk.findings
+        if found and (repeats := find_repeats(found, walk.seen)):
             # A key that is cached as clean may be one of the repeats.
             paths = PathCache()
             walk = Walk(scanner._detector, paths, fields, known, names, repeats)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from maf_pii.findings import Finding, Hit
-from maf_pii.normalization import GAP, normalize
+from maf_pii.normalization import normalize
 from maf_pii.scan.detector import without
 from maf_pii.scan.known import bare_words
 
@@ -34,7 +34,7 @@ class Seen(msgspec.Struct, gc=False):
         is_many = len(findings) > _FEW
         rest = "\n".join(set(self.clean) if is_many else self.clean)
         if self.searched:
-            rest += "".join(["\n" + without(text, hits, GAP) for text, hits in self.searched])
+            rest += "".join(["\n" + without(text, hits, " ") for text, hits in self.searched])
         if not rest.isascii() or "\\" in rest:
             rest = normalize(rest).text.encode("utf-8", "replace").decode()
         digits = rest.encode().translate(None, _NOT_A_DIGIT).decode()
@@ -62,15 +62,22 @@ class Seen(msgspec.Struct, gc=False):
         if not findings:
             return []
         rest += "\n" + normalize("\n".join(set().union(*self.records))).text
-        words = {finding: _telling_words(finding) for finding in findings}
+        by_value = {(finding.type, finding.text): finding for finding in findings}
+        words = {value: _telling_words(finding) for value, finding in by_value.items()}
         wanted = set[str]().union(*words.values())
+        if (
+            len(wanted) <= _FEW
+            and rest.isascii()
+            and not any(map(rest.lower().__contains__, wanted))
+        ):
+            return []
         present = set()
         start = 0
         while start < len(rest):
             end = rest.find("\n", start + _CHUNK) + 1 or len(rest)
             present |= wanted.intersection(bare_words(rest[start:end]))
             start = end
-        return [finding for finding, own in words.items() if not present.isdisjoint(own)]
+        return [one for one in findings if not present.isdisjoint(words[one.type, one.text])]
 
 
 def _tails_in(digits: str, tails: set[str]) -> set[str]:
