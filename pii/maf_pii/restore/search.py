@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import Any
 
-from maf_pii.encodings import decoded_texts
+from maf_pii.encodings import base64_text, decoded_texts
 from maf_pii.masks import MASK
 
 _MAX_PATH = 200
-_SHORTEST_MASK = 4
+_SHORTEST_IN_BASE64 = base64_text.MIN_LENGTH - 2
+_MASK_OR_ESCAPE = re.compile(r"[<*%&=\\]")
 # `MASK` leaves out the partial masks that no rule could take for a value.
 _ANY_MASK = re.compile(rf"{MASK.pattern}|\*{{8}}|\w\*{{3}}")
 
@@ -32,6 +33,9 @@ def strings_in(value: Any) -> Iterator[tuple[str, str]]:
 def masks_in(value: Any) -> Iterator[tuple[str, str]]:
     """Yield the path and text of each placeholder, redaction and partial mask."""
     for path, string in strings_in(value):
-        for text in decoded_texts(string) if len(string) >= _SHORTEST_MASK else ():
+        is_long = len(string) >= _SHORTEST_IN_BASE64
+        if not (_MASK_OR_ESCAPE.search(string) or (is_long and base64_text.may_hold_run(string))):
+            continue
+        for text in decoded_texts(string):
             if "<" in text or "***" in text:
                 yield from ((path, mask[0]) for mask in _ANY_MASK.finditer(text))
