@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from maf_pii import Fields, Scanner
+
 IDENTIFIERS = [
     "https://git.example.com/acme/w/actions/runs/17712345678",
     "see https://git.example.com/acme/w/issues/7#issuecomment-3128840571 for more",
@@ -99,3 +101,22 @@ NAME = "Zephyrine Okonkwo"
 )
 def test_a_field_that_names_its_type_is_masked(scanner, value, kind):
     assert [finding.type for finding in scanner.scan(value).findings] == [kind]
+
+
+@pytest.mark.parametrize(
+    "time", ["2015-07-29 17:41:41,648", "2015/07/29 7:41", "20150729T17:41:41"]
+)
+def test_a_timestamp_after_a_cue_is_no_id(time):
+    line = f"{time} - WARN Connection broken, my id = 1, error = \n"
+    assert Scanner().spans(line * 2) == []
+
+
+def test_a_password_of_several_words_is_no_caption():
+    setting = '<settings><add key="SmtpPassword" value="{}"/></settings>'.format
+    found = [len(Scanner().spans(setting(v))) for v in ("CorrectHorseBattery", "Passwort", "密码")]
+    assert found == [1, 0, 0]
+
+
+def test_the_allowlist_covers_an_optional_type():
+    scanner, fields = Scanner(allow=["1984/03/09"]), Fields(types=["date_of_birth"])
+    assert not scanner.scan({"dob": "1984-03-09"}, fields=fields).findings

@@ -18,6 +18,7 @@ _DATE = re.compile(
     r"(?:19|20)[0-9]{2}(?:([-/.])[01]?[0-9]\1[0-3]?[0-9]|-(?:19|20)[0-9]{2}\Z)"
     r"|[0-9]{2}/[0-9]{2}/[0-9]{4}"
 )
+_TIMESTAMP = lazy(r"[0-9]{1,4}[-/.]?[0-9]{1,2}[-/.]?[0-9]{1,4}[ T-][0-9]{1,2}:[0-5][0-9]")
 _DECIMAL = lazy(r"[0-9]{1,2}\.[0-9]+")
 _WORD_AND_NUMBER = lazy(r"[A-Za-z][a-z]{3,}[0-9]{1,4}")
 _LABEL = lazy(r"(?P<words>[^\W\d][\w' -]*?)(?: is| was|是|为)?[ .:=#>*\"'(]{1,6}\Z")
@@ -81,6 +82,8 @@ def _is_not_reference(match: Match, hint: str) -> bool:
 def _has_id_context(match: Match, hint: str) -> bool:
     written = match[0]
     if cue(match.string, match.start(), hint) != "id_card" or _DATE.fullmatch(written):
+        return False
+    if _TIMESTAMP.match(match.string, match.start()):
         return False
     if not 6 <= len(compact(written)) <= 20 or sum(map(str.isdigit, written)) < 5:
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from maf_pii.canonical_forms import canonical
 from maf_pii.encodings import blobs
-from maf_pii.findings import TYPES, Hit
+from maf_pii.findings import OPTIONAL_TYPES, TYPES, Hit
 from maf_pii.masks import MASK, TAG, is_masked
 from maf_pii.normalization import GAP, View, normalize
 from maf_pii.rules.custom import Pattern, PatternSet, matches
@@ -30,6 +30,7 @@ _MARGIN = 4096
 _ROUNDS = 4
 
 _CUSTOM = "custom"
+_BUILT_IN = frozenset(TYPES + OPTIONAL_TYPES)
 _BETWEEN_GAPS = re.compile(f"[^{GAP}]+")
 
 
@@ -121,11 +122,11 @@ class Detector:
         self._prefilter = PatternSet([pattern.regex for pattern in self.patterns])
         values = list(allow)
         self.allowed = frozenset(
-            (kind, canonical(kind, value)) for kind in (*TYPES, _CUSTOM) for value in values
+            (kind, canonical(kind, value)) for kind in (*_BUILT_IN, _CUSTOM) for value in values
         )
 
     def allows(self, kind: str, value: str) -> bool:
-        return (kind if kind in TYPES else _CUSTOM, value) in self.allowed
+        return (kind if kind in _BUILT_IN else _CUSTOM, value) in self.allowed
 
     def matches_pattern(self, text: str) -> bool:
         return bool(self._prefilter.present(text.encode("utf-8", "replace")))

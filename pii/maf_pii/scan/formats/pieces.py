@@ -38,6 +38,11 @@ def named_by(node: PathNode, record: Mapping[str, str], value: str) -> PathNode:
     """Return the node for a value that its record names, as in `<entry key="phone">`."""
     hint = hints.disambiguate(hints.VALUE, record)
     # Translations and manuals put a caption or a description under the name "password".
-    if hint == "secret" and (" " in value or (value.isalpha() and not value.islower())):
+    is_word = (
+        value.isalpha()
+        and not value.islower()
+        and value[1:] in (value[1:].lower(), value[1:].upper())
+    )
+    if hint == "secret" and (" " in value or is_word):
         hint = hints.NONE
     return node.with_hint(hint or (hints.NONE if node.hint == hints.VALUE else node.hint))
