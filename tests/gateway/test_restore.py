@@ -408,3 +408,37 @@ async def test_simulate_tells_passed_placeholders_from_what_the_audit_masked(emb
     lab.write(lab.policy.read_text().replace("{name: mail,", "{name: mail, placeholders: refuse,"))
     found = await compare(load_policy(lab.policy), from_export(export), None)
     assert ([group.calls for group in found.newly_denied], found.unchanged) == ([1], 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        (f"\ufeffPASSWORD={PASSWORD}\r\n", "\ufeff", ""),
+        (f"\ufeffPASSWORD={PASSWORD}\r\n", "\ufeff", "\ufeff# Settings\r\n"),
+        (f'// Settings\n{{\n  "password": "{PASSWORD}"\n}}', '"\n}', '",\n  "port": 1\n}'),
+        (f"db = dict(\r\n  password='{PASSWORD}',\r\n  port=1\r\n)", ",\r\n  port=1", ""),
+        (f'db = dict(\n  password="{PASSWORD}",\n)', ",", ",  # Rotated in May."),
+    ],
+)
+async def test_a_byte_order_mark_or_a_last_comma_is_no_part_of_a_line(shop, text, old, new):
+    shop.files["settings"] = text
+    masked = await shop.read("settings")
+    assert PASSWORD not in masked
+    assert (await shop.write(masked.replace(old, new), "settings")).code == "ok"
+    assert shop.files["settings"] == text.replace(old, new)
+
+
+@pytest.mark.parametrize("ids", [[{}, {}], [{"id": 1}, {"id": 2}]])
+async def test_two_people_in_a_list_may_trade_roles(shop, ids):
+    def users(emails, roles):
+        rows = zip(ids, emails, roles, strict=True)
+        return {"users": [id_ | {"email": email} | role for id_, email, role in rows]}
+
+    emails = [EMAIL, "bo@example.com"]
+    roles = [{"role": "owner", "admin": True}, {"role": "guest", "admin": False}]
+    shop.record = users(emails, roles)
+    masked = [user["email"] for user in (await shop.get())["users"]]
+    if ids[0]:
+        assert (await shop.put(users(masked[::-1], roles))).code == "ERR725"
+    assert (await shop.put(users(masked, roles[::-1]))).code == "ok"
+    assert shop.record == users(emails, roles[::-1])

@@ -1,8 +1,9 @@
 """Restores an edited text line by line.
 
 A line that is as it was read gets all its values back, wherever it now is and however it is
-indented. On any other line a personal value comes back, but a secret does not: the edit might send
-it elsewhere, as a new host in a connection string would.
+indented. A comma after its last quote may come or go, as members are added to a list or removed.
+On any other line a personal value comes back, but a secret does not: the edit might send it
+elsewhere, as a new host in a connection string would.
 """
 
 import re
@@ -19,6 +20,8 @@ Note = Callable[[Iterable[Finding]], None]
 # Every mask has one of these parts, in whichever encoding it is written.
 _TAG = re.compile(r"_[0-9a-f]{10}")
 _ANCHOR = re.compile(rf"{_TAG.pattern}|\*{{3,}}|<[A-Z]")
+_INDENT = re.compile(r"[\s\ufeff]*")
+_BEFORE_WORDS = re.compile(r"""(?:(?<=["']),)?\s""")
 # These keep the work linear where many masks, or many blocks, begin alike.
 _MAX_CANDIDATES = 32
 _COMPARISONS_A_LINE = 4
@@ -28,7 +31,7 @@ class _Block(NamedTuple):
     """A line, or the lines that one value spans."""
 
     key: str
-    """Its masked lines, without the space around each."""
+    """Its masked lines, without the indent and the ending of each."""
     original: str
     indent: str
     splices: tuple[Splice, ...]
@@ -45,8 +48,9 @@ def _blocks(text: MaskedText) -> Iterator[_Block]:
             end = end if done <= end else _line_end(original, done)
         pieces.append(original[done:end])
         indent = _indent(pieces[0])
-        last = end - (len(pieces[-1]) - len(pieces[-1].rstrip()))
-        key = "\n".join(map(str.strip, "".join(pieces).split("\n")))
+        masked = "".join(pieces)
+        last = end - min(len(_ending(masked)), len(pieces[-1]))
+        key = "\n".join(map(_bare, masked.split("\n")))
         yield _Block(key, original[start + len(indent) : last], indent, tuple(own))
         start = end + 1
 
@@ -56,7 +60,16 @@ def _line_end(text: str, at: int) -> int:
 
 
 def _indent(line: str) -> str:
-    return line[: len(line) - len(line.lstrip())]
+    return indent[0] if (indent := _INDENT.match(line)) else ""
+
+
+def _ending(line: str) -> str:
+    text = line.rstrip()
+    return line[len(text) - text.endswith(('",', "',")) :]
+
+
+def _bare(line: str) -> str:
+    return line[len(_indent(line)) : len(line) - len(_ending(line))]
 
 
 def _findings(splices: Iterable[Splice]) -> list[Finding]:
@@ -97,8 +110,7 @@ class Lines:
             elif (block := self._in_order[matched[at]]).splices:
                 note(_findings(block.splices))
                 height = block.key.count("\n") + 1
-                last = lines[at + height - 1]
-                line = _indent(line) + block.original + last[len(last.rstrip()) :]
+                line = _indent(line) + block.original + _ending(lines[at + height - 1])
             restored.append(line)
             at += height
         return "\n".join(restored)
@@ -129,7 +141,7 @@ class Lines:
         return matched
 
     def _keys(self, lines: list[str]) -> Iterator[tuple[int, str]]:
-        stripped = [line.strip() for line in lines]
+        stripped = list(map(_bare, lines))
         budget, at = _COMPARISONS_A_LINE * len(lines), 0
         while at < len(lines):
             key = stripped[at]
@@ -194,12 +206,12 @@ class _EditedLines:
 
     def _continued(self, line: str) -> _Block | None:
         """Return the block with a secret that this line is, apart from words added at its end."""
-        start = len(_indent(line))
+        start, stop = len(_indent(line)), len(line) - len(_ending(line))
         for tag in dict.fromkeys(_TAG.findall(line)) if self._with_secret else ():
             for block in (blocks := self._with_secret.get(tag, []))[:_MAX_CANDIDATES]:
                 end = start + len(block.key)
-                if line[end : end + 1].isspace() and line.startswith(block.key, start):
-                    if "\n" in block.original or line[end:].isspace():
+                if _BEFORE_WORDS.match(line, end) and line.startswith(block.key, start):
+                    if "\n" in block.original or end >= stop:
                         continue
                     blocks.remove(block)
                     return block

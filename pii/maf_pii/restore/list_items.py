@@ -6,8 +6,11 @@ from typing import Any
 
 from maf_pii.masks import PLACEHOLDER
 from maf_pii.restore.masked_texts import scalar_text
+from maf_pii.scan.embedded_json import Number
 
-_NAMES_THE_ITEM, _IS_IN_THE_ITEM = 2, 1
+# An item is known by its id, then by the person that it is about, and then by its other fields.
+# A secret counts least, or it could be moved to another item by taking that item's place.
+_IS_ITS_ID, _IS_ITS_PERSON, _NAMES_THE_ITEM, _IS_IN_THE_ITEM = 1000, 10, 2, 1
 
 
 def pair_items(sent: list[Any], original: list[Any], masked: list[Any]) -> dict[int, int]:
@@ -59,6 +62,8 @@ def _frozen(value: Any) -> Hashable:
 
 def _traits(item: Any) -> Iterator[tuple[Hashable, int]]:
     """Yield what an edited item may still share with its source: fields, and placeholders."""
+    if isinstance(item, dict) and isinstance(item.get("id"), str | int | Number):
+        yield scalar_text(item["id"]), _IS_ITS_ID
     waiting = deque([("", item)])
     while waiting:
         name, value = waiting.popleft()
@@ -68,5 +73,7 @@ def _traits(item: Any) -> Iterator[tuple[Hashable, int]]:
             waiting += ((name, member) for member in value)
         elif masks := PLACEHOLDER.findall(text := scalar_text(value)):
             yield from ((mask, _IS_IN_THE_ITEM) for mask in masks)
+            if (whole := PLACEHOLDER.fullmatch(text)) and whole[1] != "SECRET":
+                yield (scalar_text(name), text), _IS_ITS_PERSON
         else:
             yield (scalar_text(name), text), _NAMES_THE_ITEM
