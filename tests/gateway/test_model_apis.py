@@ -26,7 +26,7 @@ models:
     price: *price
 agents:
   - {name: bot, level: 2, tools: [registered], models: [gpt, claude]}
-  - {name: other, level: 2, models: [gpt, claude], provider_tools: [web_search]}
+  - {name: other, level: 2, models: [gpt, claude], provider_tools: [web_search, tool_addition]}
   - {name: thrifty, level: 2, models: [gpt, claude], max_cost_per_month: 0.1}
 policy:
   - {rule: no_cards, stage: model, action: deny, condition: {data_contains: credit_card}}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from dataclasses import replace
 
 import anthropic
 import openai
@@ -9,7 +10,14 @@ import pytest
 
 from maf_pii import PLACEHOLDER
 from tests.gateway.test_model_apis import EMAIL, POLICY, both_ways
-from tests.support.mock_providers import SIGNATURE, message, pieces, response
+from tests.support.mock_providers import (
+    SIGNATURE,
+    message,
+    message_events,
+    pieces,
+    response,
+    stream_of,
+)
 from tests.support.sdks import SDKS
 
 CHAT, RESPONSES, MESSAGES = SDKS.values()
@@ -271,3 +279,118 @@ async def test_a_thread_is_its_agents_and_keeps_its_placeholders_and_tools(gatew
     assert (await gateway.post(path, body)).json["content"][0]["input"] == {"to": EMAIL}
     refused = (await gateway.post(path, body, agent="other")).json
     assert refused["error"]["details"] == {"error_code": "thread_not_found"}
+
+
+KEYS = ("id", "name", "call_id", "tool_use_id", "tools", "image_url", "file_url")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps([{key: f"{key}@example.com" for key in KEYS}]),
+        "\n".join([",".join(KEYS), *[",".join(f"{key}@example.com" for key in KEYS)] * 3]),
+    ],
+    ids=["json", "csv"],
+)
+async def test_data_in_a_text_is_masked_though_its_fields_are_named_like_the_apis(
+    gateway, tool, text
+):
+    tool.answers[CHAT.path] = {"choices": []}
+    tool.answers[RESPONSES.path] = lambda seen: response(seen, "Done.")
+    tool.answers[MESSAGES.path] = lambda seen: message(seen, "Done.")
+    said = [{"role": "user", "content": text}]
+    used = {"role": "assistant", "content": [{"type": "tool_use", "id": "13800138000"}]}
+    for path, body in (
+        (CHAT.path, {"messages": said}),
+        (RESPONSES.path, {"input": text}),
+        (RESPONSES.path, {"input": [{"role": "user", "name": "ines@example.com"}]}),
+        (RESPONSES.path, {"input": [*said, {"type": "function_call_output", "output": text}]}),
+        ("/anthropic/v1/messages", {"model": "claude", "messages": [*said, used]}),
+    ):
+        assert (await gateway.post(path, {"model": "gpt"} | body)).code == "ok"
+    assert tool.seen[-1].json["messages"][1] == used
+    assert "example" not in str([seen.body for seen in tool.seen] + await gateway.audit())
+
+
+@both_ways
+@pytest.mark.parametrize("is_offered", [False, True])
+async def test_each_way_to_offer_a_tool_in_a_messages_request(gateway, tool, stream, is_offered):
+    def calling(block):
+        whole = message(replace(tool.seen[-1], body=b"{}"), calls=[("x", {})])
+        whole["content"][0] |= block
+        return stream_of(message_events(whole), tool.seen[-1]) if stream else whole
+
+    added = {"type": "tool_definition", "definition": {"name": "late"}}
+    later = [{"role": "system", "content": [{"type": "tool_addition", "tool": added}]}]
+    browser = [{"type": "browser_toolset_20260801"}]
+    for offer, block in (
+        ({"tools": browser}, {"name": "navigate", "toolset_name": "browser"}),
+        ({"messages": later}, {"name": "late"}),
+    ):
+        tool.answers[MESSAGES.path] = lambda _, block=block: calling(block)
+        body = {"model": "claude", "messages": [], "stream": stream} | (offer if is_offered else {})
+        reply = await gateway.post("/anthropic/v1/messages", body, agent="other")
+        assert ("ERR711" in reply.text, block["name"] + '"' in reply.text) == (
+            not is_offered,
+            is_offered,
+        )
+
+
+async def test_a_tool_added_in_the_history_needs_its_grant(gateway):
+    def adding(kind):
+        return {"type": "tool_addition", "tool": {"definition": {"type": kind}}}
+
+    for agent, block in (
+        ("bot", {"type": "compaction", "tool_changes": [adding("web_search_20250305")]}),
+        ("other", adding("code_execution_20250825")),
+    ):
+        body = {"model": "claude", "messages": [{"role": "assistant", "content": [block]}]}
+        assert (await gateway.post("/anthropic/v1/messages", body, agent=agent)).code == "ERR702"
+
+
+async def test_a_reference_to_a_tool_has_its_alias(gateway, tool):
+    def found(name):
+        listed = [{"type": "tool_reference", "tool_name": name}]
+        return [
+            {"type": "tool_result", "content": listed},
+            {"type": "tool_search_tool_result", "content": {"tool_references": listed}},
+            {"type": "code_execution_tool_result", "content": {"encrypted_stdout": SIGNATURE}},
+        ]
+
+    tool.answers[MESSAGES.path] = lambda seen: seen.json["messages"][0]
+    body = {"tools": [{"name": "crm.get"}], "messages": [{"content": found("crm.get")}]}
+    reply = await gateway.post("/anthropic/v1/messages", body | {"model": "claude"})
+    sent = tool.seen[0].json
+    assert sent["messages"][0]["content"] == found(sent["tools"][0]["name"]) != found("crm.get")
+    assert reply.json["content"][:2] == found("crm.get")[:2]
+
+
+@pytest.mark.parametrize(
+    ("offer", "call"),
+    [
+        ("shell", "shell_call"),
+        ("local_shell", "local_shell_call"),
+        ("apply_patch", "apply_patch_call"),
+        ("computer_use_preview", "computer_call"),
+    ],
+)
+async def test_a_built_in_tool_that_was_not_offered_is_invented(gateway, tool, offer, call):
+    tool.answers[RESPONSES.path] = {"output": [{"type": call}]}
+    bodies = ({"model": "gpt", "tools": tools} for tools in ([{"type": offer}], []))
+    assert [(await gateway.post(RESPONSES.path, b)).code for b in bodies] == ["ok", "ERR711"]
+
+
+@pytest.mark.parametrize("output", ["Done.", {"type": "computer_screenshot"}])
+async def test_a_tools_output_can_be_retrieved_from_a_conversation(client, tool, output):
+    item = {"id": "i", "type": "function_call_output", "output": output}
+    tool.answers["/v1/conversations"] = {"id": "conv_1"}
+    tool.answers["/v1/conversations/conv_1/items/i"] = item
+    await client.conversations.create()
+    got = await client.conversations.items.with_raw_response.retrieve("i", conversation_id="conv_1")
+    assert json.loads(got.text) == item
+
+
+async def test_an_error_with_no_event_type_passes_in_a_responses_stream(client, tool):
+    tool.answers[RESPONSES.path] = tool.events(b'data: {"error": {"message": "Busy."}}\n\n')
+    with pytest.raises(openai.APIError, match="Busy"):
+        await RESPONSES.ask(client, "Hi", True)

@@ -14,17 +14,19 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.model_api import Reply, StoredId, Target
 from maf_gateway.upstreams.echoes import EchoFilter
+from maf_pii.restore.search import masks_in
 
 _T = TypeVar("_T")
 
 OPAQUE, SIGNATURE, TOOL_NAME, ENCODED_MEDIA = "opaque", "signature", "tool name", "encoded media"
+IDENTIFIER = "identifier"
 MEDIA = "Images, audio and files"
 
 _ASSUMED_REPLY_TOKENS = 1024
 _IS_OPAQUE = re.compile(r"[A-Za-z0-9+/=_.:;,|-]+")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _VERSION = re.compile(r"(?:_preview)?(?:_[0-9]{8}|_[0-9]{4}_[0-9]{2}_[0-9]{2})?\Z")
-_SIGNED_TEXTS = ("thinking", "text")
+_SIGNED_TEXTS = ("thinking", "text", "content")
 
 
 def parsed(body: Json, shape: type[_T], noun: str) -> _T:
@@ -57,6 +59,7 @@ class BasePrompt:
     unscannable: str | None = None
     reply_tokens: int | None = None
     not_scanned: tuple[str, ...] = ()
+    """A path also leads into a string that holds JSON or CSV, so none may pass through a text."""
 
     paths: ClassVar[Paths] = Paths({})
     longest_name: ClassVar[int] = 64
@@ -66,13 +69,21 @@ class BasePrompt:
         self.target = Target("POST", f"/{self.endpoint}")
         self.aliases: dict[str, str] = {}
         self._put_back: list[tuple[Path, str]] = []
+        self._identifiers: list[tuple[Path, str]] = []
         self._signed: list[tuple[StoredId, Path, str]] = []
         for role, path, parent in self.paths.strings_in(body):
             text = parent[key := str(path[-1])]
+            if role == TOOL_NAME and "role" in parent:
+                continue  # A message's name is its speaker's.
             if role == TOOL_NAME:
                 if (alias := self._alias(text)) != text:
                     self.aliases[alias] = text
                     self._put_back.append((path, alias))
+                else:
+                    self._identifiers.append((path, text))
+            elif role == IDENTIFIER:
+                if not _NOT_IN_A_NAME.search(text):
+                    self._identifiers.append((path, text))
             elif role == ENCODED_MEDIA and parent.get("type") != "base64":
                 continue
             elif _IS_OPAQUE.fullmatch(text):
@@ -89,7 +100,14 @@ class BasePrompt:
 
     def for_provider(self, masked: Json, model: str, issued: Collection[StoredId]) -> Json:
         signed = [(path, text) for one, path, text in self._signed if one in issued]
-        for path, text in (*self._put_back, *signed):
+        # Masking would break these, so only a secret in one stays masked.
+        identifiers = [
+            (path, text)
+            for path, text in self._identifiers
+            if (shown := parent_at(masked, path)[path[-1]]) != text
+            if not any(mask.startswith("<SECRET") for _, mask in masks_in(shown))
+        ]
+        for path, text in (*self._put_back, *identifiers, *signed):
             parent_at(masked, path)[path[-1]] = text
         return masked | {"model": model} if "model" in masked else masked
 

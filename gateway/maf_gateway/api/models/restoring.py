@@ -29,7 +29,7 @@ class Originals:
         if not (self.values or self.aliases):
             return value
         if isinstance(value, str):
-            if key == "name" and value in self.aliases:
+            if key in ("name", "tool_name") and value in self.aliases:
                 return self.aliases[value]
             is_answer = self.answers_in_json and key in ("content", "text")
             return self.in_whole_text(value, in_json=is_answer or key in _JSON_TEXTS)

@@ -16,11 +16,13 @@ from maf_gateway.model_api import Reply, StoredId
 from maf_gateway.upstreams.echoes import EchoFilter
 
 # These are the program's own words and ids, which masking would break.
-_NOT_SCANNED = (
+_NOT_SCANNED: tuple[str, ...] = (
     *("model", "tools", "tool_choice", "functions", "function_call", "response_format"),
     *("seed", "logit_bias"),
     *(f"messages[].{key}" for key in ("role", "tool_call_id", "function_call.name")),
     *(f"messages[].tool_calls[].{key}" for key in ("id", "function.name", "custom.name")),
+)
+_MEDIA = (
     *(f"messages[].content[].{key}" for key in ("image_url", "input_audio.data")),
     *(f"messages[].content[].file.{key}" for key in ("file_data", "file_id")),
 )
@@ -101,6 +103,7 @@ class ChatPrompt(prompt.BasePrompt):
         self.reply_tokens = prompt.reply_tokens(most, request.n)
         self.offered = frozenset(n.name for n in (*offers, *(request.functions or ())) if n)
         self.unscannable = None if all(part.is_text for part in parts) else prompt.MEDIA
+        self.not_scanned += _MEDIA if self.unscannable else ()
         types = {tool.type for tool in tools} - {"function", "custom"}
         types |= {"web_search"} if request.web_search_options is not None else set()
         self.provider_tools = sorted(map(prompt.unversioned, types))

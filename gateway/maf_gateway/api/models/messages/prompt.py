@@ -19,24 +19,30 @@ from maf_gateway.upstreams.echoes import EchoFilter
 _BLOCK = "messages[].content[]"
 _BLOCKS = (_BLOCK, f"{_BLOCK}.content[]")
 # These are the program's own words and ids, which masking would break.
-_NOT_SCANNED = (
+_NOT_SCANNED: tuple[str, ...] = (
     *("model", "tools", "tool_choice", "output_config", "output_format", "container", "thread"),
-    *(f"{_BLOCK}.{key}" for key in ("id", "tool_use_id", "name")),
-    *(f"{block}.source.{key}" for block in _BLOCKS for key in ("url", "file_id")),
 )
+_MEDIA = tuple(f"{block}.source.{key}" for block in _BLOCKS for key in ("url", "file_id"))
 _PATHS = {
-    prompt.TOOL_NAME: ["tools[].name", "tool_choice.name", f"{_BLOCK}.name"],
+    prompt.TOOL_NAME: [
+        *("tools[].name", "tool_choice.name"),
+        *(f"{_BLOCK}.{key}" for key in ("name", "tool.name", "tool.definition.name")),
+        *(f"{_BLOCK}.{at}[].tool_name" for at in ("content", "content.tool_references")),
+    ],
+    prompt.IDENTIFIER: [f"{_BLOCK}.id", f"{_BLOCK}.tool_use_id"],
     prompt.SIGNATURE: [f"{_BLOCK}.signature"],
     prompt.OPAQUE: [
         *(f"{_BLOCK}.{key}" for key in ("data", "citations[].encrypted_index")),
         *(f"{block}.encrypted_content" for block in _BLOCKS),
+        *(f"{_BLOCK}.content.{key}" for key in ("encrypted_content", "encrypted_stdout")),
         "resumption.token",
         # This is the credential for a server that the provider calls, under a grant.
         "mcp_servers[].authorization_token",
     ],
     prompt.ENCODED_MEDIA: [f"{block}.source.data" for block in _BLOCKS],
 }
-_RUN_BY_THE_CLIENT = {"bash", "computer", "custom", "memory", "text_editor"}
+_TOOLSETS = {"browser_toolset", "computer_toolset"}
+_RUN_BY_THE_CLIENT = {"bash", "computer", "custom", "memory", "text_editor", *_TOOLSETS}
 # Each of these makes the provider use a server or a model that the policy has not granted.
 _FEATURES = {"mcp_servers": "mcp", "fallbacks": "fallbacks"}
 
@@ -44,6 +50,14 @@ _FEATURES = {"mcp_servers": "mcp", "fallbacks": "fallbacks"}
 class _Tool(msgspec.Struct):
     type: str | None = None
     name: str | None = None
+
+
+class _Added(msgspec.Struct):
+    definition: _Tool | None = None
+
+
+class _Addition(msgspec.Struct):
+    tool: _Added
 
 
 class _Message(msgspec.Struct):
@@ -81,15 +95,18 @@ class MessagesPrompt(prompt.BasePrompt):
         self.model, self.streams = request.model, bool(request.stream)
         self.reply_tokens = prompt.reply_tokens(request.max_tokens)
         self._is_json = bool(request.output_format or (request.output_config or {}).get("format"))
-        tools = request.tools or ()
-        self.offered = frozenset(tool.name for tool in tools if tool.name)
         blocks = list(_blocks([request.system, *(one.content for one in request.messages)]))
-        types = {prompt.unversioned(tool.type or "custom") for tool in tools} - _RUN_BY_THE_CLIENT
-        types = {"mcp" if name == "mcp_toolset" else name for name in types}
+        additions = [block for block in blocks if block.get("type") == "tool_addition"]
+        added = prompt.parsed(additions, list[_Addition], "a Messages request")
+        tools = [*(request.tools or ()), *filter(None, (one.tool.definition for one in added))]
+        types = {prompt.unversioned(tool.type or "custom") for tool in tools}
+        self.offered = frozenset(tool.name for tool in tools if tool.name) | (types & _TOOLSETS)
+        types = {"mcp" if name == "mcp_toolset" else name for name in types - _RUN_BY_THE_CLIENT}
         types.update(name for key, name in _FEATURES.items() if body.get(key))
-        types.update(block["type"] for block in blocks if block.get("type") == "tool_addition")
+        types.update(block["type"] for block in additions)
         self.provider_tools = sorted(types)
         self.unscannable = prompt.MEDIA if any(map(_is_media, blocks)) else None
+        self.not_scanned += _MEDIA if self.unscannable else ()
         given = request.container
         container = given.id if isinstance(given, _Container) else given
         named = (container, request.thread and request.thread.previous_message_id)
@@ -116,7 +133,7 @@ class MessageCountPrompt(MessagesPrompt):
 
 
 def _blocks(value: Json) -> Iterator[dict[str, Json]]:
-    """With those inside a tool's result or a document."""
+    """With those inside a tool's result, a document or a compaction."""
     if isinstance(value, list):
         for item in value:
             yield from _blocks(item)
@@ -124,7 +141,11 @@ def _blocks(value: Json) -> Iterator[dict[str, Json]]:
         yield value
         source = value.get("source")
         yield from _blocks(
-            [value.get("content"), isinstance(source, dict) and source.get("content")]
+            [
+                value.get("content"),
+                value.get("tool_changes"),
+                isinstance(source, dict) and source.get("content"),
+            ]
         )
 
 

@@ -118,7 +118,9 @@ class MessagesReply(BaseReply):
         if signature := block.get("signature"):
             self.created.append(StoredId("signature", str(signature)))
         if is_call := block["type"] == "tool_use":
-            self.called.append(str(block.get("name")))
+            # A request offers a toolset as a whole, and does not name its members.
+            family = str(block.get("toolset_name") or "").removesuffix("_toolset")
+            self.called.append(f"{family}_toolset" if family else str(block.get("name")))
         return bool(is_call)
 
 

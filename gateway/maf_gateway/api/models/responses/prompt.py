@@ -9,7 +9,7 @@ import msgspec
 
 from maf_gateway.api.models import prompt
 from maf_gateway.api.models.paths import Paths
-from maf_gateway.api.models.responses.reply import ResponsesReply, StoredReply
+from maf_gateway.api.models.responses.reply import BUILT_IN_CALLS, ResponsesReply, StoredReply
 from maf_gateway.api.models.restoring import Originals
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
@@ -20,15 +20,15 @@ _ITEMS = ("input[]", "items[]")
 _PARTS = [f"{item}.{key}" for item in _ITEMS for key in ("content[]", "output[]", "output")]
 _TOOLS = ("tools[]", "tools[].tools[]", "input[].tools[]", "tool_choice", "tool_choice.tools[]")
 # These are the program's own words and ids, which masking would break.
-_NOT_SCANNED = (
+_NOT_SCANNED: tuple[str, ...] = (
     *("model", "tools", "tool_choice", "text", "previous_response_id", "conversation", "prompt.id"),
-    *(f"{at}.{key}" for at in _ITEMS for key in ("id", "call_id", "name", "namespace", "tools")),
-    *(f"{part}.{key}" for part in _PARTS for key in ("image_url", "file_id", "file_url")),
 )
+_OF_ITEMS = tuple(f"{at}.{key}" for at in _ITEMS for key in ("id", "call_id", "namespace", "tools"))
+_MEDIA = tuple(f"{part}.{key}" for part in _PARTS for key in ("image_url", "file_id", "file_url"))
 _PATHS = {
     prompt.TOOL_NAME: [f"{at}.name" for at in (*_TOOLS, *_ITEMS)],
     prompt.OPAQUE: [
-        *(f"{item}.encrypted_content" for item in _ITEMS),
+        *(f"{item}.{key}" for item in _ITEMS for key in ("encrypted_content", "fingerprint")),
         *(f"{at}.{key}" for at in _PARTS for key in ("image_url", "file_data", "input_audio.data")),
         # These are credentials for a server that the provider calls, under a grant.
         "tools[].authorization",
@@ -46,6 +46,11 @@ class _Tool(msgspec.Struct):
     tools: list[_Tool] | None = None
     environment: Any = None
     execution: str | None = None
+
+    @property
+    def called_as(self) -> str | None:
+        kind = "computer" if self.type.startswith("computer_use") else self.type
+        return call if (call := f"{kind}_call") in BUILT_IN_CALLS else self.name
 
     @property
     def runs_at_provider(self) -> bool:
@@ -121,10 +126,11 @@ class _WithItems(prompt.BasePrompt):
         # What an MCP server lists is not offered by the request.
         added = (item.tools or () for item in items if item.type != "mcp_list_tools")
         every = list(_flattened([*tools, *(tool for listed in added for tool in listed)]))
-        self.offered = frozenset(tool.name for tool in every if tool.name)
+        self.offered = frozenset(filter(None, (tool.called_as for tool in every)))
         types = {prompt.unversioned(tool.type) for tool in every if tool.runs_at_provider}
         self.provider_tools = sorted(types)
         self.unscannable = None if all(item.is_text for item in items) else prompt.MEDIA
+        self.not_scanned += _MEDIA if self.unscannable else ()
 
 
 class ResponsesPrompt(_WithItems):
@@ -140,6 +146,7 @@ class ResponsesPrompt(_WithItems):
         given = request.conversation
         conversation = given.id if isinstance(given, _Identified) else given
         items = request.input if isinstance(request.input, list) else []
+        self.not_scanned += _OF_ITEMS if items else ()
         if request.prompt:
             items = [
                 *items,
@@ -182,6 +189,7 @@ class StoredPrompt(_WithItems):
 
     def __init__(self, method: str, route: str, ids: Mapping[str, str], body: Json) -> None:
         items = prompt.parsed(body, _Items, "a request about a conversation").items or []
+        self.not_scanned += _OF_ITEMS
         subject = [ids["id"]] if ids else []
         self._read_items(items, (), subject)
         super().__init__(body)

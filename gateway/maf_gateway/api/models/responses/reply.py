@@ -10,6 +10,8 @@ from maf_gateway.jsondata import Json
 from maf_gateway.model_api import ProviderError, StoredId
 from maf_gateway.upstreams.echoes import EchoFilter
 
+BUILT_IN_CALLS = ("apply_patch_call", "computer_call", "local_shell_call", "shell_call")
+
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _TEXTS = ("output_text", "refusal", "reasoning_text", "reasoning_summary_text")
 _ARGUMENTS = {"function_call_arguments": "arguments", "custom_tool_call_input": "input"}
@@ -40,7 +42,7 @@ class ResponsesReply(BaseReply):
     def event(self, data: Json) -> bytes:
         if data == "[DONE]":
             return b""
-        if (kind := data["type"]) == "error":
+        if (kind := data.get("type")) == "error" or (kind is None and data.get("error")):
             raise ProviderError(data)
         subject, _, phase = kind.removeprefix("response.").rpartition(".")
         key = (subject, *map(data.get, ("output_index", "content_index", "summary_index")))
@@ -99,6 +101,8 @@ class ResponsesReply(BaseReply):
         for item in items:
             if item.get("type") in _NAMED_CALLS:
                 self.called.append(str(item.get("name")))
+            elif item.get("type") in BUILT_IN_CALLS:
+                self.called.append(item["type"])
             if self.is_stored and item.get("id"):
                 self.created.append(StoredId("item", str(item["id"])))
 
@@ -121,5 +125,7 @@ class StoredReply(BaseReply):
         if self.is_new:
             self.created.append(StoredId("object", str(value["id"])))
         value = self.originals.in_value(value)
-        self.messages = without_opaque(value.get("output") or value.get("data") or ())
+        items = value.get("output") or value.get("data") or []
+        # The output of a single item, such as a tool's result, is a text or an object.
+        self.messages = without_opaque(items if isinstance(items, list) else [value])
         return value
