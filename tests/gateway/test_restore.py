@@ -442,3 +442,9 @@ async def test_two_people_in_a_list_may_trade_roles(shop, ids):
         assert (await shop.put(users(masked[::-1], roles))).code == "ERR725"
     assert (await shop.put(users(masked, roles[::-1]))).code == "ok"
     assert shop.record == users(emails, roles[::-1])
+
+
+async def test_a_text_keeps_its_byte_order_mark(shop):
+    shop.tool.answers["/read"] = lambda _: web.Response(text=f"\ufeff{COMPOSE}")
+    text = (await shop.gateway.call("read_file", {"path": "compose.yaml"})).json
+    assert ((await shop.write(text)).code, shop.files["compose.yaml"]) == ("ok", f"\ufeff{COMPOSE}")

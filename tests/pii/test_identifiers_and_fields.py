@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from maf_pii import Fields, Scanner
+from maf_pii import Fields, Known, Scanner
 
 IDENTIFIERS = [
     "https://git.example.com/acme/w/actions/runs/17712345678",
@@ -120,3 +120,13 @@ def test_a_password_of_several_words_is_no_caption():
 def test_the_allowlist_covers_an_optional_type():
     scanner, fields = Scanner(allow=["1984/03/09"]), Fields(types=["date_of_birth"])
     assert not scanner.scan({"dob": "1984-03-09"}, fields=fields).findings
+
+
+def test_a_count_of_tokens_is_no_secret():
+    scan = Scanner().scan({"max_tokens": 10**7, "totalTokens": 123456789, "token": 12345678})
+    assert [finding.path for finding in scan.findings] == ["token"]
+
+
+def test_a_known_secret_is_found_with_escapes_outside_a_url():
+    known = Known([("secret", "Xk7m/Qz9 vT&2pL")])
+    assert Scanner().scan("u Xk7m/Qz9%20vT%262pL", known=known).mask(lambda _: "-") == b'"u -"'

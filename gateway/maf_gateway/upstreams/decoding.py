@@ -74,7 +74,9 @@ class Decoder:
             if tool.pii != "off" or self.echoes.of(policy).is_in(data):
                 raise ValueError
             return {"content_type": media_type, "base64": base64.b64encode(data).decode()}
-        text = media.text_of(data, charset).removeprefix("\ufeff")
+        text = media.text_of(data, charset)
+        # A text keeps its byte order mark, so that it can be saved as it was.
+        text = text if kind == "text" else text.removeprefix("\ufeff")
         if kind == "json":
             return jsondata.parse(text.encode(), policy.limits.max_depth)
         if "\0" in text or kind == "events":

@@ -48,6 +48,10 @@ _KEY_VARIABLE = lazy(
     r"(?<!PARTITION_KEY)(?<!OBJECT_KEY)(?<!ROUTING_KEY)(?<!IDEMPOTENCY_KEY)"
 )
 _PAGING = lazy(r"pag(?:e|ing|ination)|cursor|next|continuation")
+# These make "tokens" a language model's unit.
+_COUNTS = frozenset(
+    "budget cache cached completion input max min num output prompt reasoning total".split()  # noqa: SIM905
+)
 _DONE_BY = lazy(
     r"(?:(?:review|request|submitt|report|receiv|prepar|authori[sz]|verifi|book|sign|refer+|handl"
     r"|edit|upload|open|clos|resolv|inspect|witness|own|acknowledg|answer|assign|cancell?|chang|check|claim"
@@ -122,6 +126,8 @@ def key_hint(key: str, parent: str = NONE) -> str:
         return _name_hint(parent if words[0] in ("name", "display") else _owner_hint(words[:-1]))
     if hint == "secret" and parent == PERMISSIONS:
         return TOKEN
+    if hint == TOKEN and words[-1] == "tokens" and not _COUNTS.isdisjoint(words):
+        return REFERENCE
     if hint == TOKEN and (parent == REFERENCE or _PAGING.search("".join(words))):
         return REFERENCE
     return hint or (REFERENCE if _PAGING.fullmatch("".join(words)) else NONE)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from urllib.parse import quote
 
 from maf_pii.canonical_forms import canonical
 from maf_pii.encodings.layers import may_be_encoded
@@ -51,6 +52,9 @@ def _bare_text(text: str) -> str:
 
 def _spellings(kind: str, text: str) -> Iterator[str]:
     yield normalize(text).text
+    # A tool may quote a password with escapes, where nothing else shows it to be part of a URL.
+    if kind == "secret" and not text.isalnum():
+        yield from (quote(text, safe, errors="replace") for safe in ("", "/"))
     if kind == "phone":
         number = canonical(kind, text)
         yield number
