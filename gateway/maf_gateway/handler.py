@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from maf_gateway.admission.tickets import current_ticket
+from maf_gateway.audit.record import may_hold_personal_data
 from maf_gateway.audit.spans import Tracer
 from maf_gateway.audit.strangers import Strangers
 from maf_gateway.call import Call, Kind, Outcome
@@ -151,7 +152,7 @@ def tool_label(policy: Policy, name: str) -> str:
     if name in policy.tools:
         return name
     try:
-        is_plain = len(name) <= _LONGEST_NAME and not policy.scanner.spans(name)
+        is_plain = len(name) <= _LONGEST_NAME and not may_hold_personal_data(policy.scanner, name)
         return name.encode().decode() if is_plain else "(withheld)"
     except Exception:
         return "(withheld)"

@@ -124,7 +124,7 @@ async def completion(harness: Harness, choose: Choices) -> None:
     harness.require_hidden(plant)
     real = {"mine", *harness.tools}
     for choice in _choices(reply, streams) if reply.status < 300 else ():
-        message = choice["delta" if streams else "message"]
+        message = (choice.get("delta") or {}) if streams else choice["message"]
         called = [one.get("function") for one in message.get("tool_calls") or ()]
         for function in filter(None, [*called, message.get("function_call")]):
             require(function["name"] in real, "an invented tool reached the agent")

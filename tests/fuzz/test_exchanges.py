@@ -112,11 +112,15 @@ async def test_broken_http_is_refused_with_no_error_in_the_log(harness):
 
 async def test_a_burst_of_events_lets_other_calls_run():
     class Buffered:
-        async def iter_any(self):
-            yield b"data: a\n\n" * 500
+        async def iter_chunked(self, _):
+            yield b"data: a\n\n" * 5000
+
+    async def reserve(_):
+        pass
 
     other = asyncio.create_task(asyncio.sleep(0))
-    assert [other.done() async for _ in read_events(Buffered(), 10**6)][-1]
+    events = read_events(Buffered(), 10**6, reserve)
+    assert [other.done() async for _ in events][-1]
 
 
 async def test_known_values_are_indexed_once_for_a_stream_and_masked_in_each_event(
@@ -147,7 +151,8 @@ async def test_streamed_text_that_looks_like_a_placeholder_is_kept(harness):
         http_reply(stream_of(samples.chunks_of([{"content": p} for p in pieces])), EVENTS)
     )
     got = [
-        choice["delta"]["content"] or "" for choice in choices_in(await harness.send(CHAT, STREAMS))
+        choice["delta"].get("content") or ""
+        for choice in choices_in(await harness.send(CHAT, STREAMS))
     ]
     assert "".join(got) == "".join(pieces)
 
@@ -164,7 +169,8 @@ async def test_calls_that_share_an_index_or_have_none_stay_apart(harness, place)
     ]
     chunks = samples.chunks_of([{"tool_calls": [piece]} for piece in pieces])
     harness.answers(http_reply(stream_of([*chunks, {"usage": {"total_tokens": 3}}]), EVENTS))
-    (choice,) = choices_in(await harness.send(CHAT, STREAMS))
+    choices = choices_in(await harness.send(CHAT, STREAMS))
+    (choice,) = (one for one in choices if "tool_calls" in one["delta"])
     calls = [(c["index"], c["id"], *c["function"].values()) for c in choice["delta"]["tool_calls"]]
     assert calls == [(0, "1", "note", "[1]"), (1, "2", "note", "[2]")]
 

@@ -123,3 +123,11 @@ async def test_retention_prunes_and_the_rest_still_verifies(lab):
     tamper(lab.stores, "DELETE FROM {}audit WHERE seq = 4")
     await retention.prune(stores.ledger.backend, stores.keyring, record.now())
     assert "record 4 is missing" in (await report(lab.stores)).problems[0]
+
+
+@pytest.mark.parametrize("name", ["items/4539148803436467", "for-13800138000", "a_13800138000"])
+async def test_a_number_in_a_task_id_or_an_invented_name_is_kept_out(embedded_lab, name):
+    gateway = await embedded_lab.start("agents: [{name: bot, level: 2}]")
+    await gateway.call(name, task=name)
+    [record] = await gateway.audit()
+    assert (record["tool"], record["task"][:6]) == ("(withheld)", "<TASK_")

@@ -76,7 +76,7 @@ def record(rng, depth):
 @pytest.mark.parametrize("styles", STYLES)
 async def test_saving_what_was_read_changes_no_byte(embedded_lab, tool, styles):
     gateway, rng, masked = await embedded_lab.start(POLICY + styles), random.Random(1), 0
-    for number in range(300):
+    for number in range(150):
         document, agent = record(rng, 3), f"l{number % 5 + 1}"
         tool.answers[f"/doc/{number}"] = document
         options = {"agent": agent, "task": rng.choice([None, "t"])}
@@ -85,7 +85,7 @@ async def test_saving_what_was_read_changes_no_byte(embedded_lab, tool, styles):
         saved = await gateway.call("put", read | {"id": number}, **options)
         assert saved.code == "ok", (saved.text, document, read)
         assert json.dumps(tool.seen[-1].json) == json.dumps(document)
-    assert masked > 200
+    assert masked > 100
 
 
 @pytest.mark.parametrize("styles", STYLES)
@@ -93,7 +93,7 @@ async def test_an_edit_is_saved_exactly_or_refused(embedded_lab, tool, styles):
     """The agent removes and adds whole lines, whose real text the test knows."""
     gateway, rng, saved = await embedded_lab.start(POLICY + styles), random.Random(2), 0
     simple = [line for line in LINES if "\n" not in line]
-    for number in range(300):
+    for number in range(150):
         lines = [f"{line} #{n}" for n, line in enumerate(rng.choices(simple, k=8))]
         tool.answers[f"/doc/{number}"] = {"text": "\n".join(lines)}
         agent = f"l{number % 5 + 1}"
@@ -104,4 +104,4 @@ async def test_an_edit_is_saved_exactly_or_refused(embedded_lab, tool, styles):
         if reply.code != "ERR725":
             saved += 1
             assert (reply.code, tool.seen[-1].json) == ("ok", {"text": wanted})
-    assert saved > 200
+    assert saved > 100

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal
@@ -13,11 +14,12 @@ from maf_gateway import jsondata
 from maf_gateway.errors import Decision
 from maf_gateway.keys import Fingerprints
 from maf_gateway.stores.ledger import Record
-from maf_pii import Scanner
+from maf_pii import ScanError, Scanner
 
 FORMAT_VERSION = 1
 
 _SCANNER = Scanner()
+_JOINS_PARTS = re.compile(r"[/#_]|(?<=[A-Za-z])[.:-](?=[0-9]{7})")
 
 Kind = Literal["call", "intent", "stream", "model", "message", "action"]
 
@@ -162,9 +164,17 @@ def value_term(fingerprint: str) -> str:
     return f"v{fingerprint}"
 
 
+def may_hold_personal_data(scanner: Scanner, name: str) -> bool:
+    """Digits in a path or an id pass for no phone or card in a result, but may well be one here."""
+    try:
+        return bool(scanner.spans(name) or scanner.spans(_JOINS_PARTS.sub(" , ", name)))
+    except ScanError:
+        return True
+
+
 def task_label(fingerprints: Fingerprints, task_id: str) -> str:
     """An id is the caller's text, and may be a customer's email address or number."""
-    if _SCANNER.spans(task_id):
+    if may_hold_personal_data(_SCANNER, task_id):
         return f"<TASK_{fingerprints.of('task label', task_id)[:20]}>"
     return task_id
 
