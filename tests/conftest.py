@@ -21,9 +21,13 @@ settings.load_profile("seeded")
 # As `serve` does. Collecting garbage at Python's own pace takes a good part of the tests' time.
 gc.set_threshold(20_000, 20, 20)
 
-# A test is slow if it is a property test, is in one of these folders, has one of these fixtures or
-# parameters, or uses one of these names, each of which starts a process.
+# A test is slow if it is a property test, is in one of these folders or files, has one of these
+# fixtures or parameters, or uses one of these names, each of which starts a process.
 SLOW_FOLDERS = {"deploy", "docs", "e2e", "fuzz"}
+SLOW_FILES = {
+    *("test_admission", "test_approved_runs", "test_every_api", "test_model_apis"),
+    *("test_condition_cost", "test_custom_checks", "test_restore_properties"),
+}
 SLOW_FIXTURES = {
     "bubblewrap",
     "maf",
@@ -45,6 +49,7 @@ def pytest_collection_modifyitems(items):
         if (
             is_hypothesis_test(item.function)
             or item.path.parent.name in SLOW_FOLDERS
+            or item.path.stem in SLOW_FILES
             or SLOW_FIXTURES & set(item.fixturenames)
             or SLOW_PARAMETERS & {value for value in parameters if isinstance(value, str)}
             or SLOW_NAMES & set(inspect.unwrap(item.function).__code__.co_names)
