@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from maf_pii.findings import Finding
 from maf_pii.restore.masked_texts import MaskedText
-from maf_pii.scan.edits import Splice
+from maf_pii.scan.edits import Splice, findings_of
 
 Note = Callable[[Iterable[Finding]], None]
 
@@ -72,12 +72,8 @@ def _bare(line: str) -> str:
     return line[len(_indent(line)) : len(line) - len(_ending(line))]
 
 
-def _findings(splices: Iterable[Splice]) -> list[Finding]:
-    return [finding for splice in splices for finding in splice.findings]
-
-
 def _values(splices: Iterable[Splice]) -> tuple[str, ...]:
-    return tuple(finding.canonical for finding in _findings(splices))
+    return tuple(finding.canonical for finding in findings_of(splices))
 
 
 def _has_secret(splice: Splice) -> bool:
@@ -108,7 +104,7 @@ class Lines:
             if at not in matched:
                 line = edited.restore(line)
             elif (block := self._in_order[matched[at]]).splices:
-                note(_findings(block.splices))
+                note(findings_of(block.splices))
                 height = block.key.count("\n") + 1
                 line = _indent(line) + block.original + _ending(lines[at + height - 1])
             restored.append(line)
@@ -191,7 +187,7 @@ class _EditedLines:
     def restore(self, line: str) -> str:
         pieces, done = [], 0
         if block := self._continued(line):
-            self._note(_findings(block.splices))
+            self._note(findings_of(block.splices))
             pieces, done = [_indent(line), block.original], len(_indent(line)) + len(block.key)
         for anchor in _ANCHOR.finditer(line, done) if self._spellings else ():
             for length, offset in sorted(self._shapes.get(anchor[0], ()), reverse=True):

@@ -13,6 +13,7 @@ from maf_pii.restore import json_text
 from maf_pii.restore.lines import Lines
 from maf_pii.restore.list_items import pair_items
 from maf_pii.restore.masked_texts import MaskedText, scalar_text
+from maf_pii.scan.edits import findings_of
 
 _KEY_COUNTER = re.compile(r" \([0-9]+\)\Z")
 
@@ -62,7 +63,7 @@ class Restorer:
             inner = f"{path}.{key}" if path else key
             if name != key:
                 text = self._texts.get((name, key)) or self._texts[name, _KEY_COUNTER.sub("", key)]
-                self._note(inner, _findings(text))
+                self._note(inner, findings_of(text.splices))
             new = self.value(member, original[name], masked[key], inner)
             record[key if name == key else name] = new
         return record
@@ -72,7 +73,7 @@ class Restorer:
         if text is None or not isinstance(sent, str):
             return sent
         if sent == masked:
-            self._note(path, _findings(text))
+            self._note(path, findings_of(text.splices))
             return original
         return self._edited(sent, text, path) if isinstance(original, str) else sent
 
@@ -108,7 +109,3 @@ class Restorer:
             if self._room < 0:
                 raise TooLarge
             self.restored.append((path, finding))
-
-
-def _findings(text: MaskedText) -> list[Finding]:
-    return [finding for splice in text.splices for finding in splice.findings]

@@ -170,7 +170,7 @@ class Embedded(SplicedText, gc=False):
             if first == token.start:
                 # A masked number becomes a string.
                 new = _json_escaped(spliced(self.text[first : token.end], inner) or "")
-                yield Splice(first, token.end, f'"{new}"', _findings_of(inner))
+                yield Splice(first, token.end, f'"{new}"', findings_of(inner))
                 continue
             outer = []
             for splice in inner:
@@ -201,7 +201,7 @@ class Embedded(SplicedText, gc=False):
         return first, View(written).replacing((*m.span(), "?") for m in _ESCAPE.finditer(written))
 
 
-def _findings_of(splices: list[Splice]) -> tuple[Finding, ...]:
+def findings_of(splices: Iterable[Splice]) -> tuple[Finding, ...]:
     return tuple([finding for splice in splices for finding in splice.findings])
 
 
@@ -218,7 +218,7 @@ class Encoded(msgspec.Struct, gc=False):
         inner = list(self.inner.splices(replace))
         if (new := spliced(self.decoded.text, inner)) is not None:
             size = len(self.decoded.written)
-            yield Splice(0, size, self.decoded.encode(new), _findings_of(inner))
+            yield Splice(0, size, self.decoded.encode(new), findings_of(inner))
 
     def hits(self) -> Iterator[Hit]:
         """The whole string is one hit, because no part of it can be replaced alone."""
