@@ -112,6 +112,11 @@ class Tool:
         """Its entry in the policy files."""
         return "models" if self.is_model else "tools", self.name.removeprefix(MODEL_PREFIX)
 
+    def allows_binary(self, media_type: str) -> bool:
+        """Binary data of this type may pass unscanned, in either direction."""
+        ranges = media_type, f"{media_type.partition('/')[0]}/*", "*/*"
+        return self.pii == "off" or any(one in self.spec.binary_types for one in ranges)
+
     def state(self, name: str) -> str:
         """The key of one part of the tool's fast state."""
         return f"{{tool:{self.name}}}:{name}"

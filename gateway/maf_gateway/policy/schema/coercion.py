@@ -36,6 +36,12 @@ def _identifier(value: str) -> str:
     return value
 
 
+def _media_range(value: str) -> str:
+    if not re.fullmatch(r"\*/\*|[\w.+-]+/(\*|[\w!#$&^.+-]+)", value):
+        raise ValueError("write a media type, such as image/png, image/* or '*/*'")
+    return value
+
+
 def _argument_list(value: Any) -> Any:
     if isinstance(value, str):
         raise ValueError('no shell splits a command; write a list, such as [wc, -w, "{path}"]')
@@ -89,4 +95,5 @@ Share = Annotated[float, BeforeValidator(not_boolean), Field(ge=0, le=1)]
 Cel = Annotated[str, BeforeValidator(expression), Field(max_length=4096)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 NotNegative = Annotated[float, BeforeValidator(not_boolean), Field(ge=0)]
+MediaRange = Annotated[str, AfterValidator(_media_range), BeforeValidator(fold)]
 Verbatim = Annotated[str, BeforeValidator(_verbatim)]

@@ -15,6 +15,7 @@ from maf_gateway.policy.schema.coercion import (
     Identifier,
     Level,
     Many,
+    MediaRange,
     Name,
     NotNegative,
     Positive,
@@ -189,6 +190,7 @@ class ToolSpec(Spec):
     pii_fields: dict[str, Folded[str]] = {}
     pii_types: Some[Folded[str]] | None = None
     keep_url_parameters: Many[str] = []
+    binary_types: Many[MediaRange] = []
     reveal: dict[str, Some[Folded[str]]] = {}
     restore: RestoreSpec | None = None
     placeholders: Folded[Literal["refuse", "pass"]] | None = None
