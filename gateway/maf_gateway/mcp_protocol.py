@@ -25,6 +25,9 @@ else:
 STATELESS = "2026-07-28"
 HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26")
 
+NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+"""The parameter of each method that the `Mcp-Name` header repeats."""
+
 PROGRESS = "notifications/progress"
 IMPLEMENTATION: dict[str, Any] = {"name": "maf-gateway", "version": version("maf-core")}
 

@@ -16,6 +16,7 @@ from maf_gateway.policy.model import Policy
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.session import pin_of
+from maf_gateway.upstreams.mcp.starting import StartFailed
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 
@@ -55,9 +56,8 @@ async def _definitions(server: dict[str, Any]) -> dict[str, Json]:
     try:
         return await upstream.definitions(policy, server["name"])
     except Unavailable as error:
-        stderr = "".join(
-            f"\n  {printable_line(line)}" for line in upstream.stderr_tail.splitlines()
-        )
+        lines = error.stderr.splitlines() if isinstance(error, StartFailed) else []
+        stderr = "".join(f"\n  {printable_line(line)}" for line in lines)
         raise SetupError(f"Cannot list the server's tools: {error}.{stderr}") from None
     finally:
         await upstream.close()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from maf_gateway import forms, jsondata
 from maf_gateway import mcp_protocol as mcp
@@ -17,9 +19,32 @@ from maf_gateway.upstreams.answer import Answer, Progress
 from maf_gateway.upstreams.mcp.transports import Transport
 
 MAX_PAGES = 100
+START_S = 60
+DISCOVERY_S = 10
 
-_DISCOVERY_S = 10
 _PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+_CAPABILITIES: dict[str, Json] = {"elicitation": {"form": {}, "url": {}}}
+"""With no roots, which would replace the folders that a server's command line gives it."""
+
+
+class _List(NamedTuple):
+    capability: str
+    member: str
+    key: str
+
+
+_LISTS = {
+    "tools/list": _List("tools", "tools", "name"),
+    "prompts/list": _List("prompts", "prompts", "name"),
+    "resources/list": _List("resources", "resources", "uri"),
+    "resources/templates/list": _List("resources", "resourceTemplates", "uriTemplate"),
+}
+
+
+class _Refused(Unavailable):
+    def __init__(self, method: str, code: int) -> None:
+        super().__init__(f"{method} failed: error {code}")
+        self.code = code
 
 
 def pin_of(definition: Json) -> str:
@@ -30,44 +55,89 @@ def pin_of(definition: Json) -> str:
 class Session:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
+        self.capabilities: dict[str, Json] = {}
+        self.instructions: str | None = None
         self._version = mcp.STATELESS
         self._numbers = itertools.count(1)
 
-    async def handshake(self, policy: Policy, server: Tool) -> None:
-        # An older server refuses `server/discover`, or over stdio may just ignore it.
-        with suppress(TimeoutError, Unavailable):
-            async with asyncio.timeout(_DISCOVERY_S):
-                found = await self._result(policy, server, "server/discover", {})
+    async def handshake(self, policy: Policy, server: Tool, *, probe: bool) -> None:
+        """An older server refuses `server/discover`, or over stdio may just ignore it."""
+        server, is_silent = dataclasses.replace(server, timeout_s=START_S), False
+        try:
+            async with asyncio.timeout(DISCOVERY_S):
+                if probe and await self._discover(policy, server):
+                    return
+        except TimeoutError:
+            is_silent = True
+        try:
+            await self._initialize(policy, server)
+        except _Refused:
+            # A server that was only slow to start has by now settled on the newer revision.
+            if not (is_silent and await self._discover(policy, server)):
+                raise
+
+    async def _discover(self, policy: Policy, server: Tool) -> bool:
+        self._version = mcp.STATELESS
+        with suppress(Unavailable):
+            found = await self._result(policy, server, "server/discover", {})
             versions = found.get("supportedVersions")
             if isinstance(versions, list) and mcp.STATELESS in versions:
-                return
+                self._adopt(found)
+                return True
+        return False
+
+    async def _initialize(self, policy: Policy, server: Tool) -> None:
         self._version = mcp.HANDSHAKES[0]
-        hello = mcp.InitializeRequestParams(
-            protocol_version=self._version,
-            capabilities=mcp.ClientCapabilities(),
-            client_info=mcp.Implementation(**mcp.IMPLEMENTATION),
-        )
-        agreed = await self._result(policy, server, "initialize", mcp.dump(hello))
+        hello = {
+            "protocolVersion": self._version,
+            "capabilities": _CAPABILITIES,
+            "clientInfo": mcp.IMPLEMENTATION,
+        }
+        agreed = await self._result(policy, server, "initialize", hello)
         if (version := agreed.get("protocolVersion")) not in (*mcp.HANDSHAKES, "2024-11-05"):
             raise Unavailable("it speaks no revision of MCP that this gateway does")
         self._version = version
+        self._adopt(agreed)
         ready = mcp.dump(mcp.JSONRPCNotification(jsonrpc="2.0", method="notifications/initialized"))
         await self.transport.send(policy, server, ready, {"MCP-Protocol-Version": version})
 
-    async def definitions(self, policy: Policy, server: Tool) -> dict[str, Json]:
-        """Each is kept as it was sent, since `Tool` would change what its pin is a hash of."""
+    def _adopt(self, hello: Json) -> None:
+        capabilities, instructions = hello.get("capabilities"), hello.get("instructions")
+        self.capabilities = capabilities if isinstance(capabilities, dict) else {}
+        self.instructions = instructions if isinstance(instructions, str) else None
+
+    async def listing(self, policy: Policy, server: Tool, method: str) -> dict[str, Json]:
+        """All pages of a list, by name, URI or template. Each item is kept as it was sent."""
+        capability, member, key = _LISTS[method]
+        is_declared = self.capabilities.get(capability) is not None
+        # Simple servers have tools without saying so.
+        if not is_declared and capability != "tools":
+            return {}
         found: dict[str, Json] = {}
-        cursor: dict[str, Json] = {}
-        for _ in range(MAX_PAGES):
-            page = await self._result(policy, server, "tools/list", cursor)
-            for tool in page["tools"] if isinstance(page.get("tools"), list) else [None]:
-                if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
-                    raise Unavailable("its list of tools is malformed")
-                found[tool["name"]] = tool
-            if not page.get("nextCursor"):
+        cursors: list[Json] = []
+        while len(cursors) < MAX_PAGES:
+            try:
+                params = {"cursor": cursors[-1]} if cursors else {}
+                page = await self._result(policy, server, method, params)
+            except _Refused as refusal:
+                # Some servers end a list with an empty cursor, and then do not accept it.
+                if cursors[-1:] == [""] or (refusal.code == mcp.METHOD_NOT_FOUND and not cursors):
+                    return found
+                raise
+            before = len(found)
+            for item in page[member] if isinstance(page.get(member), list) else [None]:
+                if not (isinstance(item, dict) and isinstance(item.get(key), str)):
+                    raise Unavailable(f"its list of {member} is malformed")
+                found[item[key]] = item
+            cursor = page.get("nextCursor")
+            if cursor is None or (cursor in cursors and len(found) == before):
                 return found
-            cursor = {"cursor": page["nextCursor"]}
-        raise Unavailable(f"its list of tools has over {MAX_PAGES} pages")
+            cursors.append(cursor)
+        raise Unavailable(f"its list of {member} has over {MAX_PAGES} pages")
+
+    async def request(self, policy: Policy, tool: Tool, method: str, params: Json) -> Answer:
+        """The answer's value is the whole reply. `tool` gives the limits on time and size."""
+        return await self._ask(policy, tool, method, params, {})
 
     async def call(
         self,
@@ -80,8 +150,7 @@ class Session:
     ) -> Answer:
         token = {"progressToken": f"progress-{next(self._numbers)}"} if on_progress else {}
         params = {"name": definition["name"], "arguments": arguments, "_meta": {**meta, **token}}
-        headers = {"Mcp-Name": mcp.to_header(definition["name"])}
-        headers |= _mirrored(definition.get("inputSchema"), arguments)
+        headers = dict(_mirrored(definition.get("inputSchema"), arguments))
         if on_progress:
             self.transport.progress_handlers[token["progressToken"]] = on_progress
         try:
@@ -90,9 +159,12 @@ class Session:
             self.transport.progress_handlers.pop(token.get("progressToken", ""), None)
 
     async def _result(self, policy: Policy, server: Tool, method: str, params: Json) -> Json:
-        answer = await self._ask(policy, server, method, params, {})
-        if isinstance(answer.value, dict) and isinstance(answer.value.get("result"), dict):
-            return answer.value["result"]
+        answer = await self.request(policy, server, method, params)
+        match answer.value:
+            case {"result": dict(result)}:
+                return result
+            case {"error": {"code": int(code)}} if answer.status in (200, 400, 404):
+                raise _Refused(method, code)
         raise Unavailable(f"{method} failed: {answer.error or f'status {answer.status}'}")
 
     async def _ask(
@@ -101,11 +173,13 @@ class Session:
         if self._version == mcp.STATELESS:
             envelope = {
                 mcp.PROTOCOL_VERSION_META_KEY: self._version,
-                mcp.CLIENT_CAPABILITIES_META_KEY: {},
+                mcp.CLIENT_CAPABILITIES_META_KEY: _CAPABILITIES,
                 mcp.CLIENT_INFO_META_KEY: mcp.IMPLEMENTATION,
             }
             params = params | {"_meta": params.get("_meta", {}) | envelope}
             headers = headers | {"Mcp-Method": method}
+            if method in mcp.NAMED_BY:
+                headers["Mcp-Name"] = mcp.to_header(params[mcp.NAMED_BY[method]])
         else:
             headers = {}
         if method != "initialize":

@@ -24,6 +24,8 @@ from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.launch import launch
 
 _MAX_PROGRESS = 10**6
+_STDERR_BYTES = 32 * 1024
+_LAST_WORDS_S = 1
 _SESSION = "Mcp-Session-Id"
 
 
@@ -135,7 +137,8 @@ class StdioTransport:
         limit = max(tool.max_result_bytes for tool in policy.upstreams)
         launching = launch(jail, program, command, Egress(server.name, program.hosts), limit=limit)
         self._sandbox = await self._stack.enter_async_context(launching)
-        readers = [asyncio.create_task(job) for job in (self._read(policy), self._drain())]
+        draining = asyncio.create_task(self._drain())
+        readers = [draining, asyncio.create_task(self._read(policy, draining))]
         self._stack.push_async_callback(asyncio.wait, readers)
         for reader in readers:
             self._stack.callback(reader.cancel)
@@ -178,7 +181,7 @@ class StdioTransport:
     def _write(self, message: Json) -> None:
         self._sandbox.stdin.write(jsondata.encode(message) + b"\n")
 
-    async def _read(self, policy: Policy) -> None:
+    async def _read(self, policy: Policy, draining: asyncio.Task[None]) -> None:
         depth = policy.limits.max_depth
         try:
             # A line past the limit raises ValueError, and nothing after it can be trusted.
@@ -190,6 +193,8 @@ class StdioTransport:
                         if header.method == mcp.PROGRESS:
                             note = await bodies.work_on(len(line), jsondata.parse, line, depth)
                             await _report_progress(self, note)
+            self.is_open = False
+            await asyncio.wait([draining], timeout=_LAST_WORDS_S)
         finally:
             self.is_open = False
             for reply in self._waiting.values():
@@ -214,4 +219,4 @@ class StdioTransport:
 
     async def _drain(self) -> None:
         while data := await self._sandbox.stderr.read(65536):
-            self._stderr_tail = (self._stderr_tail + data)[-1000:]
+            self._stderr_tail = (self._stderr_tail + data)[-_STDERR_BYTES:]

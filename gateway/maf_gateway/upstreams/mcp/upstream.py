@@ -9,14 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, field
 
 from maf_gateway import bodies
 from maf_gateway.admission.tickets import current_ticket
-from maf_gateway.errors import Refusal, Unavailable
+from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.logs import log
-from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Progress, TransportError
@@ -24,12 +24,14 @@ from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.results import answer_of
 from maf_gateway.upstreams.mcp.session import Session, pin_of
-from maf_gateway.upstreams.mcp.transports import HttpTransport, StdioTransport, Transport
+from maf_gateway.upstreams.mcp.starting import Starter, StartFailed
+from maf_gateway.upstreams.mcp.transports import HttpTransport
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 
 LIST_TRUSTED_S = 10
 
 _AFTER_FAILURE_S = 1
+_AFTER_FAILED_STARTS_S = 30
 
 
 @dataclass
@@ -38,21 +40,75 @@ class _Server:
     definitions: dict[str, Json] = field(default_factory=dict)
     pins: dict[str, str] = field(default_factory=dict)
     listed_at: float = -math.inf
-    failed_at: float = -math.inf
     listing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    starting: asyncio.Task[None] | None = None
+    failure: Unavailable | None = None
+    pause_s: float = 0
+    retry_at: float = -math.inf
+
+    @property
+    def open_session(self) -> Session | None:
+        return self.session if self.session and self.session.transport.is_open else None
 
     def is_listed_since(self, since: float) -> bool:
-        return self.listed_at >= since and bool(self.session and self.session.transport.is_open)
+        return self.listed_at >= since and self.open_session is not None
+
+    def require_rested(self) -> None:
+        if self.failure and time.monotonic() < self.retry_at:
+            raise self.failure.with_traceback(None)
+
+    def note_failure(self, name: str, error: Unavailable) -> None:
+        """A program costs much to start, so one that keeps failing is tried less and less often."""
+        is_program = isinstance(error, StartFailed)
+        longest_s = _AFTER_FAILED_STARTS_S if is_program else _AFTER_FAILURE_S
+        self.pause_s = min(max(2 * self.pause_s, _AFTER_FAILURE_S), longest_s)
+        self.failure, self.retry_at = error, time.monotonic() + self.pause_s
+        stderr = {"stderr": error.stderr} if isinstance(error, StartFailed) else {}
+        log(logging.WARNING, "mcp_server_failed", server=name, cause=str(error), **stderr)
 
 
 class McpUpstream:
     def __init__(self, http: HttpUpstream, local: LocalUpstream, decoder: Decoder) -> None:
-        self._http = http
-        self._local = local
-        self._decoder = decoder
+        self._starter = Starter(http, local, decoder)
         self._servers: defaultdict[str, _Server] = defaultdict(_Server)
-        self.stderr_tail = ""
-        """The end of a failed stdio server's standard error: for `import mcp`, not for a log."""
+
+    async def session(self, policy: Policy, name: str) -> Session:
+        """Raises Unavailable, which for a program that does not start is a StartFailed."""
+        server = self._servers[policy.mcp_servers[name].definition]
+        if not server.open_session:
+            if not server.starting or server.starting.done():
+                server.require_rested()
+                # A start outlasts the call that caused it, whose own time may be shorter.
+                server.starting = asyncio.create_task(
+                    self._start(policy, name, server), context=Context()
+                )
+            await asyncio.wait([server.starting])
+        if session := server.open_session:
+            return session
+        raise (server.failure or Unavailable("it has stopped")).with_traceback(None)
+
+    async def listing(self, policy: Policy, name: str, method: str) -> dict[str, Json]:
+        """A list such as `prompts/list`, which is empty if the server has none."""
+        tool = policy.mcp_servers[name]
+        server = self._servers[tool.definition]
+        if session := server.open_session:
+            # It may have restarted, and now speak another revision.
+            with suppress(Unavailable):
+                return await session.listing(policy, tool, method)
+            if isinstance(session.transport, HttpTransport) or method == "tools/list":
+                await session.transport.close()
+        return await (await self.session(policy, name)).listing(policy, tool, method)
+
+    async def request(
+        self, policy: Policy, tool: Tool, name: str, method: str, params: Json
+    ) -> Answer:
+        """Sends a request such as `resources/read` to the server `name`, within `tool`'s limits."""
+        try:
+            async with asyncio.timeout(tool.timeout_s):
+                session = await self.session(policy, name)
+        except (TimeoutError, Unavailable):
+            return Answer(error=TransportError.UNREACHABLE)
+        return await session.request(policy, tool, method, params)
 
     async def send(
         self,
@@ -96,7 +152,7 @@ class McpUpstream:
             await self._disconnect(self._servers.pop(definition))
 
     async def close(self) -> None:
-        for server in self._servers.values():
+        for server in list(self._servers.values()):
             await self._disconnect(server)
 
     async def _listed(self, policy: Policy, name: str, max_age_s: float) -> _Server:
@@ -107,50 +163,31 @@ class McpUpstream:
         # Calls that arrive together share one listing.
         async with server.listing:
             if not server.is_listed_since(since):
-                if time.monotonic() - server.failed_at < _AFTER_FAILURE_S:
-                    raise Unavailable("it has just failed")
+                server.require_rested()
+                started = time.monotonic()
                 try:
-                    await self._list(policy, name, server)
+                    definitions = await self.listing(policy, name, "tools/list")
                 except Unavailable as error:
-                    server.failed_at = time.monotonic()
-                    log(logging.WARNING, "mcp_server_failed", server=name, cause=str(error))
+                    if error is not server.failure:
+                        server.note_failure(name, error)
                     raise
+                server.definitions, server.listed_at = definitions, started
+                server.pins = {key: pin_of(definition) for key, definition in definitions.items()}
         return server
 
-    async def _list(self, policy: Policy, name: str, server: _Server) -> None:
-        tool, started = policy.mcp_servers[name], time.monotonic()
-        definitions = None
-        if (session := server.session) and session.transport.is_open:
-            # It may have restarted, and now speak another revision.
-            with suppress(Unavailable):
-                definitions = await session.definitions(policy, tool)
-        if definitions is None:
-            await self._disconnect(server)
-            server.session = await self._connect(policy, name)
-            definitions = await server.session.definitions(policy, tool)
-        server.definitions, server.listed_at = definitions, started
-        server.pins = {name: pin_of(definition) for name, definition in definitions.items()}
-
-    async def _connect(self, policy: Policy, name: str) -> Session:
-        tool = policy.mcp_servers[name]
-        transport: Transport = HttpTransport(self._http, name)
+    async def _start(self, policy: Policy, name: str, server: _Server) -> None:
+        if server.session:
+            await server.session.transport.close()
+        server.session, server.listed_at = None, -math.inf
         try:
-            if isinstance(tool.runs, Program):
-                transport = StdioTransport(self._decoder)
-                await transport.open(policy, tool, self._local.require_sandbox(policy))
-            session = Session(transport)
-            await session.handshake(policy, tool)
-        except BaseException as error:
-            await transport.close()
-            self.stderr_tail = (
-                transport.stderr_tail if isinstance(transport, StdioTransport) else ""
-            )
-            if isinstance(error, Refusal | OSError):
-                raise Unavailable("its sandbox does not start; run: maf-gateway doctor") from None
-            raise
-        return session
+            server.session = await self._starter.start(policy, name)
+            server.failure, server.pause_s = None, 0
+        except Unavailable as error:
+            server.note_failure(name, error)
 
     async def _disconnect(self, server: _Server) -> None:
-        session, server.session = server.session, None
-        if session:
-            await session.transport.close()
+        if server.starting:
+            server.starting.cancel()
+            await asyncio.wait([server.starting])
+        if server.session:
+            await server.session.transport.close()
