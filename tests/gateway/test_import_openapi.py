@@ -222,7 +222,7 @@ def many(count, operation, **schemas):
 
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
 BAD_FILES = [
-    ("a.yaml", 'swagger: "2.0"', "Swagger 2.0; convert it"),
+    ("a.yaml", 'swagger: "1.2"', "Swagger 1.2 is not supported"),
     ("a.yaml", "openapi: 4.0.0", "4.0.0 is not supported"),
     ("a.yaml", "", "not an OpenAPI document"),
     ("a.json", "[]", "not an OpenAPI document"),

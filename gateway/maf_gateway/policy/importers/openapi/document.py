@@ -25,7 +25,7 @@ class Unsupported(Exception):
 class Document:
     def __init__(self, root: dict[str, Json]) -> None:
         self.root = root
-        self.is_3_0: bool = root["openapi"].startswith("3.0")
+        self.is_3_0 = str(root.get("openapi")).startswith("3.0")
         self.notes: dict[str, None] = {}
         """Where the current operation's tool differs from the document."""
         self._spent = self._spent_on_operation = 0
@@ -72,6 +72,8 @@ class Document:
                 f"the $ref {quoted(reference)} is outside the document, and nothing is fetched; "
                 "bundle it into one file"
             )
+        if reference == "#":
+            return self.root
         if not reference.startswith("#/"):
             raise Unsupported(f"the $ref {quoted(reference)} is not a path that starts with #/")
         found: Json = self.root

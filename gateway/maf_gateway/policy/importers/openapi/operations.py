@@ -15,6 +15,7 @@ from maf_gateway.policy.importers.openapi.document import (
     prose,
     quoted,
 )
+from maf_gateway.policy.importers.openapi.swagger import converted_operation
 
 MAX_OPERATIONS = 5000
 
@@ -83,6 +84,9 @@ def _operation(document: Document, method: str, path: str, item: dict[str, Json]
         listed = written.get("tags")
         listed = [listed] if isinstance(listed, str) else document.sequence(listed, "'tags'")
         tags = tuple(document.text(tag, "a tag") for tag in listed)
+        if "swagger" in document.root:
+            written = converted_operation(document, written, item.get("parameters"))
+            item = item | {"parameters": None}
     except Unsupported as reason:
         return Operation(method.upper(), path, error=str(reason))
     return Operation(method.upper(), path, name, tags, written, item)

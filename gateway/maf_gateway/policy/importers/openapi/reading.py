@@ -10,6 +10,7 @@ from typing import Any
 from maf_gateway.errors import SetupError
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.diagnostics import Diagnostic
+from maf_gateway.policy.importers.openapi.swagger import converted_root
 from maf_gateway.policy.importers.writing import printable_line
 from maf_gateway.policy.load.files import (
     MAX_DEPTH,
@@ -96,10 +97,15 @@ class _Plain:
 
 
 def _of_known_version(root: Json) -> dict[str, Json]:
-    if isinstance(root, dict) and "swagger" in root:
-        raise ValueError("this is Swagger 2.0; convert it to OpenAPI 3.0 or 3.1")
-    if not isinstance(root, dict) or "openapi" not in root:
-        raise ValueError("this is not an OpenAPI document: it has no 'openapi' key at the top")
+    if not isinstance(root, dict) or not root.keys() & {"openapi", "swagger"}:
+        raise ValueError(
+            "this is not an OpenAPI document: it has no 'openapi' or 'swagger' key at the top"
+        )
+    if "openapi" not in root:
+        if not re.match(r"2(\.0|$)", version := str(root["swagger"]).strip()):
+            raise ValueError(f"Swagger {version[:20]} is not supported; use 2.0")
+        return converted_root(root)
+    root.pop("swagger", None)
     version = str(root["openapi"]).strip()
     if not re.match(r"3\.[01](\.|$)", version):
         raise ValueError(f"OpenAPI {version[:20]} is not supported; use 3.0 or 3.1")

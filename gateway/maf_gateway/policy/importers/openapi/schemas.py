@@ -20,6 +20,7 @@ from maf_gateway.policy.importers.openapi.document import (
 )
 from maf_gateway.policy.importers.openapi.shapes import read_only_fields, shape_of
 from maf_gateway.policy.importers.writing import safe_name
+from maf_gateway.policy.load.files import MAX_DEPTH
 
 # Keywords that hold schemas: for the value itself, and for the values inside it.
 _SAME_VALUE = {"allOf", "anyOf", "dependentSchemas", "else", "if", "not", "oneOf", "then"}
@@ -35,7 +36,8 @@ _COPIED = {
     "maxLength", "maxProperties", "minContains", "minimum", "minItems", "minLength",
     "minProperties", "multipleOf", "type", "uniqueItems",
 }  # fmt: skip
-_ANNOTATIONS = {"default", "deprecated", "description"}
+_TEXT = {"title": str, "description": str, "examples": list}
+_ANNOTATIONS = {"default", "deprecated", *_TEXT}
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 
 _LONGEST_PATTERN = 2000
@@ -54,11 +56,28 @@ class _Definition:
     """The definitions that it applies to its own value."""
 
 
+def json_schema(written: dict[str, Json]) -> tuple[dict[str, Json], list[str]]:
+    """A tool's own input schema, of any draft, and where the result differs from it.
+
+    It raises Unsupported, with the reason, if the schema cannot be checked.
+    """
+    if measure(written)[1] > MAX_DEPTH:
+        raise Unsupported(f"its schema nests deeper than {MAX_DEPTH} levels")
+    document = Document(written)
+    schemas = Schemas(document, standalone=True)
+    schema = schemas.translate(written)
+    definitions = schemas.definitions()
+    whole = {"type": "object"} | schema | ({"$defs": definitions} if definitions else {})
+    return whole, list(document.notes)
+
+
 class Schemas:
     """Translates the schemas of one tool. Each target of a $ref is translated once."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, *, standalone: bool = False) -> None:
         self._document = document
+        self._standalone = standalone
+        """It was written for a model to read, so its text and its readOnly fields are kept."""
         self._definitions: dict[int, _Definition] = {}
         self._names: set[str] = set()
         self._waiting: list[_Definition] = []
@@ -114,7 +133,9 @@ class Schemas:
             for key, value in self._for_requests(written).items():
                 self._keyword(schema, key, value, same_value and key in _SAME_VALUE)
             _modernise(schema, written)
-        if description := prose(written.get("description")):
+        if self._standalone:
+            schema |= {k: written[k] for k, kind in _TEXT.items() if type(written.get(k)) is kind}
+        elif description := prose(written.get("description")):
             self._document.spend(measure(description)[0])
             schema["description"] = description
         if "$ref" in written:
@@ -124,11 +145,12 @@ class Schemas:
                 schema = use
             else:
                 schema["allOf"] = [use, *schema.get("allOf", ())]
-        return _or_null(schema) if written.get("nullable") is True else schema
+        nullable = written.get("nullable", written.get("x-nullable")) is True
+        return _or_null(schema) if nullable else schema
 
     def _for_requests(self, written: dict[str, Json]) -> dict[str, Json]:
         """A readOnly property is for answers, even where it is listed as required."""
-        if not written.keys() & {"properties", "allOf"}:
+        if self._standalone or not written.keys() & {"properties", "allOf"}:
             return written
         unwanted = read_only_fields(self._document, shape_of(self._document, written))
         return self._without(written, unwanted) if unwanted else written
@@ -175,7 +197,7 @@ class Schemas:
     def _use(self, reference: Json, same_value: bool) -> dict[str, Json]:
         target = self._document.target(reference)
         if (definition := self._definitions.get(key := id(target))) is None:
-            name = safe_name(reference.rpartition("/")[2], ())
+            name = safe_name(reference.rpartition("/")[2].replace("#", "root"), ())
             if name in self._names:
                 name = safe_name(f"{name[:50]}_{len(self._names)}", self._names)
             self._names.add(name)
