@@ -98,7 +98,8 @@ class Dispatcher:
 
     async def _execute(self, call: Call, program: Program, command: list[str]) -> Answer:
         tool, call.record.local = call.tool, True
-        stdin, egress = jsondata.encode(call.arguments), Egress(tool.name, program.hosts)
+        stdin = jsondata.encode(call.arguments)
+        egress = Egress(tool.name, program.hosts, call.policy.outbound_proxy)
         keep = call.task is not None and tool.effect != "read"
         run = Run(program, command, stdin, b"", keep, tool.max_result_bytes, egress)
         try:

@@ -158,9 +158,11 @@ class _Doctor:
             yield "ok", "Rules alone. To find names in prose too, set pii.ner in the policy."
 
     async def issuers(self) -> _Notes:
-        for name, issuer in self.resolved.issuers.items() if self.resolved else ():
+        if self.resolved is None:
+            return
+        for name, issuer in self.resolved.issuers.items():
             try:
-                keys = await fetch_keys(issuer)
+                keys = await fetch_keys(issuer, self.resolved.outbound_proxy)
             except Unavailable as error:
                 yield "FAIL", f"No keys from {name}: {error}. Check its URL, tls and headers."
             else:

@@ -6,10 +6,13 @@ import ssl
 from collections.abc import Mapping
 
 import aiohttp
+from yarl import URL
 
 from maf_gateway import bodies, jsondata
 from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
+from maf_gateway.outbound.client import Client
+from maf_gateway.outbound.proxy import Proxy
 
 TIMEOUT_S = 5
 
@@ -21,16 +24,18 @@ async def fetch_object(
     url: str,
     headers: Mapping[str, str],
     tls: ssl.SSLContext | None,
+    proxy: Proxy | None,
     form: Mapping[str, str] | None = None,
 ) -> dict[str, Json]:
+    client = Client()
     try:
-        async with aiohttp.request(
+        async with client.request(
             "GET" if form is None else "POST",
-            url,
+            URL(url),
+            proxy=proxy,
             headers=headers,
             data=form,
-            ssl=tls or True,
-            allow_redirects=False,
+            tls=tls,
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
         ) as response:
             if response.status != 200:
@@ -40,6 +45,8 @@ async def fetch_object(
             )
     except (aiohttp.ClientError, bodies.TooLarge, OSError, ValueError) as error:
         raise Unavailable(type(error).__name__) from None
+    finally:
+        await client.close()
     if not isinstance(found, dict):
         raise Unavailable("it did not answer with a JSON object")
     return found

@@ -128,14 +128,15 @@ async def assemble(
         stack.push_async_callback(http.close)
         mcp = McpUpstream(http, local, decoder)
         stack.push_async_callback(mcp.close)
-        if tracer := open_tracer(collector) if collector else None:
-            stack.push_async_callback(asyncio.to_thread, tracer.close)
 
         def prepare(loaded: Policy) -> None:
             for part in (finder, decoder, local):
                 part.prepare(loaded)
 
-        policies = PolicyWatcher(policy, prepare)
+        policies, tracer = PolicyWatcher(policy, prepare), None
+        if collector:
+            tracer = open_tracer(collector, lambda: policies.current.outbound_proxy)
+            stack.push_async_callback(asyncio.to_thread, tracer.close)
         keyring = load_keyring(at.state, create=True)
         stores = await stack.enter_async_context(open_stores(at, keyring))
         issuers = Issuers(policies)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -20,6 +21,8 @@ from opentelemetry.trace import (
 )
 
 from maf_gateway.audit.record import AuditRecord
+from maf_gateway.outbound.blocking import open_session
+from maf_gateway.outbound.proxy import Proxy
 from maf_gateway.trace_context import TraceParent, span_id
 
 
@@ -36,12 +39,13 @@ class _CallIds(IdGenerator):
 
 
 class OtlpTracer:
-    def __init__(self, collector: str) -> None:
+    def __init__(self, collector: str, proxy: Callable[[], Proxy | None]) -> None:
         self._ids = _CallIds()
         service = {"service.name": os.environ.get("OTEL_SERVICE_NAME", "maf-gateway")}
         self._provider = TracerProvider(resource=Resource.create(service), id_generator=self._ids)
         endpoint = collector.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
+        exporter = OTLPSpanExporter(endpoint, session=open_session(proxy))
+        self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("maf_gateway")
 
     def report(self, record: AuditRecord, trace: TraceParent, code: str, seconds: float) -> None:

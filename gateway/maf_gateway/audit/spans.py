@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.extras import require_extra
+from maf_gateway.outbound.proxy import Proxy
 from maf_gateway.trace_context import TraceParent
 
 
@@ -17,8 +19,8 @@ class Tracer(Protocol):
     def close(self) -> None: ...
 
 
-def open_tracer(collector: str) -> Tracer:
+def open_tracer(collector: str, proxy: Callable[[], Proxy | None]) -> Tracer:
     require_extra("otel", "--otlp")
     from maf_gateway.audit.otlp import OtlpTracer
 
-    return OtlpTracer(collector)
+    return OtlpTracer(collector, proxy)

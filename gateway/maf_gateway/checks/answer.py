@@ -25,7 +25,7 @@ async def usable(call: Call, env: Environment) -> None:
     answer, tool = call.answer, call.tool
     if call.attempt and call.attempt.answer and call.attempt.is_unknown(answer, tool.idempotent):
         raise outcome_unknown(call.id, alert=True)
-    if answer.error and (refusal := _no_answer(answer.error, call)):
+    if answer.error and (refusal := _no_answer(answer, call)):
         raise refusal
     if answer.failed and not (answer.status >= 500 and (call.framing or call.kind is Kind.MODEL)):
         raise _failed(tool, answer)
@@ -69,10 +69,11 @@ def _failed(tool: Tool, answer: Answer, **shown: Json) -> Refusal:
     return refusal
 
 
-def _no_answer(error: TransportError, call: Call) -> Refusal | None:
-    match error:
+def _no_answer(answer: Answer, call: Call) -> Refusal | None:
+    match answer.error:
         case TransportError.UNREACHABLE:
-            detail = "The tool cannot be reached. Nothing was sent."
+            cause = f": {answer.cause}" if answer.cause else ""
+            detail = f"The tool cannot be reached{cause}. Nothing was sent."
             return Refusal(Code.ERR762, detail, reason="connect")
         case TransportError.CHANGED:
             return tool_disabled("it no longer matches its pin")

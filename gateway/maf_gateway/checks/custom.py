@@ -131,7 +131,8 @@ async def _ask(
     elif subject.stage == "message":
         question["payload"] = jsondata.decode(question["arguments"]).get("payload")
     try:
-        verdict = await env.custom_checks.ask(check, jsondata.encode(question), call.id)
+        proxy = call.policy.outbound_proxy
+        verdict = await env.custom_checks.ask(check, jsondata.encode(question), call.id, proxy)
     except Unavailable as error:
         return CheckAnswer("error", check.version, str(error))
     if verdict.decision == "hold" and subject.stage != "tool_call":

@@ -10,7 +10,9 @@ from typer import Argument, Option
 
 
 def openapi(
-    file: Annotated[Path, Argument(help="OpenAPI 3.0 or 3.1, or Swagger 2.0: a .json file, or YAML.")],
+    file: Annotated[
+        Path, Argument(help="OpenAPI 3.0 or 3.1, or Swagger 2.0: a .json file, or YAML.")
+    ],
     base_url: Annotated[
         str, Option(help="Where calls go, with any path that precedes the document's paths.")
     ],

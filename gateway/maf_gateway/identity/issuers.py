@@ -35,11 +35,11 @@ class Issuers:
         if (issuer := self._policies.current.issuers.get(name)) and self._keys(issuer).lacks(
             key_id
         ):
-            await self._keys(issuer).refresh(issuer)
+            await self._refresh(issuer)
 
     async def refresh(self) -> None:
         issuers = self._policies.current.issuers.values()
-        await asyncio.gather(*(self._keys(i).refresh(i) for i in issuers if self._keys(i).is_due))
+        await asyncio.gather(*(self._refresh(i) for i in issuers if self._keys(i).is_due))
 
     def identify(self, token: str) -> str | Operator | None:
         if not (issuers := self._policies.current.issuers):
@@ -53,6 +53,9 @@ class Issuers:
         if expires_at <= time.time():
             raise Refusal(Code.ERR701, "The token has expired.", reason="expired")
         return identity
+
+    async def _refresh(self, issuer: Issuer) -> None:
+        await self._keys(issuer).refresh(issuer, self._policies.current.outbound_proxy)
 
     def _keys(self, issuer: Issuer) -> KeySet:
         return self._key_sets[issuer.spec.issuer, issuer.spec.jwks_url, issuer.jwks_file]

@@ -15,6 +15,7 @@ from maf_gateway.errors import Unavailable
 from maf_gateway.fetching import fetch_object
 from maf_gateway.jsondata import Json
 from maf_gateway.logs import log
+from maf_gateway.outbound.proxy import Proxy
 from maf_gateway.policy.compile.endpoints import is_private
 from maf_gateway.policy.compile.issuers import Issuer
 
@@ -46,21 +47,21 @@ class KeySet:
     def is_due(self) -> bool:
         return time.monotonic() - self._fetched_at > REFRESH_S
 
-    async def refresh(self, issuer: Issuer) -> None:
+    async def refresh(self, issuer: Issuer, proxy: Proxy | None) -> None:
         async with self._fetching:
             if time.monotonic() - self._tried_at < MIN_PAUSE_S:
                 return
             try:
-                self._keys = await fetch_keys(issuer)
+                self._keys = await fetch_keys(issuer, proxy)
                 self._fetched_at = time.monotonic()
             except Unavailable as error:
                 log(logging.ERROR, "jwks_failed", issuer=issuer.spec.issuer, cause=str(error))
             self._tried_at = time.monotonic()
 
 
-async def fetch_keys(issuer: Issuer) -> dict[str | None, jwt.PyJWK]:
+async def fetch_keys(issuer: Issuer, proxy: Proxy | None) -> dict[str | None, jwt.PyJWK]:
     """Each key has one algorithm, which is never symmetric."""
-    listed = (await _document(issuer)).get("keys")
+    listed = (await _document(issuer, proxy)).get("keys")
     if not isinstance(listed, list):
         raise Unavailable("the document has no list of keys")
     keys: dict[str | None, jwt.PyJWK] = {}
@@ -74,7 +75,7 @@ async def fetch_keys(issuer: Issuer) -> dict[str | None, jwt.PyJWK]:
     return keys
 
 
-async def _document(issuer: Issuer) -> dict[str, Json]:
+async def _document(issuer: Issuer, proxy: Proxy | None) -> dict[str, Json]:
     try:
         if issuer.jwks_file:
             text = await asyncio.to_thread(issuer.jwks_file.read_text, "utf-8-sig")
@@ -83,10 +84,10 @@ async def _document(issuer: Issuer) -> dict[str, Json]:
         name, url = issuer.spec.issuer, issuer.spec.jwks_url
         if url is None:
             discovery = f"{name.rstrip('/')}/.well-known/openid-configuration"
-            found = await fetch_object(discovery, headers, issuer.tls)
+            found = await fetch_object(discovery, headers, issuer.tls, proxy)
             url = str(found.get("jwks_uri"))
             if found.get("issuer") != name or not is_private(url):
                 raise Unavailable("its discovery document names another issuer, or no https keys")
-        return await fetch_object(url, headers, issuer.tls)
+        return await fetch_object(url, headers, issuer.tls, proxy)
     except (OSError, TypeError, ValueError) as error:
         raise Unavailable(type(error).__name__) from None

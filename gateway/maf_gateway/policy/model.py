@@ -12,6 +12,7 @@ from maf_gateway.policy.compile.credentials import Credential, secrets_among
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import Expression
 from maf_gateway.policy.compile.issuers import Issuer
+from maf_gateway.policy.compile.outbound import OutboundProxy
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpTool
 from maf_gateway.policy.compile.restore import Restore, Source
@@ -254,6 +255,7 @@ class Policy:
     task: TaskSpec
     approvals: ApprovalsSpec
     webhooks: Mapping[str, Webhook]
+    outbound_proxy: OutboundProxy | None
     limits: LimitsSpec
     audit: AuditSpec
     pii: PiiSpec
@@ -318,7 +320,7 @@ class Policy:
         found += (c for webhook in self.webhooks.values() for c in webhook.credentials)
         for issuer in self.issuers.values():
             found += secrets_among(issuer.headers.items())
-        return found
+        return found + (self.outbound_proxy.credentials if self.outbound_proxy else [])
 
     @cached_property
     def model_tools(self) -> Mapping[str, Tool]:

@@ -50,6 +50,8 @@ class Answer(msgspec.Struct, frozen=True):
     retry_after: int | None = None
     has_echo: bool = False
     """A credential was removed from it."""
+    cause: str | None = None
+    """Why nothing was sent, in the gateway's own words."""
 
     @property
     def failed(self) -> bool:

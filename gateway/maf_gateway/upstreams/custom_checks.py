@@ -12,11 +12,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-import aiohttp
 import msgspec
 
 from maf_gateway import bodies, jsondata
 from maf_gateway.errors import Decision, Unavailable
+from maf_gateway.outbound.client import Client
+from maf_gateway.outbound.proxy import Proxy, ProxyFailed
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.model import CustomCheck
 from maf_gateway.upstreams.request import build_request
@@ -32,16 +33,18 @@ class Verdict(msgspec.Struct):
 
 class CheckClient:
     def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
+        self._client: Client | None = None
         self._threads: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(THREADS_A_CHECK)
         )
 
-    async def ask(self, check: CustomCheck, question: bytes, call_id: str) -> Verdict:
+    async def ask(
+        self, check: CustomCheck, question: bytes, call_id: str, proxy: Proxy | None
+    ) -> Verdict:
         """Raises Unavailable, with a message that quotes neither the question nor the answer."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + check.spec.timeout_ms / 1000
-        asking = asyncio.create_task(self._answer(check, question))
+        asking = asyncio.create_task(self._answer(check, question, proxy))
         try:
             # Unlike a timeout, this does not wait for a function that ignores its cancellation.
             await asyncio.wait([asking], timeout=deadline - loop.time())
@@ -55,19 +58,21 @@ class CheckClient:
         return verdict
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        if self._client:
+            await self._client.close()
 
-    async def _answer(self, check: CustomCheck, question: bytes) -> Verdict | str:
+    async def _answer(
+        self, check: CustomCheck, question: bytes, proxy: Proxy | None
+    ) -> Verdict | str:
         """The verdict, or why there is none."""
         try:
             if check.endpoint:
-                answer = await self._post(check.endpoint, question)
+                answer = await self._post(check.endpoint, question, proxy)
             else:
                 answer = await self._call(check, jsondata.decode(question))
             verdict = msgspec.convert(answer, Verdict)
             jsondata.encode(verdict)  # This fails on a lone surrogate, as the audit would.
-        except _NoVerdict as failure:
+        except (_NoVerdict, ProxyFailed) as failure:
             return str(failure)
         except msgspec.ValidationError:
             return "its answer is not an object with the decision allow, deny or hold"
@@ -76,19 +81,20 @@ class CheckClient:
             return f"it failed with {type(error).__name__}"
         return verdict
 
-    async def _post(self, endpoint: Endpoint, question: bytes) -> jsondata.Json:
-        if self._session is None:
+    async def _post(
+        self, endpoint: Endpoint, question: bytes, proxy: Proxy | None
+    ) -> jsondata.Json:
+        if self._client is None:
             # Few servers close an idle connection this soon, which would fail a question.
-            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
-            jar = aiohttp.DummyCookieJar()
-            self._session = aiohttp.ClientSession(connector=connector, cookie_jar=jar)
+            self._client = Client(idle_s=1)
         request = build_request(endpoint, {})
-        async with self._session.post(
+        async with self._client.request(
+            "POST",
             request.url,
+            proxy=proxy,
             data=question,
             headers=request.headers,
-            ssl=endpoint.tls or True,
-            allow_redirects=False,
+            tls=endpoint.tls,
         ) as response:
             if response.status != 200:
                 raise _NoVerdict(f"it answered with status {response.status}")

@@ -15,6 +15,8 @@ from msgspec.structs import replace
 from maf_gateway import bodies, media
 from maf_gateway.admission.pool import FairPool
 from maf_gateway.admission.tickets import FREE_BYTES, CallerLeft, OutOfMemory, current_ticket
+from maf_gateway.outbound.client import Client
+from maf_gateway.outbound.proxy import ProxyFailed
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import Decoder
@@ -30,7 +32,6 @@ CONNECTIONS_A_TOOL = 512
 _IDLE_BEFORE_WRITE_S = 1
 _IDLE_S = 15
 _SHARE_TO_CONNECT = 0.9
-_READ_AHEAD_BYTES = 32 * 1024
 
 _CONTENT_TYPE = aiohttp.hdrs.CONTENT_TYPE
 _TEXT = "text/plain"
@@ -66,15 +67,16 @@ class HttpUpstream:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._tokens = AccessTokens()
-        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        self._clients: dict[bool, Client] = {}
         # So that a slow tool cannot take every socket from the rest.
         self._slots: dict[str, FairPool] = defaultdict(lambda: FairPool(CONNECTIONS_A_TOOL))
 
     async def send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
         token = None
         if client := request.endpoint.oauth:
-            if (token := await self._tokens.get(client, request.endpoint.tls)) is None:
-                return Answer(error=TransportError.UNREACHABLE)
+            token = await self._tokens.get(client, request.endpoint.tls, policy.outbound_proxy)
+            if token is None:
+                return Answer(error=TransportError.UNREACHABLE, cause="there is no OAuth token")
             request.headers["Authorization"] = f"Bearer {token}"
         answer = await self._send(policy, tool, request)
         if answer.status < 400:
@@ -94,14 +96,14 @@ class HttpUpstream:
             return Answer(error=TransportError.BUSY)
         status = 0
         try:
-            async with self._session(tool.idempotent).request(
+            async with self._client(tool.idempotent).request(
                 request.endpoint.method,
                 request.url,
+                proxy=policy.outbound_proxy,
                 headers=request.headers,
                 data=request.body,
                 timeout=_timeout(seconds),
-                allow_redirects=False,
-                ssl=request.endpoint.tls or True,
+                tls=request.endpoint.tls,
             ) as response:
                 status, request.reply_headers = response.status, response.headers
                 if status // 100 not in (2, 4) and not (request.reads_failures and status >= 500):
@@ -118,6 +120,8 @@ class HttpUpstream:
                 )
         except _NotSent:
             return Answer(error=TransportError.UNREACHABLE)
+        except ProxyFailed as failure:
+            return Answer(error=TransportError.UNREACHABLE, cause=str(failure))
         except bodies.TooLarge:
             return Answer(status, error=TransportError.TOO_LARGE)
         except OutOfMemory:
@@ -162,22 +166,15 @@ class HttpUpstream:
         return Answer(status, b"[%s]" % kept[1:], media_type=media.EVENTS)
 
     async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        for client in self._clients.values():
+            await client.close()
 
-    def _session(self, idempotent: bool) -> aiohttp.ClientSession:
+    def _client(self, idempotent: bool) -> Client:
         """Tools on one server, with the same TLS settings, share their idle connections."""
-        if (session := self._sessions.get(idempotent)) is None:
-            session = self._sessions[idempotent] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(
-                    limit=0, keepalive_timeout=_IDLE_S if idempotent else _IDLE_BEFORE_WRITE_S
-                ),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                headers=_HEADERS,
-                middlewares=[_never_retry],
-                read_bufsize=_READ_AHEAD_BYTES,
-            )
-        return session
+        if (client := self._clients.get(idempotent)) is None:
+            idle_s = _IDLE_S if idempotent else _IDLE_BEFORE_WRITE_S
+            client = self._clients[idempotent] = Client(idle_s, _HEADERS, [_never_retry])
+        return client
 
 
 @lru_cache(maxsize=256)

@@ -14,6 +14,7 @@ from urllib.parse import quote_plus
 from maf_gateway.errors import Unavailable
 from maf_gateway.fetching import fetch_object
 from maf_gateway.logs import log
+from maf_gateway.outbound.proxy import Proxy
 from maf_gateway.policy.compile.endpoints import OAuthClient
 
 _ASSUMED_LIFE_S = 300
@@ -33,7 +34,9 @@ class AccessTokens:
     def __init__(self) -> None:
         self._held: dict[tuple[object, ...], _Held] = {}
 
-    async def get(self, client: OAuthClient, tls: ssl.SSLContext | None) -> str | None:
+    async def get(
+        self, client: OAuthClient, tls: ssl.SSLContext | None, proxy: Proxy | None
+    ) -> str | None:
         """Tools with the same client share a token. None if the issuer gives none."""
         spec = client.spec
         key = (client.token_url.render(), client.client_id.render(), spec.audience, *spec.scope)
@@ -41,7 +44,7 @@ class AccessTokens:
         async with held.renewing:
             if time.monotonic() >= held.renew_at:
                 try:
-                    held.token, life_s = await _request(client, tls)
+                    held.token, life_s = await _request(client, tls, proxy)
                     held.expires_at = time.monotonic() + life_s
                 except Unavailable as error:
                     log(logging.ERROR, "oauth_failed", cause=str(error))
@@ -59,7 +62,9 @@ class AccessTokens:
                 held.renew_at = held.expires_at = 0
 
 
-async def _request(client: OAuthClient, tls: ssl.SSLContext | None) -> tuple[str, float]:
+async def _request(
+    client: OAuthClient, tls: ssl.SSLContext | None, proxy: Proxy | None
+) -> tuple[str, float]:
     spec, name, secret = client.spec, client.client_id.render(), client.client_secret.render()
     optional = {"scope": " ".join(spec.scope), "audience": spec.audience}
     form = {"grant_type": "client_credentials"} | {k: v for k, v in optional.items() if v}
@@ -69,7 +74,7 @@ async def _request(client: OAuthClient, tls: ssl.SSLContext | None) -> tuple[str
     else:
         pair = f"{quote_plus(name)}:{quote_plus(secret)}"
         headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-    reply = await fetch_object(client.token_url.render(), headers, tls, form)
+    reply = await fetch_object(client.token_url.render(), headers, tls, proxy, form)
     token, life = reply.get("access_token"), str(reply.get("expires_in"))
     if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
         raise Unavailable("its answer has no access_token")

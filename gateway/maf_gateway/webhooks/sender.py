@@ -10,11 +10,14 @@ import aiohttp
 import msgspec
 from msgspec.structs import replace
 from standardwebhooks import Webhook as Signer
+from yarl import URL
 
 from maf_gateway.audit.record import now
 from maf_gateway.errors import Unavailable
 from maf_gateway.logs import log
 from maf_gateway.metrics import Metrics
+from maf_gateway.outbound.client import Client
+from maf_gateway.outbound.proxy import Proxy, ProxyFailed
 from maf_gateway.policy.compile.webhooks import Webhook
 from maf_gateway.policy.model import Policy
 from maf_gateway.stores.ledger import Change, Ledger
@@ -22,7 +25,7 @@ from maf_gateway.webhooks import outbox, slack
 from maf_gateway.webhooks.outbox import Delivery
 
 _AT_ONCE = 16
-_TIMEOUT_S = 10
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
 _LEASE_S = 15
 _LONGEST_PAUSE_S = 3600
 
@@ -32,12 +35,12 @@ class WebhookSender:
         self._ledger = ledger
         self._metrics = metrics
         self._rounds: dict[str, asyncio.Task[None]] = {}
-        self._http = aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(total=_TIMEOUT_S), cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._http = Client()
+        self._proxy: Proxy | None = None
 
     async def deliver(self, policy: Policy) -> None:
         """Each webhook is delivered independently, so that a dead one delays no other."""
+        self._proxy = policy.outbound_proxy
         for name, webhook in policy.webhooks.items():
             if (last := self._rounds.pop(name, None)) and not last.done():
                 self._rounds[name] = last
@@ -89,9 +92,12 @@ class WebhookSender:
             if webhook.secret:
                 signer = Signer(webhook.secret.render())
                 headers["webhook-signature"] = signer.sign(delivery.id, sent_at, body.decode())
-            async with self._http.post(
-                webhook.url.render(), data=body, headers=headers, allow_redirects=False
+            url = URL(webhook.url.render())
+            async with self._http.request(
+                "POST", url, proxy=self._proxy, data=body, headers=headers, timeout=_TIMEOUT
             ) as response:
                 return None if response.status // 100 == 2 else f"status {response.status}"
+        except ProxyFailed as failure:
+            return str(failure)
         except (aiohttp.ClientError, OSError, Unavailable, ValueError) as error:
             return type(error).__name__

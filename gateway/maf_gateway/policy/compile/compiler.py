@@ -12,6 +12,7 @@ from maf_gateway.policy.compile.custom_checks import compile_check
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.functions import Library, read_library
 from maf_gateway.policy.compile.issuers import compile_issuer
+from maf_gateway.policy.compile.outbound import compile_proxy
 from maf_gateway.policy.compile.remotes import tool_for_model, tool_for_server
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.rules import RuleCompiler
@@ -111,6 +112,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     checks = _by_name(sections.entries(spec.CheckSpec), "name")
     for name in checks.keys() & {rule.name for rule in rules}:
         (checks[name].place / "name").error(f"a rule is also called '{name}'; rename one")
+    proxies = sections.entries(spec.OutboundProxySpec)
     definitions = [
         tool.definition for tool in (*tools.values(), *servers.values()) if tool.spec.command
     ]
@@ -130,6 +132,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         task=sections.setting(spec.TaskSpec),
         approvals=sections.setting(spec.ApprovalsSpec),
         webhooks={name: compile_webhook(*entry, resolve) for name, entry in webhooks.items()},
+        outbound_proxy=compile_proxy(*proxies[0], resolve) if proxies else None,
         limits=limits,
         audit=sections.setting(spec.AuditSpec),
         pii=pii,

@@ -23,6 +23,7 @@ SETTINGS: dict[str, type[spec.Spec]] = {
     "limits": spec.LimitsSpec,
     "audit": spec.AuditSpec,
     "pii": spec.PiiSpec,
+    "outbound_proxy": spec.OutboundProxySpec,
 }
 LISTS: dict[str, type[spec.Spec]] = {
     "tools": spec.ToolSpec,

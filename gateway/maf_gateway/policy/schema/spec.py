@@ -379,6 +379,11 @@ class WebhookSpec(Spec):
     events: Some[Folded[Event]] | None = None
 
 
+class OutboundProxySpec(Spec):
+    url: str
+    except_: Annotated[Many[str], Field(alias="except")] = []
+
+
 class LimitsSpec(Spec):
     max_request_bytes: Annotated[Count, Field(le=64 * 2**20)] = 2**20
     max_prompt_bytes: Annotated[Count, Field(le=64 * 2**20)] | None = None

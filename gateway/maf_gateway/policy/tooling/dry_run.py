@@ -25,6 +25,7 @@ from maf_gateway.findings import TraceEntry
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.jsondata import Json
 from maf_gateway.keys import Keyring
+from maf_gateway.outbound.proxy import Proxy
 from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
@@ -146,10 +147,12 @@ class _StubChecks(CheckClient):
 
     answers: Mapping[str, Decision]
 
-    async def ask(self, check: CustomCheck, question: bytes, call_id: str) -> Verdict:
+    async def ask(
+        self, check: CustomCheck, question: bytes, call_id: str, proxy: Proxy | None
+    ) -> Verdict:
         if decision := self.answers.get(check.spec.name):
             return Verdict(decision)
-        return await super().ask(check, question, call_id)
+        return await super().ask(check, question, call_id, proxy)
 
 
 class _DryRun(OfflineGateway):

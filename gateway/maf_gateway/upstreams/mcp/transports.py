@@ -135,7 +135,8 @@ class StdioTransport:
         assert isinstance(program, Program)
         command = [parts[0] for parts in program.command]
         limit = max(tool.max_result_bytes for tool in policy.upstreams)
-        launching = launch(jail, program, command, Egress(server.name, program.hosts), limit=limit)
+        self._egress = Egress(server.name, program.hosts, policy.outbound_proxy)
+        launching = launch(jail, program, command, self._egress, limit=limit)
         self._sandbox = await self._stack.enter_async_context(launching)
         draining = asyncio.create_task(self._drain())
         readers = [draining, asyncio.create_task(self._read(policy, draining))]
@@ -149,6 +150,7 @@ class StdioTransport:
     ) -> Answer:
         if not self.is_open:
             return Answer(error=TransportError.UNREACHABLE)
+        self._egress.proxy = policy.outbound_proxy  # The server outlasts a reload.
         if "id" not in message:
             self._write(message)
             return Answer(202)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import socket
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from yarl import URL
 
 from maf_gateway.logs import log
+from maf_gateway.outbound.proxy import Address, Proxy, ProxyFailed
+from maf_gateway.upstreams.sandbox import chaining
+from maf_gateway.upstreams.sandbox.chaining import END, Stream
 
 MAX_CONNECTIONS = 16
 
@@ -19,11 +24,12 @@ _OF_THE_PROXY = (b"connection:", b"host:", b"proxy-")
 
 
 class Egress:
-    def __init__(self, tool: str, hosts: frozenset[tuple[str, int]]) -> None:
+    def __init__(self, tool: str, hosts: frozenset[tuple[str, int]], proxy: Proxy | None) -> None:
         self._tool = tool
         self._hosts = hosts
         self._connections: set[asyncio.Task[None]] = set()
-        self.reached: set[str] = set()
+        self.proxy = proxy
+        self.reached: Counter[str] = Counter()
 
     @asynccontextmanager
     async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
@@ -48,28 +54,74 @@ class Egress:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         unreadable = (asyncio.IncompleteReadError, asyncio.LimitOverrunError, ValueError)
         with closing(writer), suppress(OSError, *unreadable):
-            url, head = _target(await reader.readuntil(b"\r\n\r\n"))
+            url, head = _target(await reader.readuntil(END))
             if (url.raw_host, url.port) not in self._hosts:
                 log(logging.WARNING, "egress_refused", tool=self._tool)
                 writer.write(_refusal("403 Host not listed in policy"))
                 return
             try:
-                far_reader, far_writer = await asyncio.open_connection(url.raw_host, url.port)
-            except OSError:
-                writer.write(_refusal("502 Host unreachable"))
-                return
-            self.reached.add(f"{url.raw_host}:{url.port}")
-            if head is None:
-                writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
-            else:
-                far_writer.write(head)
-            with closing(far_writer):
-                await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+                proxy = self.proxy.address_for(url) if self.proxy else None
+                if proxy and head:
+                    await self._forward(url, head, proxy, (reader, writer))
+                else:
+                    await self._join(url, head, proxy, (reader, writer))
+            except ProxyFailed as failure:
+                log(logging.WARNING, "egress_failed", tool=self._tool, cause=str(failure))
+                writer.write(_refusal(f"502 Nothing was sent: {failure}"))
+
+    async def _join(
+        self, url: URL, head: bytes | None, proxy: Address | None, near: Stream
+    ) -> None:
+        """The far end is the host itself, so whatever the sandbox sends may pass."""
+        reader, writer = near
+        try:
+            far_reader, far_writer = await (
+                chaining.connect(proxy, url)
+                if proxy
+                else asyncio.open_connection(url.raw_host, url.port)
+            )
+        except OSError:
+            writer.write(_refusal("502 Host unreachable"))
+            return
+        self.reached[_name(url)] += 1
+        if head is None:
+            writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
+        else:
+            far_writer.write(head)
+        with closing(far_writer):
+            await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+
+    async def _forward(self, url: URL, head: bytes, proxy: Address, near: Stream) -> None:
+        """The far end is the outbound proxy, which gets this one request."""
+        reader, writer = near
+        try:
+            head, length = chaining.forwarded(url, head, proxy)
+        except ValueError:
+            writer.write(_refusal("400 Use https, or a plain request with a Content-Length"))
+            return
+        far_reader, far_writer = await chaining.connect(proxy, None)
+        self.reached[_name(url)] += 1
+        far_writer.write(head)
+        sending = asyncio.create_task(_copy(reader, far_writer, length))
+        try:
+            reply = await far_reader.readuntil(END)
+            if chaining.status_of(reply) == 407:
+                self.reached -= Counter([_name(url)])
+                raise ProxyFailed.refused(407)
+            writer.write(reply)
+            await _pump(far_reader, writer)
+        finally:
+            sending.cancel()
+            far_writer.close()
+
+
+def _name(url: URL) -> str:
+    return f"{url.raw_host}:{url.port}"
 
 
 def _target(head: bytes) -> tuple[URL, bytes | None]:
     """Where a request goes and, unless it asks for a tunnel, the head that its host gets."""
-    first, *fields = head.removesuffix(b"\r\n\r\n").split(b"\r\n")
+    first, *fields = head.removesuffix(END).split(b"\r\n")
     method, target, version = first.decode("ascii").split(" ")
     if method == "CONNECT":
         return URL(f"https://{target}"), None
@@ -85,9 +137,16 @@ def _refusal(status: str) -> bytes:
 
 
 async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    await _copy(reader, writer, math.inf)
     with suppress(OSError):
-        while data := await reader.read(_CHUNK):
+        # TLS, which an https proxy speaks, cannot close one direction alone.
+        if writer.can_write_eof():
+            writer.write_eof()
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, most: float) -> None:
+    with suppress(OSError):
+        while most and (data := await reader.read(int(min(most, _CHUNK)))):
+            most -= len(data)
             writer.write(data)
             await writer.drain()
-    with suppress(OSError):
-        writer.write_eof()

@@ -19,6 +19,7 @@ from maf_gateway.inspection.inspector import Inspector
 from maf_gateway.jsondata import Json
 from maf_gateway.masking import Masked
 from maf_gateway.model_api import Reply, StoredId
+from maf_gateway.outbound.proxy import Proxy
 from maf_gateway.policy.compile.remotes import MODEL_PREFIX
 from maf_gateway.policy.model import CustomCheck
 from maf_gateway.policy.tooling.simulation import masked
@@ -102,7 +103,9 @@ class RecordedChecks(CheckClient):
         super().__init__()
         self._doubts, self._recorded = doubts, recorded
 
-    async def ask(self, check: CustomCheck, question: bytes, call_id: str) -> Verdict:
+    async def ask(
+        self, check: CustomCheck, question: bytes, call_id: str, proxy: Proxy | None
+    ) -> Verdict:
         name, (asked, ran) = check.spec.name, self._recorded(call_id)
         record = ran if check.spec.stage == "tool_result" else asked
         answer = (record.checks or {}).get(name) if record else None

@@ -1,0 +1,1 @@
+"""Makes every outbound HTTP connection, directly or through the policy's proxy."""
