@@ -72,7 +72,7 @@ def _reply(outcome: Outcome) -> web.Response:
         headers["Retry-After"] = str(call.answer.retry_after)
     body = None
     if (media_type := call.answer.media_type) and not call.answer.error:
-        is_text = media.kind_of(media_type) == "text"
+        is_text = media.kind_of(media_type) != "json" and result.startswith(b'"')
         headers["Content-Type"] = f"{media_type}; charset=utf-8" if is_text else media_type
         body = _as_sent(result, media_type, call.policy)
     response = web.Response(body=body, status=call.answer.status, headers=headers)
@@ -84,7 +84,7 @@ def _as_sent(result: bytes, media_type: str, policy: Policy) -> bytes:
     if (kind := media.kind_of(media_type)) == "json":
         return result
     value = jsondata.decode(result)
-    if kind == "binary":
+    if kind == "binary" and isinstance(value, dict):
         return base64.b64decode(value["base64"])
     if kind == "text" and media_type.endswith(("xml", "html")):
         # The scan has escaped the placeholders in a text that it could read as markup.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
+from maf_gateway import media
 from maf_gateway.call import Call, Kind
 from maf_gateway.claim import outcome_unknown
 from maf_gateway.environment import Environment
@@ -31,7 +32,7 @@ async def usable(call: Call, env: Environment) -> None:
         raise _failed(tool, answer)
     # What an undo answers is of no use, so that it is too large or unreadable is no failure.
     if answer.error and answer.status < 400 and call.kind is not Kind.UNDO:
-        raise unusable_result(_UNUSABLE[answer.error], has_effect=tool.effect != "read")
+        raise unusable_result(_why_unusable(answer), has_effect=tool.effect != "read")
     if call.stream_error:
         raise call.stream_error
 
@@ -58,6 +59,14 @@ def own_error(tool: Tool, answer: Answer, masked_body: Json) -> Refusal:
         tool_status=status,
         tool_body=masked_body,
     )
+
+
+def _why_unusable(answer: Answer) -> str:
+    assert answer.error
+    if answer.error is not TransportError.BINARY:
+        return _UNUSABLE[answer.error]
+    named = media.registered(answer.media_type) or "its type"
+    return f"is binary data, which cannot be scanned; the tool's binary_types must list {named}"
 
 
 def _failed(tool: Tool, answer: Answer, **shown: Json) -> Refusal:

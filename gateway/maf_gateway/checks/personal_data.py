@@ -7,11 +7,13 @@ from functools import lru_cache
 
 import msgspec
 
+from maf_gateway import bodies
 from maf_gateway.audit.record import truncated
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Refusal, Unavailable
+from maf_gateway.inspection import files
 from maf_pii import Fields
 
 
@@ -54,6 +56,11 @@ async def mask_result(call: Call, env: Environment) -> None:
     assert call.answer
     if call.result_scan and call.tool.pii != "off":
         call.output = await env.inspector.deliver(call, call.result_scan, call.agent)
+        if (layout := call.answer.layout) and layout.binary:
+            original, size = call.result
+            call.output = await bodies.work_on(
+                size, files.put_back, call.output, original, layout.binary
+            )
     else:
         call.record.delivered, call.output = "clear", call.answer.body
         call.note("the result is not masked", "tools", call.name, "pii")

@@ -55,6 +55,8 @@ async def output_schema(call: Call, env: Environment) -> None:
     schema = tool.output_schema
     if not schema or answer.status >= 400 or answer.resolved or call.kind is Kind.UNDO:
         return
+    if answer.layout:
+        value = answer.layout.without_added(value)
     if keyword := await bodies.work_on(size, env.evaluator.broken_keyword, schema, value, size):
         cause, at = f"breaks the tool's output schema at {keyword}", (*tool.at, "output_schema")
         raise unusable_result(cause, has_effect=tool.effect != "read", at=at)

@@ -15,6 +15,7 @@ from maf_gateway.policy.cel.cost import CostExceeded
 from maf_gateway.policy.compile.calls import Skill
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.layout import Layout, paths_of, value_at
 
 # After these, a repeated call must go on from where it was, however much later it comes.
 _RESUMABLE = (Code.ERR702, Code.ERR704, Code.ERR713, Code.ERR752, Code.ERR754)
@@ -24,7 +25,7 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
     assert call.attempt, "a skill is always claimed"
     attempt, results = call.attempt, dict[str, Json]()
     scope = {"args": call.arguments, "steps": results}
-    attempt.paused, budget = True, budget_for(call)
+    attempt.paused, budget, files = True, budget_for(call), set[str]()
     for name, planned in skill.steps.items():
         try:
             arguments = await metered(budget, env.evaluator.arguments, planned, scope)
@@ -48,6 +49,8 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
             attempt.paused = result.disposition in ("retry", "wait") or result.code in _RESUMABLE
             raise _at_step(result, name, results)
         value = results[name] = jsondata.decode(result)
+        if step.answer and step.answer.layout:
+            files.update(value_at(value, path) for path in step.answer.layout.binary)
     attempt.paused = False
     try:
         if skill.result:
@@ -56,7 +59,8 @@ async def run_skill(call: Call, env: Environment, skill: Skill) -> Answer:
         raise _unworkable("its result", results, error) from None
     except EvaluationError:
         raise _unworkable("its result", results) from None
-    return Answer(200, jsondata.encode(value))
+    layout = Layout(binary=tuple(paths_of(value, files))) if files else None
+    return Answer(200, jsondata.encode(value), layout=layout)
 
 
 def _at_step(cause: Refusal, name: str, done: Json) -> Refusal:

@@ -15,9 +15,8 @@ from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.restore import declared_arguments
 from maf_gateway.policy.model import Tool
+from maf_gateway.upstreams.layout import Path, replaced, value_at
 from maf_pii.restore.restorer import Restorer
-
-Path = tuple[str | int, ...]
 
 MAX_FRAGMENTS = 100
 
@@ -57,7 +56,7 @@ def alignments(
     whole = tool.runs.whole_body if isinstance(tool.runs, Endpoint) else None
     record = _record(arguments, result, same, whole)
     sent_at, read_at = record or ((), ())
-    sent, read = _at(arguments, sent_at), _at(result, read_at)
+    sent, read = value_at(arguments, sent_at), value_at(result, read_at)
     fields = {k for k, v in read.items() if type(v) is not list} if type(read) is dict else set()
     taken = {*sent, *(() if sent_at else declared_arguments(tool.input_schema))} - set(same)
     if into := tool.restore.into:
@@ -97,26 +96,26 @@ def restored(
     result = original
     if alignment.record:
         sent_at, read_at = alignment.record
-        read, shown = _at(original, read_at), _at(masked, read_at)
+        read, shown = value_at(original, read_at), value_at(masked, read_at)
         # An argument that names the resource stays as it is, or it would name another.
         shown = shown | {name: read[name] for name in same if name in shown and not sent_at}
-        new = restorer.value(_at(arguments, sent_at), read, shown, _written(sent_at))
-        arguments = _with(arguments, sent_at, new)
+        new = restorer.value(value_at(arguments, sent_at), read, shown, _written(sent_at))
+        arguments = replaced(arguments, {sent_at: new})
         kept = {*(() if sent_at else same), *(path[-1] for path in alignment.texts)}
         kept.update(alignment.document[len(read_at) :][:1] if alignment.texts else ())
         saved = {name: value for name, value in new.items() if name in read and name not in kept}
-        result = _with(original, read_at, read | saved)
-    read, shown = _at(original, alignment.document), _at(masked, alignment.document)
+        result = replaced(original, {read_at: read | saved})
+    read, shown = value_at(original, alignment.document), value_at(masked, alignment.document)
     parts = []
     for path in alignment.texts:
         count = len(restorer.restored)
-        new = restorer.value(_at(arguments, path), read, shown, _written(path))
+        new = restorer.value(value_at(arguments, path), read, shown, _written(path))
         if len(restorer.restored) > count:
-            arguments = _with(arguments, path, new)
+            arguments = replaced(arguments, {path: new})
             parts.append(new)
     if parts:
         are_texts = all(isinstance(part, str) for part in parts)
-        result = _with(result, alignment.document, "\n".join(parts) if are_texts else parts[0])
+        result = replaced(result, {alignment.document: "\n".join(parts) if are_texts else parts[0]})
     return Restored(arguments, result)
 
 
@@ -177,17 +176,3 @@ def _expand(value: Json, names: tuple[str, ...], path: Path) -> Iterator[Path]:
 
 def _written(path: Path) -> str:
     return "".join("[]" if isinstance(step, int) else f".{step}" for step in path)[1:]
-
-
-def _at(value: Json, path: Path) -> Json:
-    for step in path:
-        value = value[step]
-    return value
-
-
-def _with(value: Json, path: Path, new: Json) -> Json:
-    if not path:
-        return new
-    copy = value.copy()
-    copy[path[0]] = _with(value[path[0]], path[1:], new)
-    return copy

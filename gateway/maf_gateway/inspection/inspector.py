@@ -11,6 +11,7 @@ from maf_gateway.audit.record import excerpt
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call, Kind
 from maf_gateway.errors import Code, Refusal, unusable_result
+from maf_gateway.inspection import files
 from maf_gateway.inspection.conversations import Conversations
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import Fingerprints
@@ -56,8 +57,11 @@ class Inspector:
 
     async def scan_result(self, call: Call) -> Masked:
         tool, pii, ner = call.tool, call.pii, call.tool.pii == "ner"
+        result = call.result
+        if call.answer and (layout := call.answer.layout) and layout.binary:
+            result = await bodies.work_on(result.size, files.for_scan, result, layout.binary)
         try:
-            masked = await self._scan(call, call.result, tool.result_fields, pii.known, ner)
+            masked = await self._scan(call, result, tool.result_fields, pii.known, ner)
         except ScanError as error:
             cause = f"cannot be scanned: {error}"
             raise unusable_result(cause, has_effect=tool.effect != "read") from None

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from maf_gateway.media import JSON
+from maf_gateway.upstreams.layout import Layout
 
 Progress = Callable[[dict[str, float]], Awaitable[object]]
 """Takes how far a running tool has got, as `progress` and perhaps `total`."""
@@ -33,6 +34,8 @@ class TransportError(StrEnum):
     TOO_LARGE = "too_large"
     TOO_DEEP = "too_deep"
     UNREADABLE = "unreadable"
+    BINARY = "binary"
+    """The whole result is binary data, of a type that policy does not allow."""
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -52,6 +55,7 @@ class Answer(msgspec.Struct, frozen=True):
     """A credential was removed from it."""
     cause: str | None = None
     """Why nothing was sent, in the gateway's own words."""
+    layout: Layout | None = None
 
     @property
     def failed(self) -> bool:

@@ -3,7 +3,7 @@
 text           a string
 a form         an object, with a list for a name that repeats
 an event       {event, id, retry, data}, and a stream a list of them
-anything else  {content_type, base64}, and for no tool but one with `pii: off`
+anything else  {content_type, base64}, if the tool allows that type
 """
 
 from __future__ import annotations
@@ -16,8 +16,10 @@ from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.echoes import Echoes
+from maf_gateway.upstreams.layout import Layout
 
 _MOST_DIGITS = 5
+_FILE = Layout(binary=(("base64",),))
 
 
 class Decoder:
@@ -35,7 +37,9 @@ class Decoder:
         if media_type != media.JSON and not self._may_show(policy, media_type):
             media_type = media.plainest(media_type)
         try:
-            value = self._value(policy, tool, data, media_type, charset)
+            if _is_file(tool, data, media_type):
+                return self._file(policy, tool, status, data, media_type)
+            value = self._value(policy, data, media_type, charset)
             return self.clean(policy, status, value, media_type, len(data))
         except jsondata.TooDeep:
             return Answer(status, error=TransportError.TOO_DEEP)
@@ -66,17 +70,20 @@ class Decoder:
             or policy.scanner.spans(media_type)
         )
 
-    def _value(
-        self, policy: Policy, tool: Tool, data: bytes, media_type: str, charset: str
-    ) -> Json:
+    def _file(self, policy: Policy, tool: Tool, status: int, data: bytes, sent_as: str) -> Answer:
+        if not tool.allows_binary(sent_as):
+            return Answer(status, error=TransportError.BINARY, media_type=sent_as)
+        if self.echoes.of(policy).is_in(data):
+            raise ValueError
+        value = {"content_type": sent_as, "base64": base64.b64encode(data).decode()}
+        body = jsondata.encode(value)
+        return Answer(status, body, value=value, media_type=sent_as, layout=_FILE)
+
+    def _value(self, policy: Policy, data: bytes, media_type: str, charset: str) -> Json:
         kind = media.kind_of(media_type)
-        if kind == "binary":
-            if tool.pii != "off" or self.echoes.of(policy).is_in(data):
-                raise ValueError
-            return {"content_type": media_type, "base64": base64.b64encode(data).decode()}
         text = media.text_of(data, charset)
         # A text keeps its byte order mark, so that it can be saved as it was.
-        text = text if kind == "text" else text.removeprefix("\ufeff")
+        text = text if kind in ("text", "binary") else text.removeprefix("\ufeff")
         if kind == "json":
             return jsondata.parse(text.encode(), policy.limits.max_depth)
         if "\0" in text or kind == "events":
@@ -86,6 +93,13 @@ class Decoder:
             fields = forms.decode(self.echoes.of(policy).secrets().without_long(text.strip()))
             return {k: v if v[1:] else v[0] for k, v in fields.items()}
         return text
+
+
+def _is_file(tool: Tool, data: bytes, media_type: str) -> bool:
+    """Vendors name types of their own for text, such as application/vnd.github.diff."""
+    if media.kind_of(media_type) != "binary":
+        return False
+    return tool.pii == "off" or media.is_opaque(media_type) or media.plain_text(data) is None
 
 
 def json_or_text(text: str, max_depth: int) -> Json:

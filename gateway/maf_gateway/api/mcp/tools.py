@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
-
-from maf_gateway import jsondata, media
+from maf_gateway import jsondata
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.api import wire
+from maf_gateway.api.mcp.content import content_of
 from maf_gateway.api.mcp.envelope import RpcError
 from maf_gateway.call import Outcome
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.model import Tool
 
-_BLOCKS = ("text", "image", "audio", "resource", "resource_link")
 _NEXT = {
     "stop": "Stop this task, and tell the user why.",
     "correct": "Change the call or your plan.",
@@ -42,18 +40,10 @@ def listing(tool: Tool) -> mcp.Tool:
 
 
 def result_of(outcome: Outcome) -> dict[str, Any]:
-    """A success is no `CallToolResult`, which drops unknown members and slows every call."""
     call, result = outcome
     if isinstance(result, Refusal):
         return _refused(result, call.id)
-    if call.answer and call.answer.media_type == media.MCP_BLOCKS:
-        # Masking may have changed even a key. What is then no list of blocks goes as text.
-        blocks = jsondata.decode(result).get("content")
-        if blocks and all(block.get("type") in _BLOCKS for block in blocks):
-            return {"content": blocks, "isError": False}
-    text = jsondata.decode(result) if result.startswith(b'"') else result.decode()
-    structured = {"structuredContent": msgspec.Raw(result)} if result.startswith(b"{") else {}
-    return {"content": [{"type": "text", "text": text}], "isError": False, **structured}
+    return content_of(result, call.answer, call.id) | {"isError": False}
 
 
 def _refused(refusal: Refusal, call_id: str) -> dict[str, Any]:

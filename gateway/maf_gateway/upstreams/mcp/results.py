@@ -5,12 +5,14 @@ from __future__ import annotations
 import msgspec
 from msgspec.structs import replace
 
-from maf_gateway import jsondata, media
+from maf_gateway import jsondata
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
-from maf_gateway.upstreams.decoding import json_or_text
+from maf_gateway.upstreams.layout import Layout
+from maf_gateway.upstreams.mcp.blocks import Blocks
+from maf_gateway.upstreams.mcp.parts import joined
 
 _REFUSED, _FAILED = 422, 500
 
@@ -38,24 +40,20 @@ def _result_in(tool: Tool, reply: Answer, max_depth: int) -> Answer:
         result = msgspec.convert(reply.value["result"], _Result)
         if result.result_type != "complete":
             return _answer(_REFUSED, "The tool asks for input that the gateway cannot give.")
-        status = _REFUSED if result.is_error else 200
-        if any(block["type"] != "text" for block in result.content):
-            if tool.pii != "off" and any(map(_is_binary, result.content)):
-                return Answer(status, error=TransportError.UNREADABLE)
-            return _answer(status, {"content": result.content}, media.MCP_BLOCKS)
-        if result.structured_content is not None:
-            return _answer(status, result.structured_content)
-        values = [json_or_text(block["text"], max_depth - 1) for block in result.content]
-        return _answer(status, values[0] if len(values) == 1 else values or None)
+        status, blocks = _REFUSED if result.is_error else 200, Blocks(tool)
+        value, layout = joined(
+            list(map(blocks.block, result.content)),
+            result.structured_content,
+            max_depth - 1,
+            has_labels=bool(tool.spec.pii_fields),
+        )
+        if result.structured_content is None and (media_type := blocks.all_withheld_as):
+            return Answer(status, error=TransportError.BINARY, media_type=media_type)
+        value, binary = blocks.located(value)
+        return _answer(status, value, replace(layout, binary=binary))
     except (AttributeError, LookupError, TypeError, ValueError):
         return Answer(reply.status, error=TransportError.UNREADABLE)
 
 
-def _is_binary(block: dict[str, Json]) -> bool:
-    if block["type"] == "resource":
-        return "blob" in block["resource"]
-    return block["type"] not in ("text", "resource_link")
-
-
-def _answer(status: int, value: Json, media_type: str = media.JSON) -> Answer:
-    return Answer(status, jsondata.encode(value), value=value, media_type=media_type)
+def _answer(status: int, value: Json, layout: Layout | None = None) -> Answer:
+    return Answer(status, jsondata.encode(value), value=value, layout=layout)
