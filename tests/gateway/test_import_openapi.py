@@ -113,7 +113,7 @@ def test_what_an_agent_may_not_set_is_left_out_or_skips_the_operation(name, loca
         ({}, {"method": "head"}, "the method HEAD"),
         ({}, {"path": ".other.example/a"}, "does not start with /"),
         ({}, {"path": "/a/%2e%2e/b"}, "'..' segment"),
-        ({}, {"path": "/a?b={c}"}, "its path holds"),
+        ({}, {"path": "/a?b=${env:HOME}"}, "holds a brace"),
         ({}, {"path": "/${file:/a}"}, "its path holds"),
         (with_parameter("v", "path", style="matrix"), {"path": "/{v}"}, "style 'matrix'"),
         (with_parameter("${env:A}", "query"), {}, "holds a brace"),

@@ -40,7 +40,7 @@ NUMBER = {"type": "number", "minimum": 0}
         ("3.1.0", {"const": 9007199254740993}, [9007199254740993], [9007199254740992]),
         ("3.1.0", {"enum": ["no", "1e3", "${env:A}"]}, ["no", "1e3", "${env:A}"], [False, 1000]),
         ("3.1.0", {"properties": {"nullable": TEXT, "$ref": TEXT}}, [{}], [{"$ref": 1}]),
-        ("3.0.0", {"oneOf": [TEXT, {"maxLength": 1}]}, ["ab"], ["a"]),
+        ("3.0.0", {"oneOf": [TEXT, {"maxLength": 1, **TEXT}]}, ["ab", "a"], [1]),
         ("3.0.0", {"oneOf": [TEXT, TEXT], "discriminator": {}}, ["a"], [1]),
     ],
 )

@@ -26,12 +26,27 @@ def openapi(
     operation: Annotated[
         list[str] | None, Option(help="Import this operationId, or 'GET /path'. Repeatable.")
     ] = None,
+    header: Annotated[
+        list[str] | None,
+        Option(help="'Name: value' for every call, such as 'X-Key: ${env:KEY}'. Repeatable."),
+    ] = None,
+    binary_type: Annotated[
+        list[str] | None,
+        Option(help="Let files of this type, such as image/*, pass unscanned. Repeatable."),
+    ] = None,
 ) -> None:
     """Print a policy file with a tool for each operation. Grants nothing and fetches nothing."""
     from maf_gateway.policy.importers.openapi.importer import import_openapi
 
     imported = import_openapi(
-        file, base_url, service=service, prefix=prefix, tags=tag or (), operations=operation or ()
+        file,
+        base_url,
+        service=service,
+        prefix=prefix,
+        tags=tag or (),
+        operations=operation or (),
+        headers=header or (),
+        binary_types=binary_type or (),
     )
     # A policy file is UTF-8, whatever the terminal's encoding.
     sys.stdout.buffer.write(imported.policy.encode())

@@ -28,6 +28,8 @@ class Document:
         self.is_3_0 = str(root.get("openapi")).startswith("3.0")
         self.notes: dict[str, None] = {}
         """Where the current operation's tool differs from the document."""
+        self.refuses_binary = False
+        """The current operation has binary data, and its tool allows none."""
         self._spent = self._spent_on_operation = 0
 
     def start_operation(self) -> None:
@@ -113,6 +115,12 @@ def measure(value: Json) -> tuple[int, int]:
                 values += len(item) // CHARACTERS_A_VALUE
         level, values, depth = below, values + len(level), depth + 1
     return values, depth
+
+
+def count_values(value: Json) -> int:
+    """As the policy loader counts them: without keys, and whatever the length of a text."""
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + sum(map(count_values, inner))
 
 
 def prose(value: Json) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -21,6 +22,8 @@ MAX_OPERATIONS = 5000
 
 _METHODS = ("get", "put", "post", "delete", "patch", "head", "options", "trace")
 _LONGEST_LABEL = 300
+# In a URI template, {?a,b} stands for query parameters.
+_SUFFIX = re.compile(r"\{\?[^{}]*\}$|[?#]")
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,12 @@ class Operation:
     written: dict[str, Json] = field(default_factory=dict)
     path_item: dict[str, Json] = field(default_factory=dict)
     error: str | None = None
+    suffix: str = ""
+    """The ?query or #fragment that follows the path in the document."""
 
     @property
     def address(self) -> str:
-        return f"{self.method} {prose(self.path[:_LONGEST_LABEL])}".strip()
+        return f"{self.method} {prose((self.path + self.suffix)[:_LONGEST_LABEL])}".strip()
 
     def __str__(self) -> str:
         return f"{self.address} ({prose(self.id[:_LONGEST_LABEL])})" if self.id else self.address
@@ -89,7 +94,8 @@ def _operation(document: Document, method: str, path: str, item: dict[str, Json]
             item = item | {"parameters": None}
     except Unsupported as reason:
         return Operation(method.upper(), path, error=str(reason))
-    return Operation(method.upper(), path, name, tags, written, item)
+    end = found.start() if (found := _SUFFIX.search(path)) else len(path)
+    return Operation(method.upper(), path[:end], name, tags, written, item, suffix=path[end:])
 
 
 def _check_filter(option: str, wanted: Sequence[str], present: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.importers.openapi.document import Document
+from maf_gateway.policy.importers.openapi.repairs import type_name
 
 # These tie an object's fields together, or admit fields that have no name.
 _OF_WHOLE_OBJECT = {
@@ -49,7 +50,7 @@ def shape_of(document: Document, schema: Json, *, alternatives: bool = False) ->
 def _add(document: Document, shape: Shape, part: dict[str, Json]) -> None:
     if written := part.get("type"):
         listed = [written] if isinstance(written, str) else document.sequence(written, "a type")
-        shape.types |= {name for name in listed if isinstance(name, str)} - {"null"}
+        shape.types |= {type_name(name) for name in listed if isinstance(name, str)} - {"null"}
     if "properties" in part:
         shape.types |= set() if written else {"object"}
         for name, inner in document.mapping(part["properties"], "'properties'").items():
@@ -60,7 +61,7 @@ def _add(document: Document, shape: Shape, part: dict[str, Json]) -> None:
     if isinstance(required := part.get("required"), list):
         shape.required |= {document.text(name, "a required name"): None for name in required}
     shape.read_only |= part.get("readOnly") is True
-    shape.binary |= part.get("format") == "binary"
+    shape.binary |= part.get("format") == "binary" or part.get("type") == "file"
     is_open = any(
         part.get(key, False) is not False
         for key in ("additionalProperties", "unevaluatedProperties")

@@ -5,14 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote, unquote
 
 from maf_gateway.jsondata import Json
-from maf_gateway.policy.importers.openapi.bodies import request_body
+from maf_gateway.policy.importers.openapi.bodies import Body, request_body
 from maf_gateway.policy.importers.openapi.document import Document, Unsupported, prose, quoted
 from maf_gateway.policy.importers.openapi.operations import Operation
 from maf_gateway.policy.importers.openapi.parameters import Argument, parameter_arguments
+from maf_gateway.policy.importers.openapi.responses import (
+    ANY_TYPE,
+    Responses,
+    accept_argument,
+    allowed_types,
+    read_responses,
+)
 from maf_gateway.policy.importers.openapi.schemas import Schemas
 from maf_gateway.policy.importers.openapi.security import Credentials
+from maf_gateway.policy.importers.openapi.suffixes import fixed_query, with_query_parameters
 from maf_gateway.policy.importers.openapi.wire import route
 from maf_gateway.policy.importers.writing import safe_name
 
@@ -20,6 +29,7 @@ MAX_ARGUMENTS = 1000
 
 _READ_LEVEL, _WRITE_LEVEL = 3, 4
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_OWN_TOKEN = re.compile("authentication token", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,30 +37,49 @@ class Service:
     name: str
     base_url: str
     prefix: str
+    binary_types: Sequence[str]
+    """What may pass unscanned, where an operation has binary data."""
 
 
 def tool_name(operation: Operation, prefix: str, taken: Collection[str]) -> str:
     name = safe_name(prefix + operation.id, ())
     if re.search("[A-Za-z]", operation.id) and name not in taken:
         return name
-    words = re.findall("[A-Za-z0-9]+", operation.path)
+    words = re.findall("[A-Za-z0-9]+", operation.path + operation.suffix)
     return safe_name(prefix + "_".join([operation.method.lower(), *words]), taken)
 
 
 def tool_entry(
-    document: Document, operation: Operation, service: Service, credentials: Credentials
+    document: Document,
+    operation: Operation,
+    service: Service,
+    credentials: Credentials,
+    *,
+    shares_path: bool,
 ) -> dict[str, Json]:
-    """Everything but the name."""
+    """Everything but the name. With `shares_path`, another operation has the plain route."""
     if operation.method not in ("GET", "POST", "PUT", "PATCH", "DELETE"):
         raise Unsupported(f"a tool cannot use the method {operation.method}")
-    parameters = parameter_arguments(document, operation, credentials)
-    body = request_body(document, operation)
-    arguments = _named([*parameters, *body.fields, *([body.whole] if body.whole else [])])
+    query = fixed_query(operation)
+    fixed = {("query", unquote(pair.partition("=")[0])) for pair in query}
+    parameters = parameter_arguments(
+        document, with_query_parameters(document, operation), credentials
+    )
+    body, responses = request_body(document, operation), read_responses(document, operation)
+    if operation.method == "GET" and not credentials.fills("header", "Accept"):
+        parameters += accept_argument(document, operation, responses)
+    arguments = _named(
+        [
+            argument
+            for argument in (*parameters, *body.fields, *([body.whole] if body.whole else []))
+            if (argument.location, argument.wire_name) not in fixed
+            and not _repeats_token(document, argument, credentials)
+        ]
+    )
     in_path = {a.wire_name: name for name, a in arguments.items() if a.location == "path"}
     path = route(operation.path, in_path)
-    own, usual_server = (
-        _server(o) for o in (operation.path_item | operation.written, document.root)
-    )
+    proxied = path + quote(operation.suffix, safe="=&") if shares_path else path
+    own, usual_server = map(server_of, (operation.path_item | operation.written, document.root))
     if own and usual_server and own != usual_server:
         document.note(f"its calls go to the base URL, not to its own server {quoted(own)}")
 
@@ -59,14 +88,15 @@ def tool_entry(
         "description": _description(operation),
         "service": service.name,
         "method": operation.method,
-        "endpoint": service.base_url + path,
-        "route": None if re.fullmatch(r"\w+://[^/]*", service.base_url) else path,
+        "endpoint": service.base_url + path + "?" * bool(query) + "&".join(query),
+        "route": None if is_origin(service.base_url) and not shares_path else proxied,
         "permission_level": _READ_LEVEL if operation.method == "GET" else _WRITE_LEVEL,
         "headers": credentials.headers,
         "query": credentials.query,
         "oauth": credentials.oauth,
         "body": None if body.encoding == "json" else body.encoding,
         "content_type": body.content_type,
+        "binary_types": _binary_types(document, body, responses, service),
         "body_argument": next((n for n, a in arguments.items() if a is body.whole), None),
         "arguments": {
             name: placement
@@ -78,7 +108,31 @@ def tool_entry(
     return {key: value for key, value in entry.items() if value}
 
 
-def _server(owner: dict[str, Json]) -> str | None:
+def is_origin(url: str) -> bool:
+    return bool(re.fullmatch(r"\w+://[^/]*", url))
+
+
+def _binary_types(
+    document: Document, body: Body, responses: Responses, service: Service
+) -> list[str]:
+    uploads = body.encoding in ("binary", "multipart")
+    declared = [*responses.binary_types(), *[ANY_TYPE] * uploads]
+    allowed = allowed_types(declared, service.binary_types)
+    document.refuses_binary = not allowed and (uploads or responses.is_download())
+    return allowed
+
+
+def _repeats_token(document: Document, argument: Argument, credentials: Credentials) -> bool:
+    """Slack lists its token as a parameter too, which no agent has or should send."""
+    if argument.wire_name != "token" or not credentials.fills("header", "Authorization"):
+        return False
+    of_schema = argument.schema.get("description") if isinstance(argument.schema, dict) else ""
+    if repeats := bool(_OWN_TOKEN.match(argument.description or prose(of_schema))):
+        document.note("'token' is left out, since the Authorization header carries it")
+    return repeats
+
+
+def server_of(owner: dict[str, Json]) -> str | None:
     match owner.get("servers"):
         case [{"url": str(url)}, *_]:
             return url
