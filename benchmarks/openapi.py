@@ -124,6 +124,9 @@ def _texts(value: Any) -> list[str]:
 
 def _pairs(name: str, value: Any, styled: dict[str, Any]) -> list[tuple[str, str]]:
     style = styled.get("style", "form")
+    if style == "deepObject" and isinstance(value, dict | list):
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        return [pair for key, inner in members for pair in _pairs(f"{name}[{key}]", inner, styled)]
     if styled.get("explode", style == "form"):
         return [(name, text) for text in _texts(value)]
     return [(name, _SEPARATORS.get(style, ",").join(_texts(value)))]
@@ -147,7 +150,9 @@ def plan(examples: Examples, tool: Draft) -> tuple[dict[str, Any], Exchange]:
         value = examples.value(parameter.get("schema", {}))
         arguments[renamed.get((location, name), name)] = value
         if location == "path":
-            segment = ",".join(quote(text, safe="") for text in _texts(value))
+            placement = tool.entry.get("arguments", {}).get(renamed[location, name], {})
+            safe = "/" if "slashes" in placement else ""
+            segment = ",".join(quote(text, safe=safe) for text in _texts(value))
             expected.path = expected.path.replace(f"{{{name}}}", segment)
         elif location == "query":
             expected.query += _pairs(name, value, parameter)
@@ -159,7 +164,10 @@ def plan(examples: Examples, tool: Draft) -> tuple[dict[str, Any], Exchange]:
         media = content[media_type]
         expected.headers["content-type"] = media_type
         expected.body = body = examples.value(media.get("schema", {}))
-        if whole := tool.entry.get("body_argument"):
+        if tool.entry.get("body") == "binary":
+            expected.body = "a file"
+            arguments[tool.entry["body_argument"]] = {"content_type": media_type, "text": "a file"}
+        elif whole := tool.entry.get("body_argument"):
             arguments[whole] = body
         else:
             arguments |= {renamed.get(("body", name), name): v for name, v in body.items()}

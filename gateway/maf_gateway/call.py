@@ -107,6 +107,8 @@ class Call:
     arguments: Json = field(init=False)
     sent_as: str | None = None
     """The form of a proxied body, where the caller chose it."""
+    uploads: Mapping[str, bytes] | None = None
+    """Where the body may hold files: the content of the binary ones, by SHA-256."""
     scan: Masked = field(init=False)
     holds: tuple[Hold, ...] = ()
     reply: Reply = field(init=False)
@@ -239,7 +241,7 @@ class Call:
     def end(self) -> None:
         """These refer back to the call, and would keep all its data until the next collection."""
         self.commit = self.sink = self.send = self.on_event = self.on_progress = None
-        self.stream_error = self.read_name = self.read_prompt = self.on_stream = None
+        self.stream_error = self.read_name = self.read_prompt = self.on_stream = self.uploads = None
         self.read_body = _ended
 
     def inner(self, kind: Kind, tool: str, arguments: bytes) -> Call:

@@ -68,7 +68,8 @@ class Dispatcher:
         if isinstance(runs, Endpoint) and call.kind is Kind.MODEL:
             return partial(self._request, call, _for_provider(call, runs))
         if isinstance(runs, Endpoint):
-            return partial(self._request, call, build_request(runs, call.arguments, call.framing))
+            request = build_request(runs, call.arguments, call.framing, call.uploads)
+            return partial(self._request, call, request)
         if isinstance(runs, McpTool):
             return partial(self._ask_server, call, runs)
         assert isinstance(runs, Program)

@@ -106,9 +106,7 @@ def test_what_an_agent_may_not_set_is_left_out_or_skips_the_operation(name, loca
 @pytest.mark.parametrize(
     ("operation", "more", "reason"),
     [
-        (with_body({}, "multipart/form-data"), {}, "multipart"),
-        (with_body({}, "image/png"), {}, "'body: binary' and 'pii: off'"),
-        (with_body({"format": "binary"}, "*/*"), {}, "'body: binary' and 'pii: off'"),
+        (with_body({}, "multipart/form-data"), {}, "multipart body declares no fields"),
         (with_body({"additionalProperties": True}, FORM), {}, "declares no fields"),
         ({}, {"method": "head"}, "the method HEAD"),
         ({}, {"path": ".other.example/a"}, "does not start with /"),
@@ -203,7 +201,6 @@ def test_filters_add_up():
     [
         ({"tags": ["items", "Categorys"]}, "Did you mean 'categories'"),
         ({"operations": ["additem"]}, "Did you mean 'addItem'"),
-        ({"operations": ["setPhoto"]}, "Imported 0 of 1"),
         ({"service": "a/b"}, "--service takes"),
         ({"base_url": "shop.example"}, "starts with http://"),
         ({"base_url": BASE_URL + "/{version}"}, "takes no query"),
@@ -247,3 +244,8 @@ def test_a_bad_file_is_explained(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(SetupError, match=re.escape(message)):
         import_openapi(tmp_path / name, BASE_URL)
+
+
+def test_an_import_with_no_tool_is_an_error():
+    with pytest.raises(SetupError, match="Imported 0 of 1"):
+        load(document({}, method="head"), operations=["it"])

@@ -8,7 +8,7 @@ from tests.gateway.openapi.documents import BASE_URL, SHOP, document, with_body
 async def test_every_tool_sends_the_request_that_the_document_describes():
     imported, _, wrong = await measure(SHOP)
     assert wrong == []
-    assert len(imported.tools) == 6
+    assert len(imported.tools) == 7
 
 
 async def test_a_cyclic_schema_and_a_parameter_of_the_path_list_and_validate(

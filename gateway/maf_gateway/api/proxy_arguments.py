@@ -19,22 +19,27 @@ from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.routes import PathArguments
 from maf_gateway.policy.compile.text_types import typed
 from maf_gateway.policy.model import Tool
-from maf_gateway.policy.schema.spec import Location
+from maf_gateway.policy.schema.spec import Encoding, Location
+from maf_gateway.upstreams import multipart, nested_fields
 from maf_gateway.upstreams.request import Framing
 
 # `curl -d` calls any body a form.
 _OPENS_OBJECT = re.compile(rb'\s*\{\s*["}]')
 
 
-async def read_arguments(request: web.Request, call: Call, in_path: Mapping[str, str]) -> Body:
+async def read_arguments(request: web.Request, call: Call, in_path: PathArguments) -> Body:
     tool = call.policy.tools[call.name]
     assert isinstance(tool.runs, Endpoint)
+    if name := in_path.misplaced_slash:
+        advice = "write a slash in it as %2F, or have the policy give it 'slashes: true'"
+        raise invalid_argument(name, f"it is one segment of the path; {advice}")
     data = await read_bytes(request, call.policy.limits.max_request_bytes)
     gathered = _Arguments(tool, tool.runs)
     try:
-        for name, text in in_path.items():
+        for name, text in in_path.values.items():
             gathered.values[name] = gathered.typed(name, [text])
         gathered.add_query(forms.decode(request.rel_url.raw_query_string))
         for name, (location, header) in tool.runs.placements.items():
@@ -47,9 +52,17 @@ async def read_arguments(request: web.Request, call: Call, in_path: Mapping[str,
         raise Refusal(
             Code.ERR721, "Text in the request must be UTF-8, or name its charset."
         ) from None
+    framing = framing._replace(nested=(*gathered.nested,), unindexed=(*gathered.unindexed,))
     accept = request.headers.get("Accept", "")
     call.framing = framing._replace(accept=accept if accept.isascii() and accept != "*/*" else None)
     return Body(gathered.values, size)
+
+
+def _encoding_of(media_type: str, *, has_fields: bool) -> Encoding:
+    if media_type == multipart.MEDIA_TYPE and has_fields:
+        return "multipart"
+    kind = media.kind_of(media_type)
+    return "text" if kind == "events" else kind
 
 
 class _Arguments:
@@ -58,50 +71,60 @@ class _Arguments:
         self._endpoint = endpoint
         self._names = {place: name for name, place in endpoint.placements.items()}
         self.values: dict[str, Json] = {}
+        self.nested: list[str] = []
+        self.unindexed: list[str] = []
 
     def typed(self, name: str, texts: Sequence[str]) -> Json:
-        return typed(self._tool.input_schema, name, texts, self._endpoint.separators.get(name))
+        return typed(self._endpoint.fields[name], texts, self._endpoint.separators.get(name))
 
     def add_query(self, query: Mapping[str, list[str]]) -> None:
         templated = dict(self._templated_query())
-        for key, texts in query.items():
-            # Policy sets the others that it reserves, such as a key that the client still sends.
-            if key in templated or key not in self._endpoint.reserved_query:
-                name = templated.get(key) or self._name("query", key)
-                self._add(name, self.typed(name, texts))
+        for key in templated.keys() & query.keys():
+            self._add(templated[key], self.typed(templated[key], query[key]))
+        # Policy sets the others that it reserves, such as a key that the client still sends.
+        free = {key: v for key, v in query.items() if key not in self._endpoint.reserved_query}
+        for key, value in self._read_fields("query", free).items():
+            self._add(self._name("query", key), value)
 
     async def add_body(self, request: web.Request, call: Call, data: bytes) -> Framing:
         media_type, charset = media.read_type(header := request.headers.get("Content-Type", ""))
-        endpoint, sent_as = self._endpoint, media.kind_of(media_type)
-        encoding, whole = endpoint.encoding, endpoint.whole_body
-        described = encoding or whole or self._tool.input_schema
-        if encoding is None and (sent_as in ("json", "form") or not described):
-            encoding = "text" if sent_as == "events" else sent_as
-        encoding = encoding or "json"
+        endpoint, whole = self._endpoint, self._endpoint.whole_body
+        described = endpoint.encoding or whole or self._tool.input_schema
+        takes_any_bytes = self._tool.pii == "off" and not described
+        came_as = _encoding_of(media_type, has_fields=not (whole or takes_any_bytes))
+        is_structured = came_as in ("json", "form", "multipart")
+        encoding = endpoint.encoding or (came_as if is_structured or not described else "json")
         content_type = endpoint.content_type
-        if content_type is None and sent_as == encoding:
-            content_type = {
-                "text": f"{media_type}; charset=utf-8",
-                "binary": header if header.isascii() and header.isprintable() else media_type,
-            }.get(encoding, media_type)
+        if content_type is None and came_as == encoding != "multipart":
+            content_type = f"{media_type}; charset=utf-8" if encoding == "text" else media_type
+        elif "patch" in media_type and media_type != media.read_type(content_type or media_type)[0]:
+            # Each kind of patch gives the same body a meaning of its own.
+            raise Refusal(Code.ERR721, f"This tool takes {content_type}, and no other patch.")
 
         value: Json
-        if encoding in ("binary", "text") or sent_as == "form":
-            await reserve_to_parse(data, b"&=+" if sent_as == "form" else b"")
+        if encoding in ("binary", "text") or came_as in ("form", "multipart"):
+            await reserve_to_parse(data, b"&=+%" if came_as == "form" else b"")
         if encoding == "binary":
-            if self._tool.pii != "off":
-                raise Refusal(Code.ERR721, "A body of this type cannot be scanned.")
+            claimed = header if header.isascii() and header.isprintable() else media_type
             value = base64.b64encode(data).decode()
+            if self._tool.pii != "off" or "object" in endpoint.fields[whole or "body"].types:
+                # `curl --data-binary` calls any body a form.
+                value = {"content_type": None if came_as == "form" else claimed, "base64": value}
+                content_type = endpoint.content_type
+            elif came_as == encoding:
+                content_type = endpoint.content_type or claimed
         elif encoding == "text":
             value = media.text_of(data, charset)
-        elif sent_as == "form":
+        elif came_as == "multipart":
+            value = await work_on(len(data), self._multipart, data, header, encoding)
+        elif came_as == "form":
             if _OPENS_OBJECT.match(data):
                 raise Refusal(Code.ERR721, "For JSON, send Content-Type: application/json.")
             value = await work_on(len(data), self._form, data)
         else:
             value = (await parse_body(data.removeprefix(b"\xef\xbb\xbf"), call.policy.limits)).value
 
-        if whole or not isinstance(value, dict):
+        if whole or encoding == "binary" or not isinstance(value, dict):
             if not whole and (described or self.values.keys() - endpoint.placements.keys()):
                 raise Refusal(Code.ERR721, "The body must be a JSON object or a form.")
             self._add(whole or "body", value)
@@ -110,10 +133,69 @@ class _Arguments:
         return Framing(encoding, content_type, repeated=repeated)
 
     def _form(self, data: bytes) -> dict[str, Json]:
-        fields = forms.decode(data.decode())
-        return {
-            key: self.typed(self._names.get(("body", key), key), v) for key, v in fields.items()
-        }
+        return self._read_fields("body", forms.decode(data.decode()))
+
+    def _multipart(self, data: bytes, header: str, encoding: Encoding) -> dict[str, Json]:
+        texts: dict[str, list[str]] = {}
+        files: dict[str, list[Json]] = {}
+        for key, filename, content_type, content in (parts := multipart.decode(data, header)):
+            field = self._endpoint.fields[self._names.get(("body", key), key)]
+            if filename is None and "base64" not in field.declared | field.items.declared:
+                charset = media.read_type(content_type or "")[1]
+                texts.setdefault(key, []).append(media.text_of(content, charset))
+            else:
+                file = {"filename": filename, "content_type": content_type}
+                files.setdefault(key, []).append(
+                    file | {"base64": base64.b64encode(content).decode()}
+                )
+        values = self._read_fields("body", texts)
+        for key, given in files.items():
+            if encoding != "multipart":
+                raise invalid_argument(
+                    key, "this tool takes no file, for want of 'body: multipart'"
+                )
+            if key in values:
+                raise invalid_argument(key, "it is given both as a file and as text")
+            is_list = "array" in self._endpoint.fields[self._names.get(("body", key), key)].types
+            values[key] = given if is_list or len(given) > 1 else given[0]
+        # Some servers need their fields before the file.
+        return {part.name: values[part.name] for part in parts if part.name in values} | values
+
+    def _read_fields(self, location: Location, given: Mapping[str, list[str]]) -> dict[str, Json]:
+        """The typed value of each name. Fields with brackets become one value of the outer name."""
+        endpoint = self._endpoint
+        whole = endpoint.whole_body if location == "body" else None
+        groups: dict[str, list[tuple[str, list[str]]]] = {}
+        for key, texts in given.items():
+            outer = key.partition("[")[0]
+            if outer == key or not self._may_nest(location, key, outer, whole):
+                outer = key
+            groups.setdefault(outer, []).append((key[len(outer) :], texts))
+
+        values = {}
+        for key, group in groups.items():
+            name = whole or self._names.get((location, key), key)
+            field = endpoint.fields[name][key] if whole else endpoint.fields[name]
+            if name not in endpoint.nested and not any(brackets for brackets, _ in group):
+                values[key] = typed(field, group[0][1], endpoint.separators.get(name))
+                continue
+            values[key] = nested_fields.gathered(key, field, group)
+            if name not in endpoint.nested and name not in endpoint.separators:
+                self.nested.append(name)
+            if any(brackets.endswith("[]") for brackets, _ in group):
+                self.unindexed.append(name)
+        return values
+
+    def _may_nest(self, location: Location, key: str, outer: str, whole: str | None) -> bool:
+        """A name that policy declares with its brackets is an argument by itself."""
+        fields = self._endpoint.fields
+        if whole:
+            return whole in self._endpoint.nested
+        if (location, key) in self._names or key in fields.declared:
+            return False
+        name = self._names.get((location, outer), outer)
+        is_container = name in fields.declared and fields[name].types & {"array", "object"}
+        return name in self._endpoint.nested or bool(is_container)
 
     def _add_members(self, body: dict[str, Json]) -> tuple[str, ...]:
         """Returns the names of those that repeat an argument in the path."""

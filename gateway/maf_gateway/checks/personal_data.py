@@ -14,6 +14,8 @@ from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Refusal, Unavailable
 from maf_gateway.inspection import files
+from maf_gateway.policy.model import Tool
+from maf_gateway.upstreams.uploads import without_base64
 from maf_pii import Fields
 
 
@@ -34,6 +36,8 @@ async def scan_request(call: Call, env: Environment) -> None:
     known = pii.revealed | pii.restored | pii.in_history
     known = pii.known | known if call.parent else known
     body = Body(call.arguments, (await call.body()).size + pii.added_bytes)
+    if call.kind in (Kind.TOOL, Kind.STEP) and call.tool.is_skill:
+        body = _without_files(body, call.tool)  # The step that uploads a file reads it.
     call.scan = await inspector.scan_request(call, body, fields, known, ner=ner)
     # The upstream may echo a value where nothing else would give it away.
     pii.known = known | call.scan.values
@@ -78,6 +82,12 @@ async def record_refused_request(call: Call, env: Environment) -> None:
             tool = call.policy.tools.get(call.name) if call.record.kind == "call" else None
             fields, ner = (tool.argument_fields, tool.pii == "ner") if tool else (None, True)
             call.pii.traces_task = True
-            await env.inspector.scan_request(
-                call, await call.body(), fields, call.pii.known, ner=ner
-            )
+            body = await call.body()
+            body = _without_files(body, tool) if call.record.kind == "call" else body
+            await env.inspector.scan_request(call, body, fields, call.pii.known, ner=ner)
+
+
+def _without_files(body: Body, tool: Tool | None) -> Body:
+    is_raw = tool and tool.spec.body == "binary" and tool.pii != "off"
+    whole = (tool.spec.body_argument or "body") if tool and is_raw else None
+    return Body(without_base64(body.value, whole), body.size)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import re
+
 import msgspec
 
 from maf_gateway import bodies, jsondata
 from maf_gateway.call import Call, Kind
+from maf_gateway.checks import files
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, invalid_arguments, unusable_result
+from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.endpoints import Endpoint
+from maf_gateway.policy.compile.text_types import Field, with_integers
 from maf_gateway.upstreams.request import sent_as
 
 # A stored answer has passed the limit on nesting, and a skill's may wrap such answers.
 _ANY_DEPTH = 2**31
+_WHOLE_FLOAT = re.compile(rb"[0-9](?:\.0+|[eE]\+?[0-9]+)[,\]}]")
 
 
 async def arguments(call: Call, env: Environment) -> None:
@@ -38,10 +44,21 @@ async def input_schema(call: Call, env: Environment) -> None:
     """The arguments fit the tool's `input_schema`."""
     if schema := call.tool.input_schema:
         size, at = (await call.body()).size, ("tools", call.name, "input_schema")
-        breaches = await bodies.work_on(size, env.evaluator.breaches, schema, call.arguments, size)
-        if breaches:
+        given = (
+            await bodies.work_on(size, files.as_given, call)
+            if call.uploads is not None
+            else call.arguments
+        )
+        if breaches := await bodies.work_on(size, env.evaluator.breaches, schema, given, size):
             raise invalid_arguments(breaches, at)
         call.note("the arguments fit the schema", *at)
+        call.arguments = await bodies.work_on(size, _with_integers, call, size)
+
+
+def _with_integers(call: Call, size: int) -> Json:
+    if not _WHOLE_FLOAT.search(jsondata.encoder_for(size)(call.arguments)):
+        return call.arguments
+    return with_integers(Field.of(call.tool.input_schema), call.arguments)
 
 
 async def output_schema(call: Call, env: Environment) -> None:

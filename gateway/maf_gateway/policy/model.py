@@ -19,6 +19,7 @@ from maf_gateway.policy.compile.restore import Restore, Source
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.compile.trust import REQUEST, FieldPath, TrustedArgument
+from maf_gateway.policy.compile.upstream_paths import UpstreamPaths
 from maf_gateway.policy.compile.webhooks import Webhook
 from maf_gateway.policy.diagnostics import Diagnostic
 from maf_gateway.policy.schema.spec import (
@@ -298,6 +299,10 @@ class Policy:
     @cached_property
     def has_several_upstreams(self) -> bool:
         return len({tool.upstream for tool in self.tools.values() if not tool.is_skill}) > 1
+
+    @cached_property
+    def upstream_paths(self) -> UpstreamPaths:
+        return UpstreamPaths(t.runs for t in self.tools.values() if isinstance(t.runs, Endpoint))
 
     @cached_property
     def has_overwriting_tool(self) -> bool:

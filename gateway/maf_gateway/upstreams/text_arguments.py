@@ -7,6 +7,7 @@ Where that says nothing either, the argument is read both as text and as the val
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal
 
@@ -16,8 +17,10 @@ from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.cel.values import weigh
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
+from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.model import Tool
 from maf_gateway.upstreams.request import Framing
+from maf_gateway.upstreams.uploads import is_file
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
@@ -39,6 +42,52 @@ def readings(
     """
     if (names := condition.arguments) is None:
         budget.spend(len(names := arguments) * 8)
+    nested = tool.runs.nested if isinstance(tool.runs, Endpoint) else frozenset()
+    if framing and framing.nested:
+        nested = nested.union(framing.nested)
+    if not (trees := nested and [n for n in names if n in nested and _is_tree(arguments.get(n))]):
+        return _flat_readings(tool, framing, arguments, names, condition, budget)
+    assert isinstance(tool.runs, Endpoint)
+    others = [name for name in names if name not in trees]
+    found = _flat_readings(tool, framing, arguments, others, condition, budget)
+    variants = [given := {name: arguments[name] for name in trees}]
+    for is_spelt in (False, True):
+        if (read := _leaves_read(tool.runs.fields, given, is_spelt, budget) or {}) not in variants:
+            variants.append(read)
+    rest = [{name: value for name, value in one.items() if name not in given} for one in found]
+    budget.spend(len(arguments) * len(rest) * len(variants))
+    return [one | variant for one in rest for variant in variants]
+
+
+def _is_tree(value: Json) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _leaves_read(field: Field, value: Json, is_spelt: bool, budget: Budget) -> Json:
+    """A nested argument without what is not sent, and with each value that has no one type read as
+    text, or as what that text spells."""
+    budget.spend(20)
+    if isinstance(value, dict):
+        read = {key: _leaves_read(field[key], v, is_spelt, budget) for key, v in value.items()}
+        return {key: inner for key, inner in read.items() if inner is not None} or None
+    if isinstance(value, list):
+        return [_leaves_read(field.items, item, is_spelt, budget) for item in value] or None
+    if value is None or len(field.types - {"null"}) == 1:
+        return value
+    text = forms.as_text(value)
+    if is_spelt:
+        return _spelt(text.lower() if text.lower() in _JSON_BOOLEANS else text, budget)
+    return field.value_of(text)
+
+
+def _flat_readings(
+    tool: Tool,
+    framing: Framing | None,
+    arguments: Json,
+    names: Collection[str],
+    condition: Expression,
+    budget: Budget,
+) -> list[Json]:
     # In the usual call, each argument can be read in just one way, and is left as it is.
     for name in names:
         if name in tool.typed_arguments:
@@ -100,10 +149,16 @@ def _texts(
     if isinstance(runs, Endpoint):
         location = runs.placements.get(name, (runs.default_location,))[0]
         encoding = (framing.encoding if framing else None) or runs.encoding
-        if location == "body" and (encoding != "form" or name == runs.whole_body):
+        if location == "body" and (
+            encoding not in ("form", "multipart") or name == runs.whole_body
+        ):
+            return None
+        if encoding == "multipart" and any(map(is_file, forms.items_of(value))):
             return None
     elif not any(f"{{{name}}}" in item for item in tool.spec.command or ()):
         return None
+    if separator and isinstance(value, dict):
+        separator = None
     if isinstance(value, list | dict):
         weigh(value, budget)
     items = value if isinstance(value, list) else [value]

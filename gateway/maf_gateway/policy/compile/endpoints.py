@@ -21,8 +21,9 @@ from maf_gateway.policy.compile.credentials import (
     secrets_among,
 )
 from maf_gateway.policy.compile.schemas import Schema
+from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.diagnostics import Place
-from maf_gateway.policy.schema.spec import Encoding, Location, OAuthSpec, Tls, ToolSpec
+from maf_gateway.policy.schema.spec import Encoding, Location, OAuthSpec, Placement, Tls, ToolSpec
 
 _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _ORIGIN = re.compile(r"(https?://[^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE)
@@ -69,6 +70,12 @@ class Endpoint:
     placements: Mapping[str, tuple[Location, str]]
     default_location: Location
     separators: Mapping[str, str]
+    with_slashes: frozenset[str]
+    nested: frozenset[str]
+    """The arguments whose members and items are sent with brackets."""
+    allow_reserved: frozenset[str]
+    fields: Field
+    """The arguments' types."""
     encoding: Encoding | None
     whole_body: str | None
     """The argument that is the whole body."""
@@ -110,7 +117,12 @@ def compile_endpoint(
             _check_header(wire_name, taken, here)
         elif placement.location == "query" and wire_name in reserved_query:
             here.error(f"the policy already sets the query parameter '{wire_name}'")
+        _check_style(tool, placement, here, path_parts[1::2].count(name))
         placements[name] = (placement.location, wire_name)
+    with_slashes = [name for name, placement in tool.arguments.items() if placement.slashes]
+    for name in with_slashes[1:]:
+        message = f"'{with_slashes[0]}' takes slashes too, so a path could be read in two ways"
+        (place / "arguments" / name).error(message)
 
     whole_body = tool.body_argument or ("body" if tool.body in ("text", "binary") else None)
     _check_body(tool, place, schema, whole_body, placements)
@@ -134,6 +146,10 @@ def compile_endpoint(
         placements=placements,
         default_location="query" if whole_body or tool.method in ("get", "delete") else "body",
         separators={name: p.separator for name, p in tool.arguments.items() if p.separator},
+        with_slashes=frozenset(with_slashes),
+        nested=frozenset(name for name, p in tool.arguments.items() if p.nested),
+        allow_reserved=frozenset(name for name, p in tool.arguments.items() if p.allow_reserved),
+        fields=Field.of(schema),
         encoding=tool.body,
         whole_body=whole_body,
         content_type=tool.content_type,
@@ -144,6 +160,18 @@ def compile_endpoint(
     )
 
 
+def _check_style(tool: ToolSpec, placement: Placement, place: Place, times_in_path: int) -> None:
+    location = placement.location
+    if placement.slashes and (location != "path" or times_in_path != 1):
+        (place / "slashes").error("this is for an argument that the endpoint's path has once")
+    is_field = location == "query" or (location == "body" and tool.body in ("form", "multipart"))
+    for key in ("nested", "allow_reserved"):
+        if getattr(placement, key) and not is_field:
+            (place / key).error("this is for an argument in the query, or in 'body: form'")
+    if placement.nested and placement.separator:
+        (place / "nested").error("an argument has 'nested' or 'separator'; keep one")
+
+
 def _check_body(
     tool: ToolSpec,
     place: Place,
@@ -151,8 +179,15 @@ def _check_body(
     whole: str | None,
     placements: Mapping[str, tuple[Location, str]],
 ) -> None:
-    if tool.body == "binary" and tool.pii != "off":
-        (place / "body").error("a binary body cannot be scanned, so it needs 'pii: off'")
+    # A tool whose schema takes a file can do without either, and then uploads text alone.
+    is_base64 = tool.body == "binary" and "text" not in Field.of(schema)[whole or ""].declared
+    if is_base64 and tool.pii != "off" and not tool.binary_types:
+        (place / "body").error(
+            "a binary body cannot be scanned, so it needs 'binary_types' or 'pii: off'"
+        )
+    for key in ("body_argument", "content_type"):
+        if tool.body == "multipart" and getattr(tool, key):
+            (place / key).error("each argument of a multipart body is a part; remove this")
     if tool.content_type and not (tool.content_type.isascii() and tool.content_type.isprintable()):
         (place / "content_type").error("a header's value is one line of text")
     if whole and schema and (reason := schema.misspelling([whole])):

@@ -3,46 +3,38 @@
 from __future__ import annotations
 
 import re
-from bisect import insort
+from bisect import insort_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-from urllib.parse import unquote
-
-import re2
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from maf_gateway.policy.compile.endpoints import Endpoint, with_arguments
+from maf_gateway.policy.compile.path_templates import PathTemplate
+from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.diagnostics import Place
 
-_ARGUMENT = "\0"
+_ID = re.compile(r"(?i:(?:^|[_-])id)$|I[dD]$")
 
 
-@dataclass(frozen=True, slots=True)
-class _Route:
+class PathArguments(NamedTuple):
+    values: Mapping[str, str]
+    misplaced_slash: str | None = None
+    """An argument that takes no slashes, if the path matches only with slashes in it."""
+
+
+class _Route(NamedTuple):
     tool: str
-    shape: tuple[str, ...]
-    """Each segment, with a NUL for each argument."""
-    patterns: tuple[Any, ...]
-    names: tuple[str, ...]
-
-    def match(self, segments: Sequence[str]) -> dict[str, str] | None:
-        values: list[str] = []
-        for shape, pattern, segment in zip(self.shape, self.patterns, segments, strict=True):
-            if shape == _ARGUMENT and segment:
-                values.append(segment)
-            elif pattern and (found := pattern.fullmatch(segment)):
-                values += found.groups()
-            elif _ARGUMENT in shape or shape != segment:
-                return None
-        named = dict(zip(self.names, values, strict=True))
-        return named if [named[name] for name in self.names] == values else None
+    path: PathTemplate
+    fields: Field
 
 
 class Routes:
     def __init__(self) -> None:
         self._routes: defaultdict[tuple[str, str, int], list[_Route]] = defaultdict(list)
+        self._wide: defaultdict[tuple[str, str], list[_Route]] = defaultdict(list)
         self._tools: dict[tuple[str, str, tuple[str, ...]], str] = {}
+        self._continued: set[tuple[str, tuple[str, ...]]] = set()
 
     def add(self, tool: str, service: str, written: str | None, to: Endpoint, place: Place) -> None:
         """The endpoint's own path selects the tool, unless `route` gives another."""
@@ -55,28 +47,59 @@ class Routes:
         if any("%00" in text for text in parts[::2]):
             (place / "service").error("a proxied path cannot hold %00; set a route without it")
             return
-        shape = tuple(map(unquote, (_ARGUMENT.join(parts[::2]) or "/").split("/")[1:]))
-        if (twin := self._tools.setdefault((service, to.method, shape), tool)) != tool:
+        path = PathTemplate.of(parts, to.with_slashes)
+        if (twin := self._tools.setdefault((service, to.method, path.shape), tool)) != tool:
             (place / "service").error(f"'{twin}' has this method and path too; set a route")
-        route = _Route(tool, shape, tuple(_patterns(shape)), parts[1::2])
-        insort(self._routes[service, to.method, len(shape)], route, key=_precedence)
+        route, length = _Route(tool, path, to.fields), len(path.shape)
+        self._continued.update((service, path.shape[:end]) for end in range(1, length))
+        # The last of a list has the highest precedence. Of two that tie, the earlier one has.
+        insort_left(self._routes[service, to.method, length], route, key=_precedence)
+        if path.wide is not None:
+            self._wide[service, to.method].append(route)
 
     def find(
         self, service: str, method: str, segments: Sequence[str]
-    ) -> tuple[str, Mapping[str, str]] | None:
-        for route in self._routes.get((service, method, len(segments)), ()):
-            if (arguments := route.match(segments)) is not None:
-                return route.tool, arguments
+    ) -> tuple[str, PathArguments] | None:
+        """From the left, fixed text beats an argument, and more of it beats less."""
+        wide: Sequence[_Route] = self._wide.get((service, method), ())
+        for route in reversed(self._routes.get((service, method, len(segments)), ())):
+            if (values := route.path.match(segments)) is not None:
+                if not wide:
+                    return route.tool, PathArguments(values)
+                wide = [route, *wide]
+                break
+        if found := _best(wide, segments):
+            return found[0].tool, PathArguments(found[1])
+        if all(segments) and (found := _best(self._widened(service, method, segments), segments)):
+            route, values = found
+            name = next(name for at, name in route.path.arguments() if at == route.path.wide)
+            return route.tool, PathArguments(values, name)
         return None
+
+    def _widened(self, service: str, method: str, segments: Sequence[str]) -> Iterator[_Route]:
+        """Each shorter route, as if one of its arguments took slashes."""
+        for (its_service, its_method, length), routes in self._routes.items():
+            if (its_service, its_method) == (service, method) and length < len(segments):
+                for route in routes:
+                    for at, name in reversed(route.path.arguments()):
+                        # What follows an id, or a resource with others below it, is made up.
+                        is_parent = (
+                            at == length - 1 and (service, route.path.shape) in self._continued
+                        )
+                        if not (is_parent or _ID.search(name)) and route.fields[name].may_be_text:
+                            yield route._replace(path=replace(route.path, wide=at))
+
+
+def _best(
+    routes: Iterable[_Route], segments: Sequence[str]
+) -> tuple[_Route, dict[str, str]] | None:
+    matches = [(r, values) for r in routes if (values := r.path.match(segments)) is not None]
+    return max(
+        matches,
+        key=lambda match: (match[0].path.fixed_text(len(segments)), len(match[0].path.shape)),
+        default=None,
+    )
 
 
 def _precedence(route: _Route) -> list[tuple[bool, int]]:
-    """From the left, fixed text beats an argument, and more of it beats less."""
-    return [(_ARGUMENT in segment, -len(segment)) for segment in route.shape]
-
-
-def _patterns(shape: tuple[str, ...]) -> Iterator[Any]:
-    for segment in shape:
-        mixed = _ARGUMENT in segment and segment != _ARGUMENT
-        pieces = map(re.escape, segment.split(_ARGUMENT))
-        yield re2.compile("(?s)" + "(.+)".join(pieces)) if mixed else None
+    return route.path.fixed_text(len(route.path.shape))

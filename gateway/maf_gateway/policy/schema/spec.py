@@ -30,7 +30,7 @@ Effect = Literal["read", "stateful", "mutating"]
 Stage = Literal["tool_call", "tool_result", "message", "model"]
 Action = Literal["allow", "deny", "require_approval"]
 Location = Literal["path", "query", "header", "body"]
-Encoding = Literal["json", "form", "text", "binary"]
+Encoding = Literal["json", "form", "multipart", "text", "binary"]
 Event = Literal[
     "approval.requested",
     "approval.decided",
@@ -86,6 +86,9 @@ class Placement(Spec):
     location: Folded[Location] = Field(alias="in")
     name: str | None = None
     separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    slashes: bool = False
+    nested: bool = False
+    allow_reserved: bool = False
 
 
 class OAuthSpec(Spec):

@@ -76,7 +76,7 @@ class OfflineGateway:
 
     def sender(self, call: Call) -> Sender:
         if isinstance(runs := call.tool.runs, Endpoint):
-            build_request(runs, call.arguments, call.framing)
+            build_request(runs, call.arguments, call.framing, call.uploads)
         elif isinstance(runs, Program):
             build_command(runs, call.arguments)
         return partial(self.answer, call)

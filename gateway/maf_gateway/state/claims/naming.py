@@ -103,7 +103,8 @@ def _texts(endpoint: Endpoint, call: Call) -> dict[str, Json]:
     typed = {}
     for name, value in call.arguments.items():
         location, _ = endpoint.placements.get(name) or (endpoint.default_location, name)
-        if name == endpoint.whole_body or (location == "body" and endpoint.encoding != "form"):
+        is_form = endpoint.encoding in ("form", "multipart")
+        if name == endpoint.whole_body or (location == "body" and not is_form):
             continue
         if isinstance(value, list) and location != "header":
             items = list(map(_typed, value))

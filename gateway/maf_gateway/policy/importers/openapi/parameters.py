@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.importers.openapi.document import Document, Unsupported, prose, quoted
 from maf_gateway.policy.importers.openapi.operations import Operation
 from maf_gateway.policy.importers.openapi.security import Credentials
 from maf_gateway.policy.importers.openapi.shapes import Shape, read_only_fields, shape_of
-from maf_gateway.policy.importers.openapi.wire import checked_name, is_free_header, placeholders
+from maf_gateway.policy.importers.openapi.wire import (
+    checked_name,
+    is_free_header,
+    is_marked,
+    placeholders,
+    unmarked,
+)
 
-_SEPARATORS = {"form": ",", "simple": ",", "spaceDelimited": " ", "pipeDelimited": "|"}
-_STYLES = {
-    "path": {"simple"},
-    "header": {"simple"},
-    "query": {"form", "spaceDelimited", "pipeDelimited", "deepObject"},
-    "body": {"form", "spaceDelimited", "pipeDelimited", "deepObject"},
+_SEPARATORS = {
+    "form": ",",
+    "simple": ",",
+    "spaceDelimited": " ",
+    "pipeDelimited": "|",
+    "tabDelimited": "\t",
 }
+_OF_FIELDS = {*_SEPARATORS, "deepObject"} - {"simple"}
+_STYLES = {"path": {"simple"}, "header": {"simple"}, "query": _OF_FIELDS, "body": _OF_FIELDS}
+_CONTAINERS = {"array", "object"}
+_NAMES_A_PATH = re.compile(r"(?i).*path|(branch|ref)([_-]?name)?|basehead|archive")
+_ASKS_FOR_ESCAPES = re.compile(r"(?i)(url|uri|percent)[ -]?(encod|escap)|%2F")
+_FIXED_SLASH = re.compile(r"(?:[^\[/]|\[[^\]]*\])*+/")
 # OpenAPI says to ignore a parameter with one of the first three names. The gateway sends the last.
 _IGNORED_HEADERS = {"accept", "authorization", "content-type", "idempotency-key"}
 
@@ -29,7 +43,8 @@ class Argument:
     schema: Json
     required: bool
     description: str = ""
-    separator: str | None = None
+    style: dict[str, Json] = field(default_factory=dict)
+    """Further keys of its entry in the tool's `arguments`."""
 
 
 class CannotSend(Unsupported):
@@ -50,24 +65,75 @@ def parameter_arguments(
             location = document.text(parameter.get("in"), f"'in' of {quoted(name)}").lower()
             if location not in ("path", "query", "header", "cookie"):
                 raise Unsupported(f"OpenAPI 3 has no parameter in {quoted(location)}")
+            if location == "path":
+                parameter = parameter | {"name": (name := unmarked(name))}
             if location != "path" or name in in_path:
                 parameters[location, name.lower() if location == "header" else name] = parameter
 
-    arguments = []
+    arguments, nests = [], needs_nesting(document, parameters.values())
     for (location, name), parameter in parameters.items():
         ignored = location == "header" and name in _IGNORED_HEADERS
         if not ignored and not credentials.fills(location, name):
             required = location == "path" or parameter.get("required") is True
-            arguments += styled(document, str(parameter["name"]), location, parameter, required)
-    return arguments
+            arguments += styled(
+                document, str(parameter["name"]), location, parameter, required, nests
+            )
+    # With two such arguments, one path could be read in two ways.
+    wide = [n for n in in_path if _takes_slashes(document, operation.path, parameters["path", n])]
+    for name in wide[:-1]:
+        document.note(f"a slash in {quoted(name)} is sent as %2F")
+    return [
+        replace(a, style=a.style | {"slashes": True})
+        if a.location == "path" and a.wire_name in wide[-1:]
+        else a
+        for a in arguments
+    ]
+
+
+def _takes_slashes(document: Document, path: str, parameter: dict[str, Json]) -> bool:
+    """OpenAPI has no way to say so. Vendors have their markers, or leave it to the name."""
+    name, schema = parameter["name"], document.resolved(parameter.get("schema"), "a schema")
+    if path.count(f"{{{name}}}") > 1:
+        return False
+    if is_marked(path, name) or True in map(parameter.get, ("x-multi-segment", "allowReserved")):
+        return True
+    if shape_of(document, schema).types - {"string"} or "enum" in schema:
+        return False
+    if _ASKS_FOR_ESCAPES.search(str(parameter.get("description"))):
+        return False
+    is_named_so = path.endswith(f"/{{{name}}}") and _NAMES_A_PATH.fullmatch(name)
+    return bool(is_named_so or _FIXED_SLASH.match(str(schema.get("pattern"))))
+
+
+def needs_nesting(document: Document, parameters: Iterable[dict[str, Json]]) -> bool:
+    """Whether a deepObject among them is more than a few declared scalars."""
+
+    def is_flat(shape: Shape) -> bool:
+        inner = (
+            shape_of(document, shape.field_schema(n), alternatives=True) for n in shape.properties
+        )
+        is_plain = shape.types == {"object"} and shape.only_fields and bool(shape.properties)
+        return is_plain and not any(one.types & _CONTAINERS for one in inner)
+
+    deep = (one.get("schema") for one in parameters if one.get("style") == "deepObject")
+    shapes = (shape_of(document, schema, alternatives=True) for schema in deep)
+    return any(shape.types & _CONTAINERS and not is_flat(shape) for shape in shapes)
 
 
 def styled(
-    document: Document, name: str, location: str, parameter: dict[str, Json], required: bool
+    document: Document,
+    name: str,
+    location: str,
+    parameter: dict[str, Json],
+    required: bool,
+    nests: bool = False,
 ) -> list[Argument]:
-    """The arguments that carry a parameter, or a form's field, in its style."""
+    """The arguments that carry a parameter, or a form's field, in its style.
+
+    With `nests`, a deepObject is one argument. Otherwise each of its fields is one.
+    """
     try:
-        return _styled(document, checked_name(name), location, parameter, required)
+        return _styled(document, checked_name(name), location, parameter, required, nests)
     except CannotSend as reason:
         if required:
             raise Unsupported(f"it requires {quoted(name)}, but {reason}") from None
@@ -76,7 +142,12 @@ def styled(
 
 
 def _styled(
-    document: Document, name: str, location: str, parameter: dict[str, Json], required: bool
+    document: Document,
+    name: str,
+    location: str,
+    parameter: dict[str, Json],
+    required: bool,
+    nests: bool,
 ) -> list[Argument]:
     if location == "cookie":
         raise CannotSend("an agent cannot set a cookie")
@@ -98,17 +169,19 @@ def _styled(
     if style not in _STYLES[location]:
         raise CannotSend(f"the style {quoted(style)} is not supported there")
     shape = shape_of(document, schema, alternatives=True)
-    if "object" in shape.types:
-        if style != "deepObject" and not (style == "form" and explode):
+    keys: dict[str, Json] = {}
+    if style == "deepObject" and nests and shape.types & _CONTAINERS:
+        keys["nested"] = True
+    elif "object" in shape.types and (explode or style == "deepObject"):
+        if style not in ("deepObject", "form"):
             raise CannotSend("an object cannot be sent in this style")
         prefix = name if style == "deepObject" else None
         return _spread(document, shape_of(document, schema), prefix, location, required)
-    separator = None
-    if "array" in shape.types:
-        if style == "deepObject":
-            raise CannotSend("OpenAPI does not say how a list is sent as a deepObject")
-        separator = _SEPARATORS[style] if style == "simple" or not explode else None
-    return [Argument(name, location, schema, required, description, separator)]
+    elif shape.types & _CONTAINERS and (style == "simple" or not explode):
+        keys["separator"] = _SEPARATORS[style]
+    if parameter.get("allowReserved") is True and location in ("query", "body"):
+        keys["allow_reserved"] = True
+    return [Argument(name, location, schema, required, description, keys)]
 
 
 def _spread(
@@ -119,10 +192,10 @@ def _spread(
         raise CannotSend("it is an object with no declared fields")
     arguments, read_only = [], read_only_fields(document, shape)
     for name in (name for name in shape.properties if name not in read_only):
-        field = {"schema": shape.field_schema(name), "style": "deepObject" if prefix else "form"}
-        if not prefix and "object" in shape_of(document, field["schema"]).types:
+        member = {"schema": shape.field_schema(name)}
+        if "object" in shape_of(document, member["schema"]).types:
             raise CannotSend("it holds another object")
         wire_name = f"{prefix}[{name}]" if prefix else name
         needed = required and name in shape.required
-        arguments += styled(document, wire_name, location, field, needed)
+        arguments += styled(document, wire_name, location, member, needed)
     return arguments

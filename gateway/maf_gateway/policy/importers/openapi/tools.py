@@ -171,11 +171,10 @@ def _named(arguments: Sequence[Argument]) -> dict[str, Argument]:
 
 
 def _placement(name: str, argument: Argument, usual: str) -> Json:
-    details = {}
+    details: dict[str, Json] = {}
     if name != argument.wire_name and argument.location != "path":
         details["name"] = argument.wire_name
-    if argument.separator:
-        details["separator"] = argument.separator
+    details |= argument.style
     if details:
         return {"in": argument.location, **details}
     return None if argument.location in (usual, "path") else argument.location

@@ -13,6 +13,7 @@ from maf_gateway.policy.importers.openapi.document import Unsupported, quoted
 from maf_gateway.policy.schema.spec import ToolSpec
 
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+_TAKES_SLASHES = "+*"
 _LONGEST_NAME = 256
 _LONGEST_PATH = 2000
 
@@ -28,13 +29,22 @@ def placeholders(path: str) -> list[str]:
         raise Unsupported("its path holds ?, #, \\, a stray brace or a control character")
     if re.search(r"[/\\]\.\.?($|[/\\;])", unquote(literal)):
         raise Unsupported("its path has a '.' or '..' segment")
-    return list(dict.fromkeys(_PLACEHOLDER.findall(path)))
+    return list(dict.fromkeys(map(unmarked, _PLACEHOLDER.findall(path))))
+
+
+def unmarked(name: str) -> str:
+    return name.strip(_TAKES_SLASHES)
+
+
+def is_marked(path: str, name: str) -> bool:
+    """{+name}, {name*} and their like say that the value may have several segments."""
+    return any(found != name == unmarked(found) for found in _PLACEHOLDER.findall(path))
 
 
 def route(path: str, arguments: Mapping[str, str]) -> str:
     parts = _PLACEHOLDER.split(path)
     parts[::2] = [quote(part, safe="/%:@!$&'()*+,;=") for part in parts[::2]]
-    parts[1::2] = [f"{{{arguments[name]}}}" for name in parts[1::2]]
+    parts[1::2] = [f"{{{arguments[unmarked(name)]}}}" for name in parts[1::2]]
     # Before a brace, a dollar would start a reference to a credential.
     return "".join(parts).replace("${", "%24{")
 

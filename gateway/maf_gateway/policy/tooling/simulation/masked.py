@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,12 +12,14 @@ from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.expressions import Expression, Reading
 from maf_gateway.policy.compile.schemas import Schema
+from maf_gateway.upstreams import uploads
 from maf_pii import PLACEHOLDER
 
 LOST = {"truncated": True, "bytes": 0, "start": ""}
 """A value that the audit does not have, in the form of one that it cut short."""
 
 _LONGEST_EMAIL = 320
+_LARGEST_FILE = 64 * 2**20
 _SAY_NOTHING = {"$comment", "$schema", "default", "description", "example", "examples", "title"}
 _SEE_NO_TEXT = _SAY_NOTHING | {
     "additionalProperties", "items", "maxItems", "maxProperties", "minItems", "minProperties",
@@ -35,6 +38,19 @@ def is_masked(value: Json) -> bool:
 
 def is_hidden(value: Json) -> bool:
     return is_lost(value) or is_masked(value)
+
+
+def with_files(arguments: Json) -> Json:
+    """The audit has only the size and hash of a binary file, so other bytes take its place."""
+
+    def given(_: str, shown: Json) -> Json:
+        if not (isinstance(shown.get("size"), int) and "content_type" in shown):
+            return shown
+        digest, size = str(shown.get("sha256")), min(max(shown["size"], 0), _LARGEST_FILE)
+        data = hashlib.shake_128(digest.encode()).digest(size if "sha256" in shown else 0)
+        return uploads.as_given(shown, {digest: data}) | {"filename": shown["filename"]}
+
+    return uploads.map_files(arguments, None, given)
 
 
 def hides(expression: Expression, scope: Mapping[str, Json]) -> bool:

@@ -23,6 +23,7 @@ from maf_gateway.errors import Code, Decision, Refusal
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy
+from maf_gateway.policy.schema.spec import Encoding
 from maf_gateway.policy.tooling.dry_run import TOKEN_S, OfflineGateway, temporary_stores
 from maf_gateway.policy.tooling.simulation import masked
 from maf_gateway.policy.tooling.simulation.approvals import UnsureApprovals
@@ -54,6 +55,7 @@ from maf_gateway.upstreams.request import Framing
 MALFORMED = {code.name for code in (Code.ERR721, Code.ERR723, Code.ERR732, Code.ERR753)}
 """The audit does not keep what was wrong with these, so they are taken to be refused again."""
 
+_ENCODINGS: dict[str | None, Encoding] = {"form": "form", "multipart": "multipart"}
 _KINDS = {"call": Kind.TOOL, "model": Kind.MODEL, "message": Kind.HANDOFF}
 _CALLS_A_SWEEP = 10_000
 
@@ -249,13 +251,15 @@ class Simulator(OfflineGateway):
         body = masked.LOST if masked.is_lost(record.arguments) else record.arguments
         if kind is Kind.HANDOFF and body is masked.LOST:
             body = {"target": record.target, "payload": body}
+        if kind is Kind.TOOL and isinstance(body, dict):
+            body = masked.with_files(body)
         call = self._call_by_agent(kind, record, body)
         call.name = record.tool or ""
         # An older record does not say whether its call had a key. Each is then a new call.
         key = record.key_fingerprint
         call.idempotency_key = record.call_id if key is msgspec.UNSET else key
         if record.door == "proxy":
-            call.framing = Framing("form" if record.encoding == "form" else None)
+            call.framing = Framing(_ENCODINGS.get(record.encoding))
         call.read_prompt = partial(RecordedPrompt, record)
         call.malformed = "It was malformed." if record.code in MALFORMED else None
         return call
