@@ -69,7 +69,7 @@ async def code_on(reader):
 
 async def is_cut_off(reader):
     try:
-        return await reader.read() == b""
+        return (await reader.read())[:12] in (b"", b"HTTP/1.1 413")
     except ConnectionError:
         return True
 

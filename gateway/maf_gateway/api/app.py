@@ -15,7 +15,14 @@ from aiohttp import web
 
 from maf_gateway.admission.tickets import FREE_BYTES, Ticket, use_ticket
 from maf_gateway.api import wire
-from maf_gateway.api.connections import HEAD_TIMEOUT_S, READ_BYTES, Connection, Connections
+from maf_gateway.api.connections import (
+    HEAD_TIMEOUT_S,
+    MAX_UNHANDLED_BYTES,
+    READ_BYTES,
+    Connection,
+    Connections,
+    head_too_large,
+)
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.gateway import Gateway
 from maf_gateway.logs import log
@@ -58,6 +65,9 @@ class Port:
             # aiohttp would inflate a body before its sender is known, and even to discard it.
             auto_decompress=False,
             read_bufsize=READ_BYTES // 2,
+            # Never reached: `Connection` refuses sooner, and does not quote the header.
+            max_line_size=2 * MAX_UNHANDLED_BYTES,
+            max_field_size=2 * MAX_UNHANDLED_BYTES,
         )
         await runner.setup()
         assert runner.server
@@ -96,9 +106,10 @@ class Port:
             await gateway.issuers.learn_key_of(token)
         ticket = gateway.admit(token) if self._for_agents else Ticket(_OPERATORS, self._scheduler)
         use_ticket(ticket)
+        fits = True
         if transport := request.transport:
             connection = cast(Connection, transport.get_protocol())
-            connection.begin(ticket, request.content)
+            fits = connection.begin(ticket, request)
         else:
             ticket.leave()
         try:
@@ -107,7 +118,7 @@ class Port:
             if self._scheduler.is_contended and _is_large_upload(request):
                 await self._scheduler.pace_upload(ticket.owner)
             try:
-                response = await handler(request)
+                response = await handler(request) if fits else wire.problem(head_too_large())
             except Refusal as refusal:
                 response = wire.problem(refusal)
             except Unavailable as error:

@@ -9,13 +9,19 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import cast
 
-from aiohttp import StreamReader
+from aiohttp import StreamReader, web
 
+from maf_gateway import jsondata
 from maf_gateway.admission.scheduler import Scheduler
 from maf_gateway.admission.tickets import Ticket
+from maf_gateway.api import wire
+from maf_gateway.audit.record import new_id
+from maf_gateway.errors import Code, Refusal
 
 READ_BYTES = 16 * 1024
-MAX_HEAD_BYTES = 64 * 1024
+MAX_HEAD_BYTES = 32 * 1024
+MAX_UNHANDLED_BYTES = 2 * MAX_HEAD_BYTES
+"""The start of a body can arrive before its request has a handler."""
 HEAD_TIMEOUT_S = 30
 WRITE_TIMEOUT_S = 10
 MIN_BYTES_WRITTEN = 64 * 1024
@@ -87,11 +93,15 @@ class Connection(asyncio.BufferedProtocol):
         self._head_s = self._unread_s = 0.0
         self._unread = 0
 
-    def begin(self, ticket: Ticket, body: StreamReader) -> None:
-        self.ticket, self._body, self._head_bytes, self._head_s = ticket, body, 0, 0
+    def begin(self, ticket: Ticket, request: web.Request) -> bool:
+        """False if the request's line and headers are past the limit."""
+        # An earlier request's reads may have brought the start of this one.
+        may_be_large = self._head_bytes > MAX_HEAD_BYTES - READ_BYTES
+        self.ticket, self._body, self._head_bytes, self._head_s = ticket, request.content, 0, 0
         if ticket.owner != self.owner and self._port.remove(self):
             self.owner = ticket.owner
             self._port.add(self)
+        return not (may_be_large and _head_size(request) > MAX_HEAD_BYTES)
 
     def is_too_slow(self, seconds_passed: float) -> bool:
         if self._head_bytes and self.ticket is None:
@@ -114,7 +124,9 @@ class Connection(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         if self._body is None or self._body.is_eof():
-            if self._head_bytes > MAX_HEAD_BYTES:
+            if self._head_bytes > MAX_UNHANDLED_BYTES:
+                if self.ticket is None and not self.transport.get_write_buffer_size():
+                    self.transport.write(_raw_problem(head_too_large()))
                 self.transport.abort()
                 return
             self._head_bytes += nbytes
@@ -137,3 +149,22 @@ class Connection(asyncio.BufferedProtocol):
         self._parser.connection_lost(exc)
         if self.ticket:
             self.ticket.leave()
+
+
+def head_too_large() -> Refusal:
+    detail = f"The request's URL and headers, with its token, are over {MAX_HEAD_BYTES} bytes."
+    return Refusal(Code.ERR723, detail)
+
+
+def _head_size(request: web.Request) -> int:
+    return len(request.raw_path) + sum(len(name) + len(text) for name, text in request.raw_headers)
+
+
+def _raw_problem(refusal: Refusal) -> bytes:
+    """For a request that aiohttp has not parsed, and so cannot answer."""
+    body = jsondata.encode(wire.problem_document(refusal, new_id()))
+    head = (
+        f"HTTP/1.1 {refusal.code.status} {refusal.code.title}\r\nConnection: close\r\n"
+        f"Content-Type: application/problem+json\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    return head.encode() + body

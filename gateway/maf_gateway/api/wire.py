@@ -36,7 +36,8 @@ def bearer(request: web.Request) -> str | None:
     if _API_KEY in request.headers and request.path.startswith(ANTHROPIC_PREFIX):
         return request.headers[_API_KEY].strip()
     scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
+    # The SDKs of GitHub and Gitea write "token".
+    return token.strip() if scheme.lower() in ("bearer", "token") else None
 
 
 def call_from(request: web.Request, api: str, policy: Policy, kind: Kind = Kind.ACTION) -> Call:

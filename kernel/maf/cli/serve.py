@@ -89,7 +89,9 @@ async def _work(
             host, port, callers = listening
             registry = Registry(resources)
             app = Api(registry, queue, workflows, callers).app() if callers else health_app()
-            await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=1)).setup()
+            # A token that lists many groups is past aiohttp's own limit on a header.
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=2**15)
+            await runner.setup()
             stack.push_async_callback(runner.cleanup)
             try:
                 await web.TCPSite(runner, host, port).start()
