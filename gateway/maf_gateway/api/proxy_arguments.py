@@ -194,8 +194,8 @@ class _Arguments:
         if (location, key) in self._names or key in fields.declared:
             return False
         name = self._names.get((location, outer), outer)
-        is_container = name in fields.declared and fields[name].types & {"array", "object"}
-        return name in self._endpoint.nested or bool(is_container)
+        is_container = fields[name].may_be_object or "array" in fields[name].types
+        return name in self._endpoint.nested or (name in fields.declared and is_container)
 
     def _add_members(self, body: dict[str, Json]) -> tuple[str, ...]:
         """Returns the names of those that repeat an argument in the path."""

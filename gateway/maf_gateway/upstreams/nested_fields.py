@@ -80,11 +80,11 @@ def _value(name: str, field: Field, node: _Node) -> Json:
         if len(node) > 1:
             raise invalid_argument(name, "it mixes [] with indexes or names")
         return [field.items.value_of(text) for text in appended]
-    if "array" in field.types or "object" not in field.types:
+    if "array" in field.types or not field.may_be_object:
         indexes = list(map(str, range(len(node))))
         if node.keys() == set(indexes):
             return [_value(name, field.items, node[index]) for index in indexes]
-        if "array" in field.types and "object" not in field.types:
+        if "array" in field.types and not field.may_be_object:
             raise invalid_argument(name, "a list's indexes start at 0, and have no gaps")
     return {key: _value(name, field[key], inner) for key, inner in node.items()}
 

@@ -60,7 +60,8 @@ def readings(
 
 
 def _is_tree(value: Json) -> bool:
-    return isinstance(value, dict | list)
+    """An empty text unsets a nested argument, and is no item of a list."""
+    return isinstance(value, dict | list) or value == ""
 
 
 def _leaves_read(field: Field, value: Json, is_spelt: bool, budget: Budget) -> Json:

@@ -62,6 +62,11 @@ class Field:
         return "integer" in self._declared_types and "number" not in self._declared_types
 
     @property
+    def may_be_object(self) -> bool:
+        """Many schemas list an object's properties, and leave out its type."""
+        return "object" in self.types or bool(self.declared)
+
+    @property
     def may_be_text(self) -> bool:
         return not self.types or "string" in self.types
 
@@ -109,7 +114,7 @@ def typed(field: Field, texts: Sequence[str], separator: str | None = None) -> J
     pieces = [piece for text in texts for piece in text.split(separator)] if separator else texts
     if "array" in field.types and not is_one_text:
         return [field.items.value_of(piece) for piece in pieces]
-    if separator and "object" in field.types and not is_one_text:
+    if separator and field.may_be_object and not is_one_text:
         members = dict(zip(pieces[::2], pieces[1::2], strict=False))
         if len(members) * 2 == len(pieces):
             return {key: field[key].value_of(text) for key, text in members.items()}
