@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from maf_gateway.admission.scheduler import thread_at_work
 from maf_gateway.errors import SetupError
 from maf_gateway.logs import log
 from maf_gateway.policy.compile.compiler import load_policy
@@ -46,7 +47,8 @@ class PolicyWatcher:
             stamp = await asyncio.to_thread(self._stamp)
             # A file that is still being written could load without its last rules.
             if stamp == previous and stamp != self._loaded:
-                await asyncio.to_thread(self._reload, stamp)
+                with thread_at_work():
+                    await asyncio.to_thread(self._reload, stamp)
             previous = stamp
 
     def _load(self) -> Policy:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -48,7 +49,8 @@ def read_policy(path: Path, *, resolve: bool) -> tuple[Policy, Sections]:
         for document, place in read_documents(file, errors, unreadable):
             # A new test changes no decision, and so makes no new version.
             if decisive := _without_tests(document):
-                digest.update(repr(decisive).encode())
+                for piece in _repr_in_pieces(decisive, levels=2):
+                    digest.update(piece.encode())
             sections.add(document, place)
 
     digest.update(library.digest.encode())
@@ -68,6 +70,20 @@ def _without_tests(document: object) -> object:
     if isinstance(document, dict):
         return {key: value for key, value in document.items() if key != "tests"}
     return document
+
+
+def _repr_in_pieces(value: object, levels: int) -> Iterator[str]:
+    """`repr` holds the GIL until it ends, so for a whole document it would stall calls."""
+    if not (levels and value and isinstance(value, dict | list)):
+        yield repr(value)
+        return
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    for index, item in enumerate(value):
+        yield ", " if index else opening
+        if isinstance(value, dict):
+            yield f"{item!r}: "
+        yield from _repr_in_pieces(value[item] if isinstance(value, dict) else item, levels - 1)
+    yield closing
 
 
 def _compile(sections: Sections, library: Library, version: str, resolve: bool) -> Policy:

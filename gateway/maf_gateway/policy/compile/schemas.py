@@ -132,8 +132,9 @@ def compile_schema(written: dict[str, Any], place: Place, *, is_input: bool) -> 
     if len(place.errors) > errors_before:
         return None
     try:
-        document = jsondata.decode(jsondata.encode(document))
-        validator, closed = _validator(document), without_recursion(document)
+        document = jsondata.decode(encoded := jsondata.encode(document))
+        validator = _validator(document)
+        closed = without_recursion(document) if b'"$' in encoded else document
         explainer = validator if closed == document else _validator(closed)
     except jsonschema_rs.ValidationError as error:
         hint = "; fix the pattern, with no lookaround or backreference" * ("regex" in error.message)
@@ -200,25 +201,31 @@ def _expand(written: dict[str, Any], place: Place, is_input: bool) -> dict[str, 
     return {"type": "object", "properties": properties, "required": required, **closed}
 
 
-def _check_keywords(schema: Any, place: Place) -> None:
+def _check_keywords(schema: Any, root: Place, *path: str | int) -> None:
     """JSON Schema ignores a keyword that it does not know, so a typo would switch a check off."""
     if not isinstance(schema, dict):
         return
     for key, value in schema.items():
-        if key == "nullable":
-            (place / key).error("'nullable' is not JSON Schema; write 'type: [string, \"null\"]'")
-        elif key not in _KEYWORDS and not str(key).startswith("x-"):
-            (place / key).error(unknown("schema keyword", key, _KEYWORDS))
-        elif key == "type" and isinstance(value, str) and value not in _JSON_TYPES:
-            (place / key).error(unknown("JSON Schema type", value, _JSON_TYPES))
+        if error := _keyword_error(key, value):
+            root.within([*path, key]).error(error)
         elif key in _HOLD_LIST and isinstance(value, list):
             for index, inner in enumerate(value):
-                _check_keywords(inner, place / key / index)
+                _check_keywords(inner, root, *path, key, index)
         elif key in _HOLD_NAMED and isinstance(value, dict):
             for name, inner in value.items():
-                _check_keywords(inner, place / key / name)
+                _check_keywords(inner, root, *path, key, name)
         elif key in _HOLD_ONE:
-            _check_keywords(value, place / key)
+            _check_keywords(value, root, *path, key)
+
+
+def _keyword_error(key: Any, value: Any) -> str | None:
+    if key == "nullable":
+        return "'nullable' is not JSON Schema; write 'type: [string, \"null\"]'"
+    if key not in _KEYWORDS and not str(key).startswith("x-"):
+        return unknown("schema keyword", key, _KEYWORDS)
+    if key == "type" and isinstance(value, str) and value not in _JSON_TYPES:
+        return unknown("JSON Schema type", value, _JSON_TYPES)
+    return None
 
 
 def record_of(*fields: str) -> Schema:

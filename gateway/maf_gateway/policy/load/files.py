@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.resolver import BaseResolver
 
 from maf_gateway.policy.diagnostics import Diagnostic, Place
+from maf_gateway.policy.load.composing import compose
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 
 _LONGEST_NUMBER = 1000
+_TEXT, _LIST = BaseResolver.DEFAULT_SCALAR_TAG, BaseResolver.DEFAULT_SEQUENCE_TAG
+_MAPPING = BaseResolver.DEFAULT_MAPPING_TAG
 
 
 class _Constructor(SafeConstructor):
@@ -34,7 +39,35 @@ for _tag in ("str", "timestamp", "binary", "value"):
 
 def whole_characters(text: str) -> str:
     r"""JSON escapes an emoji as two halves, such as \ud83d, which UTF-8 cannot express apart."""
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class _NotPlain(Exception):
+    pass
+
+
+def _value_of(root: Node, constructor: SafeConstructor) -> Any:
+    """The library is slow, and is needed for merges, tags, and keys that repeat or are no text."""
+
+    def plain(node: Node) -> Any:
+        if node.ctag is _TEXT:
+            return whole_characters(node.value)
+        if node.ctag is _LIST:
+            return [plain(item) for item in node.value]
+        if node.ctag is _MAPPING:
+            mapping = {plain(key): plain(value) for key, value in node.value if key.ctag is _TEXT}
+            if len(mapping) == len(node.value):
+                return mapping
+        elif isinstance(node, ScalarNode):
+            return constructor.construct_document(node)
+        raise _NotPlain
+
+    try:
+        return plain(root)
+    except _NotPlain:
+        return constructor.construct_document(root)
 
 
 def policy_files(path: Path) -> list[Path]:
@@ -77,9 +110,9 @@ def read_documents(
         yaml = YAML(typ="safe", pure=True)
         yaml.Constructor = _Constructor
         written = file.read_bytes()
-        for node in list(yaml.compose_all(written)):
+        for node in compose(written, yaml):
             _check_size(node)
-            data = yaml.constructor.construct_document(node)
+            data = _value_of(node, yaml.constructor)
             if data is not None:
                 yield data, Place(file, node.start_mark.line + 1, node, errors)
     except MarkedYAMLError as error:
@@ -131,7 +164,7 @@ def _check_size(root: Node) -> None:
             if isinstance(node, SequenceNode):
                 below += node.value
             elif isinstance(node, MappingNode):
-                below += (part for pair in node.value for part in pair)
+                below += chain.from_iterable(node.value)
             elif (characters := characters + len(node.value)) > MAX_FILE_BYTES:
                 raise ValueError(f"it expands to over {MAX_FILE_BYTES // 2**20} MiB of text")
             elif len(node.value) > _LONGEST_NUMBER and str(node.tag).endswith(":int"):
