@@ -23,6 +23,7 @@ from maf_gateway.state.pins import Pins
 from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.reading import read
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.upstreams.request import Framing, Request, build_request
 from maf_gateway.upstreams.sandbox.command_line import build_command
@@ -89,9 +90,12 @@ class Dispatcher:
         meta = {"idempotency-key": call.attempt.upstream_key} if call.attempt else {}
         if call.traceparent:
             meta["traceparent"] = call.traceparent.child(call.id)
-        answer = await self.mcp.send(
-            call.policy, call.tool, pinned, call.arguments, meta, call.on_progress
-        )
+        if pinned.kind == "tool":
+            answer = await self.mcp.send(
+                call.policy, call.tool, pinned, call.arguments, meta, call.on_progress
+            )
+        else:
+            answer = await read(self.mcp, call.policy, call.tool, pinned, call.arguments)
         if answer.error is TransportError.CHANGED:
             with suppress(Unavailable):
                 await self.pins.disable(call.policy, call.tool.name, pinned)

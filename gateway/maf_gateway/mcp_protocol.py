@@ -28,6 +28,9 @@ HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26")
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 """The parameter of each method that the `Mcp-Name` header repeats."""
 
+RESOURCE_NOT_FOUND = -32002
+"""The older revisions' error code, which the package no longer names."""
+
 PROGRESS = "notifications/progress"
 IMPLEMENTATION: dict[str, Any] = {"name": "maf-gateway", "version": version("maf-core")}
 

@@ -20,7 +20,7 @@ from jwt.algorithms import ECAlgorithm
 
 from maf_gateway.server import Running, Settings, running
 from maf_gateway.stores.opening import Locations
-from maf_gateway.upstreams.mcp.session import pin_of
+from maf_gateway.upstreams.mcp.pinning import pin_of
 from testbed.fuzz.choices import raw
 
 CREDENTIAL = "planted-key-of-the-harness"

@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from maf_gateway import mcp_protocol
 from maf_gateway.upstreams.mcp import upstream
-from maf_gateway.upstreams.mcp.session import pin_of
+from maf_gateway.upstreams.mcp.pinning import pin_of
 from tests.support import mcp_server
 from tests.support.lab import eventually
 
@@ -94,7 +94,7 @@ async def test_the_envelope_is_checked(embedded_lab):
         (b"{", -32700),
         ([PING], -32600),
         (PING | {"id": None}, -32600),
-        (PING | {"method": "resources/list"}, -32601),
+        (PING | {"method": "logging/setLevel"}, -32601),
         (PING | {"method": "tools/call", "params": {"name": 1}}, -32602),
     ]:
         assert (await gateway.post("/mcp", body)).json["error"]["code"] == code
@@ -355,6 +355,7 @@ async def test_a_change_is_noticed_with_no_call(embedded_lab, monkeypatch):
         gateway = await embedded_lab.start(await imported(embedded_lab, served.url))
         served.server.remove_tool("picture")
         await eventually(lambda: gateway.audit(kind="action", tool="picture"))
+        await gateway.gateway.read_switches()
         assert "picture" not in (await gateway.get("/v1/tools")).text
 
 

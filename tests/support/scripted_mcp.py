@@ -1,6 +1,6 @@
 """An MCP server on the mock tool, for replies that no SDK would let a test write."""
 
-from maf_gateway.upstreams.mcp.session import pin_of
+from maf_gateway.upstreams.mcp.pinning import pin_of
 
 
 class ScriptedServer:

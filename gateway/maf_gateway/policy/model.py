@@ -14,12 +14,13 @@ from maf_gateway.policy.compile.expressions import Expression
 from maf_gateway.policy.compile.issuers import Issuer
 from maf_gateway.policy.compile.outbound import OutboundProxy
 from maf_gateway.policy.compile.programs import Program
-from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpTool
+from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpKind, McpTool
 from maf_gateway.policy.compile.restore import Restore, Source
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.compile.trust import REQUEST, FieldPath, TrustedArgument
 from maf_gateway.policy.compile.upstream_paths import UpstreamPaths
+from maf_gateway.policy.compile.uri_templates import Resources
 from maf_gateway.policy.compile.webhooks import Webhook
 from maf_gateway.policy.diagnostics import Diagnostic
 from maf_gateway.policy.schema.spec import (
@@ -99,6 +100,11 @@ class Tool:
         if isinstance(self.runs, McpTool) and self.effect == "mutating":
             return True
         return bool(self.restore) or self.spec.method in ("put", "patch")
+
+    @property
+    def mcp_kind(self) -> McpKind:
+        """How the MCP endpoint offers it."""
+        return self.runs.kind if isinstance(self.runs, McpTool) else "tool"
 
     @property
     def is_skill(self) -> bool:
@@ -248,6 +254,8 @@ class Policy:
     routes: Routes
     models: Mapping[str, Model]
     mcp_servers: Mapping[str, Tool]
+    resources: Mapping[str, Resources]
+    """By MCP server."""
     mcp: McpSpec
     issuers: Mapping[str, Issuer]
     agents: Mapping[str, Agent]

@@ -28,7 +28,7 @@ class Pins:
 
     async def disable(self, policy: Policy, tool: str, pinned: McpTool) -> None:
         record = own_action(policy.version, "disable", tool=tool, reason=_REASON, alert=True)
-        switch = kill_switches.setting("disabled", tool, "gateway", _REASON, pinned.pin)
+        switch = kill_switches.setting("disabled", tool, "gateway", _REASON, pinned.pins)
         events = outbox.announcing(policy, "tool.changed", tool=tool, server=pinned.server)
         if await self.ledger.commit(record.stored(), [switch._replace(blind=False), *events]):
             log(logging.WARNING, "alert", kind="tool_changed", tool=tool)
@@ -45,7 +45,7 @@ class Pins:
             if not (isinstance(pinned := tool.runs, McpTool) and pinned.server == server):
                 continue
             switch = self.switches.get("disabled", name)
-            if switch and switch.pin in (None, pinned.pin):
+            if switch and switch.pin in (None, pinned.pins):
                 continue
             as_seen = self.switches.unchanged("disabled", name)
             if (matches := await self.mcp.matches_pin(policy, pinned, fresh=bool(switch))) is None:

@@ -13,6 +13,7 @@ from maf_gateway import jsondata, media
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.api import wire
 from maf_gateway.api.mcp import tools
+from maf_gateway.api.mcp.context import ServerContext
 from maf_gateway.api.mcp.envelope import (
     Message,
     RpcError,
@@ -34,7 +35,7 @@ from maf_gateway.trace_context import TraceParent
 MAX_WAIT_S = 4
 
 _METADATA = "/.well-known/oauth-protected-resource"
-_PRIVATE: dict[str, Any] = {"ttl_ms": 0, "cache_scope": "private"}
+_PRIVATE: dict[str, Any] = {"ttlMs": 0, "cacheScope": "private"}
 
 
 class McpApi:
@@ -78,7 +79,7 @@ class McpApi:
                 "Accept", ""
             ):
                 call.on_progress = partial(_report, events, message.meta["progressToken"])
-            result = await self._answer(call, message)
+            result = await self._answer(request, call, message)
         except RpcError as error:
             # The older revisions' clients read an error's body only with status 200.
             status = 200 if message and not message.stateless else error.status
@@ -92,7 +93,7 @@ class McpApi:
             await events.write({"data": reply})
             return events.response
         response = wire.json_reply(reply, status)
-        if message and message.method == "tools/call" and call.name:
+        if message and message.method in mcp.NAMED_BY and call.name:
             wire.describe(call, response)
             match reply:
                 case {"result": {"isError": True, "structuredContent": {"retry_after": wait}}}:
@@ -129,38 +130,42 @@ class McpApi:
             response.headers["WWW-Authenticate"] = f'Bearer resource_metadata="{metadata}"'
         return response
 
-    async def _answer(self, call: Call, message: Message) -> dict[str, Any]:
+    async def _answer(self, request: web.Request, call: Call, message: Message) -> dict[str, Any]:
+        if message.method == "tools/call":
+            _fill(call, message)
+            return tools.result_of(await self._gateway.run(call))
+        agent = self._gateway.agent_of(call.policy, call.token)
+        new_call = partial(wire.call_from, request, "mcp", call.policy, Kind.TOOL)
+        context = ServerContext(self._gateway, agent, new_call)
+        private = _PRIVATE if message.stateless else {}
         match message.method, message.stateless:
-            case "tools/call", _:
+            case "tools/list", _:
+                granted = self._gateway.kill_switches.tools_of(agent)
+                listed = [mcp.dump(tools.listing(t)) for t in granted if t.mcp_kind == "tool"]
+                return {"tools": listed} | private
+            case "prompts/list", _:
+                return context.prompts() | private
+            case "prompts/get", _:
                 _fill(call, message)
-                return tools.result_of(await self._gateway.run(call))
-            case "tools/list", stateless:
-                agent = self._gateway.agent_of(call.policy, call.token)
-                listed = list(map(tools.listing, self._gateway.kill_switches.tools_of(agent)))
-                return mcp.dump(mcp.ListToolsResult(tools=listed, **_PRIVATE if stateless else {}))
+                return await context.get_prompt(call)
+            case "resources/list", _:
+                return await context.resources() | private
+            case "resources/templates/list", _:
+                return context.templates() | private
+            case "resources/read", _:
+                _fill(call, message)
+                return await context.read_resource(call, message) | private
             case "server/discover", True:
-                return mcp.dump(_discovered())
+                versions = [mcp.STATELESS, *mcp.HANDSHAKES]
+                return {"supportedVersions": versions} | await context.greeting() | private
             case "initialize", False:
-                return mcp.dump(_initialized(message.params.get("protocolVersion")))
+                asked = message.params.get("protocolVersion")
+                version = asked if asked in mcp.HANDSHAKES else mcp.HANDSHAKES[0]
+                agreed = {"protocolVersion": version, "serverInfo": mcp.IMPLEMENTATION}
+                return agreed | await context.greeting()
             case "ping", False:
                 return {}
-        raise RpcError(mcp.METHOD_NOT_FOUND, "This server offers tools, and has no such method.")
-
-
-def _discovered() -> mcp.DiscoverResult:
-    return mcp.DiscoverResult(
-        supported_versions=[mcp.STATELESS, *mcp.HANDSHAKES],
-        capabilities=mcp.ServerCapabilities(tools=mcp.ToolsCapability()),
-        **_PRIVATE,
-    )
-
-
-def _initialized(asked: Any) -> mcp.InitializeResult:
-    return mcp.InitializeResult(
-        protocol_version=asked if asked in mcp.HANDSHAKES else mcp.HANDSHAKES[0],
-        capabilities=_discovered().capabilities,
-        server_info=mcp.Implementation(**mcp.IMPLEMENTATION),
-    )
+        raise RpcError(mcp.METHOD_NOT_FOUND, "This server has no such method.")
 
 
 async def _report(events: EventWriter, token: object, numbers: dict[str, float]) -> None:
@@ -184,9 +189,9 @@ async def _check_argument_headers(
 
 
 def _fill(call: Call, message: Message) -> None:
-    name = message.params.get("name")
+    name = message.params.get(named_by := mcp.NAMED_BY[message.method])
     if not (name and isinstance(name, str)):
-        raise RpcError(mcp.INVALID_PARAMS, "params.name must name a tool.")
+        raise RpcError(mcp.INVALID_PARAMS, f"params.{named_by} is required, and must be text.")
     call.name, call.max_wait_s = name, MAX_WAIT_S
     for key, value in message.meta.items():
         setting = key.lower().rpartition("/")[2].replace("_", "-").removeprefix("maf-")

@@ -41,6 +41,7 @@ class Message(NamedTuple):
 
 class _Params(msgspec.Struct, rename={"meta": "_meta", "version": "protocolVersion"}):
     name: msgspec.Raw | UnsetType = UNSET
+    uri: msgspec.Raw | UnsetType = UNSET
     meta: msgspec.Raw | UnsetType = UNSET
     version: msgspec.Raw | UnsetType = UNSET
     arguments: msgspec.Raw | UnsetType = UNSET
@@ -101,8 +102,8 @@ def _check_stateless(
     if not all(key in meta for key in needed):
         raise RpcError(mcp.INVALID_PARAMS, f"_meta needs {' and '.join(needed)}.")
     mirrored = {"MCP-Protocol-Version": meta[mcp.PROTOCOL_VERSION_META_KEY], "Mcp-Method": method}
-    if method == "tools/call" and params.get("name") is not None:
-        mirrored["Mcp-Name"] = params["name"]
+    if (name := params.get(mcp.NAMED_BY.get(method))) is not None:
+        mirrored["Mcp-Name"] = name
     for header, value in mirrored.items():
         if value is None or mcp.from_header(headers.get(header)) != value:
             raise RpcError(mcp.HEADER_MISMATCH, f"The {header} header does not match the body.")

@@ -13,6 +13,7 @@ from maf_gateway.policy.compile.custom_checks import compile_check
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.functions import Library, read_library
 from maf_gateway.policy.compile.issuers import compile_issuer
+from maf_gateway.policy.compile.mcp_entries import compile_resources
 from maf_gateway.policy.compile.outbound import compile_proxy
 from maf_gateway.policy.compile.remotes import tool_for_model, tool_for_server
 from maf_gateway.policy.compile.routes import Routes
@@ -138,6 +139,10 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         routes=routes,
         models=models,
         mcp_servers=servers,
+        resources=compile_resources(
+            {name: tool.runs for name, tool in tools.items()},
+            {name: entry.place for name, entry in written_tools.items()},
+        ),
         mcp=sections.setting(spec.McpSpec),
         issuers={name: compile_issuer(*entry, agents, resolve) for name, entry in issuers.items()},
         agents={

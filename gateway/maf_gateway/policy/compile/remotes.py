@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from maf_gateway.policy.compile.uri_templates import UriTemplate
 from maf_gateway.policy.diagnostics import Place
 from maf_gateway.policy.load.sections import Placed
 from maf_gateway.policy.schema import spec
+
+McpKind = Literal["tool", "prompt", "resource", "instructions"]
 
 MODEL_PREFIX = "model:"
 
@@ -18,9 +21,30 @@ _SERVER_SANDBOX = {"cpu_s": 3600, "memory_mb": 4096, "processes": 64}
 
 @dataclass(frozen=True, slots=True)
 class McpTool:
+    """A server's tool, prompt, resource or instructions. Each is an entry under `tools`."""
+
     server: str
     name: str
     pin: str
+    """Empty for resources that the server does not list."""
+    kind: McpKind = "tool"
+    text_pin: str = ""
+    uris: UriTemplate | None = None
+
+    @property
+    def pins(self) -> str:
+        """Changes whenever policy pins the entry anew."""
+        return self.pin + self.text_pin
+
+    @property
+    def listed_by(self) -> str:
+        is_template = self.uris and not self.uris.is_fixed
+        return "resources/templates/list" if is_template else f"{self.kind}s/list"
+
+    @property
+    def is_open_ended(self) -> bool:
+        """It stands for whatever resources the server has under its template."""
+        return bool(self.uris and not (self.uris.is_fixed or self.pin))
 
 
 def tool_for_model(model: spec.ModelSpec, place: Place) -> Placed[spec.ToolSpec]:

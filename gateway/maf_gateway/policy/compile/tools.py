@@ -12,6 +12,7 @@ from maf_gateway.policy.compile.credentials import Credential
 from maf_gateway.policy.compile.endpoints import Endpoint, compile_endpoint
 from maf_gateway.policy.compile.expressions import compile_expression
 from maf_gateway.policy.compile.functions import Library
+from maf_gateway.policy.compile.mcp_entries import compile_entry, with_schema
 from maf_gateway.policy.compile.programs import Program, compile_program
 from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.compile.restore import compile_restores
@@ -65,7 +66,7 @@ class ToolCompiler:
     def _described(self, tool: spec.ToolSpec, place: Place) -> spec.ToolSpec:
         """A function brings the description and the schema that its entry leaves out."""
         if tool_validation.kind_of(tool, place) != "function":
-            return tool
+            return with_schema(tool)
         function = self.library.find(tool.function or tool.name, place, named=bool(tool.function))
         if function is None:
             return tool
@@ -140,11 +141,7 @@ class ToolCompiler:
         if tool.endpoint is not None:
             return compile_endpoint(tool, place, inputs, resolve=self.resolve)
         if tool.mcp is not None:
-            if tool.mcp.server not in self.servers:
-                (place / "mcp" / "server").error(
-                    unknown("MCP server", tool.mcp.server, self.servers)
-                )
-            return McpTool(tool.mcp.server, tool.mcp.tool, tool.mcp.pin)
+            return compile_entry(tool.mcp, place / "mcp", self.servers)
         if tool.steps is None:
             return compile_program(tool, place, inputs, self.library.sources, resolve=self.resolve)
         self._steps[tool.name] = sum(1 + self._steps.get(step.tool, 0) for step in tool.steps)

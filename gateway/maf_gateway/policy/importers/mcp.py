@@ -10,12 +10,13 @@ from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.diagnostics import PolicyError
+from maf_gateway.policy.importers.mcp_context import context_entries
 from maf_gateway.policy.importers.round_trips import add_by_names
 from maf_gateway.policy.importers.writing import dump, printable_line, safe_name
 from maf_gateway.policy.model import Policy
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
-from maf_gateway.upstreams.mcp.session import pin_of
+from maf_gateway.upstreams.mcp.pinning import pin_of
 from maf_gateway.upstreams.mcp.starting import StartFailed
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
@@ -25,9 +26,10 @@ async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str
     """The policy file, and why each tool that is not in it was skipped."""
     tools: list[dict[str, Any]] = []
     names: set[str] = set()
-    skipped = []
-    for name, definition in (await _definitions(server)).items():
-        tool = _entry(server["name"], definition, safe_name(prefix + name, names))
+    entries, skipped = await _entries(server)
+    for tool in entries:
+        name = tool["name"]
+        tool["name"] = safe_name(prefix + name, names)
         try:
             _load({"mcp_servers": [server], "tools": [tool]}, resolve=False)
         except SetupError as error:
@@ -35,7 +37,7 @@ async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str
         else:
             tools.append(tool)
             names.add(tool["name"])
-    add_by_names(tools)
+    add_by_names([tool for tool in tools if "tool" in tool["mcp"]])
     heading = [
         f"The tools of the MCP server '{server['name']}'. No agent is granted any of them yet.",
         "Read each description, since agents will, and check each level: 3 is where the server",
@@ -46,7 +48,7 @@ async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str
     return dump({"mcp_servers": [server], "tools": tools}, heading), skipped
 
 
-async def _definitions(server: dict[str, Any]) -> dict[str, Json]:
+async def _entries(server: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
     """Asked exactly as the gateway will ask, in the same sandbox."""
     policy, decoder = _load({"mcp_servers": [server]}, resolve=True), Decoder()
     http, local = HttpUpstream(decoder), LocalUpstream(decoder, [])
@@ -54,7 +56,10 @@ async def _definitions(server: dict[str, Any]) -> dict[str, Json]:
         part.prepare(policy)
     upstream = McpUpstream(http, local, decoder)
     try:
-        return await upstream.definitions(policy, server["name"])
+        name = server["name"]
+        tools = [_entry(name, one) for one in (await upstream.definitions(policy, name)).values()]
+        context, skipped = await context_entries(upstream, policy, name)
+        return tools + context, skipped
     except Unavailable as error:
         lines = error.stderr.splitlines() if isinstance(error, StartFailed) else []
         stderr = "".join(f"\n  {printable_line(line)}" for line in lines)
@@ -64,11 +69,11 @@ async def _definitions(server: dict[str, Any]) -> dict[str, Json]:
         await http.close()
 
 
-def _entry(server: str, definition: Json, name: str) -> dict[str, Any]:
+def _entry(server: str, definition: Json) -> dict[str, Any]:
     hints = definition.get("annotations")
     only_reads = isinstance(hints, dict) and hints.get("readOnlyHint") is True
     return {
-        "name": name,
+        "name": definition["name"],
         "description": definition.get("description") or "",
         "permission_level": 3 if only_reads else 4,
         "mcp": {"server": server, "tool": definition["name"], "pin": pin_of(definition)},

@@ -121,8 +121,14 @@ class SandboxSpec(Spec):
 
 class McpToolSpec(Spec):
     server: Name
-    tool: str
-    pin: str
+    tool: str | None = None
+    prompt: str | None = None
+    resource: str | None = None
+    instructions: Literal[True] | None = None
+    pin: str | None = None
+    text_pin: str | None = None
+    title: str | None = None
+    mime_type: str | None = None
 
 
 class TrustSpec(Spec):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import hashlib
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from maf_gateway import forms, jsondata
+from maf_gateway import forms
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
@@ -22,7 +21,6 @@ MAX_PAGES = 100
 START_S = 60
 DISCOVERY_S = 10
 
-_PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 _CAPABILITIES: dict[str, Json] = {"elicitation": {"form": {}, "url": {}}}
 """With no roots, which would replace the folders that a server's command line gives it."""
 
@@ -45,11 +43,6 @@ class _Refused(Unavailable):
     def __init__(self, method: str, code: int) -> None:
         super().__init__(f"{method} failed: error {code}")
         self.code = code
-
-
-def pin_of(definition: Json) -> str:
-    pinned = {key: definition[key] for key in _PINNED if definition.get(key) is not None}
-    return "sha256:" + hashlib.sha256(jsondata.encode_sorted(pinned)).hexdigest()
 
 
 class Session:

@@ -22,8 +22,9 @@ from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, Progress, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.pinning import pin_of, pin_of_text
 from maf_gateway.upstreams.mcp.results import answer_of
-from maf_gateway.upstreams.mcp.session import Session, pin_of
+from maf_gateway.upstreams.mcp.session import Session
 from maf_gateway.upstreams.mcp.starting import Starter, StartFailed
 from maf_gateway.upstreams.mcp.transports import HttpTransport
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
@@ -35,11 +36,17 @@ _AFTER_FAILED_STARTS_S = 30
 
 
 @dataclass
+class _List:
+    definitions: dict[str, Json]
+    pins: dict[str, str]
+    listed_at: float
+
+
+@dataclass
 class _Server:
     session: Session | None = None
-    definitions: dict[str, Json] = field(default_factory=dict)
-    pins: dict[str, str] = field(default_factory=dict)
-    listed_at: float = -math.inf
+    lists: dict[str, _List] = field(default_factory=dict)
+    """By the method that gives each."""
     listing: asyncio.Lock = field(default_factory=asyncio.Lock)
     starting: asyncio.Task[None] | None = None
     failure: Unavailable | None = None
@@ -50,8 +57,9 @@ class _Server:
     def open_session(self) -> Session | None:
         return self.session if self.session and self.session.transport.is_open else None
 
-    def is_listed_since(self, since: float) -> bool:
-        return self.listed_at >= since and self.open_session is not None
+    def listed_since(self, method: str, since: float) -> _List | None:
+        found = self.lists.get(method)
+        return found if found and found.listed_at >= since and self.open_session else None
 
     def require_rested(self) -> None:
         if self.failure and time.monotonic() < self.retry_at:
@@ -129,7 +137,7 @@ class McpUpstream:
             return Answer(
                 error=TransportError.CHANGED if matches is False else TransportError.UNREACHABLE
             )
-        definition = server.definitions[pinned.name]
+        definition = server.lists[pinned.listed_by].definitions[pinned.name]
         reply = await server.session.call(policy, tool, definition, arguments, meta, on_progress)
         size = len(reply.body)
         await current_ticket().reserve_to_decode(size, has_effect=tool.effect != "read")
@@ -137,14 +145,22 @@ class McpUpstream:
 
     async def matches_pin(self, policy: Policy, pinned: McpTool, *, fresh: bool) -> bool | None:
         """None if the server cannot be asked."""
+        if pinned.kind == "resource" and not pinned.pin:
+            return True
         try:
-            server = await self._listed(policy, pinned.server, 0 if fresh else LIST_TRUSTED_S)
+            if pinned.kind == "instructions":
+                session = await self.session(policy, pinned.server)
+                return pin_of_text(session.instructions) == pinned.pin
+            max_age_s = 0 if fresh else LIST_TRUSTED_S
+            found = await self._listed(policy, pinned.server, pinned.listed_by, max_age_s)
         except Unavailable:
             return None
-        return server.pins.get(pinned.name) == pinned.pin
+        # Resources come and go, and the server says so if one is gone.
+        absent = pinned.pin if pinned.kind == "resource" else None
+        return found.pins.get(pinned.name, absent) == pinned.pin
 
     async def definitions(self, policy: Policy, name: str) -> dict[str, Json]:
-        return (await self._listed(policy, name, 0)).definitions
+        return (await self._listed(policy, name, "tools/list", 0)).definitions
 
     async def retire_unused(self, policy: Policy) -> None:
         in_use = {server.definition for server in policy.mcp_servers.values()}
@@ -155,30 +171,30 @@ class McpUpstream:
         for server in list(self._servers.values()):
             await self._disconnect(server)
 
-    async def _listed(self, policy: Policy, name: str, max_age_s: float) -> _Server:
+    async def _listed(self, policy: Policy, name: str, method: str, max_age_s: float) -> _List:
         tool, since = policy.mcp_servers[name], time.monotonic() - max_age_s
         server = self._servers[tool.definition]
-        if server.is_listed_since(since):
-            return server
+        if found := server.listed_since(method, since):
+            return found
         # Calls that arrive together share one listing.
         async with server.listing:
-            if not server.is_listed_since(since):
+            if not (found := server.listed_since(method, since)):
                 server.require_rested()
                 started = time.monotonic()
                 try:
-                    definitions = await self.listing(policy, name, "tools/list")
+                    definitions = await self.listing(policy, name, method)
                 except Unavailable as error:
                     if error is not server.failure:
                         server.note_failure(name, error)
                     raise
-                server.definitions, server.listed_at = definitions, started
-                server.pins = {key: pin_of(definition) for key, definition in definitions.items()}
-        return server
+                pins = {key: pin_of(definition, method) for key, definition in definitions.items()}
+                found = server.lists[method] = _List(definitions, pins, started)
+        return found
 
     async def _start(self, policy: Policy, name: str, server: _Server) -> None:
         if server.session:
             await server.session.transport.close()
-        server.session, server.listed_at = None, -math.inf
+        server.session, server.lists = None, {}
         try:
             server.session = await self._starter.start(policy, name)
             server.failure, server.pause_s = None, 0
