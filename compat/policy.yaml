@@ -53,3 +53,10 @@ agents:
       - json_schema_2020_12_tool
       - test_custom_headers
       - test_logging_tool
+      - resource_text
+      - resource_pixel
+      - resource_record
+      - test_simple_prompt
+      - test_prompt_with_arguments
+      - test_prompt_with_embedded_resource
+      - test_prompt_with_image

@@ -11,7 +11,13 @@ from compat.forwarder import forwarding
 
 # The suite adds this check to any scenario, so by itself it shows nothing.
 WIRE_CHECK = "wire-schema-valid"
-UNSCANNED = ("test_image_content", "test_audio_content", "test_multiple_content_types")
+BINARY = (
+    "test_image_content",
+    "test_audio_content",
+    "test_multiple_content_types",
+    "resource_pixel",
+    "test_prompt_with_image",
+)
 
 
 @pytest.fixture
@@ -19,8 +25,10 @@ async def gateway(embedded_lab):
     async with upstream.serving() as url:
         status, imported = await embedded_lab.command("import", "mcp", "--name", "suite", url)
         assert status == 0, imported
-        for name in UNSCANNED:
-            imported = imported.replace(f"name: {name}\n", f"name: {name}\n    pii: off\n")
+        for name in BINARY:
+            imported = imported.replace(
+                f"name: {name}\n", f"name: {name}\n    binary_types: [image/png, audio/wav]\n"
+            )
         embedded_lab.write(imported, embedded_lab.policy.with_name("imported.yaml"))
         yield await embedded_lab.start((programs.ROOT / "compat/policy.yaml").read_text())
 
@@ -63,5 +71,5 @@ async def test_each_scenario_ends_as_the_docs_say(embedded_lab, gateway, revisio
     # A refusal is text with isError, which would satisfy some scenarios with no tool run.
     codes = {record["tool"]: record.get("code") for record in await gateway.audit(kind="call")}
     assert codes["test_error_handling"] == "ERR761"
-    for name in ("test_simple_text", "test_tool_with_progress", *UNSCANNED):
+    for name in ("test_simple_text", "test_tool_with_progress", *BINARY):
         assert codes[name] is None, name

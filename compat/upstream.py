@@ -1,4 +1,4 @@
-"""An MCP server on the real SDK, with the tools that the conformance scenarios call."""
+"""An MCP server on the real SDK, with all that the conformance scenarios ask for."""
 
 import asyncio
 import base64
@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 import uvicorn
 from mcp.server.mcpserver import Audio, Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.server.mcpserver.prompts.base import UserMessage
 from mcp.types import EmbeddedResource, TextResourceContents, ToolAnnotations
 
 from tests.support.lab import eventually
@@ -70,6 +71,48 @@ async def test_tool_with_progress(context: Context) -> str:
     for progress in (0, 50, 100):
         await context.report_progress(progress, 100)
     return "Done."
+
+
+@server.resource("test://static-text", mime_type="text/plain")
+def text() -> str:
+    """A line of text."""
+    return "This is the content of the static text resource."
+
+
+@server.resource("test://static-binary", mime_type="image/png")
+def pixel() -> bytes:
+    """One pixel."""
+    return _PIXEL
+
+
+@server.resource("test://template/{number}/data", mime_type="application/json")
+def record(number: str) -> dict[str, str]:
+    """A record by its id."""
+    return {"id": number}
+
+
+@server.prompt()
+def test_simple_prompt() -> str:
+    """Say one line."""
+    return "This is a simple prompt for testing."
+
+
+@server.prompt()
+def test_prompt_with_arguments(arg1: str, arg2: str) -> str:
+    """Repeat two arguments."""
+    return f"Prompt with arguments: arg1='{arg1}', arg2='{arg2}'"
+
+
+@server.prompt()
+def test_prompt_with_embedded_resource(resourceUri: str) -> UserMessage:  # noqa: N803
+    """Quote a resource."""
+    return UserMessage(test_embedded_resource())
+
+
+@server.prompt()
+def test_prompt_with_image() -> UserMessage:
+    """Show one pixel."""
+    return UserMessage(test_image_content().to_image_content())
 
 
 @asynccontextmanager
