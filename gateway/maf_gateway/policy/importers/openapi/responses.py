@@ -37,9 +37,9 @@ class Responses:
         return named
 
     def is_download(self) -> bool:
-        """It has no answer that can be scanned, or declares a file."""
-        scanned = any(media.kind_of(name) != "binary" for name in self.media_types)
-        return bool(self.binary_types()) and (self.has_file or not scanned)
+        """It declares a file, or has no answer that can be scanned."""
+        opaque = all(map(media.is_opaque, self.media_types))
+        return bool(self.binary_types()) and (self.has_file or opaque)
 
 
 def read_responses(document: Document, operation: Operation) -> Responses:
