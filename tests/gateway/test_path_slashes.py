@@ -21,6 +21,8 @@ tools:
   - {name: pair, endpoint: "$TOOL/diff/{old}/{new}.patch", method: GET, permission_level: 5}
   - {name: page, service: s, endpoint: "$TOOL/wiki/{title}", method: GET, permission_level: 1}
   - {name: wipe, endpoint: "$TOOL/wiki/{title}/wipe", method: GET, permission_level: 5}
+  - {name: repo, service: s, endpoint: "$TOOL/r/{owner}/{repo}", method: GET, permission_level: 1}
+  - {name: tags, service: s, endpoint: "$TOOL/r/{owner}/{repo}/tags", permission_level: 1}
 agents: [{name: bot, level: 2, tools: [read, history, diff, page]}]
 policy:
   - {rule: private, action: deny, condition: {tool: read, when: args.path.startsWith("hr/")}}
@@ -82,6 +84,7 @@ async def test_a_path_that_would_match_but_for_a_slash_is_explained(gateway, too
     reply = await gateway.get("/proxy/s/wiki/a/b", headers=headers)
     assert (reply.code, "slashes: true" in reply.text, tool.seen) == ("ERR722", True, [])
     assert (await gateway.get("/proxy/s/wiki/a%2Fb", headers=headers)).code == "ok"
+    assert (await gateway.get("/proxy/s/r/a/b/invented", headers=headers)).code == "ERR711"
 
 
 @pytest.mark.parametrize(

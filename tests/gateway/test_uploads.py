@@ -33,6 +33,7 @@ tools:
 agents: [{name: bot, level: 2, tools: [attach, held, later, keyed, skill]}]
 policy:
   - {rule: no-mail, action: deny, condition: {tool: attach, data_contains: [email]}}
+  - {rule: force, action: deny, condition: {tool: attach, when: has(args.f) && args.f == true}}
   - {rule: small, action: deny, condition: {tool: attach, when: has(args.big) && args.big.size > 3}}
 """
 
@@ -106,7 +107,15 @@ async def test_every_api_sends_the_same_parts_and_records_no_binary_content(gate
     assert (await gateway.call("skill", {"file": file_of(PNG)})).code == "ok"
     assert (await gateway.call("keyed", {"body": b64(PNG), "other": 1})).code == "ERR722"
     assert (await gateway.call("attach", {"big": file_of(PNG)})).code == "ERR703"
+    nameless = {"f": {"filename": "", "text": "true"}}
+    assert (await gateway.call("attach", nameless)).code == "ERR703"
     assert b64(PNG)[:40] not in json.dumps(await gateway.audit())
+
+
+async def test_a_skill_records_a_text_file_masked(gateway):
+    assert (await gateway.call("skill", {"file": file_of(EMAIL.encode())})).code == "ERR703"
+    records = [record for record in await gateway.audit() if record.get("tool") == "skill"]
+    assert base64.b64decode(records[-1]["arguments"]["file"]["base64"]).startswith(b"<EMAIL_")
 
 
 async def test_text_is_scanned_whatever_type_it_claims(gateway, tool):

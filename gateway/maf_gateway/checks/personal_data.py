@@ -9,13 +9,13 @@ import msgspec
 
 from maf_gateway import bodies
 from maf_gateway.audit.record import truncated
-from maf_gateway.bodies import Body
+from maf_gateway.bodies import Body, work_on
 from maf_gateway.call import Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Refusal, Unavailable
 from maf_gateway.inspection import files
 from maf_gateway.policy.model import Tool
-from maf_gateway.upstreams.uploads import without_base64
+from maf_gateway.upstreams.uploads import without_binary
 from maf_pii import Fields
 
 
@@ -37,7 +37,7 @@ async def scan_request(call: Call, env: Environment) -> None:
     known = pii.known | known if call.parent else known
     body = Body(call.arguments, (await call.body()).size + pii.added_bytes)
     if call.kind in (Kind.TOOL, Kind.STEP) and call.tool.is_skill:
-        body = _without_files(body, call.tool)  # The step that uploads a file reads it.
+        body = await _without_files(body, call.tool)  # The step that uploads a file reads it.
     call.scan = await inspector.scan_request(call, body, fields, known, ner=ner)
     # The upstream may echo a value where nothing else would give it away.
     pii.known = known | call.scan.values
@@ -83,11 +83,11 @@ async def record_refused_request(call: Call, env: Environment) -> None:
             fields, ner = (tool.argument_fields, tool.pii == "ner") if tool else (None, True)
             call.pii.traces_task = True
             body = await call.body()
-            body = _without_files(body, tool) if call.record.kind == "call" else body
+            body = await _without_files(body, tool) if call.record.kind == "call" else body
             await env.inspector.scan_request(call, body, fields, call.pii.known, ner=ner)
 
 
-def _without_files(body: Body, tool: Tool | None) -> Body:
+async def _without_files(body: Body, tool: Tool | None) -> Body:
     is_raw = tool and tool.spec.body == "binary" and tool.pii != "off"
     whole = (tool.spec.body_argument or "body") if tool and is_raw else None
-    return Body(without_base64(body.value, whole), body.size)
+    return Body(await work_on(body.size, without_binary, body.value, whole), body.size)

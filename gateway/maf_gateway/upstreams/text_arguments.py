@@ -154,8 +154,11 @@ def _texts(
             encoding not in ("form", "multipart") or name == runs.whole_body
         ):
             return None
-        if encoding == "multipart" and any(map(is_file, forms.items_of(value))):
-            return None
+        if encoding == "multipart" and any(map(is_file, parts := forms.items_of(value))):
+            if all(part["filename"] for part in parts if is_file(part)):
+                return None
+            # Many servers take a part with no file name for a field.
+            value = [part.get("text", "") if is_file(part) else part for part in parts]
     elif not any(f"{{{name}}}" in item for item in tool.spec.command or ()):
         return None
     if separator and isinstance(value, dict):

@@ -18,12 +18,12 @@ from typing import NamedTuple
 from maf_gateway import media
 from maf_gateway.errors import invalid_argument
 from maf_gateway.jsondata import Json
+from maf_pii.encodings import base64_text
 
 Contents = Mapping[str, bytes]
 """The content of a call's binary files, by SHA-256."""
 
-LEFT_OUT = "(left out)"
-
+_LEFT_OUT = "(binary data)"
 _GIVEN = {"filename", "content_type", "text", "base64"}
 _MAX_HEADER_LENGTH = 1024
 _SHORTEST_LEGACY_TEXT = 16
@@ -58,14 +58,7 @@ def map_files(arguments: Json, whole: str | None, change: Callable[[str, Json], 
     if whole:
         given = arguments.get(whole)
         return arguments if given is None else arguments | {whole: change(whole, given)}
-
-    def changed(name: str, value: Json) -> Json:
-        return change(name, value) if is_file(value) else value
-
-    return {
-        name: [changed(name, v) for v in value] if type(value) is list else changed(name, value)
-        for name, value in arguments.items()
-    }
+    return _map_items(arguments, lambda name, v: change(name, v) if is_file(v) else v)
 
 
 def read_file(name: str, given: Json, fixed_type: str | None = None) -> Upload:
@@ -109,21 +102,29 @@ def as_given(shown: Json, contents: Contents) -> dict[str, Json]:
     return given
 
 
-def without_base64(arguments: Json, whole: str | None) -> Json:
-    """For the audit of a call whose files are not read. `whole` may be base64 by itself."""
+def without_binary(arguments: Json, whole: str | None) -> Json:
+    """For the scan of a call whose files are not read. `whole` may be base64 by itself."""
 
-    def shown(value: Json) -> Json:
-        is_given = isinstance(value, dict) and value.keys() & (_GIVEN - {"base64"})
-        return value | {"base64": LEFT_OUT} if is_given and value.get("base64") else value
+    def kept(encoded: Json) -> Json:
+        # The scan masks text that is in base64.
+        return (
+            _LEFT_OUT if isinstance(encoded, str) and not base64_text.decode(encoded) else encoded
+        )
 
-    if not isinstance(arguments, dict):
-        return arguments
-    kept = {k: list(map(shown, v)) if type(v) is list else shown(v) for k, v in arguments.items()}
-    if whole and isinstance(body := kept.get(whole), str):
-        kept[whole] = LEFT_OUT
-    elif whole and isinstance(body, dict) and "base64" in body:
-        kept[whole] = body | {"base64": LEFT_OUT}
-    return kept
+    def shown(name: str, value: Json) -> Json:
+        if isinstance(value, dict) and "base64" in value:
+            is_named = not value.keys().isdisjoint(("filename", "content_type"))
+            return value | {"base64": kept(value["base64"])} if is_named or name == whole else value
+        return kept(value) if name == whole else value
+
+    return _map_items(arguments, shown) if isinstance(arguments, dict) else arguments
+
+
+def _map_items(arguments: Json, change: Callable[[str, Json], Json]) -> Json:
+    return {
+        name: [change(name, v) for v in value] if type(value) is list else change(name, value)
+        for name, value in arguments.items()
+    }
 
 
 def _bytes(name: str, members: Mapping[str, Json], charset: str) -> bytes:

@@ -35,6 +35,9 @@ class PathTemplate:
         places = [at for at, text in enumerate(self.shape) for _ in range(text.count(_ARGUMENT))]
         return list(zip(places, self.names, strict=False))
 
+    def has_text_after(self, segment: int) -> bool:
+        return any(text != _ARGUMENT for text in self.shape[segment + 1 :])
+
     def match(self, segments: Sequence[str]) -> dict[str, str] | None:
         if (extra := len(segments) - len(self.shape)) > 0 and (at := self.wide) is not None:
             if not all(map(_fits, self.shape[:at], segments)):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from bisect import insort_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from maf_gateway.policy.compile.endpoints import Endpoint, with_arguments
@@ -14,6 +15,7 @@ from maf_gateway.policy.compile.path_templates import PathTemplate
 from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.diagnostics import Place
 
+_MOST_SEGMENTS_EXPLAINED = 64
 _ID = re.compile(r"(?i:(?:^|[_-])id)$|I[dD]$")
 
 
@@ -34,7 +36,6 @@ class Routes:
         self._routes: defaultdict[tuple[str, str, int], list[_Route]] = defaultdict(list)
         self._wide: defaultdict[tuple[str, str], list[_Route]] = defaultdict(list)
         self._tools: dict[tuple[str, str, tuple[str, ...]], str] = {}
-        self._continued: set[tuple[str, tuple[str, ...]]] = set()
 
     def add(self, tool: str, service: str, written: str | None, to: Endpoint, place: Place) -> None:
         """The endpoint's own path selects the tool, unless `route` gives another."""
@@ -51,7 +52,6 @@ class Routes:
         if (twin := self._tools.setdefault((service, to.method, path.shape), tool)) != tool:
             (place / "service").error(f"'{twin}' has this method and path too; set a route")
         route, length = _Route(tool, path, to.fields), len(path.shape)
-        self._continued.update((service, path.shape[:end]) for end in range(1, length))
         # The last of a list has the highest precedence. Of two that tie, the earlier one has.
         insort_left(self._routes[service, to.method, length], route, key=_precedence)
         if path.wide is not None:
@@ -70,24 +70,31 @@ class Routes:
                 break
         if found := _best(wide, segments):
             return found[0].tool, PathArguments(found[1])
-        if all(segments) and (found := _best(self._widened(service, method, segments), segments)):
+        if len(segments) > _MOST_SEGMENTS_EXPLAINED or not all(segments):
+            return None
+        if found := _best(self._widened.get((service, method), ()), segments):
             route, values = found
             name = next(name for at, name in route.path.arguments() if at == route.path.wide)
             return route.tool, PathArguments(values, name)
         return None
 
-    def _widened(self, service: str, method: str, segments: Sequence[str]) -> Iterator[_Route]:
-        """Each shorter route, as if one of its arguments took slashes."""
-        for (its_service, its_method, length), routes in self._routes.items():
-            if (its_service, its_method) == (service, method) and length < len(segments):
-                for route in routes:
-                    for at, name in reversed(route.path.arguments()):
-                        # What follows an id, or a resource with others below it, is made up.
-                        is_parent = (
-                            at == length - 1 and (service, route.path.shape) in self._continued
-                        )
-                        if not (is_parent or _ID.search(name)) and route.fields[name].may_be_text:
-                            yield route._replace(path=replace(route.path, wide=at))
+    @cached_property
+    def _widened(self) -> Mapping[tuple[str, str], Sequence[_Route]]:
+        """Each route as if one of its arguments took slashes. Read once all routes are added."""
+        continued = {
+            (service, shape[:end]) for service, _, shape in self._tools for end in range(len(shape))
+        }
+        widened = defaultdict(list)
+        for (service, method, _), routes in self._routes.items():
+            for route in routes:
+                is_parent = (service, route.path.shape) in continued
+                for at, name in reversed(route.path.arguments()):
+                    # What follows an id, or a resource with others below it, is an invented path.
+                    takes_all = is_parent and not route.path.has_text_after(at)
+                    if not (takes_all or _ID.search(name)) and route.fields[name].may_be_text:
+                        wide = route._replace(path=replace(route.path, wide=at))
+                        widened[service, method].append(wide)
+        return widened
 
 
 def _best(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -11,10 +10,10 @@ from maf_gateway.policy.importers.openapi.document import Document, Unsupported,
 from maf_gateway.policy.importers.openapi.operations import Operation
 from maf_gateway.policy.importers.openapi.security import Credentials
 from maf_gateway.policy.importers.openapi.shapes import Shape, read_only_fields, shape_of
+from maf_gateway.policy.importers.openapi.slashes import with_slashes
 from maf_gateway.policy.importers.openapi.wire import (
     checked_name,
     is_free_header,
-    is_marked,
     placeholders,
     unmarked,
 )
@@ -29,9 +28,6 @@ _SEPARATORS = {
 _OF_FIELDS = {*_SEPARATORS, "deepObject"} - {"simple"}
 _STYLES = {"path": {"simple"}, "header": {"simple"}, "query": _OF_FIELDS, "body": _OF_FIELDS}
 _CONTAINERS = {"array", "object"}
-_NAMES_A_PATH = re.compile(r"(?i).*path|(branch|ref)([_-]?name)?|basehead|archive")
-_ASKS_FOR_ESCAPES = re.compile(r"(?i)(url|uri|percent)[ -]?(encod|escap)|%2F")
-_FIXED_SLASH = re.compile(r"(?:[^\[/]|\[[^\]]*\])*+/")
 # OpenAPI says to ignore a parameter with one of the first three names. The gateway sends the last.
 _IGNORED_HEADERS = {"accept", "authorization", "content-type", "idempotency-key"}
 
@@ -79,7 +75,7 @@ def parameter_arguments(
                 document, str(parameter["name"]), location, parameter, required, nests
             )
     # With two such arguments, one path could be read in two ways.
-    wide = [n for n in in_path if _takes_slashes(document, operation.path, parameters["path", n])]
+    wide = with_slashes(document, operation.path, [parameters["path", n] for n in in_path])
     for name in wide[:-1]:
         document.note(f"a slash in {quoted(name)} is sent as %2F")
     return [
@@ -88,21 +84,6 @@ def parameter_arguments(
         else a
         for a in arguments
     ]
-
-
-def _takes_slashes(document: Document, path: str, parameter: dict[str, Json]) -> bool:
-    """OpenAPI has no way to say so. Vendors have their markers, or leave it to the name."""
-    name, schema = parameter["name"], document.resolved(parameter.get("schema"), "a schema")
-    if path.count(f"{{{name}}}") > 1:
-        return False
-    if is_marked(path, name) or True in map(parameter.get, ("x-multi-segment", "allowReserved")):
-        return True
-    if shape_of(document, schema).types - {"string"} or "enum" in schema:
-        return False
-    if _ASKS_FOR_ESCAPES.search(str(parameter.get("description"))):
-        return False
-    is_named_so = path.endswith(f"/{{{name}}}") and _NAMES_A_PATH.fullmatch(name)
-    return bool(is_named_so or _FIXED_SLASH.match(str(schema.get("pattern"))))
 
 
 def needs_nesting(document: Document, parameters: Iterable[dict[str, Json]]) -> bool:
