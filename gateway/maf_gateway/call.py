@@ -25,6 +25,7 @@ from maf_gateway.model_api import Prompt, Reply
 from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
 from maf_gateway.principal import ANONYMOUS, Principal, StoredCaller, Task
+from maf_gateway.shown_head import ShownHead
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress
@@ -105,6 +106,8 @@ class Call:
     tool: Tool = field(init=False)
     grant: Grant = field(init=False)
     arguments: Json = field(init=False)
+    from_links: frozenset[str] = frozenset()
+    """Arguments that the schema lacks, and that the tool itself gave in a link."""
     sent_as: str | None = None
     """The form of a proxied body, where the caller chose it."""
     uploads: Mapping[str, bytes] | None = None
@@ -127,6 +130,8 @@ class Call:
     stream_error: Exception | None = None
     result: Body = field(init=False)
     result_scan: Masked | None = None
+    head_scan: Masked | None = None
+    shown_head: ShownHead | None = None
     output: bytes = b"null"
     """JSON that is fit for the caller to see."""
 
@@ -212,7 +217,7 @@ class Call:
         """Forget what the checks found, since policy and state may have changed meanwhile."""
         self.policy, self.task_checked, self.holds = policy, False, ()
         self.attempt = self.clearance = self.allowance = self.answer = self.commit = None
-        self.shared_claim = None
+        self.shared_claim, self.from_links = None, frozenset()
         self.pii.start_over()
         self.budgets.clear()
         # The record keeps the time at which the call arrived, from which its duration counts.
@@ -225,7 +230,7 @@ class Call:
 
         Returns a large result, for the caller to free.
         """
-        self.result_scan = self.pii.index = None
+        self.result_scan = self.head_scan = self.pii.index = None
         self.budgets.clear()
         del self.scan
         if not (result := getattr(self, "result", None)):

@@ -84,7 +84,8 @@ class Dispatcher:
             request.headers["traceparent"] = call.traceparent.child(call.id)
         request.reads_failures |= call.framing is not None
         request.on_event = call.on_event
-        return self.http.send(call.policy, call.tool, request)
+        send = self.http.send if call.kind is Kind.MODEL else self.http.call_tool
+        return send(call.policy, call.tool, request)
 
     async def _ask_server(self, call: Call, pinned: McpTool) -> Answer:
         meta = {"idempotency-key": call.attempt.upstream_key} if call.attempt else {}

@@ -11,6 +11,7 @@ from maf_gateway.call import Call, Outcome, Sender
 from maf_gateway.evaluator import Evaluator
 from maf_gateway.handler import RequestHandler
 from maf_gateway.inspection.finder import Finder
+from maf_gateway.inspection.follow_ups import FollowUps
 from maf_gateway.inspection.inspector import Inspector
 from maf_gateway.inspection.placeholders import Placeholders
 from maf_gateway.inspection.round_trips import RoundTrips
@@ -62,6 +63,7 @@ class Environment:
         self.tasks, self.vault = Tasks(stores), Vault(stores)
         self.inspector = Inspector(finder, self.vault, stores.fingerprints)
         self.round_trips, self.placeholders = RoundTrips(stores, finder), Placeholders(stores)
+        self.follow_ups = FollowUps(stores)
         self.kill_switches = KillSwitches(stores.ledger)
         self.breaker = AutonomyBreaker(stores, self.kill_switches, self.metrics)
         self.trusted_values = TrustedValues(stores)

@@ -152,6 +152,10 @@ class Masked:
         is_as_hidden = level < CLEARED_FOR_PII and not self._styles
         return self.hidden if is_as_hidden else self._mask(self._replacer(level))
 
+    def originals(self) -> dict[str, str]:
+        """Unlike `values`, this has secrets too."""
+        return {self._placeholder(finding): finding.text for finding in self._scan.findings}
+
     def masks_for(self, level: int) -> set[str]:
         return set(filter(None, map(self._replacer(level), self._scan.findings)))
 

@@ -137,8 +137,11 @@ class ApprovalService:
             error = shown["error"] = stored.as_refusal(Code[run.code])
             if not may_read:
                 error.members.pop("tool_body", None)
+                error.members.pop("http", None)
         elif may_read:
             shown["result"] = msgspec.Raw(stored.body)
+            if stored.http:
+                shown["http"] = msgspec.Raw(stored.http)
         return shown
 
     async def decide(self, call: Call, approval_id: str, *, approve: bool) -> Outcome:

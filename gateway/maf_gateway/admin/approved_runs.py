@@ -124,6 +124,7 @@ async def conclude(env: Environment, approval_id: str, outcome: Outcome) -> Refu
     """Ends the run and announces that in one step, or returns a refusal that calls for a retry."""
     call, result = outcome
     refusal = result if isinstance(result, Refusal) else None
+    http = call.shown_head.document() if call.shown_head else None
     while (found := await env.approvals.require(approval_id)).approval.is_queued:
         approval = found.approval
         assert approval.run
@@ -137,7 +138,7 @@ async def conclude(env: Environment, approval_id: str, outcome: Outcome) -> Refu
             ended = replace(ended, state="expired" if refusal else "spent")
         changes = [
             env.approvals.changing(found, ended),
-            *env.approved_runs.ending(approval, RunResult.of(result, call.agent.level)),
+            *env.approved_runs.ending(approval, RunResult.of(result, call.agent.level, http)),
             *outbox.announcing(
                 call.policy,
                 "approval.finished",

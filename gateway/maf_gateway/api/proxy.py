@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from maf_gateway import forms, jsondata, media
-from maf_gateway.api import wire
+from maf_gateway.api import reply_headers, wire
 from maf_gateway.api.proxy_arguments import read_arguments
 from maf_gateway.api.streaming import EventWriter
 from maf_gateway.call import Call, Kind, Outcome
@@ -48,7 +48,7 @@ class ProxyApi:
         call.sink = lambda event: events.write(jsondata.decode(event), _status(call))
         outcome = await self._gateway.run(call)
         if events.response is None:
-            return _reply(outcome)
+            return _reply(request, outcome)
         if isinstance(outcome.result, Refusal):
             await events.write(
                 {"event": "error", "data": wire.problem_document(outcome.result, call.id)}
@@ -60,14 +60,24 @@ def _status(call: Call) -> int:
     return call.answer.status if call.answer else 200
 
 
-def _reply(outcome: Outcome) -> web.Response:
+def _reply(request: web.Request, outcome: Outcome) -> web.Response:
     call, result = outcome
-    if call.answer is None or (isinstance(result, Refusal) and "tool_body" not in result.members):
+    head = reply_headers.head_of(outcome)
+    # A client follows a redirect by itself, with its token, so one must lead to a route.
+    has_route = bool(head and head.location and head.location.has_route)
+    if call.answer is None:
         return wire.reply(outcome)
-    headers = {"X-Content-Type-Options": "nosniff"}
+    is_passed = has_route and call.answer.is_redirect
+    if isinstance(result, Refusal) and not (is_passed or "tool_body" in result.members):
+        return wire.reply(outcome)
+    status, headers = call.answer.status, {"X-Content-Type-Options": "nosniff"}
+    if head:
+        headers |= reply_headers.as_headers(head, request, call)
+    if status == 303 and not has_route:
+        status, headers[reply_headers.TOOL_STATUS] = 200, "303"
     if isinstance(result, Refusal):
         headers |= {"MAF-Code": result.code.name, "MAF-Disposition": result.disposition}
-        result = jsondata.encode(result.members["tool_body"])
+        result = jsondata.encode(result.members.get("tool_body"))
     if call.answer.retry_after is not None:
         headers["Retry-After"] = str(call.answer.retry_after)
     body = None
@@ -75,7 +85,7 @@ def _reply(outcome: Outcome) -> web.Response:
         is_text = media.kind_of(media_type) != "json" and result.startswith(b'"')
         headers["Content-Type"] = f"{media_type}; charset=utf-8" if is_text else media_type
         body = _as_sent(result, media_type, call.policy)
-    response = web.Response(body=body, status=call.answer.status, headers=headers)
+    response = web.Response(body=body, status=status, headers=headers)
     wire.describe(call, response)
     return response
 

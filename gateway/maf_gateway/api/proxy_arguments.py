@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterator, Mapping, Sequence
 
 from aiohttp import web
 
@@ -20,11 +19,10 @@ from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.routes import PathArguments
-from maf_gateway.policy.compile.text_types import typed
-from maf_gateway.policy.model import Tool
-from maf_gateway.policy.schema.spec import Encoding, Location
-from maf_gateway.upstreams import multipart, nested_fields
+from maf_gateway.policy.schema.spec import Encoding
+from maf_gateway.upstreams import multipart
 from maf_gateway.upstreams.request import Framing
+from maf_gateway.upstreams.url_arguments import UrlArguments
 
 # `curl -d` calls any body a form.
 _OPENS_OBJECT = re.compile(rb'\s*\{\s*["}]')
@@ -39,9 +37,7 @@ async def read_arguments(request: web.Request, call: Call, in_path: PathArgument
     data = await read_bytes(request, call.policy.limits.max_request_bytes)
     gathered = _Arguments(tool, tool.runs)
     try:
-        for name, text in in_path.values.items():
-            gathered.values[name] = gathered.typed(name, [text])
-        gathered.add_query(forms.decode(request.rel_url.raw_query_string))
+        gathered.add_url(in_path.values, request.rel_url.raw_query_string)
         for name, (location, header) in tool.runs.placements.items():
             if location == "header" and header in request.headers:
                 gathered.values[name] = gathered.typed(name, request.headers.getall(header))
@@ -65,27 +61,7 @@ def _encoding_of(media_type: str, *, has_fields: bool) -> Encoding:
     return "text" if kind == "events" else kind
 
 
-class _Arguments:
-    def __init__(self, tool: Tool, endpoint: Endpoint) -> None:
-        self._tool = tool
-        self._endpoint = endpoint
-        self._names = {place: name for name, place in endpoint.placements.items()}
-        self.values: dict[str, Json] = {}
-        self.nested: list[str] = []
-        self.unindexed: list[str] = []
-
-    def typed(self, name: str, texts: Sequence[str]) -> Json:
-        return typed(self._endpoint.fields[name], texts, self._endpoint.separators.get(name))
-
-    def add_query(self, query: Mapping[str, list[str]]) -> None:
-        templated = dict(self._templated_query())
-        for key in templated.keys() & query.keys():
-            self._add(templated[key], self.typed(templated[key], query[key]))
-        # Policy sets the others that it reserves, such as a key that the client still sends.
-        free = {key: v for key, v in query.items() if key not in self._endpoint.reserved_query}
-        for key, value in self._read_fields("query", free).items():
-            self._add(self._name("query", key), value)
-
+class _Arguments(UrlArguments):
     async def add_body(self, request: web.Request, call: Call, data: bytes) -> Framing:
         media_type, charset = media.read_type(header := request.headers.get("Content-Type", ""))
         endpoint, whole = self._endpoint, self._endpoint.whole_body
@@ -161,42 +137,6 @@ class _Arguments:
         # Some servers need their fields before the file.
         return {part.name: values[part.name] for part in parts if part.name in values} | values
 
-    def _read_fields(self, location: Location, given: Mapping[str, list[str]]) -> dict[str, Json]:
-        """The typed value of each name. Fields with brackets become one value of the outer name."""
-        endpoint = self._endpoint
-        whole = endpoint.whole_body if location == "body" else None
-        groups: dict[str, list[tuple[str, list[str]]]] = {}
-        for key, texts in given.items():
-            outer = key.partition("[")[0]
-            if outer == key or not self._may_nest(location, key, outer, whole):
-                outer = key
-            groups.setdefault(outer, []).append((key[len(outer) :], texts))
-
-        values = {}
-        for key, group in groups.items():
-            name = whole or self._names.get((location, key), key)
-            field = endpoint.fields[name][key] if whole else endpoint.fields[name]
-            if name not in endpoint.nested and not any(brackets for brackets, _ in group):
-                values[key] = typed(field, group[0][1], endpoint.separators.get(name))
-                continue
-            values[key] = nested_fields.gathered(key, field, group)
-            if name not in endpoint.nested and name not in endpoint.separators:
-                self.nested.append(name)
-            if any(brackets.endswith("[]") for brackets, _ in group):
-                self.unindexed.append(name)
-        return values
-
-    def _may_nest(self, location: Location, key: str, outer: str, whole: str | None) -> bool:
-        """A name that policy declares with its brackets is an argument by itself."""
-        fields = self._endpoint.fields
-        if whole:
-            return whole in self._endpoint.nested
-        if (location, key) in self._names or key in fields.declared:
-            return False
-        name = self._names.get((location, outer), outer)
-        is_container = fields[name].may_be_object or "array" in fields[name].types
-        return name in self._endpoint.nested or (name in fields.declared and is_container)
-
     def _add_members(self, body: dict[str, Json]) -> tuple[str, ...]:
         """Returns the names of those that repeat an argument in the path."""
         repeated = tuple(key for key in body if self._repeats_path(key, body[key]))
@@ -212,26 +152,3 @@ class _Arguments:
         if self._tool.input_schema is None:
             self.values[key] = value
         return True
-
-    def _name(self, location: Location, key: str) -> str:
-        if name := self._names.get((location, key)):
-            return name
-        proper, wire_name = self._endpoint.placements.get(key) or (
-            self._endpoint.default_location,
-            key,
-        )
-        if (proper, wire_name) != (location, key):
-            raise invalid_argument(key, f"policy takes it as '{wire_name}' in the {proper}")
-        return key
-
-    def _add(self, name: str, value: Json) -> None:
-        if self.values.setdefault(name, value) != value:
-            raise invalid_argument(name, "it is given twice")
-
-    def _templated_query(self) -> Iterator[tuple[str, str]]:
-        """Each `key={argument}` in the endpoint's own query."""
-        parts = self._endpoint.own_query
-        for before, name in zip(parts[::2], parts[1::2], strict=False):
-            key, _, rest = before.rpartition("&")[2].partition("=")
-            if not rest:
-                yield key, name

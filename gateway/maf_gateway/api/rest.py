@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from maf_gateway.api import wire
+from maf_gateway.api import preconditions, reply_headers, wire
 from maf_gateway.call import Call, Kind
 from maf_gateway.gateway import Gateway
 from maf_gateway.policy.model import Tool
@@ -17,7 +17,7 @@ def listing(tool: Tool) -> dict[str, Any]:
     return {
         "name": tool.name,
         "description": tool.spec.description,
-        "input_schema": tool.input_schema.document if tool.input_schema else {"type": "object"},
+        "input_schema": preconditions.listed_schema(tool),
         "permission_level": tool.spec.permission_level,
         "effect": tool.effect,
         "requires": tool.spec.requires,
@@ -53,7 +53,8 @@ class RestApi:
     async def _call_tool(self, request: web.Request) -> web.Response:
         call = self._call(request, Kind.TOOL)
         call.name = request.match_info["name"]
-        return wire.reply(await self._gateway.run(call))
+        preconditions.take_from_headers(request, call)
+        return reply_headers.for_rest(request, await self._gateway.run(call))
 
     async def _approval(self, request: web.Request) -> web.Response:
         call, approval_id = self._call(request), request.match_info["id"]

@@ -40,6 +40,20 @@ def bearer(request: web.Request) -> str | None:
     return token.strip() if scheme.lower() in ("bearer", "token") else None
 
 
+def public_url(request: web.Request, policy: Policy) -> str:
+    """The gateway's address, as this caller reaches it."""
+    if policy.mcp.public_url:
+        return policy.mcp.public_url.rstrip("/").removesuffix("/mcp")
+    try:
+        origin = request.url.origin()
+    except ValueError:
+        raise Refusal(Code.ERR721, "The Host header is not valid.") from None
+    # Only the request's own sender is told the result, so the header needs no trust.
+    if request.headers.get(hdrs.X_FORWARDED_PROTO, "").lower().startswith("https"):
+        origin = origin.with_scheme("https")
+    return str(origin).replace('"', "")
+
+
 def call_from(request: web.Request, api: str, policy: Policy, kind: Kind = Kind.ACTION) -> Call:
     headers = request.headers
     call = Call(kind, api, policy, bearer(request), JsonBody(request, policy.limits).parsed)

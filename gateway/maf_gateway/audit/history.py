@@ -76,7 +76,7 @@ def steps_in(events: list[Event]) -> dict[str, WriteCall]:
         elif event.kind == "call" and (step := steps.get(event.call_id)):
             status = (event.tool_status or 0) // 100
             step.within_workspace = event.local and not event.hosts
-            if status == 2:
+            if status == 2 or (event.tool_status == 303 and event.code is None):
                 step.effect = "happened"
             elif status == 4 or not event.sent:
                 step.effect = "none"

@@ -74,6 +74,7 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     encoding: str | None = None
     """Of a proxied body, where it is not the one that the policy gives."""
     result: Any = msgspec.UNSET
+    reply_headers: Any = msgspec.UNSET
     decision: Decision | None = None
     code: str | None = None
     rule: str | None = None

@@ -21,14 +21,20 @@ _UNUSABLE = {
 
 
 async def usable(call: Call, env: Environment) -> None:
-    """The outcome is known, and the answer is a readable 2xx, a 4xx, or a 5xx that is passed on."""
+    """The outcome is known, and the answer is a readable success or a failure to pass on."""
     assert call.answer
     answer, tool = call.answer, call.tool
     if call.attempt and call.attempt.answer and call.attempt.is_unknown(answer, tool.idempotent):
-        raise outcome_unknown(call.id, alert=True)
-    if answer.error and (refusal := _no_answer(answer, call)):
+        refusal = outcome_unknown(call.id, alert=True)
+        if answer.cause:
+            refusal.detail, refusal.reason = (
+                f"{refusal.detail} Cause: {answer.cause}.",
+                answer.cause,
+            )
         raise refusal
-    if answer.failed and not (answer.status >= 500 and (call.framing or call.kind is Kind.MODEL)):
+    if answer.error and (failure := _no_answer(answer, call)):
+        raise failure
+    if answer.failed and not _is_passed_on(call, answer):
         raise _failed(tool, answer)
     # What an undo answers is of no use, so that it is too large or unreadable is no failure.
     if answer.error and answer.status < 400 and call.kind is not Kind.UNDO:
@@ -37,11 +43,36 @@ async def usable(call: Call, env: Environment) -> None:
         raise call.stream_error
 
 
+def _is_passed_on(call: Call, answer: Answer) -> bool:
+    if answer.is_redirect:
+        return answer.head is not None and call.kind in (Kind.TOOL, Kind.STEP)
+    return answer.status >= 500 and bool(call.framing or call.kind is Kind.MODEL)
+
+
 async def succeeded(call: Call, env: Environment) -> None:
     """A tool's own error reaches the caller as an error, with its body masked."""
     assert call.answer
-    if call.answer.status >= 400:
-        raise own_error(call.tool, call.answer, msgspec.Raw(call.output))
+    if call.answer.succeeded:
+        return
+    if call.answer.is_redirect:
+        refusal = _redirected(call, call.answer)
+    else:
+        refusal = own_error(call.tool, call.answer, msgspec.Raw(call.output))
+    if call.shown_head:
+        refusal.members["http"] = call.shown_head.document()
+    raise refusal
+
+
+def _redirected(call: Call, answer: Answer) -> Refusal:
+    refusal = _failed(call.tool, answer)
+    if call.shown_head and call.shown_head.location:
+        refusal.detail += " It redirects to the link in 'http'."
+    elif call.tool.spec.method == "get":
+        refusal.detail += " It redirects to no granted tool, and to no host in its redirect_hosts."
+    else:
+        refusal.detail += " It redirects to no granted tool."
+    refusal.disposition = "correct"
+    return refusal
 
 
 def own_error(tool: Tool, answer: Answer, masked_body: Json) -> Refusal:
@@ -97,6 +128,7 @@ def _no_answer(answer: Answer, call: Call) -> Refusal | None:
             detail = "The tool did not answer in time. It is safe to call again."
             return Refusal(Code.ERR763, detail)
         case TransportError.CUT_OFF:
-            detail = "The connection failed. It is safe to call again."
+            cause = f": {answer.cause}" if answer.cause else ""
+            detail = f"The connection failed{cause}. It is safe to call again."
             return Refusal(Code.ERR762, detail, reason="cut")
     return None

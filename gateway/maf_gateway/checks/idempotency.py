@@ -93,6 +93,6 @@ async def _settle_with_result(
     call: Call, env: Environment, attempt: ClaimAttempt, record: Record, also: Sequence[Change]
 ) -> None:
     """The undo's facts are written when the call ends, once its result has been scanned."""
-    if (answer := attempt.answer) and answer.status // 100 == 2 and not answer.error:
+    if (answer := attempt.answer) and answer.succeeded and not answer.error:
         also = [*also, env.journal.noting(call, snapshot=call.snapshot, result=answer.body)]
     await env.claims.settle(call, attempt, record, also)

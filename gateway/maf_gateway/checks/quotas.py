@@ -99,8 +99,10 @@ async def _give_back(
     try:
         if unused := slots if call.sent else taken:
             await env.fast.give_back(ticket, unused)
-        if call.answer and failures is not None and (failures or call.answer.failed):
-            await circuit.note(env.fast, call.tool, failed=call.answer.failed)
+        if call.answer and failures is not None:
+            failed = call.answer.failed and not call.answer.is_redirect
+            if failures or failed:
+                await circuit.note(env.fast, call.tool, failed=failed)
     except Unavailable as error:
         log(logging.WARNING, "quota_not_returned", call_id=call.id, cause=str(error))
 

@@ -55,6 +55,8 @@ def result_of(call: Call) -> Subject:
     assert call.answer
     noun = "result" if call.tool.effect == "read" else "result, although the call did run"
     scope = {"tool": call.tool.facts, "args": call.arguments, "result": call.result.value}
-    types = call.result_scan.types if call.result_scan else ()
-    is_failure = call.answer.status >= 400 or call.answer.resolved
+    types: Collection[str] = call.result_scan.types if call.result_scan else ()
+    if call.head_scan:
+        types = {*types, *call.head_scan.types}
+    is_failure = call.answer.status >= 300 or call.answer.resolved
     return Subject("tool_result", noun, scope, types, is_failure)

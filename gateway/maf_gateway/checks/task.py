@@ -71,7 +71,8 @@ async def progress(call: Call, env: Environment) -> None:
         return
     if tool.trusted_fields and answer.status // 100 == 2 and answer.media_type != media.EVENTS:
         await env.trusted_values.note_result(call, task)
-    if tool.is_prerequisite:
+    # A 304 has no result, so no rule has judged one.
+    if tool.is_prerequisite and answer.status != 304:
         by = (call.record.replay_of or call.id).encode()
         await env.fast.put(task.state("done"), {tool.name: by}, call.policy.task.ttl_s)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from maf_gateway import bodies, jsondata
 from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit.record import excerpt
@@ -69,6 +71,25 @@ class Inspector:
         call.record.in_result = masked.findings
         call.record.lineage_partial |= bool(masked.unlisted)
         if len(pii.in_result) < _MOST_VALUES_OF_A_STREAM:
+            pii.in_result.update(masked.values)
+        return masked
+
+    async def scan_headers(
+        self, call: Call, body: Body, fields: Fields | None, *, has_prose: bool
+    ) -> Masked:
+        """Counters and dates are spared the name model, and a search for the body's values."""
+        tool, pii, record = call.tool, call.pii, call.record
+        known = pii.known | pii.in_result if has_prose and pii.in_result else pii.known
+        try:
+            masked = await self._scan(call, body, fields, known, has_prose and tool.pii == "ner")
+        except ScanError as error:
+            cause = f"has headers that cannot be scanned: {error}"
+            raise unusable_result(cause, has_effect=tool.effect != "read") from None
+        record.reply_headers = excerpt(masked.hidden, call.policy.audit.max_body_bytes)
+        if masked.findings:
+            found = [replace(one, field=f"headers.{one.field}") for one in masked.findings]
+            record.in_result = [*(record.in_result or ()), *found]
+            record.lineage_partial |= bool(masked.unlisted)
             pii.in_result.update(masked.values)
         return masked
 

@@ -12,9 +12,11 @@ from maf_gateway.policy.compile.credentials import Credential, secrets_among
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import Expression
 from maf_gateway.policy.compile.issuers import Issuer
+from maf_gateway.policy.compile.link_targets import LinkTargets
 from maf_gateway.policy.compile.outbound import OutboundProxy
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpKind, McpTool
+from maf_gateway.policy.compile.reply_headers import HeaderNames
 from maf_gateway.policy.compile.restore import Restore, Source
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.schemas import Schema
@@ -82,6 +84,9 @@ class Tool:
     trusted_arguments: tuple[TrustedArgument, ...]
     facts: Mapping[str, Any]
     """What a condition sees as `tool`."""
+    reply_headers: HeaderNames
+    preconditions: frozenset[str]
+    """The headers such as If-Match that it takes as arguments, although its schema lacks them."""
     restore: Restore | None = None
     saved_by: tuple[Source, ...] = ()
     """The `restore` of each tool that saves what this one reads."""
@@ -311,6 +316,11 @@ class Policy:
     @cached_property
     def upstream_paths(self) -> UpstreamPaths:
         return UpstreamPaths(t.runs for t in self.tools.values() if isinstance(t.runs, Endpoint))
+
+    @cached_property
+    def link_targets(self) -> LinkTargets:
+        tools = self.tools.values()
+        return LinkTargets((t.spec, t.runs) for t in tools if isinstance(t.runs, Endpoint))
 
     @cached_property
     def has_overwriting_tool(self) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 from maf_gateway import bodies, jsondata
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.jsondata import Json
 from maf_gateway.state.approvals import Approval, no_such_approval
 from maf_gateway.stores import Stores
 from maf_gateway.stores.ledger import Change
@@ -35,12 +36,14 @@ class RunResult(msgspec.Struct, frozen=True):
     """The result, or the members of the error."""
     detail: str = ""
     disposition: str = ""
+    http: bytes | None = None
+    """An HTTP tool's status and reply headers."""
 
     @classmethod
-    def of(cls, result: bytes | Refusal, level: int) -> RunResult:
+    def of(cls, result: bytes | Refusal, level: int, http: Json = None) -> RunResult:
         if isinstance(result, Refusal):
             return cls(level, jsondata.encode(result.members), result.detail, result.disposition)
-        return cls(level, result)
+        return cls(level, result, http=http and jsondata.encode(http))
 
     def as_refusal(self, code: Code) -> Refusal:
         refusal = Refusal(code, self.detail, disposition=self.disposition)

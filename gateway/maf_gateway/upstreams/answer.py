@@ -17,6 +17,7 @@ Progress = Callable[[dict[str, float]], Awaitable[object]]
 # These are answered before a request is acted on. A 408 or a 503 is also sent by proxies and
 # servers that gave up on a request which was under way.
 _DECLINED = (401, 425, 429)
+_REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class TransportError(StrEnum):
@@ -38,6 +39,34 @@ class TransportError(StrEnum):
     """The whole result is binary data, of a type that policy does not allow."""
 
 
+class Link(msgspec.Struct, frozen=True):
+    """A URL in a reply's header."""
+
+    header: str
+    url: str
+    """With an `origin`, its path and query there. Otherwise it is as the tool wrote it."""
+    parameters: str = ""
+    origin: str | None = None
+    """That of the tools to which it leads."""
+    method: str = "GET"
+
+
+class ReplyHead(msgspec.Struct, frozen=True):
+    """The reply headers that policy allows, free of the gateway's credentials but not masked."""
+
+    fields: dict[str, str]
+    links: list[Link]
+    omitted: list[str]
+
+    def within(self, is_allowed: Callable[[str], bool]) -> ReplyHead:
+        """Policy may have narrowed since a replayed answer was stored."""
+        return ReplyHead(
+            {name: value for name, value in self.fields.items() if is_allowed(name)},
+            [link for link in self.links if is_allowed(link.header)],
+            list(filter(is_allowed, self.omitted)),
+        )
+
+
 class Answer(msgspec.Struct, frozen=True):
     status: int = 0
     body: bytes = b"null"
@@ -54,13 +83,25 @@ class Answer(msgspec.Struct, frozen=True):
     has_echo: bool = False
     """A credential was removed from it."""
     cause: str | None = None
-    """Why nothing was sent, in the gateway's own words."""
+    """Why there is no answer, in the gateway's own words."""
     layout: Layout | None = None
+    head: ReplyHead | None = None
+    is_final: bool = False
+    """A 3xx that asks for no further request: a 304, or the 303 that ends a write."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status // 100 == 2 or self.is_final
+
+    @property
+    def is_redirect(self) -> bool:
+        return self.status in _REDIRECTS and not self.is_final
 
     @property
     def failed(self) -> bool:
-        """True when the tool, not the call, is at fault."""
-        return self.status // 100 not in (2, 4) and self.error is not TransportError.BUSY
+        """True when the tool neither did what was asked, nor refused it."""
+        is_answered = self.status // 100 in (2, 4) or self.is_final
+        return not is_answered and self.error is not TransportError.BUSY
 
     @property
     def was_sent(self) -> bool:

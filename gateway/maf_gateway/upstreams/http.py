@@ -10,18 +10,23 @@ from contextlib import aclosing, suppress
 from functools import lru_cache, partial
 
 import aiohttp
+from aiohttp.http_exceptions import LineTooLong
 from msgspec.structs import replace
 
 from maf_gateway import bodies, media
 from maf_gateway.admission.pool import FairPool
 from maf_gateway.admission.tickets import FREE_BYTES, CallerLeft, OutOfMemory, current_ticket
-from maf_gateway.outbound.client import Client
+from maf_gateway.outbound.client import MAX_HEADER_BYTES, Client
 from maf_gateway.outbound.proxy import ProxyFailed
+from maf_gateway.policy.compile.schemas import PRECONDITIONS
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.events import read_events
 from maf_gateway.upstreams.oauth import AccessTokens
+from maf_gateway.upstreams.redirects import MAX_REDIRECTS, redirected
+from maf_gateway.upstreams.reply_head import read_head
+from maf_gateway.upstreams.reply_links import LinkResolver
 from maf_gateway.upstreams.request import Request
 from maf_gateway.upstreams.retry_after import retry_after
 
@@ -71,22 +76,45 @@ class HttpUpstream:
         # So that a slow tool cannot take every socket from the rest.
         self._slots: dict[str, FairPool] = defaultdict(lambda: FairPool(CONNECTIONS_A_TOOL))
 
-    async def send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
+    async def call_tool(self, policy: Policy, tool: Tool, request: Request) -> Answer:
+        """As `send`, and the answer has the reply headers that the tool's caller may get."""
+        last, deadline = request, time.monotonic() + tool.timeout_s
+        answer = await self.send(policy, tool, request)
+        for _ in range(MAX_REDIRECTS if tool.spec.redirect_hosts else 0):
+            if not (answer.is_redirect and (onward := redirected(last, tool.spec.redirect_hosts))):
+                break
+            if (seconds := deadline - time.monotonic()) <= 0:
+                return Answer(error=TransportError.TIMEOUT)
+            last, answer = onward, await self.send(policy, tool, onward, seconds)
+        if answer.error and answer.status < 400:
+            return answer
+        if answer.status // 100 == 3:
+            answer = replace(answer, media_type="", is_final=_is_final(tool, last, answer.status))
+        headers, is_allowed = last.reply_headers, tool.reply_headers.has
+        if not (headers and any(map(is_allowed, headers))) or answer.media_type == media.EVENTS:
+            return answer
+        echoes = self._decoder.echoes.of(policy)
+        resolver = LinkResolver(policy.link_targets, echoes, request, last.url)
+        return replace(answer, head=read_head(answer, headers, is_allowed, echoes, resolver))
+
+    async def send(
+        self, policy: Policy, tool: Tool, request: Request, seconds: float | None = None
+    ) -> Answer:
         token = None
         if client := request.endpoint.oauth:
             token = await self._tokens.get(client, request.endpoint.tls, policy.outbound_proxy)
             if token is None:
                 return Answer(error=TransportError.UNREACHABLE, cause="there is no OAuth token")
             request.headers["Authorization"] = f"Bearer {token}"
-        answer = await self._send(policy, tool, request)
+        answer = await self._send(policy, tool, request, seconds or tool.timeout_s)
         if answer.status < 400:
             return answer
         if token and answer.status == 401:
             self._tokens.forget(token)
         return replace(answer, retry_after=retry_after(request.reply_headers or {}))
 
-    async def _send(self, policy: Policy, tool: Tool, request: Request) -> Answer:
-        slots, seconds = self._slots[tool.name], tool.timeout_s
+    async def _send(self, policy: Policy, tool: Tool, request: Request, seconds: float) -> Answer:
+        slots = self._slots[tool.name]
         ticket, has_effect, slots.is_shared = (
             current_ticket(),
             tool.effect != "read",
@@ -130,8 +158,8 @@ class HttpUpstream:
             return Answer(status, error=TransportError.TOO_LARGE)
         except TimeoutError:
             return Answer(error=TransportError.TIMEOUT)
-        except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-            return Answer(error=TransportError.CUT_OFF)
+        except (_CutOff, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            return Answer(error=TransportError.CUT_OFF, cause=_cause_of(error))
         finally:
             slots.give_back(ticket.owner)
         if len(data) > FREE_BYTES:
@@ -175,6 +203,18 @@ class HttpUpstream:
             idle_s = _IDLE_S if idempotent else _IDLE_BEFORE_WRITE_S
             client = self._clients[idempotent] = Client(idle_s, _HEADERS, [_never_retry])
         return client
+
+
+def _is_final(tool: Tool, request: Request, status: int) -> bool:
+    if status == 304:
+        return any(name in request.headers for name in PRECONDITIONS)
+    return status == 303 and tool.effect != "read"
+
+
+def _cause_of(error: BaseException | None) -> str | None:
+    while error and not isinstance(error, LineTooLong):
+        error = error.__cause__
+    return f"a header of the reply is over {MAX_HEADER_BYTES} bytes" if error else None
 
 
 @lru_cache(maxsize=256)

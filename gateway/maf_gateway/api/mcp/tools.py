@@ -6,7 +6,7 @@ from typing import Any
 
 from maf_gateway import jsondata
 from maf_gateway import mcp_protocol as mcp
-from maf_gateway.api import wire
+from maf_gateway.api import preconditions, reply_headers, wire
 from maf_gateway.api.mcp.content import content_of
 from maf_gateway.api.mcp.envelope import RpcError
 from maf_gateway.call import Outcome
@@ -26,7 +26,7 @@ def listing(tool: Tool) -> mcp.Tool:
     description = tool.spec.description
     if tool.spec.requires:
         description += f" Call {', '.join(tool.spec.requires)} first."
-    schema = tool.input_schema.document if tool.input_schema else {}
+    schema = preconditions.listed_schema(tool)
     return mcp.Tool(
         name=tool.name,
         description=description.strip(),
@@ -43,7 +43,8 @@ def result_of(outcome: Outcome) -> dict[str, Any]:
     call, result = outcome
     if isinstance(result, Refusal):
         return _refused(result, call.id)
-    return content_of(result, call.answer, call.id) | {"isError": False}
+    content = reply_headers.for_model(content_of(result, call.answer, call.id), call.shown_head)
+    return content | {"isError": False}
 
 
 def _refused(refusal: Refusal, call_id: str) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _refused(refusal: Refusal, call_id: str) -> dict[str, Any]:
     message += f" {_NEXT[refusal.disposition]}"
     if refusal.retry_after:
         message += f" Wait {wire.whole_seconds(refusal.retry_after)} s first."
-    for name in ("approval_id", "tool_body"):
+    for name in ("approval_id", "tool_body", "http"):
         if name in refusal.members:
             message += f" {name}: {jsondata.encode(refusal.members[name]).decode()}"
     # Some frameworks show a model the text alone, and others the structured content alone.

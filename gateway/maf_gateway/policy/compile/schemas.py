@@ -17,6 +17,8 @@ from maf_gateway.policy.compile.recursion import without_recursion
 from maf_gateway.policy.diagnostics import Place, closest_match, unknown
 
 MAX_BREACHES = 100
+PRECONDITIONS = ("If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since")
+"""Arguments that no schema needs to declare."""
 
 # The validator builds all of a value's errors at once, and they take far more room than it does.
 _MOST_BYTES_SEARCHED = 32 * 1024
@@ -92,6 +94,8 @@ class Schema:
 
     def misspelling(self, path: list[str]) -> str | None:
         """An error message if the schema has no field at `path`."""
+        if len(path) == 1 and path[0] in PRECONDITIONS:
+            return None
         schema = self.document
         for step in path:
             while isinstance(schema.get("items"), dict):

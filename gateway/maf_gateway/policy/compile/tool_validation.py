@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
@@ -12,6 +13,7 @@ from maf_gateway.policy.schema import spec
 
 _Written = Mapping[str, Placed[spec.ToolSpec]]
 
+_HOST = re.compile(r"((\*\.[\w-]+\.)?[\w-][\w.-]*|\[[0-9a-f:]+\])(:[0-9]{1,5})?", re.ASCII)
 _OF_ANY_CALL = {
     "approval_threshold", "circuit", "effect", "idempotent", "impact", "placeholders", "restore",
     "reveal", "rollback", "snapshot", "timeout_ms",
@@ -22,6 +24,8 @@ _KEYS_OF_KIND = {
         "body_argument",
         "content_type",
         "oauth",
+        "redirect_hosts",
+        "reply_headers",
         "route",
         "body",
         "headers",
@@ -82,6 +86,12 @@ def check_tool(tool: Tool, place: Place, tools: Mapping[str, Tool]) -> None:
             (place / key).error(f"'{key}' has no meaning for a tool with '{kind}'; remove it")
     if written.route is not None and written.service is None:
         (place / "route").error("a route is a path under /proxy/SERVICE; set 'service' too")
+    for index, host in enumerate(written.redirect_hosts):
+        if not _HOST.fullmatch(host):
+            message = "write a host such as files.example.com, *.example.com or example.com:8443"
+            (place / "redirect_hosts" / index).error(message)
+    if written.redirect_hosts and written.method != "get":
+        (place / "redirect_hosts").error("the gateway follows the redirects of a GET alone")
     if "approvers" in written.model_fields_set:
         people = {name.casefold() for name in written.approvers or ()}
         if len(people) < written.approvals_required:

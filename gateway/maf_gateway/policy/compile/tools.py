@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from maf_gateway.policy.compile import tool_validation, trust
+from maf_gateway.policy.compile import preconditions, tool_validation, trust
 from maf_gateway.policy.compile.calls import PlannedCall, Skill, compile_call, compile_skill
 from maf_gateway.policy.compile.credentials import Credential
 from maf_gateway.policy.compile.endpoints import Endpoint, compile_endpoint
@@ -14,7 +14,8 @@ from maf_gateway.policy.compile.expressions import compile_expression
 from maf_gateway.policy.compile.functions import Library
 from maf_gateway.policy.compile.mcp_entries import compile_entry, with_schema
 from maf_gateway.policy.compile.programs import Program, compile_program
-from maf_gateway.policy.compile.remotes import McpTool
+from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpTool
+from maf_gateway.policy.compile.reply_headers import compile_allowlist
 from maf_gateway.policy.compile.restore import compile_restores
 from maf_gateway.policy.compile.schemas import Schema, compile_schema
 from maf_gateway.policy.compile.text_types import with_one_type
@@ -88,7 +89,10 @@ class ToolCompiler:
         if tool.pii == "ner" and not self.pii.ner:
             (place / "pii").error("name a model, as in pii: {ner: {en: en_core_web_sm}}")
         types = self._types(tool, place / "pii_types")
-        runs = self._runs(tool, place, inputs)
+        runs, conditions = self._runs(tool, place, inputs), frozenset[str]()
+        if isinstance(runs, Endpoint) and not tool.name.startswith(MODEL_PREFIX):
+            conditions = preconditions.undeclared(tool, runs)
+            runs = preconditions.placed(runs, conditions)
         effect = self._effect(tool)
         external = _is_external(tool, runs)
         idempotent = effect == "read" if tool.idempotent is None else tool.idempotent
@@ -133,6 +137,8 @@ class ToolCompiler:
                 "domain": tool.domain or "",
                 "external": external,
             },
+            reply_headers=compile_allowlist(tool.reply_headers, place / "reply_headers"),
+            preconditions=conditions,
             runs_after_approval=tool.after_approval == "run"
             or any(step.runs_after_approval for step in self._step_tools(tool)),
         )

@@ -171,6 +171,8 @@ class ToolSpec(Spec):
     query: dict[str, str] = {}
     oauth: OAuthSpec | None = None
     tls: Tls | None = None
+    reply_headers: Many[Folded[str]] | None = None
+    redirect_hosts: Many[Folded[str]] = []
     stdout: Folded[Literal["text", "json"]] | None = None
     sandbox: SandboxSpec = SandboxSpec()
     result: Cel | None = None

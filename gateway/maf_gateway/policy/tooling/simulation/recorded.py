@@ -58,7 +58,8 @@ def answer_in(record: AuditRecord | None) -> Answer:
     events = result if isinstance(result, list) and record.kind == "call" else []
     is_stream = events and all(isinstance(event, dict) and "data" in event for event in events)
     media_type = media.EVENTS if is_stream else media.JSON
-    return Answer(status, jsondata.encode(result), media_type=media_type)
+    is_final = status in (303, 304) and record.code != Code.ERR762.name
+    return Answer(status, jsondata.encode(result), media_type=media_type, is_final=is_final)
 
 
 @dataclass
