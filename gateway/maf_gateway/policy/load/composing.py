@@ -9,24 +9,32 @@ from __future__ import annotations
 
 import re
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-from yaml import YAMLError, events
+from ruamel.yaml.resolver import BaseResolver
+from yaml import YAMLError
 from yaml.cyaml import CParser
+from yaml.events import (
+    AliasEvent,
+    DocumentStartEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    StreamEndEvent,
+)
+
+# The tags of nodes that have none in the file, with either parser.
+TEXT, LIST = BaseResolver.DEFAULT_SCALAR_TAG, BaseResolver.DEFAULT_SEQUENCE_TAG
+MAPPING = BaseResolver.DEFAULT_MAPPING_TAG
 
 # libyaml's time grows with the square of the depth.
 _DEEPEST = 100
 
 # Tabs, the line breaks of YAML 1.1, a second byte order mark, and directives.
 _READ_DIFFERENTLY = ("\t", "\x85", "\u2028", "\u2029", "\ufeff", "\n%", "\r%")
-
-
-class _Line(NamedTuple):
-    """All that is used of a mark."""
-
-    line: int
 
 
 class _Differs(Exception):
@@ -48,14 +56,14 @@ class _Composer:
         self._text = text
         # Event by event, so that other threads get the GIL.
         self._next = CParser(text).get_event
-        self._tag = cache(yaml.resolver.resolve)
-        self._line = cache(_Line)
+        self._starts_of_other_types = {*yaml.resolver.versioned_resolver}
+        self._tag_of = cache(lambda plain: yaml.resolver.resolve(ScalarNode, plain, (True, False)))
         self._anchors: dict[str, Node] = {}
 
     def documents(self) -> list[Node]:
         roots = []
-        while type(event := self._next()) is not events.StreamEndEvent:
-            if type(event) is events.DocumentStartEvent:
+        while type(event := self._next()) is not StreamEndEvent:
+            if type(event) is DocumentStartEvent:
                 self._anchors.clear()
                 roots.append(self._node(self._next(), 0, in_flow=False))
         return roots
@@ -64,38 +72,38 @@ class _Composer:
         kind, anchor = type(event), event.anchor
         if anchor and anchor in self._cut_anchors:
             raise _Differs
-        if kind is events.AliasEvent and anchor in self._anchors:
+        if kind is AliasEvent and anchor in self._anchors:
             return self._anchors[anchor]
-        if kind is events.AliasEvent or event.tag or depth > _DEEPEST:
+        if kind is AliasEvent or event.tag or depth > _DEEPEST:
             raise _Differs
-        if kind is not events.ScalarEvent:
+        if kind is not ScalarEvent:
             return self._collection(event, depth + 1)
-        value, style = event.value, event.style
-        if in_flow and not (value or style):
-            raise _Differs
+        value, style, tag = event.value, event.style, TEXT
+        if not style:
+            if in_flow and not value:
+                raise _Differs
+            if value[:1] in self._starts_of_other_types:
+                tag = self._tag_of(value)
         # The two measure a block's indentation differently at the root, and after blank lines.
-        if style in ("|", ">") and (not depth or value[:1] in "\n" or self._has_close_comment):
+        elif style in "|>" and (not depth or value[:1] in "\n" or self._has_close_comment):
             raise _Differs
-        start, end = self._line(event.start_mark.line), self._line(event.end_mark.line)
-        node = ScalarNode(self._tag(ScalarNode, value, event.implicit), value, start, end)
+        node = ScalarNode(tag, value, event.start_mark, event.end_mark)
         if anchor:
             self._anchors[anchor] = node
         return node
 
     def _collection(self, start: Any, depth: int) -> Node:
-        kind = MappingNode if type(start) is events.MappingStartEvent else SequenceNode
-        if start.flow_style and start.start_mark.index == start.end_mark.index:
+        is_mapping, in_flow = type(start) is MappingStartEvent, start.flow_style
+        if in_flow and start.start_mark.index == start.end_mark.index:
             raise _Differs  # A pair with no braces, as in [a: b].
-        node = kind(self._tag(kind, None, True), [], self._line(start.start_mark.line), None)
+        node = MappingNode(MAPPING, []) if is_mapping else SequenceNode(LIST, [])
         if start.anchor:
             self._anchors[start.anchor] = node
-        items, in_flow = [], start.flow_style
-        while not isinstance(event := self._next(), events.CollectionEndEvent):
+        items, end = [], MappingEndEvent if is_mapping else SequenceEndEvent
+        while type(event := self._next()) is not end:
             items.append(self._node(event, depth, in_flow))
-        node.value = (
-            list(zip(items[::2], items[1::2], strict=True)) if kind is MappingNode else items
-        )
-        node.end_mark = self._line(event.end_mark.line)
+        node.value = list(zip(items[::2], items[1::2], strict=True)) if is_mapping else items
+        node.start_mark, node.end_mark = start.start_mark, event.end_mark
         return node
 
     @cached_property

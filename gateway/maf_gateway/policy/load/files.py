@@ -12,18 +12,15 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-from ruamel.yaml.resolver import BaseResolver
 
 from maf_gateway.policy.diagnostics import Diagnostic, Place
-from maf_gateway.policy.load.composing import compose
+from maf_gateway.policy.load.composing import LIST, MAPPING, TEXT, compose
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 
 _LONGEST_NUMBER = 1000
-_TEXT, _LIST = BaseResolver.DEFAULT_SCALAR_TAG, BaseResolver.DEFAULT_SEQUENCE_TAG
-_MAPPING = BaseResolver.DEFAULT_MAPPING_TAG
 
 
 class _Constructor(SafeConstructor):
@@ -52,12 +49,12 @@ def _value_of(root: Node, constructor: SafeConstructor) -> Any:
     """The library is slow, and is needed for merges, tags, and keys that repeat or are no text."""
 
     def plain(node: Node) -> Any:
-        if node.ctag is _TEXT:
+        if node.ctag is TEXT:
             return whole_characters(node.value)
-        if node.ctag is _LIST:
+        if node.ctag is LIST:
             return [plain(item) for item in node.value]
-        if node.ctag is _MAPPING:
-            mapping = {plain(key): plain(value) for key, value in node.value if key.ctag is _TEXT}
+        if node.ctag is MAPPING:
+            mapping = {plain(key): plain(value) for key, value in node.value if key.ctag is TEXT}
             if len(mapping) == len(node.value):
                 return mapping
         elif isinstance(node, ScalarNode):
