@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
@@ -10,12 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from yarl import URL
+
 from maf_gateway import extras
 from maf_gateway.errors import SetupError, Unavailable
 from maf_gateway.identity.key_sets import fetch_keys
 from maf_gateway.inspection.finder import Finder
 from maf_gateway.keys import SECRET_FILE, Keyring, load_keyring
+from maf_gateway.outbound import tunnels
+from maf_gateway.outbound.proxy import Address, ProxyFailed
 from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.model import Policy
 from maf_gateway.stores import sqlite_ledger
 from maf_gateway.stores.fingerprint_key import read_fingerprints
@@ -24,6 +30,7 @@ from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.local import has_local_tools
 
 _MAX_SKEW_S = 2
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
 
 Verdict = Literal["ok", "warn", "FAIL"]
 _Notes = AsyncIterator[tuple[Verdict, str]]
@@ -44,6 +51,7 @@ async def diagnose(policy: Path | None, at: Locations) -> list[Finding]:
         ("ledger", doctor.ledger()),
         ("fast state", doctor.fast_state()),
         ("names", doctor.name_models()),
+        ("proxy", doctor.proxy()),
         ("identity", doctor.issuers()),
         ("sandbox", doctor.sandbox()),
         ("extras", doctor.extras()),
@@ -157,6 +165,30 @@ class _Doctor:
         elif self.loaded:
             yield "ok", "Rules alone. To find names in prose too, set pii.ner in the policy."
 
+    async def proxy(self) -> _Notes:
+        if self.resolved is None:
+            return
+        if (proxy := self.resolved.outbound_proxy) is None:
+            if ignored := sorted(n for n in _PROXY_VARIABLES if os.environ.get(n)):
+                advice = f"To use it, set outbound_proxy: {{url: '${{env:{ignored[0]}}}'}}."
+                yield "ok", f"None. {ignored[0]} is set, and is ignored. {advice}"
+            return
+        address = proxy.address()
+        if failure := await _try_proxy(address, None):
+            yield "FAIL", f"{address.url}: {failure}. Check outbound_proxy.url."
+            return
+        yield "ok", f"{address.url} takes connections."
+        # A tunnel shows that the proxy allows a host, and sends that host no request.
+        runners = (tool.runs for tool in self.resolved.upstreams)
+        origins = sorted({URL(runs.origin) for runs in runners if isinstance(runs, Endpoint)})
+        hosts = [url for url in origins if url.scheme == "https" and proxy.address_for(url)]
+        failures = await asyncio.gather(*(_try_proxy(address, url) for url in hosts))
+        for url, failure in zip(hosts, failures, strict=True):
+            if failure:
+                yield "FAIL", f"No tunnel to {url}: {failure}."
+            else:
+                yield "ok", f"It opens a tunnel to {url}."
+
     async def issuers(self) -> _Notes:
         if self.resolved is None:
             return
@@ -182,6 +214,15 @@ class _Doctor:
                 yield "ok", f"'{extra}' is installed."
             else:
                 yield "ok", f"'{extra}' is not installed. For it: {extras.install_command(extra)}."
+
+
+async def _try_proxy(address: Address, tunnel_to: URL | None) -> ProxyFailed | None:
+    try:
+        _, writer = await tunnels.connect(address, tunnel_to)
+    except ProxyFailed as failure:
+        return failure
+    writer.close()
+    return None
 
 
 def _require_writable(state: Path) -> None:

@@ -13,9 +13,10 @@ from contextlib import asynccontextmanager, closing, suppress
 from yarl import URL
 
 from maf_gateway.logs import log
+from maf_gateway.outbound import tunnels
 from maf_gateway.outbound.proxy import Address, Proxy, ProxyFailed
-from maf_gateway.upstreams.sandbox import chaining
-from maf_gateway.upstreams.sandbox.chaining import END, Stream
+from maf_gateway.outbound.tunnels import END, Stream
+from maf_gateway.upstreams.sandbox.chaining import forwarded
 
 MAX_CONNECTIONS = 16
 
@@ -76,7 +77,7 @@ class Egress:
         reader, writer = near
         try:
             far_reader, far_writer = await (
-                chaining.connect(proxy, url)
+                tunnels.connect(proxy, url)
                 if proxy
                 else asyncio.open_connection(url.raw_host, url.port)
             )
@@ -95,17 +96,17 @@ class Egress:
         """The far end is the outbound proxy, which gets this one request."""
         reader, writer = near
         try:
-            head, length = chaining.forwarded(url, head, proxy)
+            head, length = forwarded(url, head, proxy)
         except ValueError:
             writer.write(_refusal("400 Use https, or a plain request with a Content-Length"))
             return
-        far_reader, far_writer = await chaining.connect(proxy, None)
+        far_reader, far_writer = await tunnels.connect(proxy, None)
         self.reached[_name(url)] += 1
         far_writer.write(head)
         sending = asyncio.create_task(_copy(reader, far_writer, length))
         try:
             reply = await far_reader.readuntil(END)
-            if chaining.status_of(reply) == 407:
+            if tunnels.status_of(reply) == 407:
                 self.reached -= Counter([_name(url)])
                 raise ProxyFailed.refused(407)
             writer.write(reply)
