@@ -37,7 +37,8 @@ class ProxyApi:
         service, *segments = (unquote(part) for part in request.rel_url.raw_path.split("/")[2:])
         if any("\ufffd" in segment for segment in segments):
             call.malformed = "The path must be UTF-8."
-        if found := policy.routes.find(service, request.method, segments or [""]):
+        query = request.query.items()
+        if found := policy.routes.find(service, request.method, segments or [""], query):
             call.name = found[0]
             call.read_body = partial(read_arguments, request, call, found[1])
         else:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from bisect import insort_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from maf_gateway.policy.compile.endpoints import Endpoint, with_arguments
 from maf_gateway.policy.compile.path_templates import PathTemplate
@@ -17,6 +18,8 @@ from maf_gateway.policy.diagnostics import Place
 
 _MOST_SEGMENTS_EXPLAINED = 64
 _ID = re.compile(r"(?i:(?:^|[_-])id)$|I[dD]$")
+
+_Query = frozenset[tuple[str, str]]
 
 
 class PathArguments(NamedTuple):
@@ -29,17 +32,27 @@ class _Route(NamedTuple):
     tool: str
     path: PathTemplate
     fields: Field
+    query: _Query
+    """What a request's query must hold. An empty value stands for any."""
+
+    def takes(self, query: Collection[tuple[str, str]]) -> bool:
+        return all(
+            any(name == given and wanted in ("", value) for given, value in query)
+            for name, wanted in self.query
+        )
 
 
 class Routes:
     def __init__(self) -> None:
         self._routes: defaultdict[tuple[str, str, int], list[_Route]] = defaultdict(list)
         self._wide: defaultdict[tuple[str, str], list[_Route]] = defaultdict(list)
-        self._tools: dict[tuple[str, str, tuple[str, ...]], str] = {}
+        self._tools: dict[tuple[str, str, tuple[str, ...], _Query], str] = {}
 
     def add(self, tool: str, service: str, written: str | None, to: Endpoint, place: Place) -> None:
         """The endpoint's own path selects the tool, unless `route` gives another."""
-        parts = to.path if written is None else with_arguments(written)
+        written_path, _, written_query = (written or "").partition("?")
+        query = frozenset(parse_qsl(written_query, keep_blank_values=True))
+        parts = to.path if written is None else with_arguments(written_path)
         if written is not None and (written[:1] != "/" or {*parts[1::2]} != {*to.path[1::2]}):
             (place / "route").error(
                 "a route starts with /, and has the endpoint's path {arguments}"
@@ -49,30 +62,34 @@ class Routes:
             (place / "service").error("a proxied path cannot hold %00; set a route without it")
             return
         path = PathTemplate.of(parts, to.with_slashes)
-        if (twin := self._tools.setdefault((service, to.method, path.shape), tool)) != tool:
+        if (twin := self._tools.setdefault((service, to.method, path.shape, query), tool)) != tool:
             (place / "service").error(f"'{twin}' has this method and path too; set a route")
-        route, length = _Route(tool, path, to.fields), len(path.shape)
+        route, length = _Route(tool, path, to.fields, query), len(path.shape)
         # The last of a list has the highest precedence. Of two that tie, the earlier one has.
         insort_left(self._routes[service, to.method, length], route, key=_precedence)
         if path.wide is not None:
             self._wide[service, to.method].append(route)
 
     def find(
-        self, service: str, method: str, segments: Sequence[str]
+        self,
+        service: str,
+        method: str,
+        segments: Sequence[str],
+        query: Collection[tuple[str, str]] = (),
     ) -> tuple[str, PathArguments] | None:
         """From the left, fixed text beats an argument, and more of it beats less."""
         wide: Sequence[_Route] = self._wide.get((service, method), ())
         for route in reversed(self._routes.get((service, method, len(segments)), ())):
-            if (values := route.path.match(segments)) is not None:
+            if (values := route.path.match(segments)) is not None and route.takes(query):
                 if not wide:
                     return route.tool, PathArguments(values)
                 wide = [route, *wide]
                 break
-        if found := _best(wide, segments):
+        if found := _best(wide, segments, query):
             return found[0].tool, PathArguments(found[1])
         if len(segments) > _MOST_SEGMENTS_EXPLAINED or not all(segments):
             return None
-        if found := _best(self._widened.get((service, method), ()), segments):
+        if found := _best(self._widened.get((service, method), ()), segments, query):
             route, values = found
             name = next(name for at, name in route.path.arguments() if at == route.path.wide)
             return route.tool, PathArguments(values, name)
@@ -82,7 +99,9 @@ class Routes:
     def _widened(self) -> Mapping[tuple[str, str], Sequence[_Route]]:
         """Each route as if one of its arguments took slashes. Read once all routes are added."""
         continued = {
-            (service, shape[:end]) for service, _, shape in self._tools for end in range(len(shape))
+            (service, shape[:end])
+            for service, _, shape, _ in self._tools
+            for end in range(len(shape))
         }
         widened = defaultdict(list)
         for (service, method, _), routes in self._routes.items():
@@ -98,15 +117,19 @@ class Routes:
 
 
 def _best(
-    routes: Iterable[_Route], segments: Sequence[str]
+    routes: Iterable[_Route], segments: Sequence[str], query: Collection[tuple[str, str]]
 ) -> tuple[_Route, dict[str, str]] | None:
-    matches = [(r, values) for r in routes if (values := r.path.match(segments)) is not None]
-    return max(
-        matches,
-        key=lambda match: (match[0].path.fixed_text(len(segments)), len(match[0].path.shape)),
-        default=None,
-    )
+    matches = [
+        (route, values)
+        for route in routes
+        if (values := route.path.match(segments)) is not None and route.takes(query)
+    ]
+
+    def rank(route: _Route) -> tuple[list[tuple[bool, int]], int, int]:
+        return route.path.fixed_text(len(segments)), len(route.path.shape), len(route.query)
+
+    return max(matches, key=lambda match: rank(match[0]), default=None)
 
 
-def _precedence(route: _Route) -> list[tuple[bool, int]]:
-    return route.path.fixed_text(len(route.path.shape))
+def _precedence(route: _Route) -> tuple[list[tuple[bool, int]], int]:
+    return route.path.fixed_text(len(route.path.shape)), len(route.query)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
@@ -21,6 +22,17 @@ def fixed_query(operation: Operation) -> list[str]:
         for pair in _pairs(operation)
         if not _ARGUMENT.fullmatch(pair.partition("=")[2]) and checked_name(pair)
     ]
+
+
+def distinct_route(operation: Operation, required_query: Collection[str]) -> str:
+    """What follows the path in a route that tells it from other operations of that path."""
+    mark, text = operation.suffix[:1], operation.suffix[1:]
+    if mark == "?" and "#" not in text and (pairs := fixed_query(operation)):
+        return "?" + "&".join(pairs)
+    # In AWS's documents, a fragment names the query parameters that select the operation.
+    if mark == "#" and all(pair.partition("=")[0] in required_query for pair in text.split("&")):
+        return "?" + quote(text, safe="=&")
+    return quote(operation.suffix, safe="=&")
 
 
 def with_query_parameters(document: Document, operation: Operation) -> Operation:

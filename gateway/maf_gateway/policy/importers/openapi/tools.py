@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.importers.openapi.bodies import Body, request_body
@@ -21,7 +21,11 @@ from maf_gateway.policy.importers.openapi.responses import (
 )
 from maf_gateway.policy.importers.openapi.schemas import Schemas
 from maf_gateway.policy.importers.openapi.security import Credentials
-from maf_gateway.policy.importers.openapi.suffixes import fixed_query, with_query_parameters
+from maf_gateway.policy.importers.openapi.suffixes import (
+    distinct_route,
+    fixed_query,
+    with_query_parameters,
+)
 from maf_gateway.policy.importers.openapi.wire import route
 from maf_gateway.policy.importers.writing import safe_name
 
@@ -78,7 +82,8 @@ def tool_entry(
     )
     in_path = {a.wire_name: name for name, a in arguments.items() if a.location == "path"}
     path = route(operation.path, in_path)
-    proxied = path + quote(operation.suffix, safe="=&") if shares_path else path
+    in_query = {a.wire_name for a in arguments.values() if a.location == "query" and a.required}
+    proxied = path + distinct_route(operation, in_query) if shares_path else path
     own, usual_server = map(server_of, (operation.path_item | operation.written, document.root))
     if own and usual_server and own != usual_server:
         document.note(f"its calls go to the base URL, not to its own server {quoted(own)}")
