@@ -45,9 +45,11 @@ MORE = """\
      input_schema: {type: object, properties: {meta: {type: object}}}}
   - {name: open, service: s, endpoint: $TOOL/open, permission_level: 1, body: form,
      arguments: {meta: {in: body, nested: true}}}
+  - {name: cancel, service: s, endpoint: $TOOL/plain, method: DELETE, permission_level: 1,
+     body: form, effect: read, arguments: {now: body, expand: {in: body, nested: true}}}
   - {name: typed, service: s, endpoint: $TOOL/typed, permission_level: 1,
      content_type: application/merge-patch+json, input_schema: {n: integer, x: float}}
-agents: [{name: bot, level: 2, tools: [it, list, plain, open, typed]}]
+agents: [{name: bot, level: 2, tools: [it, list, plain, cancel, open, typed]}]
 policy:
   - rule: many
     action: deny
@@ -119,6 +121,13 @@ async def test_the_proxy_keeps_the_brackets_that_it_was_sent(gateway, tool):
     await gateway.call("plain", {"meta": {"a": "1"}})
     sent = ["expand[]=x&expand[]=y", "meta[a]=1", 'meta={"a":"1"}']
     assert [unquote(seen.body) for seen in tool.seen] == sent
+
+
+async def test_a_deletes_form_may_come_in_its_query(gateway, tool):
+    arguments, path = {"now": "true", "expand": ["x"]}, "/plain?now=true&expand%5B0%5D=x"
+    await by_every_api(gateway, "cancel", arguments, "DELETE", path)
+    sent = [(seen.target, unquote(seen.body)) for seen in tool.seen]
+    assert sent == [("/plain", "now=true&expand[0]=x")] * 3
 
 
 async def test_no_spelling_avoids_a_rule(gateway, tool):

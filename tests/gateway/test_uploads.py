@@ -235,3 +235,16 @@ def test_a_file_keeps_its_bytes(data, charset):
     given = file_of(data, content_type=f"text/plain; charset={charset}")
     shown = json.loads(json.dumps(uploads.read_file("file", given).shown))
     assert uploads.content_of("file", shown, {hashlib.sha256(data).hexdigest(): data}) == data
+
+
+@pytest.mark.slow
+async def test_simulate_replays_an_upload(embedded_lab, gateway):
+    text = {"filename": "a.txt", "text": "hi"}
+    assert (await gateway.call("attach", {"a": file_of(PNG), "b": text})).code == "ok"
+    assert (await gateway.call("keyed", {"body": b64(PNG)})).code == "ok"
+    candidate, reports = embedded_lab.folder / "candidate.yaml", []
+    for policy in (POLICY, POLICY.replace("image/*", "audio/*")):
+        embedded_lab.write(policy, candidate)
+        _, output = await embedded_lab.command("simulate", str(candidate), "--json")
+        reports.append(json.loads(output))
+    assert [(r["unchanged"], len(r["newly_denied"])) for r in reports] == [(2, 0), (1, 1)]

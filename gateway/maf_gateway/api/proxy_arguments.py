@@ -41,7 +41,9 @@ async def read_arguments(request: web.Request, call: Call, in_path: PathArgument
         for name, (location, header) in tool.runs.placements.items():
             if location == "header" and header in request.headers:
                 gathered.values[name] = gathered.typed(name, request.headers.getall(header))
-        framing = await gathered.add_body(request, call, data) if data else Framing(None)
+        framing = Framing("form", tool.runs.content_type) if gathered.has_form else Framing(None)
+        if data:
+            framing = await gathered.add_body(request, call, data)
         # Header values that are not UTF-8 arrive as lone surrogates, which this finds.
         size = len(forms.as_text(gathered.values))
     except (LookupError, UnicodeError):

@@ -22,6 +22,8 @@ class UrlArguments:
         self.values: dict[str, Json] = {}
         self.nested: list[str] = []
         self.unindexed: list[str] = []
+        self.has_form = False
+        """The query held fields of the tool's form, which go on in the body."""
 
     def typed(self, name: str, texts: Sequence[str]) -> Json:
         return typed(self._endpoint.fields[name], texts, self._endpoint.separators.get(name))
@@ -38,8 +40,20 @@ class UrlArguments:
             self._add(templated[key], self.typed(templated[key], query[key]))
         # Policy sets the others that it reserves, such as a key that the client still sends.
         free = {key: v for key, v in query.items() if key not in self._endpoint.reserved_query}
+        of_form = {key: free.pop(key) for key in list(free) if self._is_of_form(key)}
+        self.has_form = bool(of_form)
         for key, value in self._read_fields("query", free).items():
             self._add(self._name("query", key), value)
+        for key, value in self._read_fields("body", of_form).items():
+            self._add(self._name("body", key), value)
+
+    def _is_of_form(self, key: str) -> bool:
+        """Clients such as Stripe's put a DELETE's form in the query."""
+        if (self._endpoint.method, self._endpoint.encoding) != ("DELETE", "form"):
+            return False
+        keys = () if self._endpoint.whole_body else (key, key.partition("[")[0])
+        places = {place for place in ("query", "body") for k in keys if (place, k) in self._names}
+        return places == {"body"}
 
     def _read_fields(self, location: Location, given: Mapping[str, list[str]]) -> dict[str, Json]:
         """The typed value of each name. Fields with brackets become one value of the outer name."""
