@@ -36,6 +36,9 @@ class _Adapter(HTTPAdapter):
             self.close()
             self.proxy_manager.clear()
             self._address = address
+        if address and address.authorization:
+            # Some proxies remove that header from a connection's first request alone.
+            request.headers["Connection"] = "close"
         # These replace the proxies that `requests` has read from the environment.
         options["proxies"] = {"all": str(address.url)} if address else {}
         return super().send(request, *args, **options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -27,8 +28,8 @@ class Client:
         headers: Mapping[str, str] | None = None,
         middlewares: Sequence[aiohttp.ClientMiddlewareType] = (),
     ) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=_Connector(limit=0, keepalive_timeout=idle_s),
+        session = partial(
+            aiohttp.ClientSession,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers=headers,
             middlewares=middlewares,
@@ -36,6 +37,8 @@ class Client:
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
+        self._pooled = session(connector=_Connector(limit=0, keepalive_timeout=idle_s))
+        self._unpooled = session(connector=_Connector(limit=0, force_close=True))
 
     def request(
         self,
@@ -49,6 +52,7 @@ class Client:
         timeout: aiohttp.ClientTimeout = _NO_LIMIT,
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """`proxy` is the policy's. Raises ProxyFailed, and never goes round a proxy that fails."""
+        session = self._pooled
         through: dict[str, Any] = {}
         if proxy and (address := proxy.address_for(url)):
             if url.scheme == "https":
@@ -56,9 +60,11 @@ class Client:
                 through = {"proxy": address.url, "proxy_headers": address.headers}
             else:
                 through = {"proxy": address.url, "raise_for_status": _require_passed}
-                headers = CIMultiDict(headers)
-                headers.update(address.headers)
-        return self._session.request(
+                if address.authorization:
+                    # Some proxies remove the header from a connection's first request alone.
+                    session, headers = self._unpooled, CIMultiDict(headers)
+                    headers.update(address.headers)
+        return session.request(
             method,
             url,
             headers=headers,
@@ -70,7 +76,8 @@ class Client:
         )
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pooled.close()
+        await self._unpooled.close()
 
 
 class _Connector(aiohttp.TCPConnector):
