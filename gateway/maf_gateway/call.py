@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -29,6 +30,7 @@ from maf_gateway.shown_head import ShownHead
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress
+from maf_gateway.upstreams.mcp.exchange import Ask
 from maf_gateway.upstreams.request import Framing
 
 _T = TypeVar("_T")
@@ -91,6 +93,11 @@ class Call:
     sink: Callable[[bytes], Awaitable[bool]] | None = None
     """Sends an event on at once, and returns False if the caller has left."""
     on_progress: Progress | None = None
+    ask: Ask | None = None
+    """Puts a tool's question, once it is checked, to the caller's user."""
+    elicitation_modes: tuple[str, ...] = ()
+    continues: Call | None = None
+    """The call that this one is a question or an answer in."""
     malformed: str | None = None
     """What the API found wrong. The pipeline refuses and records it, once it knows the caller."""
     id: str = field(default_factory=audit.new_id)
@@ -140,6 +147,7 @@ class Call:
     on_stream: Callable[[], Awaitable[bool]] | None = None
     """Runs when a model's stream has begun, and says whether to read it."""
     on_event: Callable[[Answer], Awaitable[bool]] | None = None
+    on_question: Ask | None = None
     cleanups: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
     """Locks and quotas are released by these, newest first, once the upstream has answered."""
     check: str = ""
@@ -247,6 +255,7 @@ class Call:
         """These refer back to the call, and would keep all its data until the next collection."""
         self.commit = self.sink = self.send = self.on_event = self.on_progress = None
         self.stream_error = self.read_name = self.read_prompt = self.on_stream = self.uploads = None
+        self.ask = self.on_question = None
         self.read_body = _ended
 
     def inner(self, kind: Kind, tool: str, arguments: bytes) -> Call:
@@ -259,6 +268,16 @@ class Call:
         call.pii.known = self.pii.known | self.pii.in_result
         call.pii.traces_task = self.pii.traces_task
         return call
+
+    def part(self, action: str, body: Body | None = None) -> Call:
+        """A copy for a message in the course of this call, with its own findings and record."""
+        part = copy.copy(self)
+        part.continues, part.holds, part.budgets, part.task_checked = self, (), {}, False
+        part.pii, part._body = copy.copy(self.pii), body or self._body
+        part.pii.in_result = {}
+        part.record = replace(self.record, kind="stream", action=action, decision="allow")
+        part.record.time, part.record.matched, part.record.checks = audit.now(), None, None
+        return part
 
     async def body(self) -> Body:
         if self._body is None:

@@ -23,6 +23,7 @@ from maf_gateway.state.pins import Pins
 from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.exchange import Caller
 from maf_gateway.upstreams.mcp.reading import read
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 from maf_gateway.upstreams.request import Framing, Request, build_request
@@ -91,12 +92,19 @@ class Dispatcher:
         meta = {"idempotency-key": call.attempt.upstream_key} if call.attempt else {}
         if call.traceparent:
             meta["traceparent"] = call.traceparent.child(call.id)
+        # A skill's steps and their undos must end, whatever becomes of its caller.
+        caller = Caller(
+            owner=(call.agent.name, call.task),
+            may_cancel=call.parent is None,
+            on_progress=call.on_progress,
+            ask=call.on_question,
+            modes=call.elicitation_modes,
+        )
+        policy, tool, arguments = call.policy, call.tool, call.arguments
         if pinned.kind == "tool":
-            answer = await self.mcp.send(
-                call.policy, call.tool, pinned, call.arguments, meta, call.on_progress
-            )
+            answer = await self.mcp.send(policy, tool, pinned, arguments, meta, caller)
         else:
-            answer = await read(self.mcp, call.policy, call.tool, pinned, call.arguments)
+            answer = await read(self.mcp, policy, tool, pinned, arguments, caller)
         if answer.error is TransportError.CHANGED:
             with suppress(Unavailable):
                 await self.pins.disable(call.policy, call.tool.name, pinned)

@@ -20,6 +20,12 @@ _MAX_BYTES = 2**20
 _MAX_DEPTH = 16
 
 
+class Refused(Unavailable):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"it answered {status}")
+        self.status = status
+
+
 async def fetch_object(
     url: str,
     headers: Mapping[str, str],
@@ -39,7 +45,7 @@ async def fetch_object(
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
         ) as response:
             if response.status != 200:
-                raise Unavailable(f"it answered {response.status}")
+                raise Refused(response.status)
             found = jsondata.parse(
                 await bodies.read_at_most(response.content, _MAX_BYTES), _MAX_DEPTH
             )

@@ -31,6 +31,14 @@ NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"
 RESOURCE_NOT_FOUND = -32002
 """The older revisions' error code, which the package no longer names."""
 
+ANSWER_S = 600
+"""How long a call waits, in all, for the answers to its tool's questions."""
+
+ELICITATION_MODES = ("form", "url")
+SESSION = "Mcp-Session-Id"
+
+CANCELLED = "notifications/cancelled"
+ELICIT = "elicitation/create"
 PROGRESS = "notifications/progress"
 IMPLEMENTATION: dict[str, Any] = {"name": "maf-gateway", "version": version("maf-core")}
 

@@ -15,6 +15,7 @@ from maf_gateway.checks import (
     authenticate,
     budgets,
     custom,
+    elicitation,
     files,
     grants,
     handoff,
@@ -41,7 +42,7 @@ from maf_gateway.errors import Code, Refusal, WriteConflict
 from maf_gateway.relay import Relay
 
 Check = Callable[[Call, Environment], Awaitable[None]]
-Phase = Literal["request", "send", "answer", "result", "finish"]
+Phase = Literal["request", "send", "input", "answer", "result", "finish"]
 
 MODEL, HANDOFF, SNAPSHOT, UNDO = {Kind.MODEL}, {Kind.HANDOFF}, {Kind.SNAPSHOT}, {Kind.UNDO}
 TOOL = {Kind.TOOL, Kind.STEP}
@@ -51,6 +52,7 @@ SENT = TOOL | MODEL | INTERNAL
 ALL = AGENT | INTERNAL
 
 # A replayed call skips "send". Each event of a tool's stream passes "result" by itself.
+# So does each question of an MCP tool, and the user's answer to it passes "input".
 CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("request", authenticate.authenticate, AGENT),
     ("request", kill_switch.agent_enabled, AGENT),
@@ -91,6 +93,16 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("send", kill_switch.still_enabled, SENT),
     ("send", idempotency.claim, TOOL | UNDO),
     ("send", send.send, SENT),
+    ("input", authenticate.authenticate, {Kind.TOOL}),
+    ("input", kill_switch.agent_enabled, {Kind.TOOL}),
+    ("input", elicitation.task_still_open, {Kind.TOOL}),
+    ("input", grants.registered, {Kind.TOOL}),
+    ("input", grants.granted, {Kind.TOOL}),
+    ("input", kill_switch.enabled, {Kind.TOOL}),
+    ("input", personal_data.scan_request, {Kind.TOOL}),
+    ("input", rules.rules, {Kind.TOOL}),
+    ("input", custom.custom_checks, {Kind.TOOL}),
+    ("input", elicitation.no_new_hold, {Kind.TOOL}),
     ("answer", answer.usable, SENT),
     ("answer", model.model_reply, MODEL),
     ("result", schemas.output_schema, TOOL | INTERNAL),
@@ -145,6 +157,9 @@ async def _pass_through(call: Call, env: Environment) -> None:
     if call.sink and call.kind in TOOL:
         relay = Relay(call, env.ledger, partial(_apply, plan["result"], call, env))
         call.on_event = relay.on_event
+    if call.ask:
+        of_question, of_answer = (partial(_apply, plan[at], env=env) for at in ("result", "input"))
+        call.on_question = elicitation.Elicitation(call, env, of_question, of_answer).ask
     try:
         await _apply(plan["request"], call, env)
         if call.answer is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import TracebackType
 
@@ -62,8 +63,8 @@ class Ticket:
     """One request's account. The calls that the gateway makes in its course share it."""
 
     __slots__ = (
-        "_admission", "_buffered", "_calls", "_decoding", "_waiting", "has_left", "is_admitted",
-        "owner", "scheduler",
+        "_admission", "_buffered", "_calls", "_decoding", "_waiting", "cancels_by_leaving",
+        "has_left", "is_admitted", "is_cancelled", "on_cancel", "owner", "scheduler",
     )  # fmt: skip
 
     def __init__(
@@ -79,7 +80,8 @@ class Ticket:
         self._calls = calls if self.is_admitted else None
         self._buffered = self._decoding = 0
         self._waiting: asyncio.Task[object] | None = None
-        self.has_left = False
+        self.has_left = self.is_cancelled = self.cancels_by_leaving = False
+        self.on_cancel: Callable[[], None] | None = None
 
     def require_admitted(self) -> None:
         if not self.is_admitted:
@@ -136,10 +138,30 @@ class Ticket:
         # A task that the request started may outlive it, and must then reserve nothing.
         self._admission = self._calls = None
 
+    def detach(self) -> Ticket:
+        """Moves what this request holds to a ticket that may outlast it."""
+        other = Ticket(self.owner, self.scheduler, None, self._admission)
+        other.is_admitted, other._calls, other._buffered = (
+            self.is_admitted,
+            self._calls,
+            self._buffered,
+        )
+        self._calls, self._buffered = None, 0
+        return other
+
     def leave(self) -> None:
-        self.has_left = True
-        if self._waiting:
+        had_left, self.has_left = self.has_left, True
+        if self._waiting and not had_left:
             self._waiting.cancel()
+        if self.cancels_by_leaving and not self.is_cancelled:
+            self.cancel()
+
+    def cancel(self) -> None:
+        """Unlike leaving, this asks an upstream that can stop a write to do so."""
+        self.is_cancelled = True
+        self.leave()
+        if self.on_cancel:
+            self.on_cancel()
 
     def interruptible(self) -> _Interruptible:
         """Within this block, the call ends with a refusal as soon as its caller leaves."""

@@ -16,7 +16,7 @@ class EventWriter:
     def __init__(
         self, request: web.Request, call: Call, headers: Callable[[], dict[str, str]] = dict
     ) -> None:
-        self._request, self._call, self._headers = request, call, headers
+        self._request, self.call, self._headers = request, call, headers
         self.response: web.StreamResponse | None = None
 
     @property
@@ -43,6 +43,6 @@ class EventWriter:
         if self.response is None:
             headers = {"Content-Type": media.EVENTS, "Cache-Control": "no-store"} | self._headers()
             self.response = web.StreamResponse(status=status, headers=headers)
-            wire.describe(self._call, self.response)
+            wire.describe(self.call, self.response)
             await self.response.prepare(self._request)
         return self.response

@@ -5,6 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from maf_gateway import media
+from maf_gateway.admission.tickets import CallerLeft
 from maf_gateway.call import Call, Kind
 from maf_gateway.claim import outcome_unknown
 from maf_gateway.environment import Environment
@@ -127,6 +128,8 @@ def _no_answer(answer: Answer, call: Call) -> Refusal | None:
         case TransportError.TIMEOUT:
             detail = "The tool did not answer in time. It is safe to call again."
             return Refusal(Code.ERR763, detail)
+        case TransportError.CANCELLED:
+            return CallerLeft()
         case TransportError.CUT_OFF:
             cause = f": {answer.cause}" if answer.cause else ""
             detail = f"The connection failed{cause}. It is safe to call again."

@@ -12,6 +12,7 @@ from maf_gateway.cli import (
     admin,
     approvals,
     audit,
+    connect,
     doctor,
     import_mcp,
     import_openapi,
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 app.command()(run.serve)
 app.command()(run.token)
+app.command()(connect.connect)
 app.command()(run.demo)
 app.command()(policy.check)
 app.command("test")(policy.run_tests)

@@ -259,6 +259,8 @@ class Policy:
     routes: Routes
     models: Mapping[str, Model]
     mcp_servers: Mapping[str, Tool]
+    mcp_handshakes: frozenset[str]
+    """The servers with `stateless: false`."""
     resources: Mapping[str, Resources]
     """By MCP server."""
     mcp: McpSpec

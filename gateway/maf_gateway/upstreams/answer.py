@@ -32,6 +32,8 @@ class TransportError(StrEnum):
     TIMEOUT = "timeout"
     CUT_OFF = "cut_off"
     """The request may have arrived, and the connection then failed."""
+    CANCELLED = "cancelled"
+    """The request may have arrived, and its caller then cancelled it."""
     TOO_LARGE = "too_large"
     TOO_DEEP = "too_deep"
     UNREADABLE = "unreadable"
@@ -101,7 +103,7 @@ class Answer(msgspec.Struct, frozen=True):
     def failed(self) -> bool:
         """True when the tool neither did what was asked, nor refused it."""
         is_answered = self.status // 100 in (2, 4) or self.is_final
-        return not is_answered and self.error is not TransportError.BUSY
+        return not is_answered and self.error not in (TransportError.BUSY, TransportError.CANCELLED)
 
     @property
     def was_sent(self) -> bool:
@@ -117,8 +119,13 @@ class Answer(msgspec.Struct, frozen=True):
 
     def may_run_again(self, idempotent: bool) -> bool:
         """True if the call did not succeed, and sending it again cannot have a second effect."""
-        return self.left_no_trace or (idempotent and (self.failed or self.status == 408))
+        is_unfinished = self.failed or self.in_doubt or self.status == 408
+        return self.left_no_trace or (idempotent and is_unfinished)
 
     @property
     def in_doubt(self) -> bool:
-        return self.error in (TransportError.TIMEOUT, TransportError.CUT_OFF)
+        return self.error in (
+            TransportError.TIMEOUT,
+            TransportError.CUT_OFF,
+            TransportError.CANCELLED,
+        )

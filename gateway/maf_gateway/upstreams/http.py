@@ -102,7 +102,9 @@ class HttpUpstream:
     ) -> Answer:
         token = None
         if client := request.endpoint.oauth:
-            token = await self._tokens.get(client, request.endpoint.tls, policy.outbound_proxy)
+            resource = str(request.url.with_query(None)) if request.names_resource else None
+            tls, proxy = request.endpoint.tls, policy.outbound_proxy
+            token = await self._tokens.get(client, tls, proxy, resource)
             if token is None:
                 return Answer(error=TransportError.UNREACHABLE, cause="there is no OAuth token")
             request.headers["Authorization"] = f"Bearer {token}"
@@ -130,7 +132,7 @@ class HttpUpstream:
                 proxy=policy.outbound_proxy,
                 headers=request.headers,
                 data=request.body,
-                timeout=_timeout(seconds),
+                timeout=_timeout(seconds, request.extra_s),
                 tls=request.endpoint.tls,
             ) as response:
                 status, request.reply_headers = response.status, response.headers
@@ -178,7 +180,10 @@ class HttpUpstream:
         # A stream that its caller leaves ends there, and is recorded as far as it went.
         with suppress(CallerLeft), ticket.interrupted_here():
             # The client's own timeout would not run while a slow reader holds an event up.
-            async with asyncio.timeout(tool.timeout_s), aclosing(reading) as events:
+            async with (
+                asyncio.timeout(tool.timeout_s + request.extra_s),
+                aclosing(reading) as events,
+            ):
                 async for fields in events:
                     size = len(fields["data"])
                     await ticket.reserve_to_decode(size, has_effect=has_effect)
@@ -218,10 +223,10 @@ def _cause_of(error: BaseException | None) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _timeout(seconds: float) -> aiohttp.ClientTimeout:
+def _timeout(seconds: float, extra_s: float) -> aiohttp.ClientTimeout:
     """Connecting gives up first, so that "never sent" is told apart from "no answer"."""
     return aiohttp.ClientTimeout(
-        total=seconds, connect=seconds * _SHARE_TO_CONNECT, ceil_threshold=math.inf
+        total=seconds + extra_s, connect=seconds * _SHARE_TO_CONNECT, ceil_threshold=math.inf
     )
 
 

@@ -9,10 +9,11 @@ import re
 import ssl
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import quote_plus
 
 from maf_gateway.errors import Unavailable
-from maf_gateway.fetching import fetch_object
+from maf_gateway.fetching import Refused, fetch_object
 from maf_gateway.logs import log
 from maf_gateway.outbound.proxy import Proxy
 from maf_gateway.policy.compile.endpoints import OAuthClient
@@ -35,16 +36,20 @@ class AccessTokens:
         self._held: dict[tuple[object, ...], _Held] = {}
 
     async def get(
-        self, client: OAuthClient, tls: ssl.SSLContext | None, proxy: Proxy | None
+        self,
+        client: OAuthClient,
+        tls: ssl.SSLContext | None,
+        proxy: Proxy | None,
+        resource: str | None,
     ) -> str | None:
         """Tools with the same client share a token. None if the issuer gives none."""
         spec = client.spec
         key = (client.token_url.render(), client.client_id.render(), spec.audience, *spec.scope)
-        held = self._held.setdefault(key, _Held())
+        held = self._held.setdefault((resource, *key), _Held())
         async with held.renewing:
             if time.monotonic() >= held.renew_at:
                 try:
-                    held.token, life_s = await _request(client, tls, proxy)
+                    held.token, life_s = await _request(client, tls, proxy, resource)
                     held.expires_at = time.monotonic() + life_s
                 except Unavailable as error:
                     log(logging.ERROR, "oauth_failed", cause=str(error))
@@ -63,7 +68,7 @@ class AccessTokens:
 
 
 async def _request(
-    client: OAuthClient, tls: ssl.SSLContext | None, proxy: Proxy | None
+    client: OAuthClient, tls: ssl.SSLContext | None, proxy: Proxy | None, resource: str | None
 ) -> tuple[str, float]:
     spec, name, secret = client.spec, client.client_id.render(), client.client_secret.render()
     optional = {"scope": " ".join(spec.scope), "audience": spec.audience}
@@ -74,7 +79,14 @@ async def _request(
     else:
         pair = f"{quote_plus(name)}:{quote_plus(secret)}"
         headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-    reply = await fetch_object(client.token_url.render(), headers, tls, proxy, form)
+    fetch = partial(fetch_object, client.token_url.render(), headers, tls, proxy)
+    try:
+        reply = await fetch(form | {"resource": resource} if resource else form)
+    except Refused as refusal:
+        # Some issuers refuse the parameter, and take the audience from the scope.
+        if not (resource and refusal.status == 400):
+            raise
+        reply = await fetch(form)
     token, life = reply.get("access_token"), str(reply.get("expires_in"))
     if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
         raise Unavailable("its answer has no access_token")

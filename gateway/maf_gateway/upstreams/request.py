@@ -50,6 +50,10 @@ class Request:
     on_headers: Callable[[Mapping[str, str], bool], Awaitable[bool]] | None = None
     """Gets the reply's headers and whether a stream follows, and says whether to go on."""
     keeps_events: bool = True
+    extra_s: float = 0
+    """How much longer than the tool's timeout the reply may take."""
+    names_resource: bool = False
+    """Its OAuth token is asked for with the endpoint as `resource` (RFC 8707)."""
     reply_headers: Mapping[str, str] | None = None
 
 

@@ -39,11 +39,15 @@ class Message(NamedTuple):
     stateless: bool
 
 
-class _Params(msgspec.Struct, rename={"meta": "_meta", "version": "protocolVersion"}):
+class _Params(msgspec.Struct, rename="camel"):
     name: msgspec.Raw | UnsetType = UNSET
     uri: msgspec.Raw | UnsetType = UNSET
-    meta: msgspec.Raw | UnsetType = UNSET
-    version: msgspec.Raw | UnsetType = UNSET
+    meta: msgspec.Raw | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    protocol_version: msgspec.Raw | UnsetType = UNSET
+    capabilities: msgspec.Raw | UnsetType = UNSET
+    request_id: msgspec.Raw | UnsetType = UNSET
+    request_state: msgspec.Raw | UnsetType = UNSET
+    input_responses: msgspec.Raw | UnsetType = UNSET
     arguments: msgspec.Raw | UnsetType = UNSET
 
 

@@ -139,6 +139,11 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         routes=routes,
         models=models,
         mcp_servers=servers,
+        mcp_handshakes=frozenset(
+            server.name
+            for server, _ in sections.entries(spec.McpServerSpec)
+            if not server.stateless
+        ),
         resources=compile_resources(
             {name: tool.runs for name, tool in tools.items()},
             {name: entry.place for name, entry in written_tools.items()},

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from maf_gateway.mcp_protocol import ANSWER_S
 from maf_gateway.policy.compile import preconditions, tool_validation, trust
 from maf_gateway.policy.compile.calls import PlannedCall, Skill, compile_call, compile_skill
 from maf_gateway.policy.compile.credentials import Credential
@@ -182,7 +183,8 @@ class ToolCompiler:
         if tool.steps:
             return sum(step.longest_s for step in self._step_tools(tool))
         # Waiting for a sandbox, or checking a pin, may take as long as the call itself.
-        return tool.timeout_ms / 1000 * (1 if tool.endpoint else 2) + _GRACE_S
+        own_s = tool.timeout_ms / 1000 * (1 if tool.endpoint else 2)
+        return own_s + _GRACE_S + (ANSWER_S if tool.mcp else 0)
 
     def _definition(self, tool: spec.ToolSpec, runs: Runner) -> str:
         parts: list[object] = [tool.model_dump(exclude={"enabled"}, exclude_defaults=True)]

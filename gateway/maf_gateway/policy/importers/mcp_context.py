@@ -10,6 +10,7 @@ from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.importers.writing import printable_line
 from maf_gateway.policy.model import Policy
+from maf_gateway.upstreams.mcp.exchange import Caller
 from maf_gateway.upstreams.mcp.pinning import pin_of, pin_of_text
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 
@@ -81,7 +82,8 @@ async def _prompt(
 
 async def _text_pin(upstream: McpUpstream, policy: Policy, server: str, name: str) -> str:
     tool, params = policy.mcp_servers[server], {"name": name, "arguments": {}}
-    reply = await upstream.request(policy, tool, server, "prompts/get", params)
+    session = await upstream.session(policy, server)
+    reply = await session.request(policy, tool, "prompts/get", params, Caller())
     with suppress(LookupError, TypeError):
         return pin_of_text(reply.value["result"]["messages"])
     return ""

@@ -222,6 +222,7 @@ class _Remote(Spec):
 
 
 class McpServerSpec(_Remote):
+    stateless: bool = True
     url: str | None = None
     command: Command | None = None
     sandbox: SandboxSpec = SandboxSpec()
@@ -275,6 +276,7 @@ class IssuerSpec(Spec):
 
 class McpSpec(Spec):
     allowed_origins: Many[Folded[str]] = []
+    authorization_servers: Many[str] | None = None
     public_url: Annotated[str, Field(pattern=r"^https?://[!#-\[\]-~]+$")] | None = None
 
 

@@ -5,38 +5,38 @@ from __future__ import annotations
 import asyncio
 
 from maf_gateway import bodies, jsondata
-from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.remotes import McpTool
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
-from maf_gateway.upstreams.mcp.results import answer_of
+from maf_gateway.upstreams.mcp.exchange import Caller
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
 
 
 async def read(
-    upstream: McpUpstream, policy: Policy, tool: Tool, entry: McpTool, arguments: Json
+    upstream: McpUpstream,
+    policy: Policy,
+    tool: Tool,
+    entry: McpTool,
+    arguments: Json,
+    caller: Caller,
 ) -> Answer:
     if entry.kind == "instructions":
         return Answer(200, jsondata.encode(tool.spec.description))
-    try:
-        async with asyncio.timeout(tool.timeout_s):
-            if entry.is_open_ended and "uri" not in arguments:
+    if entry.is_open_ended and "uri" not in arguments:
+        try:
+            async with asyncio.timeout(tool.timeout_s):
                 return await _covered(upstream, policy, tool, entry)
-            matches = await upstream.matches_pin(policy, entry, fresh=False)
-    except (TimeoutError, Unavailable):
-        matches = None
-    if not matches:
-        is_changed = matches is False
-        return Answer(error=TransportError.CHANGED if is_changed else TransportError.UNREACHABLE)
+        except (TimeoutError, Unavailable):
+            return Answer(error=TransportError.UNREACHABLE)
     if entry.kind == "prompt":
         method, params = "prompts/get", {"name": entry.name, "arguments": arguments}
     else:
         method, params = "resources/read", {"uri": arguments.get("uri", entry.name)}
-    reply = await upstream.request(policy, tool, entry.server, method, params)
-    await current_ticket().reserve_to_decode(size := len(reply.body), has_effect=False)
-    return await bodies.work_on(size, answer_of, tool, reply, policy.limits.max_depth)
+    return await upstream.if_pinned(
+        policy, tool, entry, lambda session: session.request(policy, tool, method, params, caller)
+    )
 
 
 async def _covered(upstream: McpUpstream, policy: Policy, tool: Tool, entry: McpTool) -> Answer:

@@ -5,24 +5,26 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from maf_gateway import forms
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.errors import Unavailable
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Policy, Tool
-from maf_gateway.upstreams.answer import Answer, Progress
-from maf_gateway.upstreams.mcp.transports import Transport
+from maf_gateway.upstreams.answer import Answer, TransportError
+from maf_gateway.upstreams.mcp.exchange import Caller, Exchange, Unanswered, failure
+from maf_gateway.upstreams.mcp.headers import argument_headers, request_headers
+from maf_gateway.upstreams.mcp.inbox import Inbox
+from maf_gateway.upstreams.mcp.transport import Transport
 
 MAX_PAGES = 100
 START_S = 60
 DISCOVERY_S = 10
 
-_CAPABILITIES: dict[str, Json] = {"elicitation": {"form": {}, "url": {}}}
-"""With no roots, which would replace the folders that a server's command line gives it."""
+_POLL_S = 0.25
 
 
 class _List(NamedTuple):
@@ -52,6 +54,16 @@ class Session:
         self.instructions: str | None = None
         self._version = mcp.STATELESS
         self._numbers = itertools.count(1)
+        self._inbox = Inbox(self._post)
+        transport.on_message = self._inbox.receive
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._inbox.running
+
+    @property
+    def is_stateless(self) -> bool:
+        return self._version == mcp.STATELESS
 
     async def handshake(self, policy: Policy, server: Tool, *, probe: bool) -> None:
         """An older server refuses `server/discover`, or over stdio may just ignore it."""
@@ -83,7 +95,7 @@ class Session:
         self._version = mcp.HANDSHAKES[0]
         hello = {
             "protocolVersion": self._version,
-            "capabilities": _CAPABILITIES,
+            "capabilities": _capabilities(mcp.ELICITATION_MODES),
             "clientInfo": mcp.IMPLEMENTATION,
         }
         agreed = await self._result(policy, server, "initialize", hello)
@@ -91,8 +103,8 @@ class Session:
             raise Unavailable("it speaks no revision of MCP that this gateway does")
         self._version = version
         self._adopt(agreed)
-        ready = mcp.dump(mcp.JSONRPCNotification(jsonrpc="2.0", method="notifications/initialized"))
-        await self.transport.send(policy, server, ready, {"MCP-Protocol-Version": version})
+        ready = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+        await self.transport.begin(policy, server, version, ready)
 
     def _adopt(self, hello: Json) -> None:
         capabilities, instructions = hello.get("capabilities"), hello.get("instructions")
@@ -128,9 +140,11 @@ class Session:
             cursors.append(cursor)
         raise Unavailable(f"its list of {member} has over {MAX_PAGES} pages")
 
-    async def request(self, policy: Policy, tool: Tool, method: str, params: Json) -> Answer:
+    async def request(
+        self, policy: Policy, tool: Tool, method: str, params: Json, caller: Caller
+    ) -> Answer:
         """The answer's value is the whole reply. `tool` gives the limits on time and size."""
-        return await self._ask(policy, tool, method, params, {})
+        return await self._run(policy, tool, method, params, {}, caller)
 
     async def call(
         self,
@@ -139,57 +153,106 @@ class Session:
         definition: Json,
         arguments: Json,
         meta: Mapping[str, str],
-        on_progress: Progress | None,
+        caller: Caller,
     ) -> Answer:
-        token = {"progressToken": f"progress-{next(self._numbers)}"} if on_progress else {}
-        params = {"name": definition["name"], "arguments": arguments, "_meta": {**meta, **token}}
-        headers = dict(_mirrored(definition.get("inputSchema"), arguments))
-        if on_progress:
-            self.transport.progress_handlers[token["progressToken"]] = on_progress
-        try:
-            return await self._ask(policy, tool, "tools/call", params, headers)
-        finally:
-            self.transport.progress_handlers.pop(token.get("progressToken", ""), None)
+        params = {"name": definition["name"], "arguments": arguments, "_meta": meta}
+        headers = argument_headers(definition.get("inputSchema"), arguments)
+        return await self._run(policy, tool, "tools/call", params, headers, caller)
+
+    async def _run(
+        self,
+        policy: Policy,
+        tool: Tool,
+        method: str,
+        params: Json,
+        headers: Mapping[str, str],
+        caller: Caller,
+    ) -> Answer:
+        exchange = Exchange(caller)
+
+        async def send(inputs: Json) -> Answer:
+            number, answer = next(self._numbers), None
+            token = {"progressToken": f"progress-{number}"} if caller.on_progress else {}
+            sent = params | inputs | {"_meta": {**params.get("_meta", {}), **token}}
+            message, own = self._request(number, method, sent, headers, caller.modes)
+            self._inbox.running[number] = exchange
+            try:
+                extra_s = mcp.ANSWER_S if caller.ask else 0
+                answer = await self.transport.send(policy, tool, message, own, extra_s)
+                return answer
+            finally:
+                del self._inbox.running[number]
+                if answer is None or answer.in_doubt:
+                    self._cancel(number, exchange)
+
+        return await exchange.run(tool.timeout_s, partial(_until_complete, exchange, send))
+
+    def _cancel(self, number: int, exchange: Exchange) -> None:
+        """In the newest revision over HTTP, the closed connection has said it already."""
+        if not self.is_stateless:
+            self._inbox.abandon(number, exchange)
+        if not self.is_stateless or self.transport.is_one_stream:
+            self._post({"method": mcp.CANCELLED, "params": {"requestId": number}})
+
+    def _post(self, message: Json) -> None:
+        self.transport.post({"jsonrpc": "2.0", **message})
 
     async def _result(self, policy: Policy, server: Tool, method: str, params: Json) -> Json:
-        answer = await self.request(policy, server, method, params)
+        request = self._request(next(self._numbers), method, params, {}, mcp.ELICITATION_MODES)
+        answer = await self.transport.send(policy, server, *request)
         match answer.value:
             case {"result": dict(result)}:
                 return result
             case {"error": {"code": int(code)}} if answer.status in (200, 400, 404):
                 raise _Refused(method, code)
-        raise Unavailable(f"{method} failed: {answer.error or f'status {answer.status}'}")
+        cause = answer.cause or answer.error or f"status {answer.status}"
+        raise Unavailable(f"{method} failed: {cause}")
 
-    async def _ask(
-        self, policy: Policy, tool: Tool, method: str, params: Json, headers: dict[str, str]
-    ) -> Answer:
-        if self._version == mcp.STATELESS:
+    def _request(
+        self,
+        number: int,
+        method: str,
+        params: Json,
+        mirrored: Mapping[str, str],
+        modes: tuple[str, ...],
+    ) -> tuple[Json, dict[str, str]]:
+        """The message and its headers."""
+        headers = {}
+        if self.is_stateless:
             envelope = {
                 mcp.PROTOCOL_VERSION_META_KEY: self._version,
-                mcp.CLIENT_CAPABILITIES_META_KEY: _CAPABILITIES,
+                mcp.CLIENT_CAPABILITIES_META_KEY: _capabilities(modes),
                 mcp.CLIENT_INFO_META_KEY: mcp.IMPLEMENTATION,
             }
             params = params | {"_meta": params.get("_meta", {}) | envelope}
-            headers = headers | {"Mcp-Method": method}
-            if method in mcp.NAMED_BY:
-                headers["Mcp-Name"] = mcp.to_header(params[mcp.NAMED_BY[method]])
-        else:
-            headers = {}
-        if method != "initialize":
-            headers["MCP-Protocol-Version"] = self._version
-        number = next(self._numbers)
-        request = mcp.JSONRPCRequest(jsonrpc="2.0", id=number, method=method, params=params)
-        # Unlike a dump, this does not copy the arguments, which may be large.
-        return await self.transport.send(policy, tool, dict(request), headers)
+            headers = {**mirrored, **request_headers(self._version, method, params)}
+        return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}, headers
 
 
-def _mirrored(schema: Json, value: Json) -> Iterator[tuple[str, str]]:
-    """The arguments that the server wants in headers too."""
-    if not isinstance(schema, dict) or value is None:
-        return
-    if isinstance(name := schema.get("x-mcp-header"), str) and not isinstance(value, dict | list):
-        if name.isascii() and name.replace("-", "").replace("_", "").isalnum():
-            yield f"Mcp-Param-{name}", mcp.to_header(forms.as_text(value))
-    elif isinstance(value, dict) and isinstance(properties := schema.get("properties"), dict):
-        for key, inner in properties.items():
-            yield from _mirrored(inner, value.get(key))
+def _capabilities(modes: tuple[str, ...]) -> Json:
+    """With no roots, which would replace the folders that a server's command line gives it."""
+    return {"elicitation": {mode: {} for mode in modes}} if modes else {}
+
+
+async def _until_complete(exchange: Exchange, send: Callable[[Json], Awaitable[Answer]]) -> Answer:
+    """In the newest revision, a server asks by ending a request, which then goes on in another."""
+    answer = await send({})
+    while True:
+        match answer.value:
+            case {"result": {"resultType": "input_required"} as result}:
+                requests, state = result.get("inputRequests") or {}, result.get("requestState")
+            case _:
+                return answer
+        if not (isinstance(requests, dict) and (requests or state)):
+            return Answer(answer.status, error=TransportError.UNREADABLE)
+        inputs: Json = {} if state is None else {"requestState": state}
+        try:
+            if responses := await exchange.answer_all(requests):
+                inputs["inputResponses"] = responses
+            else:
+                await asyncio.sleep(_POLL_S)
+        except Unanswered as error:
+            return failure(str(error))
+        if (answer := await send(inputs)).left_no_trace:
+            # The earlier requests did arrive, so the call as a whole must not be sent again.
+            return failure("The tool could not be given the answer to its question.")

@@ -10,8 +10,9 @@ from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.model import Policy
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
+from maf_gateway.upstreams.mcp.http_transport import HttpTransport
 from maf_gateway.upstreams.mcp.session import Session
-from maf_gateway.upstreams.mcp.transports import HttpTransport, StdioTransport
+from maf_gateway.upstreams.mcp.stdio_transport import StdioTransport
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 from maf_pii import ScanError
 
@@ -29,13 +30,14 @@ class Starter:
     def __init__(self, http: HttpUpstream, local: LocalUpstream, decoder: Decoder) -> None:
         self._http, self._local, self._decoder = http, local, decoder
 
-    async def start(self, policy: Policy, name: str) -> Session:
+    async def start(self, policy: Policy, name: str, *, probe: bool) -> Session:
+        """Without `probe`, the newest revision is not tried."""
         server = policy.mcp_servers[name]
         if isinstance(server.runs, Program):
-            return await self._run(policy, name, probe=True)
-        session = Session(HttpTransport(self._http, name))
+            return await self._run(policy, name, probe=probe)
+        session = Session(HttpTransport(self._http, self._decoder, policy, name))
         try:
-            await session.handshake(policy, server, probe=True)
+            await session.handshake(policy, server, probe=probe)
         except BaseException:
             await session.transport.close()
             raise
