@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -259,3 +260,13 @@ async def test_a_config_map_swap_reloads_with_no_call_failing(embedded_lab):
         return (await gateway.get("/v1/tools", "a")).json["tools"][0]["description"] == "new"
 
     await eventually(swapped)
+
+
+def test_tools_share_a_tls_context_until_its_file_changes(tmp_path):
+    tool = "{name: %s, endpoint: 'https://a.test', permission_level: 1, tls: {ca_file: ca.pem}}"
+    (tmp_path / "a.yaml").write_text(f"tools: [{tool % 'a'}, {tool % 'b'}]")
+    contexts = []
+    for _ in range(2):
+        trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
+        contexts += (tool.runs.tls for tool in load_policy(tmp_path).tools.values())
+    assert contexts[0] is contexts[1] is not contexts[2] is contexts[3]

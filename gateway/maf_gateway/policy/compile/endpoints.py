@@ -22,8 +22,9 @@ from maf_gateway.policy.compile.credentials import (
 )
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.compile.text_types import Field
+from maf_gateway.policy.compile.tls import compile_tls
 from maf_gateway.policy.diagnostics import Place
-from maf_gateway.policy.schema.spec import Encoding, Location, OAuthSpec, Placement, Tls, ToolSpec
+from maf_gateway.policy.schema.spec import Encoding, Location, OAuthSpec, Placement, ToolSpec
 
 _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _ORIGIN = re.compile(r"(https?://[^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE)
@@ -258,19 +259,6 @@ def _check_header(name: str, taken: set[str], place: Place) -> None:
         place.error(f"'{name}' is not a valid header name")
     elif name.lower() in taken:
         place.error(f"the header {name} cannot be set here; remove it")
-
-
-def compile_tls(tls: Tls, place: Place) -> ssl.SSLContext | None:
-    folder = place.file.parent
-    try:
-        context = ssl.create_default_context(cafile=folder / tls.ca_file if tls.ca_file else None)
-        if tls.cert_file:
-            key = folder / tls.key_file if tls.key_file else None
-            context.load_cert_chain(folder / tls.cert_file, key, password="")
-    except OSError as error:
-        place.error(f"cannot load a PEM file (paths start at this file's folder): {error.strerror}")
-        return None
-    return context
 
 
 def _credentials(

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maf_gateway.policy.compile.credentials import Template, compile_templates
-from maf_gateway.policy.compile.endpoints import compile_tls, require_private
+from maf_gateway.policy.compile.endpoints import require_private
+from maf_gateway.policy.compile.tls import compile_tls
 from maf_gateway.policy.diagnostics import Place, unknown
 from maf_gateway.policy.schema import spec
 
