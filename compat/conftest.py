@@ -1,3 +1,4 @@
+from compat.gitea import gitea
 from tests.conftest import (
     _no_settings_of_the_user,
     embedded_lab,
@@ -5,4 +6,10 @@ from tests.conftest import (
     tool,
 )
 
-__all__ = ["_no_settings_of_the_user", "embedded_lab", "pytest_asyncio_loop_factories", "tool"]
+__all__ = [
+    "_no_settings_of_the_user",
+    "embedded_lab",
+    "gitea",
+    "pytest_asyncio_loop_factories",
+    "tool",
+]
