@@ -146,7 +146,7 @@ class Plan:
         return (sent, offered[media_type]) if media_type else next(iter(offered.items()))
 
     def _add_body(self) -> None:
-        expected, whole = self.expected, self._entry.get("body_argument")
+        expected, whole = self.expected, self._entry.get("body_argument", "")
         schema = self.media.get("schema", {})
         body = self._values.value({} if self._entry.get("body") == "text" else schema)
         if self._entry.get("body") == "binary":

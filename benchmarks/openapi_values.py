@@ -58,11 +58,13 @@ class Values:
             fields = schema.get("properties") or {}
             if not fields and (others := schema.get("additionalProperties")):
                 return {"key": self.value(others if isinstance(others, dict) else {}, depth + 1)}
+            # A form cannot hold an empty object.
+            needed = schema.get("required") or list(fields)[: depth < 2 * _DEEPEST_OPTIONAL]
             return {
                 name: self.value(inner, depth + 1)
                 for name, inner in fields.items()
                 if not self.merged(inner).get("readOnly")
-                and (depth < _DEEPEST_OPTIONAL or name in schema.get("required", ()))
+                and (depth < _DEEPEST_OPTIONAL or name in needed)
             }
         if kind == "array":
             # Made-up items may be equal.

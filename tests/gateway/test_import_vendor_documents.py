@@ -3,7 +3,14 @@
 import pytest
 
 from maf_gateway.errors import SetupError
-from tests.gateway.openapi.documents import BASE_URL, document, load, tool_of, with_parameter
+from tests.gateway.openapi.documents import (
+    BASE_URL,
+    document,
+    load,
+    tool_of,
+    with_body,
+    with_parameter,
+)
 
 SECRET = "planted-key-4f9a1c"
 SCHEMES = {
@@ -128,3 +135,27 @@ def test_accept_is_an_argument_where_it_changes_the_answer():
         "Accept"
     ]
     assert arguments(answering("application/json", "application/xml")) == []
+
+
+def test_declared_reply_headers_pass_and_a_redirect_is_pointed_out():
+    headers = {name: {} for name in ("X-Job", "ETag", "Set-Cookie")}
+    spec = tool_of({"responses": {"201": {"headers": headers}}}).spec
+    assert [name.lower() for name in spec.reply_headers] == ["default", "x-job"]
+    assert "redirect_hosts" in load(document({"responses": {"302": {}}}, method="get"))[0].policy
+
+
+def test_a_body_takes_what_its_examples_show():
+    text = {"type": "string"}
+    fields = {
+        "files": {"additionalProperties": text},
+        "title": dict(text),
+        "id": {"readOnly": True},
+    }
+    examples = {
+        "delete": {"value": {"files": {"a.txt": None}, "beep": True, "id": 1}},
+        "unrelated": {"value": {"request_body": "a"}},
+    }
+    schema = tool_of(with_body({"properties": fields}, examples=examples)).input_schema
+    assert not schema.breaches({"files": {"b.txt": None}, "beep": False})
+    for wrong in ({"title": None}, {"files": {"b": 1}}, {"request_body": "a"}, {"id": 1}):
+        assert schema.breaches(wrong)

@@ -28,12 +28,14 @@ class Document:
         self.is_3_0 = str(root.get("openapi")).startswith("3.0")
         self.notes: dict[str, None] = {}
         """Where the current operation's tool differs from the document."""
+        self.shown_as_null: set[int] = set()
+        """The id of each schema for which an example of the current operation has null."""
         self.refuses_binary = False
         """The current operation has binary data, and its tool allows none."""
         self._spent = self._spent_on_operation = 0
 
     def start_operation(self) -> None:
-        self.notes, self._spent_on_operation = {}, 0
+        self.notes, self.shown_as_null, self._spent_on_operation = {}, set(), 0
 
     def note(self, difference: str) -> None:
         self.notes[difference] = None

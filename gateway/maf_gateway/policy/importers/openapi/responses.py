@@ -1,4 +1,4 @@
-"""What an operation's successful responses mean for its tool: binary data, and Accept."""
+"""What an operation's successful responses mean for its tool: files, headers and Accept."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from maf_gateway import media
+from maf_gateway.policy.compile.reply_headers import is_worth_adding
 from maf_gateway.policy.importers.openapi.document import Document, Unsupported
 from maf_gateway.policy.importers.openapi.operations import Operation
 from maf_gateway.policy.importers.openapi.parameters import Argument
@@ -28,6 +29,11 @@ class Responses:
     media_types: dict[str, None] = field(default_factory=dict)
     headers: dict[str, None] = field(default_factory=dict)
     has_file: bool = False
+    only_redirects: bool = False
+
+    def reply_headers(self) -> list[str]:
+        added = {name.lower(): name for name in self.headers if is_worth_adding(name)}
+        return ["default", *added.values()] if added else []
 
     def binary_types(self) -> list[str]:
         named = [t for t in self.media_types if t != ANY_TYPE and media.kind_of(t) == "binary"]
@@ -45,9 +51,10 @@ class Responses:
 def read_responses(document: Document, operation: Operation) -> Responses:
     """A request needs none of them, so one that is faulty is passed over."""
     found, written = Responses(), operation.written.get("responses")
-    for status, entry in written.items() if isinstance(written, dict) else ():
-        if not status.startswith("2"):
-            continue
+    listed = written if isinstance(written, dict) else {}
+    successes = [entry for status, entry in listed.items() if status.startswith("2")]
+    found.only_redirects = not successes and bool(listed.keys() & {"302", "303", "307"})
+    for entry in successes:
         with suppress(Unsupported):
             response = document.resolved(entry, "a response")
             found.headers |= dict.fromkeys(document.mapping(response.get("headers"), "'headers'"))

@@ -132,6 +132,7 @@ class Schemas:
     def _schema(self, written: Json, same_value: bool, is_part: bool = False) -> dict[str, Json]:
         if isinstance(written, bool):
             return {} if written else {"not": {}}
+        shown_as_null = id(written) in self._document.shown_as_null
         written = repaired(self._document.mapping(written, "a schema"))
         if "$dynamicRef" in written or "$recursiveRef" in written:
             raise Unsupported("a schema has a dynamic reference")
@@ -151,7 +152,7 @@ class Schemas:
                 schema = use
             else:
                 schema["allOf"] = [use, *schema.get("allOf", ())]
-        return _or_null(schema) if is_nullable(written) else schema
+        return _or_null(schema) if shown_as_null or is_nullable(written) else schema
 
     def _keywords(
         self, written: dict[str, Json], same_value: bool, is_part: bool

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.importers.openapi.bodies import Body, request_body
 from maf_gateway.policy.importers.openapi.document import Document, Unsupported, prose, quoted
+from maf_gateway.policy.importers.openapi.examples import widened
 from maf_gateway.policy.importers.openapi.operations import Operation
 from maf_gateway.policy.importers.openapi.parameters import Argument, parameter_arguments
 from maf_gateway.policy.importers.openapi.responses import (
@@ -64,22 +65,15 @@ def tool_entry(
     """Everything but the name. With `shares_path`, another operation has the plain route."""
     if operation.method not in ("GET", "POST", "PUT", "PATCH", "DELETE"):
         raise Unsupported(f"a tool cannot use the method {operation.method}")
-    query = fixed_query(operation)
-    fixed = {("query", unquote(pair.partition("=")[0])) for pair in query}
+    query, responses = fixed_query(operation), read_responses(document, operation)
     parameters = parameter_arguments(
         document, with_query_parameters(document, operation), credentials
     )
-    body, responses = request_body(document, operation), read_responses(document, operation)
+    body = widened(document, operation, request_body(document, operation))
     if operation.method == "GET" and not credentials.fills("header", "Accept"):
         parameters += accept_argument(document, operation, responses)
-    arguments = _named(
-        [
-            argument
-            for argument in (*parameters, *body.fields, *([body.whole] if body.whole else []))
-            if (argument.location, argument.wire_name) not in fixed
-            and not _repeats_token(document, argument, credentials)
-        ]
-    )
+    listed = [*parameters, *body.fields, *([body.whole] if body.whole else [])]
+    arguments = _named([a for a in listed if not _is_supplied(document, a, credentials, query)])
     in_path = {a.wire_name: name for name, a in arguments.items() if a.location == "path"}
     path = route(operation.path, in_path)
     in_query = {a.wire_name for a in arguments.values() if a.location == "query" and a.required}
@@ -87,6 +81,8 @@ def tool_entry(
     own, usual_server = map(server_of, (operation.path_item | operation.written, document.root))
     if own and usual_server and own != usual_server:
         document.note(f"its calls go to the base URL, not to its own server {quoted(own)}")
+    if operation.method == "GET" and responses.only_redirects:
+        document.note("it answers with a redirect; to follow that, list its host in redirect_hosts")
 
     usual = "query" if operation.method in ("GET", "DELETE") else "body"
     entry = {
@@ -102,6 +98,7 @@ def tool_entry(
         "body": None if body.encoding == "json" else body.encoding,
         "content_type": body.content_type,
         "binary_types": _binary_types(document, body, responses, service),
+        "reply_headers": responses.reply_headers(),
         "body_argument": next((n for n, a in arguments.items() if a is body.whole), None),
         "arguments": {
             name: placement
@@ -127,8 +124,15 @@ def _binary_types(
     return allowed
 
 
-def _repeats_token(document: Document, argument: Argument, credentials: Credentials) -> bool:
-    """Slack lists its token as a parameter too, which no agent has or should send."""
+def _is_supplied(
+    document: Document, argument: Argument, credentials: Credentials, query: Sequence[str]
+) -> bool:
+    """Whether the policy itself gives the value, in the path's own query or as a credential."""
+    if argument.location == "query" and argument.wire_name in (
+        unquote(pair.partition("=")[0]) for pair in query
+    ):
+        return True
+    # Slack lists its token as a parameter too, which no agent has or should send.
     if argument.wire_name != "token" or not credentials.fills("header", "Authorization"):
         return False
     of_schema = argument.schema.get("description") if isinstance(argument.schema, dict) else ""
