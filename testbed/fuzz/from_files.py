@@ -70,7 +70,7 @@ async def policy(harness: Harness, choose: Choices) -> None:
         written = SourceMap(file)
         cases = read_cases(written)
         risks(written)
-        jsondata.encode([mcp.dump(listing(tool)) for tool in written.policy.tools.values()])
+        jsondata.encode([listing(tool) for tool in written.policy.tools.values()])
         written.policy.routes.find(
             "shop", "GET", ["items", "pdf", choose.mutate_text("x1", words=["."])]
         )

@@ -20,6 +20,7 @@ from maf_gateway.policy.compile.reply_headers import HeaderNames
 from maf_gateway.policy.compile.restore import Restore, Source
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.schemas import Schema
+from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.compile.trust import REQUEST, FieldPath, TrustedArgument
 from maf_gateway.policy.compile.upstream_paths import UpstreamPaths
 from maf_gateway.policy.compile.uri_templates import Resources
@@ -66,8 +67,7 @@ class Tool:
     snapshot: PlannedCall | None
     rollback: PlannedCall | None
     input_schema: Schema | None
-    typed_arguments: frozenset[str]
-    """Those whose type the input schema fixes."""
+    fields: Field
     separators: Mapping[str, str]
     """The arguments that are sent as one text, each with what joins its items."""
     output_schema: Schema | None
@@ -92,6 +92,11 @@ class Tool:
     """The `restore` of each tool that saves what this one reads."""
     runs_after_approval: bool = False
     """It has `after_approval: run`, or is a skill with a step that has."""
+
+    @property
+    def typed_arguments(self) -> frozenset[str]:
+        """Those whose type the input schema fixes."""
+        return self.fields.with_one_type
 
     @property
     def upstream(self) -> str:

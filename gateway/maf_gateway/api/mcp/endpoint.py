@@ -195,7 +195,7 @@ class McpApi:
         match message.method, message.stateless:
             case "tools/list", _:
                 granted = self._gateway.kill_switches.tools_of(agent)
-                listed = [mcp.dump(tools.listing(t)) for t in granted if t.mcp_kind == "tool"]
+                listed = [tools.listing(t) for t in granted if t.mcp_kind == "tool"]
                 return {"tools": listed} | private
             case "prompts/list", _:
                 return context.prompts() | private

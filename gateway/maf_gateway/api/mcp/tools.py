@@ -21,22 +21,23 @@ _NEXT = {
 }
 
 
-def listing(tool: Tool) -> mcp.Tool:
+def listing(tool: Tool) -> dict[str, Any]:
     """With no output schema: masking may change any field, and a mismatch ends some runs."""
     description = tool.spec.description
     if tool.spec.requires:
         description += f" Call {', '.join(tool.spec.requires)} first."
     schema = preconditions.listed_schema(tool)
-    return mcp.Tool(
-        name=tool.name,
-        description=description.strip(),
-        input_schema={"properties": {}, **schema, "type": "object"},
-        annotations=mcp.ToolAnnotations(
-            read_only_hint=tool.effect == "read",
-            destructive_hint=tool.effect == "mutating",
-            open_world_hint=tool.external,
-        ),
-    )
+    # As an `mcp.Tool`, each schema would be copied, which stalls calls during a long listing.
+    return {
+        "name": tool.name,
+        "description": description.strip(),
+        "inputSchema": {"properties": {}, **schema, "type": "object"},
+        "annotations": {
+            "readOnlyHint": tool.effect == "read",
+            "destructiveHint": tool.effect == "mutating",
+            "openWorldHint": tool.external,
+        },
+    }
 
 
 def result_of(outcome: Outcome) -> dict[str, Any]:

@@ -70,6 +70,23 @@ class Field:
     def may_be_text(self) -> bool:
         return not self.types or "string" in self.types
 
+    @cached_property
+    def with_one_type(self) -> frozenset[str]:
+        """The arguments that the whole schema allows in one type alone, apart from null."""
+
+        def is_fixed(own: Field) -> bool:
+            types = own.types - {"null"}
+            return len(own.items.types if types == {"array"} else types) == 1
+
+        # A type that is given in one branch of anyOf or oneOf binds no other branch.
+        return frozenset(
+            name
+            for name, its in self._root.get("properties", {}).items()
+            if isinstance(its, dict)
+            and its.keys() & {"type", "enum", "$ref"}
+            and is_fixed(self[name])
+        )
+
     def is_string(self, text: str) -> bool:
         """A branch that lists its strings, such as "" to unset a number, takes no other."""
         return "string" in self.types and (self._strings is None or text in self._strings)
@@ -131,24 +148,6 @@ def with_integers(field: Field, value: Json) -> Json:
     if isinstance(value, float | Decimal) and field.is_integer and value == int(value):
         return int(Decimal(str(value)))
     return value
-
-
-def with_one_type(schema: Schema | None) -> frozenset[str]:
-    """The arguments that the schema allows in one type alone, apart from null."""
-    fields = Field.of(schema)
-
-    def is_fixed(own: Field) -> bool:
-        types = own.types - {"null"}
-        return len(own.items.types if types == {"array"} else types) == 1
-
-    # A type that is given in one branch of anyOf or oneOf binds no other branch.
-    return frozenset(
-        name
-        for name, its in (schema.document if schema else {}).get("properties", {}).items()
-        if isinstance(its, dict)
-        and its.keys() & {"type", "enum", "$ref"}
-        and is_fixed(fields[name])
-    )
 
 
 def type_of(value: Json) -> str:

@@ -19,7 +19,7 @@ from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpTool
 from maf_gateway.policy.compile.reply_headers import compile_allowlist
 from maf_gateway.policy.compile.restore import compile_restores
 from maf_gateway.policy.compile.schemas import Schema, compile_schema
-from maf_gateway.policy.compile.text_types import with_one_type
+from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.diagnostics import Place, unknown
 from maf_gateway.policy.load.sections import Placed
 from maf_gateway.policy.model import Runner, Tool
@@ -117,7 +117,7 @@ class ToolCompiler:
                 {"args": inputs, "result": outputs} | ({"snapshot": None} if tool.snapshot else {}),
             ),
             input_schema=inputs,
-            typed_arguments=with_one_type(inputs),
+            fields=runs.fields if isinstance(runs, Endpoint) else Field.of(inputs),
             separators=runs.separators if isinstance(runs, Endpoint) else {},
             output_schema=outputs,
             impact=impact,
