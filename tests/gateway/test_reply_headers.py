@@ -1,5 +1,6 @@
 import base64
 import json
+import random
 import re
 from urllib.parse import quote
 
@@ -179,6 +180,24 @@ async def test_a_masked_link_leads_to_the_real_next_page_at_every_api(gateway, t
     assert "headers.Link" in (await gateway.record(first))["in_result"][0]["field"]
 
 
+async def test_a_link_repeats_what_its_url_cannot_hold(embedded_lab, tool):
+    gateway = await embedded_lab.start("""
+    tools:
+      - name: search
+        service: shop
+        endpoint: $TOOL/search?beta=true
+        route: /search?beta=true
+        permission_level: 1
+        arguments: {page: query, tenant: {in: header, name: X-Tenant}}
+    agents: [{name: bot, level: 2, tools: [search]}]
+    """)
+    tool.answers["/search"] = answer({"Link": "<?page=2>; rel=next"})
+    first = {"text": "lamp", "tenant": "north", "page": "1"}
+    [link] = (await enveloped(gateway, "search", first | {"If-Match": "*"}))["http"]["links"]
+    assert link["url"] == "/proxy/shop/search?beta=true&page=2"
+    assert link["arguments"] == first | {"page": "2"}
+
+
 async def test_a_cursor_in_a_header_of_its_own_can_be_sent_back(gateway, tool):
     headers = {"X-Next-Cursor": f"7:{EMAIL}", "Content-Disposition": 'inline; filename="Zyx Okon"'}
     tool.answers["/v2/items"] = answer(headers, body={"customer_name": "Zyx Okon"})
@@ -333,6 +352,21 @@ async def test_long_headers_pass_or_are_named(gateway, tool):
     for name, code in (("find", "ERR762"), ("make", "ERR734")):
         reply = await gateway.call(name, {"page": 1})
         assert (reply.code, "over 65536 bytes" in reply.json["detail"]) == (code, True)
+
+
+async def test_no_header_breaks_a_reply_or_leaks_from_it(gateway, tool):
+    pieces = [tool.url, "http://", "//", "/v2/", "items", "/7", "..", "%2e", "%ff", "%", "?", "#"]
+    pieces += ["&", "=", "q=", "page=", "a[b]=", "[", "@", ":", "\\", " ", '"', ",", "<", "é", "\t"]
+    pieces += [f"/{KEY}/", f"?q={EMAIL}&"]
+    seeded = random.Random(17)
+    for _ in range(150):
+        text = "".join(seeded.choices(pieces, k=seeded.randrange(8)))
+        headers = {"Location": text, "Link": f"<{text}>; rel=next", "ETag": text}
+        status = seeded.choice((200, 201, 302, 404))
+        tool.answers["/v2/items"] = answer(headers, status)
+        reply = await proxy(gateway, "GET", "/items")
+        assert reply.status == status or (status, reply.code) == (302, "ERR762"), text
+        assert not re.search(f"{KEY}|{EMAIL}", f"{reply.headers}{reply.text}"), text
 
 
 @given(

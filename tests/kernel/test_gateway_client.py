@@ -33,6 +33,14 @@ async def pay():
         return await client.call(ToolRequest("pay"), "the-key")
 
 
+async def test_the_model_gets_the_headers_that_it_can_act_on(replies):
+    link = {"status": 200, "links": [{"rel": "next", "url": "/a", "tool": "pay", "arguments": {}}]}
+    for http in (link, {"status": 200, "headers": {"X-Rate-Limit": "5"}}, None):
+        envelope = {"result": [1], "http": http}
+        replies.post(URL, payload=envelope, headers={"Preference-Applied": "envelope"})
+    assert [(await pay()).data for _ in range(3)] == [{"http": link, "result": [1]}, [1], [1]]
+
+
 async def test_every_retry_carries_the_same_key(replies):
     replies.post(URL, exception=aiohttp.ServerDisconnectedError())
     replies.post(URL, status=502, body="<html>Bad gateway</html>")

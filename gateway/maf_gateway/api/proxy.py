@@ -63,17 +63,19 @@ def _status(call: Call) -> int:
 
 def _reply(request: web.Request, outcome: Outcome) -> web.Response:
     call, result = outcome
+    if call.answer is None:
+        return wire.reply(outcome)
     head = reply_headers.head_of(outcome)
     # A client follows a redirect by itself, with its token, so one must lead to a route.
     has_route = bool(head and head.location and head.location.has_route)
-    if call.answer is None:
-        return wire.reply(outcome)
     is_passed = has_route and call.answer.is_redirect
     if isinstance(result, Refusal) and not (is_passed or "tool_body" in result.members):
         return wire.reply(outcome)
     status, headers = call.answer.status, {"X-Content-Type-Options": "nosniff"}
     if head:
         headers |= reply_headers.as_headers(head, request, call)
+        # With Last-Modified, a cache would guess a lifetime, and answer with no check or record.
+        headers["Cache-Control"] = "private, no-cache"
     if status == 303 and not has_route:
         status, headers[reply_headers.TOOL_STATUS] = 200, "303"
     if isinstance(result, Refusal):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from maf_gateway import bodies, jsondata
-from maf_gateway.call import Call
+from maf_gateway.call import SMALL_BODY_BYTES, Call, Kind
 from maf_gateway.environment import Environment
 from maf_gateway.inspection import reply_heads
 from maf_gateway.inspection.follow_ups import may_be_issued
@@ -44,7 +44,10 @@ async def mask_headers(call: Call, env: Environment) -> None:
         masked = jsondata.decode(await env.inspector.deliver(call, scan, call.agent))
     else:
         masked = reply_heads.as_document(head)
-    show = partial(reply_heads.shown_head, call, head, masked)
+    # An approved run's stored arguments have revealed values in them.
+    body = await call.body()
+    is_own = call.kind is Kind.TOOL and not call.stored_caller and body.size <= SMALL_BODY_BYTES
+    show = partial(reply_heads.shown_head, call, head, masked, body.value if is_own else {})
     call.shown_head = await bodies.work_on(scan.size if scan else 0, show)
     if head.links or (scan and scan.findings):
         await env.follow_ups.keep(call, head, masked)

@@ -12,7 +12,9 @@ from maf_gateway.call import Call
 from maf_gateway.errors import Refusal
 from maf_gateway.inspection.inspector import Inspector
 from maf_gateway.jsondata import Json
+from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.link_targets import Target
+from maf_gateway.policy.compile.preconditions import arguments_for
 from maf_gateway.policy.compile.reply_headers import RATE_LIMIT_HEADERS, HeaderNames
 from maf_gateway.shown_head import ShownHead, ShownLink
 from maf_gateway.upstreams.answer import Link, ReplyHead
@@ -76,7 +78,7 @@ def pairs(head: ReplyHead, masked: Mapping[str, Json]) -> Iterator[tuple[str | L
             yield link, Link(link.header, url, parameters, link.origin, link.method)
 
 
-def shown_link(call: Call, link: Link) -> ShownLink:
+def _shown_link(call: Call, link: Link, sent: Mapping[str, Json]) -> ShownLink:
     """All is read from the masked URL, so that nothing here can show more than it does."""
     rel = " ".join(relations(link.parameters)) or link.header.lower()
     url = link.url.replace("<", "%3C").replace(">", "%3E")
@@ -85,11 +87,31 @@ def shown_link(call: Call, link: Link) -> ShownLink:
         return shown
     path = re.split("[?#]", url, maxsplit=1)[0]
     targets = _targets(call, link)
-    routed = next(filter(None, (target.proxy_path(path) for target in targets)), None)
-    if proxied := routed or call.policy.link_targets.under_a_base(link.origin, path):
+    if routed := next(filter(None, (target.proxy_url(url) for target in targets)), None):
+        shown = shown._replace(url=routed, is_proxied=True, has_route=True)
+    elif proxied := call.policy.link_targets.under_a_base(link.origin, path):
         shown = shown._replace(url=proxied + url[len(path) :], is_proxied=True)
-    tool, arguments = call_for(call, link, targets) or (None, None)
-    return shown._replace(has_route=bool(routed), tool=tool, arguments=arguments)
+    if found := call_for(call, link, targets):
+        tool, arguments = found
+        shown = shown._replace(tool=tool, arguments=_carried_over(call, tool, sent) | arguments)
+    return shown
+
+
+def _carried_over(call: Call, name: str, sent: Mapping[str, Json]) -> dict[str, Json]:
+    """What no URL holds: headers such as a tenant's id, and the body of a search that pages."""
+    source, target = call.tool.runs, call.policy.tools[name].runs
+    assert isinstance(source, Endpoint)
+    assert isinstance(target, Endpoint)
+    is_same_read = name == call.name and call.tool.effect == "read"
+    conditions, carried = arguments_for(source.placements).values(), {}
+    for argument, value in sent.items():
+        place = source.placements.get(argument) or (source.default_location, argument)
+        if place[0] == "header":
+            if place == target.placements.get(argument) and argument not in conditions:
+                carried[argument] = value
+        elif place[0] == "body" and is_same_read:
+            carried[argument] = value
+    return carried
 
 
 def call_for(
@@ -122,7 +144,10 @@ def _targets(call: Call, link: Link) -> list[Target]:
     return sorted(found, key=rank) if len(found) > 1 else found
 
 
-def shown_head(call: Call, head: ReplyHead, masked: Mapping[str, Json]) -> ShownHead:
+def shown_head(
+    call: Call, head: ReplyHead, masked: Mapping[str, Json], sent: Mapping[str, Json]
+) -> ShownHead:
+    """`sent` is arguments that the caller may be shown again."""
     assert call.answer
     omitted = [name for name in head.omitted if not call.policy.scanner.spans(name)]
     shown = ShownHead(call.answer.status, {}, [], omitted)
@@ -130,7 +155,7 @@ def shown_head(call: Call, head: ReplyHead, masked: Mapping[str, Json]) -> Shown
         if isinstance(original, str):
             shown.fields[original] = forms.as_text(its_masked)
             continue
-        link = shown_link(call, its_masked)
+        link = _shown_link(call, its_masked, sent)
         # Elsewhere, a redirect's URL may be signed, and give the result with no check or mask.
         is_withheld = call.answer.is_redirect and not (link.has_route or link.tool)
         if not is_withheld:

@@ -38,8 +38,8 @@ def read_head(
         if name == "Link":
             _add_links(head, value, resolver)
         elif name.lower() in URL_HEADERS:
-            is_redirect = name == "Location" and answer.status // 100 == 3
-            head.links.append(resolver.link(name, value, redirect=is_redirect * answer.status))
+            redirect = answer.status if name == "Location" and answer.is_redirect else 0
+            head.links.append(resolver.link(name, value, redirect=redirect))
         else:
             head.fields[name] = value
     if head.fields:

@@ -44,6 +44,19 @@ def halt_for(problem: Mapping[str, Json]) -> Halt:
     return Halt(problem["code"], str(problem.get("detail", "")), resumable=resumable)
 
 
+def _for_model(envelope: Json) -> Json:
+    """The bare result, unless a status or a header tells of more to do.
+
+    They come first, since the end of a long result is cut off.
+    """
+    http = envelope["http"] or {"status": 200}
+    names = (name.lower().replace("-", "") for name in http.get("headers", ()))
+    has_more = "links" in http or any("ratelimit" not in name for name in names)
+    if has_more or http["status"] not in (200, 201, 204):
+        return {"http": http, "result": envelope["result"]}
+    return envelope["result"]
+
+
 @dataclass(frozen=True, repr=False)
 class GatewayClient:
     http: aiohttp.ClientSession
@@ -66,7 +79,7 @@ class GatewayClient:
 
     async def call(self, request: ToolRequest, key: str) -> ToolResult:
         """Call a tool with an idempotency key. Raises Halt if the task must stop."""
-        headers = {"Idempotency-Key": key}
+        headers = {"Idempotency-Key": key, "Prefer": "envelope"}
         name = quote(request.tool_name or " ", safe="", errors="replace")
         path = f"tools/{name.replace('.', '%2E')}"
         value, problem = await self._send("POST", path, jsontext.encode(request.arguments), headers)
@@ -148,7 +161,8 @@ class GatewayClient:
                 ) as response:
                     value = jsontext.loads(await response.read())
                 if response.status == 200:
-                    return value, None
+                    is_enveloped = response.headers.get("Preference-Applied") == "envelope"
+                    return _for_model(value) if is_enveloped else value, None
                 problem = {"code": value["code"], **value}
                 retry_after_s = backoff.parse_retry_after(response.headers.get("Retry-After"))
                 replayed = "Idempotent-Replayed" in response.headers

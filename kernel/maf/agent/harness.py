@@ -31,7 +31,15 @@ from maf.traces.recorder import Recorder
 
 MAX_CALLS_PER_ROUND = 64
 
-_ERROR_FIELDS_FOR_MODEL = ("code", "detail", "errors", "missing", "tool_status", "tool_body")
+_ERROR_FIELDS_FOR_MODEL = (
+    "code",
+    "detail",
+    "errors",
+    "missing",
+    "tool_status",
+    "tool_body",
+    "http",
+)
 _SUMMARY_PROMPT = (
     "Summarise this conversation in a few lines. Keep facts, ids and what was already done."
 )

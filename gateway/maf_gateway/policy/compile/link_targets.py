@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from maf_gateway.policy.compile.endpoints import Endpoint, with_arguments
 from maf_gateway.policy.compile.routes import Routes
@@ -24,15 +24,23 @@ class Target(NamedTuple):
     values: Mapping[str, str]
     """The text of each argument in the path."""
 
-    def proxy_path(self, path: str) -> str | None:
+    def proxy_url(self, url: str) -> str | None:
+        """`url` is a path on the tool's server, with any query and fragment."""
         if self.spec.service is None:
             return None
+        _, _, path, query, fragment = urlsplit(url)
+        # A route's own query selects it among others with its path.
+        fixed = (self.spec.route or "").partition("?")[2].split("&")
+        lacking = [pair for pair in fixed if pair not in query.split("&")]
+        query = "&".join(filter(None, (*lacking, query)))
         base = _base(self.spec, self.endpoint)
         if base is None or not path.startswith(base):
             parts = list(_route(self.spec, self.endpoint))
             parts[1::2] = [quote(self.values[name], safe="") for name in parts[1::2]]
             base, path = "", "".join(parts)
-        return f"/proxy/{self.spec.service}{path[len(base) :]}"
+        return urlunsplit(
+            ("", "", f"/proxy/{self.spec.service}{path[len(base) :]}", query, fragment)
+        )
 
 
 class _Server:

@@ -36,6 +36,7 @@ _NEVER = (
     # The gateway's own.
     "maf-*", "idempotent-replayed", "preference-applied",
 )  # fmt: skip
+_NAME = re.compile(r"[A-Za-z0-9_.*-]{1,128}")
 _ENTRY = re.compile(r"[a-z0-9_.-]+\*?")
 
 
@@ -47,7 +48,7 @@ class HeaderNames:
 
         @lru_cache(maxsize=512)
         def has(name: str) -> bool:
-            is_listed = len(name) <= 128 and pattern.fullmatch(name.lower())
+            is_listed = _NAME.fullmatch(name) and pattern.fullmatch(name.lower())
             return bool(is_listed) and not (without and without.has(name))
 
         self.has = has
