@@ -25,7 +25,7 @@ from maf_gateway.masking import Masked, PersonalValues
 from maf_gateway.model_api import Prompt, Reply
 from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
-from maf_gateway.principal import ANONYMOUS, Principal, StoredCaller, Task
+from maf_gateway.principal import ANONYMOUS, Principal, StoredCaller, Task, User
 from maf_gateway.shown_head import ShownHead
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.trace_context import TraceParent
@@ -77,6 +77,7 @@ class Call:
     """The size that the request declares for its body, if it declares one."""
     read_name: Callable[[], Awaitable[str | None]] | None = None
     """Finds the name in a body that has it, at far less cost than parsing the body."""
+    user_token: str | None = None
     idempotency_key: str | None = None
     approval_token: str | None = None
     stored_caller: StoredCaller | None = None
@@ -107,7 +108,9 @@ class Call:
     principal: Principal = ANONYMOUS
     agent: Agent = ANONYMOUS.agent
     task: Task | None = None
-    """These two are the principal's, and `act_as` alone sets them."""
+    user: User | None = None
+    owner: str = ""
+    """These four are the principal's, and `act_as` alone sets them."""
     task_checked: bool = False
     prompt: Prompt = field(init=False)
     tool: Tool = field(init=False)
@@ -183,7 +186,9 @@ class Call:
         # A text must get the same vector whoever embeds it, and whenever.
         if self.kind is Kind.MODEL and hasattr(self, "prompt") and self.prompt.is_embedding:
             return f"embeddings/{self.name}"
-        return task.key if task else f"{record.agent}/{record.time.timestamp() // 86400}"
+        return (
+            task.key if task else f"{self.owner or record.agent}/{record.time.timestamp() // 86400}"
+        )
 
     @property
     def outermost(self) -> Call:
@@ -207,10 +212,13 @@ class Call:
 
     def act_as(self, principal: Principal) -> None:
         self.principal, record = principal, self.record
-        self.agent, self.task = principal.agent, principal.task
+        self.agent, self.task, _, self.user = principal
+        self.owner = principal.owner
         record.agent, record.operator = principal.agent.name or record.agent, principal.operator
         if task := principal.task:
             record.task, record.task_shared = task.label, task.shared
+        if user := principal.user:
+            record.user, record.user_key = user.label, None if user.label == user.id else user.key
 
     def note(self, finding: str, *at: str | int, verdict: Decision = "allow") -> None:
         """Add to the trace. `at` is the key in the policy that the finding rests on."""
@@ -263,7 +271,7 @@ class Call:
         read_body = partial(parse_body, arguments, self.policy.limits)
         call = Call(kind, INNER_APIS[kind], self.policy, self.token, read_body, tool, self.task_id)
         call.parent, call.principal, call.trace = self, self.principal, self.trace
-        call.stored_caller = self.stored_caller
+        call.stored_caller, call.user_token = self.stored_caller, self.user_token
         call.traceparent = self.traceparent and self.traceparent.within(self.id)
         call.pii.known = self.pii.known | self.pii.in_result
         call.pii.traces_task = self.pii.traces_task

@@ -26,6 +26,7 @@ from maf_gateway.state.kill_switches import KillSwitches
 from maf_gateway.state.stored_ids import StoredIds
 from maf_gateway.state.tasks import Tasks
 from maf_gateway.state.trust import TrustedValues
+from maf_gateway.state.users import Users
 from maf_gateway.state.vault import Vault
 from maf_gateway.stores import Stores
 from maf_gateway.tokens import Tokens
@@ -61,6 +62,7 @@ class Environment:
         self.evaluator = Evaluator()
         self.custom_checks, self.echoes = CheckClient(), Echoes()
         self.tasks, self.vault = Tasks(stores), Vault(stores)
+        self.users = Users(stores)
         self.inspector = Inspector(finder, self.vault, stores.fingerprints)
         self.round_trips, self.placeholders = RoundTrips(stores, finder), Placeholders(stores)
         self.follow_ups = FollowUps(stores)

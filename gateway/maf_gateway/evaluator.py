@@ -18,6 +18,7 @@ from maf_gateway.policy.compile.calls import PlannedCall, exactly
 from maf_gateway.policy.compile.expressions import EvaluationError, Expression
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.model import Rule
+from maf_gateway.principal import User
 from maf_gateway.upstreams import text_arguments
 
 Scope = Mapping[str, Any]
@@ -68,11 +69,13 @@ class Evaluator:
         if when is None:
             return True
         variants = [dict(scope)]
+        if "user" in when.variables and call.user:
+            variants[0]["user"] = self.user_facts(call.user)
         if "args" in when.variables and call.kind is not Kind.MODEL:
             read = text_arguments.readings(call.tool, call.framing, scope["args"], when, budget)
             variants[0]["args"] = read[0]
             for arguments in read[1:]:
-                variants.append({**scope, "args": arguments})
+                variants.append({**variants[0], "args": arguments})
         # A demoted agent is judged at both of its levels, so that a demotion never allows more.
         for agent in call.agent.facts:
             fitting = len(variants)
@@ -86,6 +89,9 @@ class Evaluator:
                     if not (fitting := fitting - 1):
                         raise
         return False
+
+    def user_facts(self, user: User) -> Scope:
+        return user.facts
 
     def _holds(self, condition: Expression, scope: Scope, budget: Budget) -> bool:
         if not isinstance(matched := self.evaluate(condition, scope, budget), bool):
@@ -109,6 +115,10 @@ class Evaluator:
 
     def value(self, expression: Expression, scope: Scope, budget: Budget) -> Json:
         return exactly(expression, scope, budget)
+
+    def filled(self, call: Call, name: str, budget: Budget) -> Json:
+        assert call.user
+        return exactly(call.tool.fill[name], {"user": call.user.facts}, budget)
 
     def arguments(self, planned: PlannedCall, scope: Scope, budget: Budget) -> bytes:
         return planned.body(scope, budget)

@@ -19,7 +19,7 @@ from maf_gateway.admission.tickets import Admission, Ticket
 from maf_gateway.audit.spans import open_tracer
 from maf_gateway.background import BackgroundJobs
 from maf_gateway.call import Call
-from maf_gateway.checks.authenticate import agent_of, authenticate
+from maf_gateway.checks.authenticate import agent_named, authenticate, stated_user
 from maf_gateway.dispatch import Dispatcher
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Refusal, Unavailable
@@ -84,7 +84,7 @@ class Gateway:
         """A request with no valid token takes no slot: it is refused before it can wait."""
         admission = self.admission
         try:
-            if (name := self.tokens.agent(token)[0]) in self.policies.current.agents:
+            if (name := self.tokens.agent(token).name) in self.policies.current.agents:
                 return self._admit_agent(name)
         except (Refusal, Unavailable):
             with suppress(Refusal, Unavailable):
@@ -100,7 +100,13 @@ class Gateway:
         return Ticket(name, admission.scheduler, admission.calls, admission)
 
     def agent_of(self, policy: Policy, token: str | None) -> Agent:
-        return agent_of(self.env, policy, token)[0]
+        return agent_named(self.env, policy, self.tokens.agent(token).name)
+
+    async def caller_of(self, call: Call) -> tuple[str, str | None, str | None]:
+        """The agent, the task that its token is bound to, and the user's id."""
+        claims = self.tokens.agent(call.token)
+        user = await stated_user(call, self.env, claims)
+        return claims.name, claims.task, user.id if user else None
 
     async def refuse(self, call: Call, refusal: Refusal) -> None:
         """Record a request that an API could not make a call of."""
@@ -142,7 +148,7 @@ async def assemble(
         issuers = Issuers(policies)
         tokens = Tokens(keyring, issuers.identify)
         env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
-        env.echoes = decoder.echoes
+        env.echoes, env.users.verify = decoder.echoes, issuers.user
         pins = Pins(env.ledger, env.kill_switches, mcp, env.metrics)
         env.upstreams = Dispatcher(env, http, local, mcp, pins)
         stack.push_async_callback(env.custom_checks.close)

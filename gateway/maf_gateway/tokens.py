@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import base64
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jwt
 
+from maf_gateway import jsondata
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.keys import Keyring
 
 TASK_ID = re.compile(r"[A-Za-z0-9_.:@/+=-]{1,128}")
+MAX_USER_ID = 255
 TASK_ID_RULE = "A task id has 1 to 128 letters, digits or any of _ . : @ / + = -"
 
 _ISSUER = "maf-gateway"
@@ -23,6 +26,7 @@ _ALGORITHM = "HS256"
 _AGENT = "maf:agent"
 _OPERATOR = "maf:operator"
 _APPROVAL = "maf:approval"
+_USER = "token/user"
 
 
 class Role(StrEnum):
@@ -47,6 +51,22 @@ class Operator:
             raise Refusal(Code.ERR771, f"This needs the role {needed}.")
 
 
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class UserClaims:
+    """An end user, as an issuer or an orchestrator states it."""
+
+    id: str
+    claims: dict[str, Any]
+
+
+class AgentClaims(NamedTuple):
+    name: str
+    task: str | None = None
+    """The task that the token is bound to."""
+    user: UserClaims | None = None
+    """Whom that task was opened for."""
+
+
 Vouched = Callable[[str], str | Operator | None]
 """The agent's name or the operator, for another issuer's token; None for any other token."""
 
@@ -58,8 +78,15 @@ class Tokens:
         # A token that fails raises, so the cache holds none but those that the gateway signed.
         self._verified = lru_cache(maxsize=4096)(self._verify)
 
-    def for_agent(self, name: str, seconds: float, task: str | None = None) -> str:
-        return self._sign(_AGENT, name, seconds, {"task": task} if task else {})
+    def for_agent(
+        self, name: str, seconds: float, task: str | None = None, user: UserClaims | None = None
+    ) -> str:
+        claims = {"task": task} if task else {}
+        if user:
+            # Whoever holds a token can read it, and may not be cleared for personal data.
+            sealed = self._keyring.seal(jsondata.encode(user), _USER)
+            claims["user"] = base64.urlsafe_b64encode(sealed).decode()
+        return self._sign(_AGENT, name, seconds, claims)
 
     def for_operator(self, name: str, role: Role, seconds: float) -> str:
         return self._sign(_OPERATOR, name, seconds, {"role": role.value})
@@ -77,12 +104,11 @@ class Tokens:
             raise Refusal(Code.ERR753, "This is not an approval token.") from None
         return claims["sub"], claims["call"]
 
-    def agent(self, token: str | None) -> tuple[str, str | None]:
-        """The agent's name, and the task that its token is bound to."""
+    def agent(self, token: str | None) -> AgentClaims:
         if token and isinstance(name := self._vouched(token), str):
-            return name, None
+            return AgentClaims(name)
         claims = self._claims(token, _AGENT)
-        return claims["sub"], claims.get("task")
+        return AgentClaims(claims["sub"], claims.get("task"), claims.get("user"))
 
     def operator(self, token: str | None) -> Operator:
         if token and isinstance(operator := self._vouched(token), Operator):
@@ -121,7 +147,7 @@ class Tokens:
         keys = self._keyring.by_id.get(jwt.get_unverified_header(token).get("kid", ""))
         if keys is None:
             raise jwt.InvalidKeyError
-        return jwt.decode(
+        claims = jwt.decode(
             token,
             keys.token,
             algorithms=[_ALGORITHM],
@@ -129,3 +155,7 @@ class Tokens:
             issuer=_ISSUER,
             options={"require": ["exp", "iss", "aud", "sub"]},
         )
+        if "user" in claims:
+            stated = self._keyring.unseal(base64.urlsafe_b64decode(claims["user"]), _USER)
+            claims["user"] = UserClaims(**jsondata.decode(stated))
+        return claims

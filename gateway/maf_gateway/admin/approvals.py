@@ -18,6 +18,7 @@ from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.keys import Unreadable
 from maf_gateway.policy.model import CLEARED_FOR_PII, Policy
+from maf_gateway.principal import owner_of
 from maf_gateway.state import approved_runs
 from maf_gateway.state.approvals import (
     Approval,
@@ -35,7 +36,7 @@ from maf_pii.restore.search import strings_in
 _SEALED_FIELDS = (
     *("agent", "level", "task", "tool", "arguments", "sent_as", "impact", "impact_so_far"),
     *("threshold", "rule", "call_id", "approvals_required", "rejected_by", "expires_at"),
-    *("after_approval", "run"),
+    *("after_approval", "run", "user"),
 )
 
 
@@ -119,7 +120,8 @@ class ApprovalService:
         found = await self.env.approvals.require(approval_id)
         approval = found.approval
         in_shared_task = any(task and task.shared for task in (approval.task, call.task))
-        if approval.agent != call.agent.name or (in_shared_task and approval.task != call.task):
+        owner = owner_of(approval.agent, approval.user.key if approval.user else None)
+        if owner != call.owner or (in_shared_task and approval.task != call.task):
             raise no_such_approval()
         return found
 
@@ -218,6 +220,7 @@ class ApprovalService:
             "status": await self.env.approvals.status(policy, approval),
             "agent": approval.agent,
             "level": approval.level,
+            "user": approval.user and (approval.user.id if exact else approval.user.label),
             "task": approval.task.label if approval.task else None,
             "tool": approval.tool,
             "arguments": msgspec.Raw(arguments),
@@ -251,7 +254,7 @@ def _record_concerning(call: Call, approval: Approval) -> None:
     record = call.record
     record.approval_id, record.agent, record.tool = approval.id, approval.agent, approval.tool
     record.concerns = approval.call_id
-    call.act_as(call.principal._replace(task=approval.task))
+    call.act_as(call.principal._replace(task=approval.task, user=approval.user))
 
 
 def _run_shown(run: Run) -> dict[str, str | None]:

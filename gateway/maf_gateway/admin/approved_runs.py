@@ -114,7 +114,7 @@ async def call_for(env: Environment, approval: Approval) -> Call:
         else partial(bodies.parse_body, request.body, policy.limits)
     )
     call = Call(Kind.TOOL, APPROVED_RUN_API, policy, None, read_body, approval.run.tool)
-    call.stored_caller = StoredCaller(approval.id, approval.agent, approval.task)
+    call.stored_caller = StoredCaller(approval.id, approval.agent, approval.task, approval.user)
     call.body_bytes, call.idempotency_key = len(request.body), request.idempotency_key
     call.framing, call.traceparent = request.framing, request.traceparent
     return call

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Collection
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -21,7 +22,7 @@ from maf_gateway.evaluator import metered
 from maf_gateway.keys import Unreadable
 from maf_gateway.policy.cel.cost import Budget, CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
-from maf_gateway.principal import Task
+from maf_gateway.principal import Task, User, owner_of
 from maf_gateway.state.claims import OpenCalls
 from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.stores.ledger import Change
@@ -37,6 +38,8 @@ _Verdict = tuple[Status, str | None]
 class _Options(msgspec.Struct, forbid_unknown_fields=True):
     to: str | None = None
     agent: str | None = None
+    user: str | None = None
+    """An id, or what the audit has in its place. Empty for the task that has no user."""
     shared: bool = False
     skip: list[str] = []
     dry_run: bool = False
@@ -67,7 +70,7 @@ class Rollback:
 
     async def compensate(self, call: Call, task: Task) -> Report:
         events = await history.of_task(self.ledger.backend, task.label)
-        changed = {_owner(event) for event in events if event.kind == "intent"}
+        changed = {self._owner(event) for event in events if event.kind == "intent"}
         if changed and None not in changed:
             raise Refusal(Code.ERR772, "This is an agent's own task. An admin can roll it back.")
         return await self._undo_all(call, task, _Options())
@@ -81,20 +84,31 @@ class Rollback:
         return jsondata.encode(await self._undo_all(call, task, options))
 
     async def _find_task(self, task_id: str, options: _Options) -> Task:
-        """An id names the task that tokens share, and also one of each agent's own."""
+        """An id names the task that tokens share, and also one of each owner's own."""
         events = await history.of_task(self.ledger.backend, self.tasks.named(task_id, None).label)
-        owners = {_owner(event) for event in events if event.kind == "intent"}
-        owners = owners or {_owner(event) for event in events[:1]}
+        events = [event for event in events if event.kind == "intent"] or events[:1]
         if options.agent is not None or options.shared:
-            owners &= {None if options.shared else options.agent}
+            wanted = None if options.shared else options.agent
+            events = [e for e in events if (None if e.task_shared else e.agent) == wanted]
+        if (user := options.user) is not None:
+            keys = (self.env.users.key_of(user), user) if user else (None,)
+            events = [e for e in events if self._user_key(e) in keys or e.user == user]
+        owners = {self._owner(event): _described(event) for event in events}
         if not owners:
             raise Refusal(Code.ERR772, "The audit has no such task.")
         if len(owners) > 1:
-            names = ", ".join(sorted(owner or "(shared)" for owner in owners))
-            raise Refusal(
-                Code.ERR773, f"Several tasks have this id. Give 'agent' or 'shared': {names}."
-            )
-        return self.tasks.named(task_id, owners.pop())
+            names = ", ".join(sorted(owners.values()))
+            detail = f"Several tasks have this id. Give 'agent', 'user' or 'shared': {names}."
+            raise Refusal(Code.ERR773, detail)
+        return self.tasks.named(task_id, next(iter(owners)))
+
+    def _owner(self, event: history.Event) -> str | None:
+        if event.task_shared or event.agent is None:
+            return None
+        return owner_of(event.agent, self._user_key(event))
+
+    def _user_key(self, event: history.Event) -> str | None:
+        return event.user_key or (event.user and self.env.users.key_of(event.user))
 
     async def _undo_all(self, call: Call, task: Task, options: _Options) -> Report:
         steps = await self._steps(call, task, options)
@@ -123,7 +137,8 @@ class Rollback:
         """The writes after `options.to` that changed something. Waits for any that are running."""
         while True:
             events = await history.of_task(self.ledger.backend, task.label)
-            events = [e for e in events if self.tasks.named(call.task_id or "", _owner(e)) == task]
+            named = partial(self.tasks.named, call.task_id or "")
+            events = [event for event in events if named(self._owner(event)) == task]
             ids = [event.call_id for event in events]
             _require_known([options.to] if options.to else [], ids)
             kept = set(ids[: ids.index(options.to) + 1] if options.to else ())
@@ -164,6 +179,7 @@ class Rollback:
                 call.policy.version, "restore_workspace", undoes=step.intent.call_id
             )
             record.operator, record.agent = call.record.operator, step.intent.agent
+            record.user, record.user_key = step.intent.user, step.intent.user_key
             record.parent = call.id
             record.task, record.task_shared = task.label, task.shared
             if not await self.ledger.commit(record.stored(), restoring):
@@ -202,7 +218,8 @@ class Rollback:
         if dry_run:
             return "to_undo", None
         undo = call.inner(Kind.UNDO, tool.rollback.tool, arguments)
-        undo.principal = call.principal.on_behalf_of(step.intent.agent or "")
+        user = msgspec.convert(facts.get("user"), User | None)
+        undo.principal = call.principal.on_behalf_of(step.intent.agent or "", user)
         undo.undoes, undo.pii.known = call_id, facts.get("seen", {})
         if not isinstance(result := (await self.env.run(undo)).result, Refusal):
             return "undone", None
@@ -210,8 +227,10 @@ class Rollback:
         return "failed", f"{result.code.name} ({result.code.title.lower()}) in call {first}"
 
 
-def _owner(event: history.Event) -> str | None:
-    return None if event.task_shared else event.agent
+def _described(event: history.Event) -> str:
+    if event.task_shared:
+        return "(shared)"
+    return f"{event.agent} for {event.user}" if event.user else str(event.agent)
 
 
 def _require_known(named: Collection[str], ids: Collection[str]) -> None:

@@ -19,9 +19,15 @@ from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.state.tasks import CLOSED_FOR_S
-from maf_gateway.tokens import Role
+from maf_gateway.tokens import MAX_USER_ID, Role, UserClaims
 
 MAX_REQUEST_BYTES = 16 * 1024
+MAX_USER_BYTES = 8 * 1024
+
+
+class _User(msgspec.Struct, forbid_unknown_fields=True):
+    id: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_USER_ID)]
+    claims: dict[str, Json] = {}
 
 
 class _OpenRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,6 +35,7 @@ class _OpenRequest(msgspec.Struct, forbid_unknown_fields=True):
     task_id: str | None = None
     ttl_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
     request: Json = None
+    user: _User | None = None
 
 
 class _CloseRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -54,8 +61,13 @@ class TaskService:
                 raise Refusal(Code.ERR721, f"agents[{index}] is not an agent in the policy.")
         task_id = secrets.token_hex(16) if opening.task_id is None else opening.task_id
         task = self.env.tasks.named(task_id, None)
-        call.act_as(call.principal._replace(task=task))
+        stated = UserClaims(opening.user.id, opening.user.claims) if opening.user else None
+        if len(jsondata.encode(stated)) > MAX_USER_BYTES:
+            raise Refusal(Code.ERR723, f"'user' is over {MAX_USER_BYTES} bytes.")
+        user = self.env.users.named(call.policy, stated) if stated else None
+        call.act_as(call.principal._replace(task=task, user=user))
         await self.env.tasks.require_never_closed(task)
+        await self.env.users.bind(task, user)
         # No token may outlive the record that its task was closed.
         seconds = min(opening.ttl_s or CLOSED_FOR_S, call.policy.task.ttl_s, CLOSED_FOR_S)
         terms = call.record.arguments = {"agents": opening.agents, "ttl_s": seconds}
@@ -66,7 +78,8 @@ class TaskService:
             await self.env.inspector.scan_request(call, said, None, {}, ner=True)
             await self.env.trusted_values.note_request(call.policy, task, request)
         tokens = {
-            name: self.env.tokens.for_agent(name, seconds, task_id) for name in opening.agents
+            name: self.env.tokens.for_agent(name, seconds, task_id, stated)
+            for name in opening.agents
         }
         return jsondata.encode({"task_id": task_id, "tokens": tokens, "ttl_s": seconds})
 

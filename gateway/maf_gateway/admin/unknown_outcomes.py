@@ -48,7 +48,7 @@ class UnknownOutcomes:
             record = own_action(
                 policy.version, "give_up", concerns=call.call_id, code=code, alert=True, **subject
             )
-            record.task_shared = call.task_shared
+            record.task_shared, record.user_key = call.task_shared, call.user_key
             events = outbox.announcing(policy, "outcome.unknown", call_id=call.call_id, **subject)
             if await self.env.ledger.commit(record.stored(), [marking, *events]):
                 log(logging.WARNING, "alert", code=code, call_id=call.call_id, **subject)
@@ -68,6 +68,7 @@ class UnknownOutcomes:
         first = await self._find(call_id)
         record.agent, record.tool, record.concerns = first.agent, first.tool, first.call_id
         record.task, record.task_shared = first.task, first.task_shared
+        record.user, record.user_key = first.user, first.user_key
         if resolution.reason:
             await self.env.inspector.mask_note(call, resolution.reason, {}, level=1)
         record.reason = _OUTCOMES[outcome]
@@ -89,4 +90,5 @@ class UnknownOutcomes:
 
 
 def _subject(call: OpenCall) -> dict[str, str | None]:
-    return {"agent": call.agent, "task": call.task, "tool": call.tool}
+    user = {"user": call.user} if call.user else {}
+    return {"agent": call.agent, "task": call.task, "tool": call.tool, **user}

@@ -10,20 +10,22 @@ import msgspec
 
 from maf_gateway import bodies, jsondata
 from maf_gateway.audit.record import PiiFinding, value_fingerprint
+from maf_gateway.bodies import Body
 from maf_gateway.call import Call, Outcome
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.jsondata import Json
 from maf_gateway.placeholder_text import placeholders_in, with_values
-from maf_gateway.principal import Task
+from maf_gateway.principal import Task, owner_of
 from maf_gateway.state.vault import type_of
-from maf_gateway.tokens import Role
+from maf_gateway.tokens import Role, UserClaims
 from maf_pii import canonical
 from maf_pii.restore.search import strings_in
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
     value: Json
+    user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,11 @@ class UnmaskService:
         env.handler.identify_operator(call, Role.ORCHESTRATOR)
         shared = env.tasks.named(call.task_id or "", None)
         call.act_as(call.principal._replace(task=shared))
-        value, body = (await call.body_as(_Request)).value, await call.body()
+        asked, size = await call.body_as(_Request), (await call.body()).size
+        value, body = asked.value, Body({"value": asked.value}, size)
+        if asked.user is not None:
+            user = env.users.named(call.policy, UserClaims(asked.user, {}))
+            call.act_as(call.principal._replace(user=user))
         await env.tasks.require_never_closed(shared)
         sought = await bodies.work_on(body.size, _placeholders_in, value)
         values = await self._values(call, shared, sought)
@@ -55,13 +61,16 @@ class UnmaskService:
 
     async def _values(self, call: Call, shared: Task, sought: list[str]) -> dict[str, str]:
         """A placeholder belongs to one task, so those of agents' own tasks cannot be confused."""
-        values = await self._in_vault(shared, sought) if sought else {}
+        user, values = call.user, {}
+        if sought and (user is None or await self.env.users.has_task(user.id, shared)):
+            values = await self._in_vault(shared, sought)
         if sought and not values:
-            own = {n: self.env.tasks.named(call.task_id or "", n) for n in call.policy.agents}
+            owners = {n: owner_of(n, user.key if user else None) for n in call.policy.agents}
+            own = {n: self.env.tasks.named(call.task_id or "", by) for n, by in owners.items()}
             vaults = await asyncio.gather(*(self._in_vault(task, sought) for task in own.values()))
             for (agent, task), found in zip(own.items(), vaults, strict=True):
                 if found:
-                    call.act_as(call.principal.on_behalf_of(agent)._replace(task=task))
+                    call.act_as(call.principal.on_behalf_of(agent, user)._replace(task=task))
                     values |= found
         return values
 

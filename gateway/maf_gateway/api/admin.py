@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import re
 
 import msgspec
 from aiohttp import web
@@ -15,6 +16,8 @@ from maf_gateway.call import Call, Outcome
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.tokens import Role
+
+_PLACEHOLDER = re.compile(r"<\w+>")
 
 
 class _LineageQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -60,6 +63,9 @@ class AdminApi:
             )
         if "task" in query:
             query["task"] = record.task_label(stores.fingerprints, query["task"])
+        if "user" in query and not _PLACEHOLDER.fullmatch(query["user"]):
+            policy = self._gateway.policies.current
+            query["user"] = self._gateway.env.users.label_of(policy, query["user"])
         terms = [record.term(facet, value) for facet, value in query.items()]
         page = await stores.ledger.backend.search(terms, before, limit)
         records = [reading.shown(link) for _, link in page]

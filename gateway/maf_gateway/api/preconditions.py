@@ -27,7 +27,8 @@ _LISTED = {
 
 def listed_schema(tool: Tool) -> dict[str, Any]:
     """A model sends no argument that the schema lacks, so it gets the one that suits the method."""
-    schema: dict[str, Any] = tool.input_schema.document if tool.input_schema else {"type": "object"}
+    offered = tool.offered_schema
+    schema: dict[str, Any] = offered.document if offered else {"type": "object"}
     name, description = _LISTED.get(tool.spec.method, ("", ""))
     # A tool with no properties takes any arguments, and would seem to take this one alone.
     if name not in tool.preconditions or "properties" not in schema:

@@ -24,6 +24,8 @@ class Event(msgspec.Struct):
     call_id: str
     time: datetime
     agent: str | None = None
+    user: str | None = None
+    user_key: str | None = None
     action: str | None = None
     task_shared: bool = False
     tool: str | None = None

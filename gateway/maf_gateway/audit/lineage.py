@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 
 import msgspec
 
-from maf_gateway.audit.reading import links_with
-from maf_gateway.audit.record import AuditRecord, value_fingerprint, value_term
+from maf_gateway.audit.reading import PAGE, links_with
+from maf_gateway.audit.record import (
+    USER_TYPE,
+    AuditRecord,
+    term,
+    user_placeholder,
+    value_fingerprint,
+    value_term,
+)
 from maf_gateway.keys import Fingerprints
 from maf_gateway.stores.backend import Backend
 from maf_pii import canonical
@@ -24,7 +31,7 @@ class Transfer(msgspec.Struct):
     task: str | None
     type: str
     kind: str
-    """`result`, `argument`, `message` or `unmask`."""
+    """`result`, `argument`, `message`, `unmask`, or `user` for the id of a task's user."""
     source: str | None
     target: str | None
     field: str
@@ -32,6 +39,7 @@ class Transfer(msgspec.Struct):
     """`clear`, `masked`, `blocked`, or `in_doubt` for a write whose end was never recorded."""
     restored: bool = False
     """The agent sent a placeholder, and the gateway put the value back."""
+    user: str | None = None
 
 
 class Lineage(msgspec.Struct):
@@ -40,11 +48,35 @@ class Lineage(msgspec.Struct):
 
 
 async def trace_value(
-    backend: Backend, fingerprints: Fingerprints, value: str, types: Iterable[str]
+    backend: Backend, fingerprints: Fingerprints, value: str, types: Collection[str]
 ) -> Lineage:
     """A value has a fingerprint for each type that it may have been taken for."""
     spellings = [value_fingerprint(fingerprints, t, canonical(t, value)) for t in sorted(types)]
-    return await trace_fingerprints(backend, spellings)
+    lineage = await trace_fingerprints(backend, spellings)
+    for pii_type, label in user_labels(fingerprints, value, types):
+        lineage.steps += await _as_user(backend, pii_type, label)
+    lineage.steps.sort(key=lambda step: step.time)
+    return lineage
+
+
+def user_labels(
+    fingerprints: Fingerprints, value: str, types: Iterable[str]
+) -> Iterator[tuple[str, str]]:
+    """Each placeholder that the audit may have for a user with this id, with its type."""
+    for pii_type in sorted(types):
+        yield pii_type, user_placeholder(fingerprints, pii_type, canonical(pii_type, value))
+    yield USER_TYPE, user_placeholder(fingerprints, USER_TYPE, value)
+
+
+async def _as_user(backend: Backend, pii_type: str, label: str) -> list[Transfer]:
+    """One step for each agent and task, among the user's newest records."""
+    steps = {}
+    for _, link in await backend.search([term("user", label)], None, PAGE):
+        record = msgspec.json.decode(link.body, type=AuditRecord)
+        target = record.agent or record.operator
+        head = record.time, record.call_id, record.task, pii_type
+        steps[target, record.task] = Transfer(*head, "user", None, target, "", "masked", user=label)
+    return list(steps.values())
 
 
 async def trace_fingerprints(backend: Backend, sought: Iterable[str]) -> Lineage:
@@ -101,4 +133,5 @@ def _steps(record: AuditRecord, fingerprint: str) -> Iterator[Transfer]:
                     seen.field,
                     "masked" if hidden else how,
                     to_tool and seen in restored,
+                    record.user,
                 )

@@ -25,7 +25,7 @@ def draw(lineage: Lineage) -> Tree:
         top = (tasks[step.task], 0)
         parent, depth = top if step.kind == "result" else holders.get((step.task, step.source), top)
         branch = parent.add(_label(step))
-        if step.kind != "argument" and step.how != "blocked":
+        if step.kind not in ("argument", "user") and step.how != "blocked":
             holders[step.task, step.target] = (branch, depth + 1) if depth < _DEEPEST else top
     return root
 
@@ -37,7 +37,9 @@ def _label(step: Transfer) -> Text:
         "argument": f"agent {step.source} → {step.target}{field}",
         "message": f"agent {step.source} → agent {step.target}, in {step.field}",
         "unmask": f"unmasked for {step.target}",
+        "user": f"the id of the user of {step.target}",
     }[step.kind]
+    move += f", for {step.user}" if step.user and step.kind != "user" else ""
     # Field names come from tools and agents, and must not steer the terminal.
     plain = "".join(c if c.isprintable() else "?" for c in move)
     when = f"  {step.time:%Y-%m-%d %H:%M:%S}Z  {step.call_id}"

@@ -32,6 +32,7 @@ class _Record(msgspec.Struct):
     kind: Kind
     call_id: str
     agent: str | None = None
+    user: str | None = None
     action: str | None = None
     task_shared: bool = False
     tool: str | None = None
@@ -50,7 +51,7 @@ def unseen(argument: str) -> Origin:
 
 
 async def find_origins(
-    backend: Backend, task: str, owner: str | None, sought: Sequence[Sought]
+    backend: Backend, task: str, owner: str | None, user: str | None, sought: Sequence[Sought]
 ) -> list[Origin]:
     """Within the task's last MAX_RECORDS records. A shared task has no `owner`."""
     origins = [unseen(value.argument) for value in sought]
@@ -61,7 +62,8 @@ async def find_origins(
         if (records := records + 1) > MAX_RECORDS:
             break
         record = _decode(link.body)
-        if record.task_shared != (owner is None) or (heard := _heard(record)) is None:
+        is_own = (record.task_shared, record.user) == (owner is None, user)
+        if not is_own or (heard := _heard(record)) is None:
             continue
         where, masked, findings = heard
         fields = {seen.fingerprint: seen.field for seen in reversed(findings)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal
@@ -14,11 +15,14 @@ from maf_gateway import jsondata
 from maf_gateway.errors import Decision
 from maf_gateway.keys import Fingerprints
 from maf_gateway.stores.ledger import Record
-from maf_pii import ScanError, Scanner
+from maf_pii import ScanError, Scanner, canonical
 
 FORMAT_VERSION = 1
+USER_TYPE = "user"
+"""The type of a user's id that may be personal data, and is no one value of a known type."""
 
 _SCANNER = Scanner()
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_.:|/=-]+")
 _JOINS_PARTS = re.compile(r"[/#_]|(?<=[A-Za-z])[.:-](?=[0-9]{7})")
 
 Kind = Literal["call", "intent", "stream", "model", "message", "action"]
@@ -63,6 +67,10 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     """The API that the call came through, or what made the gateway call a tool itself."""
     agent: str | None = None
     level: int | None = None
+    user: str | None = None
+    """The end user's id, or a placeholder if that is personal data."""
+    user_key: str | None = None
+    """Beside a placeholder, which ids that differ in their spelling alone would share."""
     operator: str | None = None
     action: str | None = None
     task: str | None = None
@@ -126,6 +134,8 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
         ]
         if self.task:
             terms.append(term("task", self.task))
+        if self.user:
+            terms.append(term("user", self.user))
         if self.approval_id:
             terms.append(term("approval_id", self.approval_id))
         for findings in (self.in_arguments, self.in_result, self.restored):
@@ -138,6 +148,7 @@ FACETS = {
     "call_id": "c",
     "kind": "r",
     "agent": "a",
+    "user": "u",
     "task": "k",
     "tool": "t",
     "decision": "d",
@@ -178,6 +189,21 @@ def task_label(fingerprints: Fingerprints, task_id: str) -> str:
     if may_hold_personal_data(_SCANNER, task_id):
         return f"<TASK_{fingerprints.of('task label', task_id)[:20]}>"
     return task_id
+
+
+def user_label(fingerprints: Fingerprints, scanner: Scanner, user_id: str) -> str:
+    """A placeholder holds the id's whole fingerprint, by which its lineage is found."""
+    if _PLAIN_ID.fullmatch(user_id) and not may_hold_personal_data(scanner, user_id):
+        return user_id
+    with suppress(ScanError):
+        for span in scanner.spans(user_id):
+            if (span.start, span.end) == (0, len(user_id)):
+                return user_placeholder(fingerprints, span.type, canonical(span.type, user_id))
+    return user_placeholder(fingerprints, USER_TYPE, user_id)
+
+
+def user_placeholder(fingerprints: Fingerprints, pii_type: str, text: str) -> str:
+    return f"<{pii_type.upper()}_{value_fingerprint(fingerprints, pii_type, text)}>"
 
 
 def own_action(policy_version: str, action: str, **fields: Any) -> AuditRecord:

@@ -141,7 +141,7 @@ async def _by_request(call: Call, env: Environment, by_level: str | None, so_far
         await env.tasks.require_never_closed(call.task)
     binding = approvals.binding(call)
     # Read first, so that an approval that is created after the next read changes it.
-    queue = await approvals.queue_of(call.agent.name)
+    queue = await approvals.queue_of(call.owner)
     found = None
     # Whatever an unreadable approval said, a person now decides again.
     with suppress(Unreadable):

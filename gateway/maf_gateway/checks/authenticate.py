@@ -1,4 +1,4 @@
-"""Builds a call's principal from its token."""
+"""Builds a call's principal from its tokens."""
 
 from __future__ import annotations
 
@@ -7,25 +7,32 @@ from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.policy.model import Agent, Policy
 from maf_gateway.principal import Principal
+from maf_gateway.tokens import AgentClaims, UserClaims
 
 
 async def authenticate(call: Call, env: Environment) -> None:
-    """The token names an agent in the policy, and perhaps a task. No body is read before this."""
+    """The tokens name an agent, and perhaps a task and a user. No body is read before this."""
     if stored := call.stored_caller:
         call.record.agent = stored.agent
         if call.kind is Kind.TOOL:
             call.record.approval_id = stored.approval_id
-        agent = _agent_named(env, call.policy, stored.agent)
+        agent = agent_named(env, call.policy, stored.agent)
     else:
-        agent, bound_to = agent_of(env, call.policy, call.token)
-    call.record.level, task = agent.level, None
+        claims = env.tokens.agent(call.token)
+        agent = agent_named(env, call.policy, claims.name)
+    call.record.level, task, user = agent.level, None, None
     try:
         if stored:
-            task = env.tasks.of_held_call(agent, stored.task)
+            user, task = stored.user, env.tasks.of_held_call(agent, stored.task)
         else:
-            task = env.tasks.of_call(agent, call.task_id, bound_to)
+            if stated := await stated_user(call, env, claims):
+                user = env.users.named(call.policy, stated)
+            task = env.tasks.of_call(agent, user, call.task_id, claims.task)
     finally:
-        call.act_as(Principal(agent, task))
+        call.act_as(Principal(agent, task, None, user))
+    if agent.spec.require_user and not user:
+        detail = "This agent acts for a user. Send MAF-User-Token, or open the task for a user."
+        raise Refusal(Code.ERR701, detail, at=("agents", agent.name, "require_user"))
     demoted = ", after a demotion" if agent.is_demoted else ""
     call.note(f"{agent.name} is L{agent.level}{demoted}", "agents", agent.name, "level")
     for cause in env.stores.down.values():
@@ -34,13 +41,19 @@ async def authenticate(call: Call, env: Environment) -> None:
         raise Refusal(Code.ERR721, call.malformed)
 
 
-def agent_of(env: Environment, policy: Policy, token: str | None) -> tuple[Agent, str | None]:
-    """The token's agent at its present level, and the task that the token is bound to."""
-    name, task = env.tokens.agent(token)
-    return _agent_named(env, policy, name), task
-
-
-def _agent_named(env: Environment, policy: Policy, name: str) -> Agent:
+def agent_named(env: Environment, policy: Policy, name: str) -> Agent:
+    """At its present level."""
     if (agent := policy.agents.get(name)) is None:
         raise Refusal(Code.ERR701, "The token's agent is not in the policy.", reason=name)
     return env.kill_switches.at_present_level(agent)
+
+
+async def stated_user(call: Call, env: Environment, claims: AgentClaims) -> UserClaims | None:
+    """All that is kept for a shared task is shared, so it has one user, or none."""
+    if call.user_token is None:
+        return claims.user
+    signed_in = await env.users.verify(call.user_token)
+    if claims.task is not None and not (claims.user and claims.user.id == signed_in.id):
+        detail = "Your task was not opened for the user whom MAF-User-Token names."
+        raise Refusal(Code.ERR701, detail, reason="the task is not that user's")
+    return claims.user or signed_in

@@ -17,7 +17,7 @@ from maf_gateway.model_api import BYTES_A_TOKEN
 from maf_gateway.policy.schema.spec import Price
 from maf_gateway.stores.fast import UNLIMITED, Kind, Quota
 
-_DAY_S = 86400
+DAY_S = 86400
 # Prices are for a million tokens, so money is counted in millionths.
 _MILLION = 10**6
 
@@ -45,11 +45,19 @@ async def budgets(call: Call, env: Environment) -> None:
     call.cleanups.append(partial(_settle, call, env, applying, reserved, estimate.input))
 
 
+def user_of(call: Call) -> str:
+    """Calls with no user count as one user's, or leaving the user out would lift the limits."""
+    return f"user/{call.user.key if call.user else ''}"
+
+
 def _budgets(call: Call, now: float) -> Iterator[_Budget]:
     agent, task, settings = call.agent, call.task, call.policy.task
-    today, own, scope = int(now // _DAY_S), ("agents", agent.name), f"{{agent:{agent.name}}}"
+    today, own, scope = int(now // DAY_S), ("agents", agent.name), f"{{agent:{agent.name}}}"
+    per_user, of_user = (*own, "per_user"), f"{{agent:{agent.name}/{user_of(call)}}}"
     if most := agent.spec.max_tokens_per_day:
-        yield _Budget((*own, "max_tokens_per_day"), f"{scope}:tokens:{today}", most, _DAY_S)
+        yield _Budget((*own, "max_tokens_per_day"), f"{scope}:tokens:{today}", most, DAY_S)
+    if most := agent.spec.per_user.max_tokens_per_day:
+        yield _Budget((*per_user, "max_tokens_per_day"), f"{of_user}:tokens:{today}", most, DAY_S)
     if task and (most := settings.max_tokens):
         yield _Budget(("task", "max_tokens"), task.state("tokens"), most, settings.ttl_s)
     if task and (most := agent.spec.max_tokens_per_task):
@@ -58,14 +66,15 @@ def _budgets(call: Call, now: float) -> Iterator[_Budget]:
     model = call.policy.models[call.name].spec
     for at, spec, key in (
         (own, agent.spec, f"{scope}:cost"),
+        (per_user, agent.spec.per_user, f"{of_user}:cost"),
         (call.tool.at, model, call.tool.state("cost")),
     ):
         if money := spec.max_cost_per_day:
             limit = math.ceil(money * _MILLION)
-            yield _Budget((*at, "max_cost_per_day"), f"{key}:{today}", limit, _DAY_S, True)
+            yield _Budget((*at, "max_cost_per_day"), f"{key}:{today}", limit, DAY_S, True)
         if money := spec.max_cost_per_month:
             limit, month = math.ceil(money * _MILLION), time.strftime("%Y-%m", time.gmtime(now))
-            yield _Budget((*at, "max_cost_per_month"), f"{key}:{month}", limit, 31 * _DAY_S, True)
+            yield _Budget((*at, "max_cost_per_month"), f"{key}:{month}", limit, 31 * DAY_S, True)
 
 
 def _amount(call: Call, budget: _Budget, usage: Usage) -> int:

@@ -21,6 +21,7 @@ from maf_gateway.masking import Masked
 from maf_gateway.policy.cel.cost import CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
 from maf_gateway.policy.model import CLEARED_FOR_PII, CustomCheck, Rule
+from maf_gateway.principal import User
 
 MAX_REASON = 500
 
@@ -122,6 +123,7 @@ async def _ask(
         "agent": agent["name"],
         "level": agent["level"],
         "task": call.record.task,
+        "user": call.user and await _user(call, env, call.user, is_cleared=bool(level)),
         "tool": None,
         "arguments": await _shown(call.scan, level),
         {"message": "target", "model": "model"}.get(subject.stage, "tool"): call.name,
@@ -141,6 +143,13 @@ async def _ask(
     reason = verdict.reason and env.echoes.of(call.policy).clean(verdict.reason)[0]
     reason = reason and (await env.inspector.mask_text(call, reason))[:MAX_REASON]
     return CheckAnswer(verdict.decision, check.version, reason or None)
+
+
+async def _user(call: Call, env: Environment, user: User, *, is_cleared: bool) -> dict[str, Any]:
+    if is_cleared:
+        return user.facts
+    known = {} if user.label == user.id else {user.label: user.id}
+    return {"id": user.label, "claims": await env.inspector.mask_value(call, user.claims, known)}
 
 
 async def _shown(scan: Masked, level: int | None) -> msgspec.Raw:

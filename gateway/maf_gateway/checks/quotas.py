@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.call import Call
 from maf_gateway.call import Kind as CallKind
+from maf_gateway.checks.budgets import DAY_S, user_of
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, PolicyPath, Refusal, Unavailable
 from maf_gateway.findings import Allowance
@@ -29,6 +30,7 @@ class _Limits(NamedTuple):
     circuit: Sequence[Quota]
     rates: dict[Quota, str]
     slots: Sequence[Quota]
+    has_user_rates: bool
 
 
 _by_grant: WeakKeyDictionary[Grant, _Limits] = WeakKeyDictionary()
@@ -56,9 +58,13 @@ async def quotas(call: Call, env: Environment) -> None:
 
 async def _take(call: Call, env: Environment) -> None:
     limits = _by_grant.get(call.grant) or _by_grant.setdefault(call.grant, _limits_of(call))
+    if limits.has_user_rates:
+        limits = limits._replace(
+            rates=limits.rates | _rates(call, user_of(call), "user_rate_limit")
+        )
     # A skill that resumes is one call, which pays once.
     paid = call.attempt is not None and call.attempt.charged
-    budgets, rates = ({}, {}) if paid else (_budgets(call), limits.rates)
+    budgets, rates = ({}, {}) if paid else (_budgets(call, env.clock.time()), limits.rates)
     gate = [tasks.Tasks.gate(call.task)] if call.task else []
     # The first quota that is full names the refusal, so the gravest come first.
     wanted = [*gate, *budgets, *limits.circuit, *rates, *limits.slots]
@@ -109,18 +115,22 @@ async def _give_back(
 
 def _limits_of(call: Call) -> _Limits:
     tool = call.tool
-    rates = {
-        Quota(tool.state(f"rate:{owner}:{seconds}"), Kind.LEASE, limit, seconds): key
-        for owner, key in ((call.agent.name, "rate_limit"), ("*", "total_rate_limit"))
-        for limit, seconds in getattr(tool.spec, key).windows()
-    }
+    rates = _rates(call, call.agent.name, "rate_limit") | _rates(call, "*", "total_rate_limit")
     # A slot is a lease, so that a crash cannot leak it.
     most = tool.spec.max_concurrency
     slots = [Quota(tool.state("slots"), Kind.LEASE, most, tool.longest_s)] if most else []
-    return _Limits((circuit.gate(tool), circuit.failures(tool)), rates, slots)
+    has_user_rates = bool(tool.spec.user_rate_limit.windows())
+    return _Limits((circuit.gate(tool), circuit.failures(tool)), rates, slots, has_user_rates)
 
 
-def _budgets(call: Call) -> dict[Quota, PolicyPath]:
+def _rates(call: Call, owner: str, key: str) -> dict[Quota, str]:
+    return {
+        Quota(call.tool.state(f"rate:{owner}:{seconds}"), Kind.LEASE, limit, seconds): key
+        for limit, seconds in getattr(call.tool.spec, key).windows()
+    }
+
+
+def _budgets(call: Call, now: float) -> dict[Quota, PolicyPath]:
     agent, task, settings = call.agent, call.task, call.policy.task
     budgets: dict[Quota, PolicyPath] = {}
     if task and (most := settings.max_calls):
@@ -128,6 +138,10 @@ def _budgets(call: Call) -> dict[Quota, PolicyPath]:
     if task and (most := agent.spec.max_calls_per_task):
         own = Quota(task.state(f"calls:{agent.name}"), Kind.COUNT, most, settings.ttl_s)
         budgets[own] = "agents", agent.name, "max_calls_per_task"
+    if most := agent.spec.per_user.max_calls_per_day:
+        key = f"{{agent:{agent.name}/{user_of(call)}}}:calls:{int(now // DAY_S)}"
+        at = "agents", agent.name, "per_user", "max_calls_per_day"
+        budgets[Quota(key, Kind.COUNT, most, DAY_S)] = at
     return budgets
 
 
@@ -148,7 +162,8 @@ def _refusal(
 ) -> Refusal:
     tool = call.tool
     if full in budgets:
-        detail = "This task has made as many calls as it may. Stop."
+        whose = "This user's daily" if "per_user" in budgets[full][2:] else "This task's"
+        detail = f"{whose} budget of calls is spent. Stop."
         return Refusal(Code.ERR742, detail, at=budgets[full])
     if full in limits.circuit:
         return circuit.is_open(tool, wait)

@@ -1,4 +1,4 @@
-"""What a provider stores belongs to the agent that made it."""
+"""What a provider stores belongs to the agent that made it, and to the user whom it was for."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MAX_VALUES = 10_000
 
 async def own_references(call: Call, env: Environment) -> None:
     """Each stored response, conversation or item that the request names is the agent's own."""
-    prompt, agent = call.prompt, call.agent.name
+    prompt, agent = call.prompt, call.owner
     call.commit = partial(_commit, call, env)
     if not (ids := [*prompt.references, *prompt.mentions]):
         return
@@ -38,7 +38,7 @@ async def own_references(call: Call, env: Environment) -> None:
 
 
 async def model_of(call: Call, env: Environment, reference: StoredId) -> str:
-    [stored] = await env.stored_ids.find(call.agent.name, [reference])
+    [stored] = await env.stored_ids.find(call.owner, [reference])
     if stored is None:
         raise not_found()
     return stored.model
@@ -47,7 +47,7 @@ async def model_of(call: Call, env: Environment, reference: StoredId) -> str:
 async def issued_signatures(call: Call, env: Environment, ids: Sequence[StoredId]) -> set[StoredId]:
     """Those that came from this provider, which has therefore seen what they sign."""
     ids, models = ids[:MAX_IDS], call.policy.models
-    found = await env.stored_ids.find(call.agent.name, ids)
+    found = await env.stored_ids.find(call.owner, ids)
     return {
         signature
         for signature, stored in zip(ids, found, strict=True)
@@ -70,13 +70,13 @@ async def _commit(call: Call, env: Environment, record: Record, also: Sequence[C
         kept += [prompt.extends] if prompt.extends else []
         changes += _keeping(call, env, kept) if kept else ()
         if prompt.deletes and not call.record.code:
-            changes.append(env.stored_ids.forgetting(call.agent.name, prompt.deletes))
+            changes.append(env.stored_ids.forgetting(call.owner, prompt.deletes))
     await env.ledger.commit(record, changes)
 
 
 def _keeping(call: Call, env: Environment, ids: Sequence[StoredId]) -> list[Change]:
     newest = dict(islice(reversed(call.pii.at_provider.items()), MAX_VALUES))
-    owner = Stored(FORMAT_VERSION, call.agent.name, call.name)
+    owner = Stored(FORMAT_VERSION, call.owner, call.name)
     tools = {"aliases": call.prompt.aliases, "offered": sorted(call.prompt.offered)}
     whole = replace(owner, values=newest, **tools)
     seconds = call.policy.models[call.name].spec.stored_ttl_s

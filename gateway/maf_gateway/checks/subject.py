@@ -43,9 +43,10 @@ async def request_of(call: Call) -> Subject:
         scope = {"model": call.policy.models[call.name].facts, "args": call.arguments}
         return Subject("model", "request", scope, call.scan.types)
     types: Collection[str] = ()
-    # A restored value only goes back to where it was read.
+    # A restored value only goes back to where it was read, and policy itself fills in others.
     restored = {seen.fingerprint for seen in call.record.restored or ()}
-    if found := [seen for seen in call.scan.places if seen.fingerprint not in restored]:
+    own = (seen for seen in call.scan.places if seen.field not in call.tool.fill)
+    if found := [seen for seen in own if seen.fingerprint not in restored]:
         size = call.scan.size
         types = await bodies.work_on(size, types_not_allowed, call.tool, call.arguments, found)
     return Subject("tool_call", "call", {"tool": call.tool.facts, "args": call.arguments}, types)

@@ -93,6 +93,7 @@ def rollback(
     to: Annotated[str | None, Option(help="Keep this call, and all before it.")] = None,
     skip: Annotated[list[str] | None, Option(help="Leave this call's change as it is.")] = None,
     agent: Annotated[str | None, Option(help="Whose task, if several have this id.")] = None,
+    user: Annotated[str | None, Option(help="For which user, or '' for none.")] = None,
     shared: Annotated[bool, Option("--shared", help="The one that tokens share.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the steps; change nothing.")] = False,
     json: AsJson = False,
@@ -105,6 +106,7 @@ def rollback(
         to=to,
         skip=skip or [],
         agent=agent,
+        user=user,
         shared=shared,
         dry_run=dry_run,
     )

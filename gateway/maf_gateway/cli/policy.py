@@ -74,6 +74,7 @@ def explain(
     model: Annotated[str | None, Option(help=f"The model to ask. {_OR_FILTER}")] = None,
     prompt: Annotated[str, Option(help="The text of the request to the model.")] = "",
     request: Annotated[str | None, Option(help="What the user asked.")] = None,
+    user: Annotated[str | None, Option(help="The end user's id, or {id, claims} as JSON.")] = None,
     case: Annotated[str | None, Option(help="Explain this test, earlier calls and all.")] = None,
 ) -> None:
     """Show each check of one decision. With no call given, show a table of who may do what."""
@@ -94,13 +95,15 @@ def explain(
             {"tool": tool} if model is None else {"model": model, "prompt": prompt}
         )
         try:
-            for key, text in (("arguments", arguments), ("result", result)):
+            stated = user if user and user.startswith("{") else None
+            call["user"] = user
+            for key, text in (("arguments", arguments), ("result", result), ("user", stated)):
                 if text is not None:
                     call[key] = jsondata.parse(text.encode(), written.policy.limits.max_depth)
             asked = Case(name="", agent=agent, request=request, expect="allow", **call)
         except ValueError:
             message = """--arguments is a JSON object, as in '{"id": 7}', and --result is JSON"""
-            raise BadParameter(message) from None
+            raise BadParameter(f"{message}, as is a --user with claims") from None
     else:
         policy = written.policy
         named = ("agent", agent, policy.agents), ("tool", tool, policy.tools)

@@ -1,11 +1,11 @@
-"""Verifies another issuer's token, and maps it to an agent or an operator."""
+"""Verifies another issuer's token, and maps it to an agent, an operator or an end user."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,9 +14,8 @@ import jwt
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.identity.key_sets import KeySet
 from maf_gateway.policy.compile.issuers import Issuer
-from maf_gateway.policy.schema.spec import ClaimMapping
 from maf_gateway.policy.watch import PolicyWatcher
-from maf_gateway.tokens import Operator, Role
+from maf_gateway.tokens import MAX_USER_ID, Operator, Role, UserClaims
 
 _CLOCK_SKEW_S = 30
 
@@ -28,6 +27,7 @@ class Issuers:
         self._peek = lru_cache(maxsize=1024)(_peek)
         # A refresh makes new keys, and a reload new issuers, so neither leaves a stale entry.
         self._verified = lru_cache(maxsize=1024)(_verify)
+        self._verified_users = lru_cache(maxsize=4096)(_verify_user)
 
     async def learn_key_of(self, token: str) -> None:
         """Run before `identify`, so that the first token after a rotation is already accepted."""
@@ -54,6 +54,20 @@ class Issuers:
             raise Refusal(Code.ERR701, "The token has expired.", reason="expired")
         return identity
 
+    async def user(self, token: str) -> UserClaims:
+        name, key_id = self._peek(token)
+        issuer = self._policies.current.issuers.get(name)
+        if not (issuer and issuer.spec.users):
+            raise _invalid_user("the policy does not list its issuer for users")
+        if (keys := self._keys(issuer)).lacks(key_id):
+            await self._refresh(issuer)
+        if (key := keys.key(key_id)) is None:
+            raise _invalid_user("its issuer has no such key")
+        user, expires_at = self._verified_users(token, issuer, key)
+        if expires_at <= time.time():
+            raise _invalid_user("it has expired")
+        return user
+
     async def _refresh(self, issuer: Issuer) -> None:
         await self._keys(issuer).refresh(issuer, self._policies.current.outbound_proxy)
 
@@ -70,35 +84,65 @@ def _peek(token: str) -> tuple[str, str | None]:
     return str(parts["payload"].get("iss")), parts["header"].get("kid")
 
 
+def _decode(token: str, issuer: Issuer, key: jwt.PyJWK, audience: list[str]) -> dict[str, Any]:
+    return jwt.decode(
+        token,
+        key,
+        algorithms=[key.algorithm_name],
+        audience=audience,
+        issuer=issuer.spec.issuer,
+        leeway=_CLOCK_SKEW_S,
+        options={"require": ["exp", "iss", "aud", "sub"]},
+    )
+
+
+def _verify_user(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[UserClaims, float]:
+    users = issuer.spec.users
+    assert users
+    try:
+        claims = _decode(token, issuer, key, users.audience)
+    except jwt.ExpiredSignatureError:
+        raise _invalid_user("it has expired") from None
+    except jwt.PyJWTError as error:
+        raise _invalid_user(type(error).__name__) from None
+    if any(mapping.agent and _matches(mapping.claims, claims) for mapping in issuer.spec.map):
+        raise _invalid_user("it is an agent's token")
+    if not _matches(users.claims, claims):
+        raise _invalid_user("it lacks a claim that the policy requires of users")
+    user_id = _name(claims, users.id_claim)
+    if not user_id or len(user_id) > MAX_USER_ID:
+        raise _invalid_user(f"it has no usable '{users.id_claim}'")
+    return UserClaims(users.id_prefix + user_id, claims), float(claims["exp"])
+
+
 def _verify(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[str | Operator, float]:
     spec = issuer.spec
     try:
-        claims = jwt.decode(
-            token,
-            key,
-            algorithms=[key.algorithm_name],
-            audience=spec.audience,
-            issuer=spec.issuer,
-            leeway=_CLOCK_SKEW_S,
-            options={"require": ["exp", "iss", "aud", "sub"]},
-        )
+        claims = _decode(token, issuer, key, spec.audience or [])
     except jwt.PyJWTError as error:
         raise _invalid(type(error).__name__) from None
-    matched = [mapping for mapping in spec.map if _matches(mapping, claims)]
+    matched = [mapping for mapping in spec.map if _matches(mapping.claims, claims)]
     # An agent is never also an operator, or it could approve its own calls.
     if agents := {mapping.agent for mapping in matched if mapping.agent}:
         if len(agents) > 1:
             raise _invalid("policy maps it to several agents")
         return agents.pop(), float(claims["exp"])
-    name = claims.get(spec.name_claim)
-    unverified = spec.name_claim == "email" and str(claims.get("email_verified")).lower() == "false"
-    if not (matched and name and isinstance(name, str)) or unverified:
+    # An agent holds its user's token, and must not be able to approve its own calls with it.
+    if spec.users and _matches({"aud": spec.users.audience}, claims):
+        raise _invalid("it is a user's token")
+    if not (matched and (name := _name(claims, spec.name_claim))):
         raise _invalid("policy maps it to nobody")
     return Operator(name, frozenset(Role(str(m.role)) for m in matched)), float(claims["exp"])
 
 
-def _matches(mapping: ClaimMapping, claims: Mapping[str, Any]) -> bool:
-    for name, wanted in mapping.claims.items():
+def _name(claims: Mapping[str, Any], claim: str) -> str | None:
+    name = _plain(claims.get(claim))
+    is_unverified = claim == "email" and str(claims.get("email_verified")).lower() == "false"
+    return name if isinstance(name, str) and not is_unverified else None
+
+
+def _matches(required: Mapping[str, Sequence[str | bool]], claims: Mapping[str, Any]) -> bool:
+    for name, wanted in required.items():
         found = _claim(claims, name)
         values = found if isinstance(found, list) else [found]
         if not any(type(v) is type(w) and v == w for v in map(_plain, values) for w in wanted):
@@ -118,6 +162,11 @@ def _claim(claims: Any, name: str) -> Any:
         return claims[name]
     head = next((key for key in claims if name.startswith(f"{key}.")), None)
     return None if head is None else _claim(claims[head], name[len(head) + 1 :])
+
+
+def _invalid_user(reason: str) -> Refusal:
+    detail = f"The token in MAF-User-Token is not valid here: {reason}."
+    return Refusal(Code.ERR701, detail, reason=f"the user's token: {reason}")
 
 
 def _invalid(reason: str) -> Refusal:

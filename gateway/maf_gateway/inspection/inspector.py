@@ -16,6 +16,7 @@ from maf_gateway.errors import Code, Refusal, unusable_result
 from maf_gateway.inspection import files
 from maf_gateway.inspection.conversations import Conversations
 from maf_gateway.inspection.finder import Finder
+from maf_gateway.jsondata import Json
 from maf_gateway.keys import Fingerprints
 from maf_gateway.masking import Masked
 from maf_gateway.policy.model import CLEARED_FOR_PII, Agent
@@ -110,10 +111,13 @@ class Inspector:
 
     async def mask_text(self, call: Call, text: str) -> str:
         """Masks what a third party wrote about a call, which may quote any of its values."""
-        known = call.pii.known | call.pii.in_result
+        return str(await self.mask_value(call, text, {}))
+
+    async def mask_value(self, call: Call, value: Json, known: Mapping[str, str]) -> Json:
+        known = {**call.pii.known, **call.pii.in_result, **known}
         try:
-            masked = await self._scan(call, Body(text, len(text)), None, known, True)
-            return str(jsondata.decode(masked.hidden))
+            body = Body(value, len(jsondata.encode(value)))
+            return jsondata.decode((await self._scan(call, body, None, known, True)).hidden)
         except (ScanError, UnicodeError):
             return "(withheld)"
 
@@ -137,7 +141,7 @@ class Inspector:
         scope = call.placeholder_scope
         # A refused prompt is scanned for the audit with no `fields`, and is not remembered.
         if fresh and fields and call.kind is Kind.MODEL:
-            owner = f"{call.agent.name}/{scope}/{call.prompt.endpoint}/{call.name}"
+            owner = f"{call.owner}/{scope}/{call.prompt.endpoint}/{call.name}"
             scan = await self._conversations.scan(policy, body, fields, index, owner)
         else:
             scan = await self.finder.scan(policy, body, fields or policy.fields, index, ner=ner)

@@ -68,6 +68,9 @@ class Tool:
     rollback: PlannedCall | None
     input_schema: Schema | None
     fields: Field
+    offered_schema: Schema | None
+    """The input schema that callers are shown, without the arguments that `fill` gives."""
+    fill: Mapping[str, Expression]
     separators: Mapping[str, str]
     """The arguments that are sent as one text, each with what joins its items."""
     output_schema: Schema | None

@@ -29,8 +29,8 @@ from maf_gateway.errors import Code, Refusal
 from maf_gateway.keys import Unreadable
 from maf_gateway.masking import PassedPlaceholder, RestoredValue
 from maf_gateway.policy.model import Policy
-from maf_gateway.principal import Task
-from maf_gateway.state.tasks import Tasks
+from maf_gateway.principal import Task, User
+from maf_gateway.state.tasks import CLOSED_FOR_S, Tasks
 from maf_gateway.stores import Stores
 from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
@@ -61,7 +61,7 @@ class Run(msgspec.Struct, frozen=True):
 class Approval(msgspec.Struct, frozen=True):
     id: str
     binding: str
-    """The fingerprint of agent, task, tool, the tool's definition, the arguments and their form."""
+    """The fingerprint of owner, task, tool, the tool's definition, the arguments and their form."""
     call_id: str
     agent: str
     level: int
@@ -83,6 +83,7 @@ class Approval(msgspec.Struct, frozen=True):
     origins: tuple[Origin, ...] = ()
     sent_as: str | None = None
     run: Run | None = None
+    user: User | None = None
 
     @property
     def is_queued(self) -> bool:
@@ -92,7 +93,8 @@ class Approval(msgspec.Struct, frozen=True):
     def subject(self) -> dict[str, str | None]:
         """What its events say of it."""
         task = self.task.label if self.task else None
-        return {"approval_id": self.id, "agent": self.agent, "task": task, "tool": self.tool}
+        said = {"approval_id": self.id, "agent": self.agent, "task": task, "tool": self.tool}
+        return said | ({"user": self.user.label} if self.user else {})
 
     def status(self, policy: Policy, now: float) -> Status:
         if self.state not in ("pending", "approved"):
@@ -117,7 +119,7 @@ class Found(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """An agent's recent approvals. All that are pending or approved are among them."""
+    """One owner's recent approvals. All that are pending or approved are among them."""
 
     key: str
     stored: bytes | None
@@ -134,7 +136,7 @@ class Approvals:
 
     def binding(self, call: Call) -> str:
         task, tool = call.task.key if call.task else "", call.tool
-        names = (call.agent.name, task, tool.name, tool.definition + (call.sent_as or ""))
+        names = (call.owner, task, tool.name, tool.definition + (call.sent_as or ""))
         # An approval that resumes a skill is for that call of the skill, and for no other call.
         is_resumed = call.parent and call.outermost.tool.runs_after_approval
         within = [self.binding(call.outermost)] if is_resumed else []
@@ -169,8 +171,8 @@ class Approvals:
             return held
         raise no_such_approval()
 
-    async def queue_of(self, agent: str) -> Queue:
-        key = _QUEUES + self._fingerprints.of("queue", agent)
+    async def queue_of(self, owner: str) -> Queue:
+        key = _QUEUES + self._fingerprints.of("queue", owner)
         stored = await self._ledger.get(key)
         return Queue(key, stored, stored.decode().split() if stored else [])
 
@@ -264,6 +266,7 @@ class Approvals:
             origins=tuple(origins),
             sent_as=call.sent_as,
             run=self._run_for(call, approval_id, binding),
+            user=call.user,
         )
 
     def _run_for(self, held: Call, approval_id: str, binding: str) -> Run | None:
@@ -284,9 +287,11 @@ class Approvals:
         pii = call.pii
         exact = jsondata.encode(call.arguments if pii.as_sent is None else pii.as_sent)
         held = HeldArguments(exact, masked, pii.in_request, pii.restored_list, pii.passed)
+        ids = " ".join([*queue.ids, approval.id]).encode()
         bindings = [approval.binding, *([f"run/{approval.run.binding}"] if approval.run else [])]
         return [
-            Change(queue.key, queue.stored, " ".join([*queue.ids, approval.id]).encode()),
+            # Users come and go, so their queues must expire.
+            Change(queue.key, queue.stored, ids, until + CLOSED_FOR_S if approval.user else None),
             *(Change.put(f"held/{binding}", approval.id.encode(), until) for binding in bindings),
             self._approvals.put(f"approval/{approval.id}", approval, until),
             self._arguments.put(f"approval-arguments/{approval.id}", held, until),

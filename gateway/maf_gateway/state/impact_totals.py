@@ -33,11 +33,11 @@ class ImpactTotals:
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, call: Call) -> asyncio.Lock:
-        return self._locks.setdefault((call.task or call.agent.name, call.name), asyncio.Lock())
+        return self._locks.setdefault((call.task or call.owner, call.name), asyncio.Lock())
 
     async def of(self, call: Call) -> ImpactTotal:
         """Calls that name no task count together, for a window that the first of them starts."""
-        scope = ("task", call.task.key) if call.task else ("agent", call.agent.name)
+        scope = ("task", call.task.key) if call.task else ("agent", call.owner)
         key = f"impact/{self._fingerprints.of('impact', *scope, call.tool.name)}"
         stored, now = await self._ledger.get(key), self._clock.time()
         total, ends = (

@@ -44,6 +44,6 @@ class IssuedValues:
         return msgspec.msgpack.decode(entry[1:], type=IssuedValue) if entry[:1] == _FORMAT else None
 
     def _key(self, call: Call, place: tuple[str, str], shown: Json) -> str:
-        owner = f"task/{call.task.key}" if call.task else f"agent/{call.agent.name}"
+        owner = f"task/{call.task.key}" if call.task else f"agent/{call.owner}"
         data = forms.as_text(shown).encode(errors="replace")
         return f"{{issued:{self._fingerprints.of('issued', owner, *place, data=data)}}}"

@@ -20,10 +20,11 @@ class Journal:
         """Each fact is JSON, and its name is a variable of the tool's `rollback`.
 
         `seen` keeps the call's personal values, so that the undo's record masks them too.
+        `user` is whom the call was for, and so whom its undo is for.
         """
         known = {name: msgspec.Raw(fact) for name, fact in facts.items() if fact is not None}
         seen = call.pii.known | call.pii.in_result
-        entry = jsondata.encode({"args": call.arguments, "seen": seen, **known})
+        entry = jsondata.encode({"args": call.arguments, "seen": seen, "user": call.user, **known})
         return self._entries.put(
             f"undo/{call.id}", entry, self._clock.time() + call.policy.task.rollback_s
         )

@@ -47,7 +47,7 @@ class Reads:
     def key(self, call: Call, tool: str, names: Sequence[str], values: Sequence[Json]) -> str:
         """Values are compared as text, since a URL makes no difference between 7 and "7"."""
         texts = [None if value is None else forms.as_text(value) for value in values]
-        owner = f"task/{call.task.key}" if call.task else f"agent/{call.agent.name}"
+        owner = f"task/{call.task.key}" if call.task else f"agent/{call.owner}"
         data = jsondata.encode([names, texts])
         return f"{{read:{self._fingerprints.of('read', owner, tool, data=data)}}}"
 

@@ -18,6 +18,7 @@ from maf_gateway.stores.sealed import Sealed
 class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int
     agent: str
+    """The owner, which for a call with a user names both."""
     model: str
     values: dict[str, str] = {}
     aliases: dict[str, str] = {}

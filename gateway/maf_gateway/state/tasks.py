@@ -9,7 +9,7 @@ from maf_gateway.audit.record import task_label
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.model import Agent
-from maf_gateway.principal import Task
+from maf_gateway.principal import Task, User, owner_of
 from maf_gateway.stores import Stores
 from maf_gateway.stores.fast import UNLIMITED, Kind, Quota
 from maf_gateway.stores.ledger import Change
@@ -41,13 +41,16 @@ class Tasks:
         key = self._fingerprints.of("task", owner or "", task_id)
         return Task(key, task_label(self._fingerprints, task_id), owner is None)
 
-    def of_call(self, agent: Agent, task_id: str | None, bound_to: str | None) -> Task | None:
+    def of_call(
+        self, agent: Agent, user: User | None, task_id: str | None, bound_to: str | None
+    ) -> Task | None:
         if bound_to is not None:
             if task_id not in (None, bound_to):
                 raise Refusal(Code.ERR721, "Your token is bound to another task than you named.")
             return self.named(bound_to, None)
         _require_unbound_allowed(agent)
-        return None if task_id is None else self.named(task_id, agent.name)
+        owner = owner_of(agent.name, user.key if user else None)
+        return None if task_id is None else self.named(task_id, owner)
 
     @staticmethod
     def of_held_call(agent: Agent, task: Task | None) -> Task | None:

@@ -11,9 +11,10 @@ from maf_gateway.jsondata import Json
 
 
 class Client(NamedTuple):
-    owner: tuple[str, str | None]
-    """The token's agent, and the task that the token is bound to."""
+    owner: tuple[str, str | None, str | None]
+    """The token's agent, the task that the token is bound to, and the end user."""
     token: str | None
+    user_token: str | None
     session: str | None
 
     def request_key(self, number: int | str) -> Hashable:

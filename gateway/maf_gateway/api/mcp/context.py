@@ -134,7 +134,7 @@ def _described(tool: Tool) -> dict[str, Any]:
 
 
 def _arguments(tool: Tool) -> list[dict[str, Any]]:
-    schema = tool.input_schema.document if tool.input_schema else {}
+    schema = tool.offered_schema.document if tool.offered_schema else {}
     return [
         {"name": name, "required": name in schema.get("required", ())}
         | {key: own[key] for key in ("title", "description") if own is not True and key in own}

@@ -88,7 +88,9 @@ class McpApi:
         try:
             agent = self._gateway.agent_of(policy, call.token)
             session = request.headers.get(mcp.SESSION)
-            client = Client(self._gateway.tokens.agent(call.token), call.token, session)
+            client = Client(
+                await self._gateway.caller_of(call), call.token, call.user_token, session
+            )
             body = await self._read(request, call, agent)
         except Refusal as refusal:
             return await self._turn_away(request, call, refusal)

@@ -43,5 +43,6 @@ class Questions:
     def take_reply(self, client: Client, number: int | str, result: Json) -> None:
         call, reply = self._open.get(client.request_key(number), (None, None))
         if call and reply and not reply.done():
-            call.token = client.token  # The first one may have expired meanwhile.
+            # The first tokens may have expired meanwhile.
+            call.token, call.user_token = client.token, client.user_token
             reply.set_result(result)

@@ -99,7 +99,8 @@ class RoundTrips:
             raise RpcError(mcp.INVALID_PARAMS, _UNKNOWN)
         expiry.cancel()
         events.call = run.call
-        run.call.token, run.on_progress = request.token, request.on_progress
+        run.call.token, run.call.user_token = request.token, request.user_token
+        run.on_progress = request.on_progress
         if isinstance(responses, dict) and _KEY in responses and not answer.done():
             run.question = None
             answer.set_result(responses[_KEY])

@@ -19,12 +19,11 @@ def compile_agent(
     rules: Sequence[Rule],
     models: Mapping[str, Model],
 ) -> Agent:
+    spends = any(b.max_cost_per_day or b.max_cost_per_month for b in (written, written.per_user))
     for index, name in enumerate(written.models):
         if name not in models:
             (place / "models" / index).error(unknown("model", name, models))
-        elif (written.max_cost_per_day or written.max_cost_per_month) and not models[
-            name
-        ].spec.price:
+        elif spends and not models[name].spec.price:
             (place / "models" / index).error(f"a budget in money needs a 'price' for '{name}'")
     agent = _at_level(written.level, written, place, tools, rules, models)
     _check_skills(agent, place)

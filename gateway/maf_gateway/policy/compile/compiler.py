@@ -12,7 +12,7 @@ from maf_gateway.policy.compile.agents import compile_agent
 from maf_gateway.policy.compile.custom_checks import compile_check
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.functions import Library, read_library
-from maf_gateway.policy.compile.issuers import compile_issuer
+from maf_gateway.policy.compile.issuers import check_user_ids, compile_issuer
 from maf_gateway.policy.compile.mcp_entries import compile_resources
 from maf_gateway.policy.compile.outbound import compile_proxy
 from maf_gateway.policy.compile.remotes import tool_for_model, tool_for_server
@@ -117,6 +117,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
                 name, tool.spec.service, tool.spec.route, tool.runs, written_tools[name].place
             )
     issuers = _by_name(sections.entries(spec.IssuerSpec), "issuer")
+    check_user_ids(issuers.values())
     warnings += library.unused()
     webhooks = _by_name(sections.entries(spec.WebhookSpec), "name")
     agents = _by_name(sections.entries(spec.AgentSpec), "name")

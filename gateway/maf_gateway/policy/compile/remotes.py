@@ -48,7 +48,8 @@ class McpTool:
 
 
 def tool_for_model(model: spec.ModelSpec, place: Place) -> Placed[spec.ToolSpec]:
-    limits = ("rate_limit", "total_rate_limit", "max_concurrency", "circuit", "timeout_ms")
+    rates = ("rate_limit", "total_rate_limit", "user_rate_limit")
+    limits = (*rates, "max_concurrency", "circuit", "timeout_ms")
     keys = {key: getattr(model, key) for key in (*_OF_HTTP, *limits, "pii_types")}
     if model.api_key is not None:
         is_openai = model.api == "openai"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from maf_gateway.policy.compile.expressions import compile_expression
+from maf_gateway.policy.compile.fill import USER
 from maf_gateway.policy.compile.schemas import Schema, record_of
 from maf_gateway.policy.diagnostics import Diagnostic, Place, unknown
 from maf_gateway.policy.model import Rule, Tool
@@ -38,7 +39,8 @@ class RuleCompiler:
         rule = Rule(written.rule, written, when=None)
         if (source := written.condition.when) is None:
             return rule
-        when = compile_expression(source, place / "condition" / "when", self._scope(rule))
+        scope = self._scope(rule) | {"user": [USER]}
+        when = compile_expression(source, place / "condition" / "when", scope)
         return replace(rule, when=when)
 
     def _scope(self, rule: Rule) -> dict[str, Sequence[Schema | None]]:

@@ -12,6 +12,7 @@ from maf_gateway.policy.compile.calls import PlannedCall, Skill, compile_call, c
 from maf_gateway.policy.compile.credentials import Credential
 from maf_gateway.policy.compile.endpoints import Endpoint, compile_endpoint
 from maf_gateway.policy.compile.expressions import compile_expression
+from maf_gateway.policy.compile.fill import compile_fill, offered
 from maf_gateway.policy.compile.functions import Library
 from maf_gateway.policy.compile.mcp_entries import compile_entry, with_schema
 from maf_gateway.policy.compile.programs import Program, compile_program
@@ -43,6 +44,7 @@ class ToolCompiler:
     servers: Mapping[str, Tool] = field(default_factory=dict)
     _tools: dict[str, Tool] = field(default_factory=dict)
     _schemas: dict[str, Schema | None] = field(default_factory=dict)
+    _offered: dict[str, Schema | None] = field(default_factory=dict)
     _steps: dict[str, int] = field(default_factory=dict)
 
     def compile(self) -> dict[str, Tool]:
@@ -52,6 +54,7 @@ class ToolCompiler:
         for name, (_, place) in self.written.items():
             schema = specs[name].input_schema
             self._schemas[name] = _schema(schema, place / "input_schema", is_input=True)
+            self._offered[name] = offered(specs[name], self._schemas[name])
         for name in tool_validation.steps_first(self.written):
             self._tools[name] = self._tool(specs[name], name in prerequisites)
         tools = {name: self._tools[name] for name in self.written}
@@ -118,6 +121,8 @@ class ToolCompiler:
             ),
             input_schema=inputs,
             fields=runs.fields if isinstance(runs, Endpoint) else Field.of(inputs),
+            offered_schema=self._offered[tool.name],
+            fill=compile_fill(tool, place / "fill", inputs),
             separators=runs.separators if isinstance(runs, Endpoint) else {},
             output_schema=outputs,
             impact=impact,
@@ -154,7 +159,7 @@ class ToolCompiler:
         self._steps[tool.name] = sum(1 + self._steps.get(step.tool, 0) for step in tool.steps)
         if self._steps[tool.name] > MAX_STEPS:
             (place / "steps").error(f"with its inner skills, this has over {MAX_STEPS} steps")
-        return compile_skill(tool, place, inputs, self._schemas)
+        return compile_skill(tool, place, inputs, self._offered)
 
     def _credentials(self, runs: Runner) -> tuple[Credential, ...]:
         if isinstance(runs, McpTool):
@@ -164,7 +169,7 @@ class ToolCompiler:
     def _call(
         self, written: spec.CallSpec | None, place: Place, scope: Mapping[str, Schema | None]
     ) -> PlannedCall | None:
-        return compile_call(written, place, scope, self._schemas) if written else None
+        return compile_call(written, place, scope, self._offered) if written else None
 
     def _step_tools(self, tool: spec.ToolSpec) -> list[Tool]:
         return [found for step in tool.steps or () if (found := self._tools.get(step.tool))]

@@ -180,11 +180,13 @@ class ToolSpec(Spec):
     stdout: Folded[Literal["text", "json"]] | None = None
     sandbox: SandboxSpec = SandboxSpec()
     result: Cel | None = None
+    fill: dict[str, Cel] = {}
 
     timeout_ms: Timeout = 30_000
     max_result_bytes: Count | None = None
     rate_limit: RateLimit = RateLimit()
     total_rate_limit: RateLimit = RateLimit()
+    user_rate_limit: RateLimit = RateLimit()
     max_concurrency: Count | None = None
     circuit: Circuit = Circuit()
 
@@ -257,6 +259,7 @@ class ModelSpec(_Remote):
     max_wait_s: Annotated[NotNegative, Field(le=120)] = 20
     rate_limit: RateLimit = RateLimit()
     total_rate_limit: RateLimit = RateLimit()
+    user_rate_limit: RateLimit = RateLimit()
     max_concurrency: Count | None = None
     circuit: Circuit = Circuit()
 
@@ -267,10 +270,18 @@ class ClaimMapping(Spec):
     role: Folded[Literal["approver", "auditor", "admin", "orchestrator"]] | None = None
 
 
+class UsersSpec(Spec):
+    audience: Some[str]
+    id_claim: str = "sub"
+    id_prefix: str = ""
+    claims: dict[str, Some[str | bool]] = {}
+
+
 class IssuerSpec(Spec):
     issuer: str
-    audience: Some[str]
-    map: Some[ClaimMapping]
+    audience: Some[str] | None = None
+    map: Many[ClaimMapping] = []
+    users: UsersSpec | None = None
     name_claim: str = "sub"
     jwks_url: str | None = None
     jwks_file: str | None = None
@@ -295,6 +306,13 @@ class AutonomySpec(Spec):
     lapses_after_days: Positive | None = None
 
 
+class UserBudgets(Spec):
+    max_calls_per_day: Count | None = None
+    max_tokens_per_day: Count | None = None
+    max_cost_per_day: Positive | None = None
+    max_cost_per_month: Positive | None = None
+
+
 class AgentSpec(Spec):
     name: Name
     description: str = ""
@@ -309,6 +327,8 @@ class AgentSpec(Spec):
     max_cost_per_month: Positive | None = None
     provider_tools: Many[Folded[Name]] = []
     require_task_token: bool = False
+    require_user: bool = False
+    per_user: UserBudgets = UserBudgets()
     autonomy: AutonomySpec = AutonomySpec()
 
     # The kernel's keys may share the file.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from maf_gateway import jsondata
 from maf_gateway.errors import Code, Decision, SetupError
@@ -57,9 +57,19 @@ class Earlier(CaseCall):
     times: Annotated[Count, Field(le=1000)] = 1
 
 
+class CaseUser(Spec):
+    id: str
+    claims: dict[str, Any] = {}
+
+
+def _user(written: Any) -> Any:
+    return {"id": written} if isinstance(written, str | int) else written
+
+
 class Case(CaseCall):
     name: str
     agent: str
+    user: Annotated[CaseUser, BeforeValidator(_user)] | None = None
     expect: Outcome
     request: Any = None
     earlier: Many[Earlier] = []

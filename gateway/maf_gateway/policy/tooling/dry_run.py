@@ -35,7 +35,7 @@ from maf_gateway.policy.model import CustomCheck, Policy
 from maf_gateway.policy.tooling.cases import Case, CaseCall
 from maf_gateway.stores import Stores
 from maf_gateway.stores.opening import Locations, open_stores
-from maf_gateway.tokens import Role, Tokens
+from maf_gateway.tokens import Role, Tokens, UserClaims
 from maf_gateway.upstreams.answer import Answer
 from maf_gateway.upstreams.custom_checks import CheckClient, Verdict
 from maf_gateway.upstreams.request import build_request
@@ -161,6 +161,7 @@ class _DryRun(OfflineGateway):
         self.env.evaluator = self._evaluator = _StubEvaluator()
         self._answers: dict[str, Json] = {}
         self._prompt = b""
+        self._user: UserClaims | None = None
         self.env.custom_checks = self._checks = _StubChecks()
 
     async def answer(self, call: Call) -> Answer:
@@ -172,13 +173,15 @@ class _DryRun(OfflineGateway):
 
     async def open_task(self, case: Case) -> None:
         opening = {"agents": [*self.policy.agents][:1], "task_id": _TASK, "request": case.request}
+        if case.user:
+            opening["user"], self._user = dict(case.user), UserClaims(**dict(case.user))
         token = self.env.tokens.for_operator("orchestrator", Role.ORCHESTRATOR, TOKEN_S)
         opened = await TaskService(self.env).open_task(self.call(Kind.ACTION, token, opening))
         _require_done(opened, f"open '{case.name}'")
 
     async def perform(self, spec: CaseCall, agent: str) -> CallResult:
         self.records, self._answers, self._checks.answers = [], spec.answers(), spec.checks
-        token = self.env.tokens.for_agent(agent, TOKEN_S, _TASK)
+        token = self.env.tokens.for_agent(agent, TOKEN_S, _TASK, self._user)
         # With a key of its own, a call that equals an earlier one is not a retry of it.
         key = secrets.token_hex(8)
         while True:

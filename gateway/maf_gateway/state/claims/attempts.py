@@ -115,7 +115,16 @@ class Claims:
         if intent or not tool.idempotent:
             who = (record.agent, tool.name, record.task, record.task_shared)
             attempt.listed = msgspec.msgpack.encode(
-                OpenCall(attempt.key, call.id, record.time, *who, attempt.kept_s)
+                OpenCall(
+                    attempt.key,
+                    call.id,
+                    record.time,
+                    *who,
+                    attempt.kept_s,
+                    False,
+                    record.user,
+                    record.user_key,
+                )
             )
             until = attempt.claim.deadline if tool.idempotent else None
             changes.append(Change.put(OPEN + call.id, attempt.listed, until))

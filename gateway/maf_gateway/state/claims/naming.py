@@ -22,7 +22,7 @@ _EXACT = Context(prec=MAX_PREC)
 
 def attempt_for(call: Call, fingerprints: Fingerprints, now: float) -> ClaimAttempt | None:
     """None for a read without a key, which needs no claim."""
-    of, agent, key, tool = fingerprints.of, call.agent.name, call.idempotency_key, call.tool
+    of, owner, key, tool = fingerprints.of, call.owner, call.idempotency_key, call.tool
     if change := call.undoes:
         name, kept_s = of("undo", change), call.policy.task.rollback_s
         return ClaimAttempt(f"claim/{name}", call.id, change, True, name, kept_s, undoing=True)
@@ -38,7 +38,7 @@ def attempt_for(call: Call, fingerprints: Fingerprints, now: float) -> ClaimAtte
     # A call in another task must not take the place of a skill that waits to resume.
     run = (task,) if tool.is_skill and task else ()
     name = (
-        of("key", agent, tool.name, key) if key else of("retry", agent, tool.name, arguments, *run)
+        of("key", owner, tool.name, key) if key else of("retry", owner, tool.name, arguments, *run)
     )
     attempt = ClaimAttempt(
         key=f"claim/{name}",
@@ -55,7 +55,7 @@ def attempt_for(call: Call, fingerprints: Fingerprints, now: float) -> ClaimAtte
     if canonical != spelled:
         attempt.as_spelled = of("arguments", data=spelled)
         if not key:
-            attempt.spelled_key = f"claim/{of('retry', agent, tool.name, attempt.as_spelled, *run)}"
+            attempt.spelled_key = f"claim/{of('retry', owner, tool.name, attempt.as_spelled, *run)}"
     if tool.is_skill or call.parent:
         attempt.kept_s, attempt.renews = _skill_kept_s(call), call.parent is not None
     return attempt
@@ -83,7 +83,7 @@ def shared_attempt(call: Call, fingerprints: Fingerprints, now: float) -> ClaimA
 
 def _latest_key(call: Call, fingerprints: Fingerprints) -> str:
     task = call.task.key if call.task else ""
-    return f"latest/{fingerprints.of('latest in task', call.agent.name, call.tool.name, task)}"
+    return f"latest/{fingerprints.of('latest in task', call.owner, call.tool.name, task)}"
 
 
 def _skill_kept_s(call: Call) -> float:

@@ -31,6 +31,8 @@ class OpenCall(msgspec.Struct, frozen=True):
     task_shared: bool
     kept_s: float
     announced: bool = False
+    user: str | None = None
+    user_key: str | None = None
 
 
 _decode = msgspec.msgpack.Decoder(OpenCall).decode

@@ -74,7 +74,8 @@ class TrustedValues:
         else:
             sought = [Sought(at, value.text, self._spellings(call, value)) for at, value in shown]
             owner = None if task.shared else call.agent.name
-            found = await find_origins(self._stores.ledger.backend, task.label, owner, sought)
+            backend, user = self._stores.ledger.backend, call.record.user
+            found = await find_origins(backend, task.label, owner, user, sought)
         if more := len(values) - len(shown):
             found.append(Origin(f"{more} more", "not looked up"))
         return found

@@ -16,9 +16,9 @@ class UnsureApprovals(Approvals):
         self._doubts = doubts
         self._unsure_until: dict[str, deque[float]] = defaultdict(deque)
 
-    async def may_be_pending(self, policy: Policy, agent: str) -> None:
+    async def may_be_pending(self, policy: Policy, owner: str) -> None:
         until = self._clock.time() + policy.approvals.ttl_s
-        self._unsure_until[(await self.queue_of(agent)).key].append(until)
+        self._unsure_until[(await self.queue_of(owner)).key].append(until)
 
     async def with_room(self, policy: Policy, queue: Queue) -> Queue | None:
         unsure = self._unsure_until[queue.key]

@@ -18,6 +18,7 @@ from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.model import Rule
 from maf_gateway.policy.tooling.simulation import masked
 from maf_gateway.policy.tooling.simulation.stores import Doubts
+from maf_gateway.principal import User
 
 UNKNOWN_TYPE = "?"
 """A finding's type, where the audit does not say what personal data a value held."""
@@ -79,6 +80,13 @@ class MaskedEvaluator(Evaluator):
             if masked.hides(expression, scope)
             else super().value(expression, scope, budget)
         )
+
+    def user_facts(self, user: User) -> Scope:
+        """The audit has no claims, and no id that is personal data."""
+        return {"id": user.id if user.label == user.id else masked.LOST, "claims": masked.LOST}
+
+    def filled(self, call: Call, name: str, budget: Budget) -> Json:
+        return call.arguments.get(name, masked.LOST)
 
     def arguments(self, planned: PlannedCall, scope: Scope, budget: Budget) -> bytes:
         if any(masked.hides(expression, scope) for expression in planned.arguments.values()):

@@ -44,11 +44,11 @@ from maf_gateway.policy.tooling.simulation.recorded import (
 from maf_gateway.policy.tooling.simulation.stores import BoundedFastState, Doubts, MemoryLedger
 from maf_gateway.policy.tooling.simulation.traffic import Traffic, admitted
 from maf_gateway.policy.tooling.simulation.trust import RecordedTrust
-from maf_gateway.principal import Task
+from maf_gateway.principal import Task, owner_of
 from maf_gateway.state.approvals import Approval
 from maf_gateway.state.kill_switches import setting
 from maf_gateway.stores import Stores
-from maf_gateway.tokens import Role
+from maf_gateway.tokens import Role, UserClaims
 from maf_gateway.upstreams.answer import Answer
 from maf_gateway.upstreams.request import Framing
 
@@ -86,6 +86,7 @@ class Simulator(OfflineGateway):
         env.custom_checks = RecordedChecks(doubts, self._recorded)
         env.breaker = self._breaker = UnsureBreaker(env, doubts)
         env.approvals = self._approvals = UnsureApprovals(env, doubts)
+        env.users.verify = _as_recorded
         self._clock, self._traffic, self._calls = clock, traffic, 0
         self._token = lru_cache(4096)(env.tokens.for_agent)
         self._matched: dict[str, Recorded] = {}
@@ -153,7 +154,7 @@ class Simulator(OfflineGateway):
                 break
             waited = ruling
         if not ruling.sure and "hold" in (ruling.decision, *self.doubts):
-            await self._approvals.may_be_pending(self.policy, record.agent or "")
+            await self._approvals.may_be_pending(self.policy, call.owner)
         self.ledger.end_call()
         await self._fast.end_call()
         self._calls += 1
@@ -166,7 +167,9 @@ class Simulator(OfflineGateway):
         )
 
     def task_of(self, record: AuditRecord) -> Task | None:
-        owner = None if record.task_shared else record.agent
+        user = _user_in(record)
+        user_key = self.env.users.key_of(user.id) if user else None
+        owner = None if record.task_shared else owner_of(record.agent or "", user_key)
         return self.env.tasks.named(_task_id(record.task), owner) if record.task else None
 
     async def run(self, call: Call, env: Environment) -> Outcome:
@@ -239,8 +242,10 @@ class Simulator(OfflineGateway):
 
     def _call_by_agent(self, kind: Kind, record: AuditRecord, body: Json) -> Call:
         task_id = record.task and _task_id(record.task)
-        token = self._token(record.agent, 365 * TOKEN_S, task_id if record.task_shared else None)
-        call = self.call(kind, token, body)
+        user = _user_in(record)
+        bound = (task_id, user) if record.task_shared else ()
+        call = self.call(kind, self._token(record.agent, 365 * TOKEN_S, *bound), body)
+        call.user_token = user.id if user else None
         call.task_id = task_id
         return call
 
@@ -307,3 +312,19 @@ async def simulating(policy: Policy) -> AsyncIterator[tuple[Simulator, Traffic]]
     async with temporary_stores(clock) as low, temporary_stores(clock) as high:
         with closing(Traffic()) as traffic:
             yield Simulator(policy, low, high, clock, traffic), traffic
+
+
+@lru_cache(maxsize=4096)
+def _stated(user_id: str) -> UserClaims:
+    return UserClaims(user_id, {})
+
+
+def _user_in(record: AuditRecord) -> UserClaims | None:
+    """The stand-in for a personal id looks like a placeholder, and so counts as personal too."""
+    if record.user is None:
+        return None
+    return _stated(f"<{record.user_key}>" if record.user_key else record.user)
+
+
+async def _as_recorded(user_id: str) -> UserClaims:
+    return _stated(user_id)
