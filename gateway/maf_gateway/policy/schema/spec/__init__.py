@@ -1,0 +1,75 @@
+"""The policy format: every key that a file may hold, with its type and default."""
+
+from maf_gateway.policy.schema.spec.agents import AgentSpec, AutonomySpec, UserBudgets
+from maf_gateway.policy.schema.spec.base import Circuit, OAuthSpec, RateLimit, Spec, Tls
+from maf_gateway.policy.schema.spec.identity import ClaimMapping, IssuerSpec, UsersSpec
+from maf_gateway.policy.schema.spec.remotes import McpServerSpec, ModelSpec, Price
+from maf_gateway.policy.schema.spec.rules import Action, CheckSpec, Condition, RuleSpec, Stage
+from maf_gateway.policy.schema.spec.settings import (
+    ApprovalsSpec,
+    AuditSpec,
+    Event,
+    LimitsSpec,
+    McpSpec,
+    OutboundProxySpec,
+    PatternSpec,
+    PiiSpec,
+    TaskSpec,
+    WebhookSpec,
+)
+from maf_gateway.policy.schema.spec.tools import (
+    CallSpec,
+    Effect,
+    Encoding,
+    Location,
+    McpToolSpec,
+    Placement,
+    RestoreSpec,
+    SandboxSpec,
+    StepSpec,
+    ToolSpec,
+    TrustSpec,
+)
+
+__all__ = [
+    "Action",
+    "AgentSpec",
+    "ApprovalsSpec",
+    "AuditSpec",
+    "AutonomySpec",
+    "CallSpec",
+    "CheckSpec",
+    "Circuit",
+    "ClaimMapping",
+    "Condition",
+    "Effect",
+    "Encoding",
+    "Event",
+    "IssuerSpec",
+    "LimitsSpec",
+    "Location",
+    "McpServerSpec",
+    "McpSpec",
+    "McpToolSpec",
+    "ModelSpec",
+    "OAuthSpec",
+    "OutboundProxySpec",
+    "PatternSpec",
+    "PiiSpec",
+    "Placement",
+    "Price",
+    "RateLimit",
+    "RestoreSpec",
+    "RuleSpec",
+    "SandboxSpec",
+    "Spec",
+    "Stage",
+    "StepSpec",
+    "TaskSpec",
+    "Tls",
+    "ToolSpec",
+    "TrustSpec",
+    "UserBudgets",
+    "UsersSpec",
+    "WebhookSpec",
+]

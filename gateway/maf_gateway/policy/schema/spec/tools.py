@@ -1,0 +1,155 @@
+"""The keys of a tool."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from maf_gateway.policy.schema import coercion
+from maf_gateway.policy.schema.coercion import (
+    Cel,
+    Command,
+    Count,
+    Folded,
+    Identifier,
+    Level,
+    Many,
+    MediaRange,
+    Name,
+    NotNegative,
+    Some,
+    Timeout,
+    Verbatim,
+)
+from maf_gateway.policy.schema.spec.base import Circuit, OAuthSpec, RateLimit, Spec, Tls
+
+Effect = Literal["read", "stateful", "mutating"]
+
+Location = Literal["path", "query", "header", "body"]
+
+Encoding = Literal["json", "form", "multipart", "text", "binary"]
+
+
+class Placement(Spec):
+    location: Folded[Location] = Field(alias="in")
+    name: str | None = None
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    slashes: bool = False
+    nested: bool = False
+    allow_reserved: bool = False
+
+
+class CallSpec(Spec):
+    tool: Name
+    arguments: dict[str, Cel] = {}
+
+
+class StepSpec(CallSpec):
+    id: Identifier | None = None
+
+
+class SandboxSpec(Spec):
+    cpu_s: Annotated[Count, Field(le=3600)] = 10
+    memory_mb: Annotated[Count, Field(ge=64, le=2**20)] = 512
+    processes: Annotated[Count, Field(le=4096)] = 16
+    workspace_mb: Annotated[Count, Field(le=64)] = 16
+    hosts: Many[Folded[str]] = []
+    files: Many[str] = []
+    env: dict[str, str] = {}
+
+
+class McpToolSpec(Spec):
+    server: Name
+    tool: str | None = None
+    prompt: str | None = None
+    resource: str | None = None
+    instructions: Literal[True] | None = None
+    pin: str | None = None
+    text_pin: str | None = None
+    title: str | None = None
+    mime_type: str | None = None
+
+
+class TrustSpec(Spec):
+    request: bool = True
+    results_of: Many[Name] | None = None
+    values: Many[Verbatim] = []
+    otherwise: Folded[Literal["require_approval", "deny"]] = "require_approval"
+
+
+class RestoreSpec(Spec):
+    from_: Annotated[Many[Name], Field(alias="from")]
+    same: Many[str] | None = None
+    into: Many[str] = []
+
+
+class ToolSpec(Spec):
+    name: Name
+    description: str = ""
+    endpoint: str | None = None
+    mcp: McpToolSpec | None = None
+    command: Command | None = None
+    function: str | None = None
+    steps: Annotated[list[StepSpec], Field(min_length=1)] | None = None
+    method: Folded[Literal["get", "post", "put", "patch", "delete"]] = "post"
+    permission_level: Level
+    effect: Folded[Effect] | None = None
+    enabled: bool = True
+    external: bool | None = None
+    domain: Folded[Name] | None = None
+    service: Name | None = None
+    route: str | None = None
+
+    input_schema: dict[str, Any] | None = None
+    output_schema: dict[str, Any] | None = None
+    arguments: dict[str, Annotated[Placement, BeforeValidator(coercion.placement)]] = {}
+    body: Folded[Encoding] | None = None
+    body_argument: str | None = None
+    content_type: str | None = None
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    oauth: OAuthSpec | None = None
+    tls: Tls | None = None
+    reply_headers: Many[Folded[str]] | None = None
+    redirect_hosts: Many[Folded[str]] = []
+    stdout: Folded[Literal["text", "json"]] | None = None
+    sandbox: SandboxSpec = SandboxSpec()
+    result: Cel | None = None
+    fill: dict[str, Cel] = {}
+
+    timeout_ms: Timeout = 30_000
+    max_result_bytes: Count | None = None
+    rate_limit: RateLimit = RateLimit()
+    total_rate_limit: RateLimit = RateLimit()
+    user_rate_limit: RateLimit = RateLimit()
+    max_concurrency: Count | None = None
+    circuit: Circuit = Circuit()
+
+    idempotent: bool | None = None
+    idempotency_key: Folded[Literal["optional", "required"]] = "optional"
+    requires: Many[Name] = []
+
+    approval: Folded[Literal["by_level", "always"]] = "by_level"
+    after_approval: Folded[Literal["wait", "run"]] = "wait"
+    impact: Cel | None = None
+    approval_threshold: NotNegative | None = None
+    approvers: Some[str] | None = None
+    approvals_required: Annotated[Count, Field(le=10)] = 1
+    snapshot: CallSpec | None = None
+    rollback: CallSpec | None = None
+
+    pii: Annotated[Literal["off", "rules", "ner"], BeforeValidator(coercion.off)] | None = None
+    pii_fields: dict[str, Folded[str]] = {}
+    pii_types: Some[Folded[str]] | None = None
+    keep_url_parameters: Many[str] = []
+    binary_types: Many[MediaRange] = []
+    reveal: dict[str, Some[Folded[str]]] = {}
+    restore: RestoreSpec | None = None
+    placeholders: Folded[Literal["refuse", "pass"]] | None = None
+
+    trusted_fields: Many[str] = []
+    trusted_arguments: Annotated[
+        dict[str, Annotated[TrustSpec, BeforeValidator(coercion.defaults)]],
+        BeforeValidator(coercion.keyed),
+    ] = {}
