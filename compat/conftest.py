@@ -1,4 +1,5 @@
 from compat.gitea import gitea
+from compat.identity_server import identity_server
 from tests.conftest import (
     _no_settings_of_the_user,
     embedded_lab,
@@ -10,6 +11,7 @@ __all__ = [
     "_no_settings_of_the_user",
     "embedded_lab",
     "gitea",
+    "identity_server",
     "pytest_asyncio_loop_factories",
     "tool",
 ]
