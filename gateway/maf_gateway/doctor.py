@@ -26,8 +26,10 @@ from maf_gateway.policy.model import Policy
 from maf_gateway.stores import sqlite_ledger
 from maf_gateway.stores.fingerprint_key import read_fingerprints
 from maf_gateway.stores.opening import Locations, read_ledger
+from maf_gateway.upstreams.sandbox.grants import Grants
 from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.local import has_local_tools
+from maf_gateway.upstreams.sandbox.mounts import user_for
 
 _MAX_SKEW_S = 2
 _PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
@@ -201,12 +203,21 @@ class _Doctor:
                 yield "ok" if keys else "FAIL", f"Signing keys of {name}: {len({*keys.values()})}."
 
     async def sandbox(self) -> _Notes:
-        if (error := Jail([]).error()) is None:
+        if (error := Jail(Grants(self.at.state)).error()) is None:
             yield "ok", "bubblewrap works."
         elif self.loaded and has_local_tools(self.loaded):
             yield "FAIL", f"Local tools will be refused: {error}"
         else:
             yield "ok", f"None is needed. For local tools: {error}"
+        if not (self.path and (policy := self.resolved or self.loaded)):
+            return
+        grants = Grants.of(policy, self.at.state, [self.path])
+        for paths in grants.servers:
+            if errors := grants.errors(paths):
+                yield "FAIL", "\n".join(errors)
+            elif os.geteuid() == 0 and user_for(paths).uid == 0:
+                advice = "Give its folders to another user, or run the gateway as one."
+                yield "warn", f"The MCP server '{paths.server}' runs with root's user id. {advice}"
 
     async def extras(self) -> _Notes:
         for extra in extras.MODULES:

@@ -129,7 +129,7 @@ async def assemble(
     """`secrets` are further files that no local tool may see."""
     async with AsyncExitStack() as stack:
         finder, decoder = Finder(), Decoder()
-        http, local = HttpUpstream(decoder), LocalUpstream(decoder, [policy, at.state, *secrets])
+        http, local = HttpUpstream(decoder), LocalUpstream(decoder, at.state, [policy, *secrets])
         stack.callback(finder.close)
         stack.push_async_callback(http.close)
         mcp = McpUpstream(http, local, decoder)

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Exit, Option
 
 from maf_gateway import jsondata
+from maf_gateway.cli.options import DEFAULT_STATE, State
 from maf_gateway.errors import SetupError
 
 Policy = Annotated[Path, Argument(help="A policy file, or a folder of them.")]
@@ -20,15 +21,20 @@ _OR_FILTER = "Without --agent, it filters the table."
 
 
 def check(
-    path: Policy, strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning.")] = False
+    path: Policy,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning.")] = False,
+    state: State = DEFAULT_STATE,
 ) -> None:
     """List every error in a policy, and warn about what is risky. Needs none of its secrets."""
     from maf_gateway.policy.tooling.cases import read_cases
     from maf_gateway.policy.tooling.risks import risks
     from maf_gateway.policy.tooling.source_map import SourceMap
+    from maf_gateway.upstreams.sandbox.grants import Grants
 
     written = SourceMap(path)
     read_cases(written)
+    if forbidden := Grants.of(written.policy, state, [path]).forbidden():
+        raise SetupError("\n".join(forbidden))
     policy, warnings = written.policy, risks(written)
     for file, line, message in warnings:
         print(f"{file}:{line}: warning: {message}")

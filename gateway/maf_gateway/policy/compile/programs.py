@@ -11,11 +11,14 @@ from typing import NamedTuple
 from maf_gateway.policy.compile.credentials import (
     Credential,
     Template,
+    compile_template,
     compile_templates,
     secrets_among,
 )
+from maf_gateway.policy.compile.host_paths import SERVER_KEYS, HostPaths, compile_host_paths
+from maf_gateway.policy.compile.remotes import SERVER_PREFIX
 from maf_gateway.policy.compile.schemas import Schema
-from maf_gateway.policy.diagnostics import Place
+from maf_gateway.policy.diagnostics import Place, unknown
 from maf_gateway.policy.schema import spec
 
 FILES = PurePosixPath("/files")
@@ -49,6 +52,10 @@ class Program:
     """What is mounted read-only at each path in the sandbox."""
     env: Mapping[str, Template]
     credentials: tuple[Credential, ...]
+    host_paths: HostPaths | None
+    """None unless it is an MCP server."""
+    references: Mapping[int, Template]
+    """By index, the items of a server's command that hold a credential."""
 
     @property
     def workspace_bytes(self) -> int:
@@ -76,6 +83,22 @@ def compile_program(
     for name in env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             (place / "sandbox" / "env" / name).error("a variable's name has letters, digits or _")
+    for name in set(sandbox.plain_env) - env.keys():
+        (place / "sandbox" / "plain_env").error(unknown("variable", name, env))
+    host_paths, references = None, {}
+    if tool.name.startswith(SERVER_PREFIX):
+        server = tool.name.removeprefix(SERVER_PREFIX)
+        host_paths = compile_host_paths(server, sandbox, place / "sandbox")
+        references = {
+            index: compile_template(parts[0], place / "command" / index, resolve=resolve)
+            for index, parts in enumerate(command)
+            if "${env:" in parts[0] or "${file:" in parts[0]
+        }
+    else:
+        for key in sandbox.model_fields_set.intersection(SERVER_KEYS):
+            (place / "sandbox" / key).error(f"'{key}' is for an MCP server; a tool has 'files'")
+    secret = [(name, value) for name, value in env.items() if name not in sandbox.plain_env]
+    secret += (("command", value) for value in references.values())
     stdout = tool.stdout or ("text" if tool.command and tool.output_schema is None else "json")
     return Program(
         command=command,
@@ -87,8 +110,15 @@ def compile_program(
         hosts=_hosts(sandbox.hosts, place / "sandbox" / "hosts"),
         files=_files(mounted, resolve),
         env=env,
-        credentials=tuple(secrets_among(env.items())),
+        credentials=tuple(secrets_among(secret)),
+        host_paths=host_paths,
+        references=references,
     )
+
+
+def literal(text: str) -> str:
+    """The item of a command that gives this text."""
+    return re.sub(r"(?<!\$)\{[A-Za-z_]\w*\}", r"{\g<0>}", text)
 
 
 def _script(path: Path, place: Place, resolve: bool) -> Script | None:

@@ -13,6 +13,7 @@ from maf_gateway.policy.schema import spec
 McpKind = Literal["tool", "prompt", "resource", "instructions"]
 
 MODEL_PREFIX = "model:"
+SERVER_PREFIX = "mcp:"
 
 _OF_HTTP = ("headers", "oauth", "query", "tls")
 # A server lives on between calls, and is often written for a heavier runtime.
@@ -70,7 +71,7 @@ def tool_for_server(server: spec.McpServerSpec, place: Place) -> Placed[spec.Too
         place.error("an MCP server has a 'url' or a 'command'; give one")
     for key in server.model_fields_set.intersection(["sandbox"] if server.url else _OF_HTTP):
         (place / key).error(f"'{key}' has no meaning for this kind of server; remove it")
-    name = f"mcp:{server.name}"
+    name = SERVER_PREFIX + server.name
     if server.command is None:
         keys = {key: getattr(server, key) for key in _OF_HTTP}
         return _tool(name, place, endpoint=server.url or "http://localhost", **keys)

@@ -51,7 +51,8 @@ async def import_mcp(server: dict[str, Any], prefix: str) -> tuple[str, list[str
 async def _entries(server: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
     """Asked exactly as the gateway will ask, in the same sandbox."""
     policy, decoder = _load({"mcp_servers": [server]}, resolve=True), Decoder()
-    http, local = HttpUpstream(decoder), LocalUpstream(decoder, [])
+    state = tempfile.TemporaryDirectory()
+    http, local = HttpUpstream(decoder), LocalUpstream(decoder, Path(state.name), [])
     for part in (decoder, local):
         part.prepare(policy)
     upstream = McpUpstream(http, local, decoder)
@@ -67,6 +68,7 @@ async def _entries(server: dict[str, Any]) -> tuple[list[dict[str, Any]], list[s
     finally:
         await upstream.close()
         await http.close()
+        state.cleanup()
 
 
 def _entry(server: str, definition: Json) -> dict[str, Any]:

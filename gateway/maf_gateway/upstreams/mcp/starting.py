@@ -14,6 +14,7 @@ from maf_gateway.upstreams.mcp.http_transport import HttpTransport
 from maf_gateway.upstreams.mcp.session import Session
 from maf_gateway.upstreams.mcp.stdio_transport import StdioTransport
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
+from maf_gateway.upstreams.sandbox.mounts import NotGranted
 from maf_pii import ScanError
 
 _SHOWN_CHARACTERS = 4000
@@ -52,6 +53,8 @@ class Starter:
         except BaseException as error:
             has_exited = not transport.is_open
             await transport.close()
+            if isinstance(error, NotGranted):
+                raise Unavailable(str(error).removesuffix(".")) from None
             if isinstance(error, Refusal | OSError):
                 raise Unavailable("its sandbox does not start; run: maf-gateway doctor") from None
             if not isinstance(error, Unavailable):

@@ -6,7 +6,8 @@ from maf_gateway import jsondata
 from maf_gateway.errors import Code, Refusal, invalid_argument
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.compile.programs import Program
-from maf_gateway.upstreams.sandbox.jail import INSIDE, PYTHON
+from maf_gateway.upstreams.sandbox.grants import INSIDE
+from maf_gateway.upstreams.sandbox.jail import PYTHON
 
 MAX_BYTES = 100_000
 

@@ -14,14 +14,17 @@ from typing import NamedTuple
 from maf_gateway import jsondata
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.upstreams.sandbox.egress import Egress
-from maf_gateway.upstreams.sandbox.jail import INSIDE, WORKSPACE, Jail
+from maf_gateway.upstreams.sandbox.grants import INSIDE, STATE
+from maf_gateway.upstreams.sandbox.jail import WORKSPACE, Jail
+from maf_gateway.upstreams.sandbox.mounts import Mounts, mounts_for
+
+PATH = os.pathsep.join([str(Path(sys.executable).parent), "/usr/local/bin:/usr/bin:/bin"])
 
 _OPEN_FILES = 256
-_ENV = {
-    "PATH": os.pathsep.join([str(Path(sys.executable).parent), "/usr/local/bin:/usr/bin:/bin"]),
-    "HOME": WORKSPACE,
-    "LANG": "C.UTF-8",
-}
+_OPEN_FILES_OF_A_SERVER = 1024
+_ENV = {"PATH": PATH, "HOME": WORKSPACE, "LANG": "C.UTF-8"}
+# The sandbox has no /etc/passwd to name its user, and Node.js takes a proxy only when told to.
+_ENV_OF_A_SERVER = {"HOME": STATE, "USER": "maf", "NODE_USE_ENV_PROXY": "1"}
 
 
 class Sandbox(NamedTuple):
@@ -44,14 +47,18 @@ async def launch(
     limit: int = 2**16,
 ) -> AsyncIterator[Sandbox]:
     """Raises OSError if it does not start. `limit` is the longest line that can be read."""
-    job = _job(jail, program, command) | {"has_workspace": bool(archive), "keep": keep}
+    granted = Mounts()
+    if program.host_paths:
+        granted = await asyncio.to_thread(mounts_for, program.host_paths, jail.grants)
+    job = _job(jail, program, command)
+    job |= {"has_workspace": bool(archive), "keep": keep, "inodes": granted.inodes}
     async with AsyncExitStack() as stack:
         control, theirs = map(stack.enter_context, socket.socketpair())
         control.setblocking(False)
         supervisor = (f"{INSIDE}/supervise.py", str(theirs.fileno()))
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *jail.command(program.files, program.workspace_bytes, *supervisor),
+            *jail.command(program.files, granted, program.workspace_bytes, *supervisor),
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
@@ -83,11 +90,23 @@ def _job(jail: Jail, program: Program, command: list[str]) -> dict[str, object]:
         "RLIMIT_NOFILE": _OPEN_FILES,
         "RLIMIT_CORE": 0,
     }
+    env, cwd = _ENV, WORKSPACE
+    if paths := program.host_paths:
+        env, cwd = _ENV | _ENV_OF_A_SERVER, str(paths.cwd or STATE)
+        # Node.js reserves gigabytes of addresses that it never uses.
+        most["RLIMIT_DATA"] = most.pop("RLIMIT_AS")
+        most["RLIMIT_NOFILE"] = _OPEN_FILES_OF_A_SERVER
+        # This limit would cut a large file of the user's short.
+        del most["RLIMIT_FSIZE"]
+    references = program.references
     # The soft limit's signal says why the tool died; the hard one cannot be caught.
     cpu = {"RLIMIT_CPU": (limits.cpu_s, limits.cpu_s + 1)}
     return {
-        "command": command,
-        "env": _ENV | {name: value.render() for name, value in program.env.items()},
+        "command": [
+            references[at].render() if at in references else item for at, item in enumerate(command)
+        ],
+        "cwd": cwd,
+        "env": env | {name: value.render() for name, value in program.env.items()},
         "sources": program.sources,
         "script": program.script.content if program.script else None,
         "limits": {name: (limit, limit) for name, limit in most.items()} | cpu,

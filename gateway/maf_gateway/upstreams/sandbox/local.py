@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,14 +13,13 @@ from weakref import WeakKeyDictionary
 from maf_gateway import bodies, media
 from maf_gateway.admission.pool import FairPool
 from maf_gateway.admission.tickets import CallerLeft, current_ticket
-from maf_gateway.errors import tool_disabled
+from maf_gateway.errors import SetupError, tool_disabled
 from maf_gateway.logs import log
-from maf_gateway.policy.compile.credentials import FileCredential
-from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import Decoder
+from maf_gateway.upstreams.sandbox.grants import Grants
 from maf_gateway.upstreams.sandbox.jail import Jail
 from maf_gateway.upstreams.sandbox.run import Run
 
@@ -38,15 +37,19 @@ def has_local_tools(policy: Policy) -> bool:
 
 
 class LocalUpstream:
-    def __init__(self, decoder: Decoder, private: Iterable[Path]) -> None:
+    def __init__(self, decoder: Decoder, state: Path, private: Iterable[Path]) -> None:
         self._decoder = decoder
+        self._state = state
         self._private = list(private)
         self._prepared: WeakKeyDictionary[Policy, _Prepared] = WeakKeyDictionary()
         self._places = FairPool(0)
 
     def prepare(self, policy: Policy) -> None:
         if has_local_tools(policy):
-            jail = Jail([*self._private, *_secret_files(policy)])
+            grants = Grants.of(policy, self._state, self._private)
+            if forbidden := grants.forbidden():
+                raise SetupError("\n".join(forbidden))
+            jail = Jail(grants)
             if error := jail.error():
                 log(logging.ERROR, "sandbox_unavailable", cause=error)
             self._prepared[policy] = _Prepared(jail, error)
@@ -119,12 +122,3 @@ class LocalUpstream:
         elif -status in signal.valid_signals():
             failure["error"] = signal.strsignal(-status)
         return self._decoder.clean(policy, _REFUSED, failure)
-
-
-def _secret_files(policy: Policy) -> Iterator[Path]:
-    credentials = policy.credentials
-    credentials += (c for webhook in policy.webhooks.values() for c in webhook.url.credentials())
-    yield from (c.path for c in credentials if isinstance(c, FileCredential))
-    for tool in policy.upstreams:
-        if isinstance(tool.runs, Endpoint):
-            yield from tool.runs.key_files

@@ -57,6 +57,13 @@ class SandboxSpec(Spec):
     hosts: Many[Folded[str]] = []
     files: Many[str] = []
     env: dict[str, str] = {}
+    plain_env: Many[str] = []
+
+    # For an MCP server.
+    code: Many[str] = []
+    readable: Many[str] = []
+    writable: Many[str] = []
+    cwd: str | None = None
 
 
 class McpToolSpec(Spec):

@@ -32,6 +32,7 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     with control.makefile("rwb") as link:
         job = json.loads(link.readline())
+        _check_mounts(job["inodes"])
         try:
             _furnish(job, link)
             fits = True
@@ -46,6 +47,14 @@ def main() -> None:
         link.write(b"%d\n" % status)
         if status == 0 and job["keep"]:
             _pack(link)
+
+
+def _check_mounts(inodes: dict[str, list[int]]) -> None:
+    """A path may have been swapped for a link between the gateway's check and the mount."""
+    for path, checked in inodes.items():
+        found = Path(path).lstat()
+        if [found.st_dev, found.st_ino] != checked:
+            sys.exit(f"{path} was replaced while the sandbox started")
 
 
 def _furnish(job: dict[str, Any], link: BufferedRWPair) -> None:
@@ -72,7 +81,9 @@ def _report_ready(control: socket.socket, job: dict[str, Any]) -> None:
 
 def _run(job: dict[str, Any]) -> int:
     try:
-        tool = subprocess.Popen(job["command"], env=job["env"], start_new_session=True)
+        tool = subprocess.Popen(
+            job["command"], env=job["env"], cwd=job["cwd"], start_new_session=True
+        )
     except OSError as error:
         print(f"cannot run {job['command'][0]}: {error.strerror}", file=sys.stderr)
         return _CANNOT_RUN
