@@ -8,6 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from maf_gateway.cli.options import DEFAULT_LEVEL, AgentLevel, AgentName, BinaryTypes
+
 
 def openapi(
     file: Annotated[
@@ -30,12 +32,12 @@ def openapi(
         list[str] | None,
         Option(help="'Name: value' for every call, such as 'X-Key: ${env:KEY}'. Repeatable."),
     ] = None,
-    binary_type: Annotated[
-        list[str] | None,
-        Option(help="Let files of this type, such as image/*, pass unscanned. Repeatable."),
-    ] = None,
+    binary_type: BinaryTypes = None,
+    agent: AgentName = None,
+    level: AgentLevel = DEFAULT_LEVEL,
 ) -> None:
-    """Print a policy file with a tool for each operation. Grants nothing and fetches nothing."""
+    """Print a policy file with a tool for each operation. It fetches nothing."""
+    from maf_gateway.policy.importers.agents import NewAgent
     from maf_gateway.policy.importers.openapi.importer import import_openapi
 
     imported = import_openapi(
@@ -47,6 +49,7 @@ def openapi(
         operations=operation or (),
         headers=header or (),
         binary_types=binary_type or (),
+        agent=NewAgent(agent, level) if agent else None,
     )
     # A policy file is UTF-8, whatever the terminal's encoding.
     sys.stdout.buffer.write(imported.policy.encode())

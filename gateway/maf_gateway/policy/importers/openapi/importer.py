@@ -17,6 +17,7 @@ from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.compile.credentials import REFERENCE, compile_template
 from maf_gateway.policy.compile.endpoints import split_address
 from maf_gateway.policy.diagnostics import Place, PolicyError
+from maf_gateway.policy.importers.agents import NewAgent, who_is_granted
 from maf_gateway.policy.importers.openapi.document import (
     CHARACTERS_A_VALUE,
     IMPORT_A_PART,
@@ -108,6 +109,7 @@ def import_openapi(
     operations: Sequence[str] = (),
     headers: Sequence[str] = (),
     binary_types: Sequence[str] = (),
+    agent: NewAgent | None = None,
 ) -> Imported:
     base_url = _checked_base_url(base_url)
     for option, value, most in (("--service", service, 64), ("--prefix", prefix or None, 32)):
@@ -123,13 +125,14 @@ def import_openapi(
     imported = Imported(title or "an untitled document")
     chosen = select_operations(document, tags, operations)
     security = Security(document, service, given_headers(headers, service))
-    allowed = _checked_binary_types(binary_types)
+    allowed = checked_binary_types(binary_types)
     _draft(imported, document, chosen, Service(service, base_url, prefix, allowed), security)
     imported.warnings = [*_base_path_warning(document, base_url), *security.warnings()]
     for _ in range(_LOADING_ROUNDS):
         if not imported.tools:
             raise SetupError("\n".join(imported.report()))
         if _loads(imported):
+            _write(imported, agent)
             return imported
     raise SetupError("\n".join([*imported.report(), "The rest still does not load."]))
 
@@ -145,7 +148,7 @@ def _checked_base_url(written: str) -> str:
     return base_url
 
 
-def _checked_binary_types(written: Sequence[str]) -> list[str]:
+def checked_binary_types(written: Sequence[str]) -> list[str]:
     try:
         return TypeAdapter(list[MediaRange]).validate_python(list(written))
     except ValidationError:
@@ -212,13 +215,11 @@ def _draft(
         )
 
 
-def _write(imported: Imported) -> None:
-    advice = (
-        "No agent has these tools yet. Review each, its level and its description, then grant it."
-    )
-    imported.policy = dump(
-        {"tools": [tool.entry for tool in imported.tools]}, [*imported.report(), advice]
-    )
+def _write(imported: Imported, agent: NewAgent | None = None) -> None:
+    tools = [tool.entry for tool in imported.tools]
+    advice = f"{who_is_granted(agent)} Review each tool, its level and its description."
+    agents = agent.section(tools) if agent else {}
+    imported.policy = dump({"tools": tools} | agents, [*imported.report(), advice])
 
 
 def _add_restores(imported: Imported, loaded: Policy) -> None:
@@ -228,8 +229,6 @@ def _add_restores(imported: Imported, loaded: Policy) -> None:
         # The loader can infer a pairing on arguments that the write lacks, but none can be written.
         if written and tool.entry["input_schema"]["properties"].keys() >= set(written["same"]):
             tool.entry["restore"] = written
-    if any("restore" in tool.entry for tool in imported.tools):
-        _write(imported)
 
 
 def _loads(imported: Imported) -> bool:
