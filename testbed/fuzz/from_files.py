@@ -16,7 +16,7 @@ from maf_gateway.api.mcp.tools import listing
 from maf_gateway.errors import SetupError
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.diagnostics import PolicyError
-from maf_gateway.policy.importers.mcp import import_mcp
+from maf_gateway.policy.importers.mcp import import_server, write_policy
 from maf_gateway.policy.importers.openapi.importer import import_openapi
 from maf_gateway.policy.tooling.cases import read_cases
 from maf_gateway.policy.tooling.risks import risks
@@ -111,7 +111,7 @@ async def mcp_import(harness: Harness, choose: Choices) -> None:
 
     harness.answer = answer
     with suppress(SetupError):
-        text, _ = await import_mcp({"name": "crm", "url": f"{harness.url}/import"}, "")
+        text = write_policy([await import_server({"name": "crm", "url": f"{harness.url}/import"})])
         _require_harmless(harness, text)
 
 

@@ -19,7 +19,7 @@ import uvloop
 from maf_gateway.errors import SetupError
 from maf_gateway.media import EVENTS, FORM, JSON
 from maf_gateway.policy.compile.compiler import load_policy
-from maf_gateway.policy.importers.mcp import import_mcp
+from maf_gateway.policy.importers.mcp import import_server, write_policy
 from maf_gateway.policy.importers.openapi.importer import import_openapi
 from testbed.fuzz import samples
 from testbed.fuzz.from_upstreams import stream_of
@@ -113,7 +113,7 @@ async def _listed(harness: Harness, count: int) -> None:
     harness.answer = lambda request: http_reply(
         json.dumps({"id": id_in(request), "result": result})
     )
-    await import_mcp({"name": "crm", "url": f"{harness.url}/import"}, "")
+    write_policy([await import_server({"name": "crm", "url": f"{harness.url}/import"})])
 
 
 _policy = partial(_file, partial(load_policy, resolve=False))

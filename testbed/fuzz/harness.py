@@ -188,7 +188,7 @@ class Harness:
 
 
 def id_in(request: bytes) -> Any:
-    return json.loads(request).get("id")
+    return json.loads(request or b"{}").get("id")
 
 
 class _Recorded(io.BytesIO):

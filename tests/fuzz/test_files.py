@@ -9,7 +9,7 @@ from maf_gateway.errors import SetupError
 from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.policy.compile.schemas import compile_schema
 from maf_gateway.policy.diagnostics import Place, closest_match
-from maf_gateway.policy.importers.mcp import import_mcp
+from maf_gateway.policy.importers.mcp import import_server, write_policy
 from testbed.fuzz.harness import Harness, http_reply, id_in
 
 TOOL = {"name": "a", "endpoint": "https://a.example", "permission_level": 1}
@@ -93,7 +93,8 @@ def test_a_slip_anywhere_in_a_name_is_found_among_many():
 
 
 async def test_a_server_with_an_odd_greeting_or_schema_is_imported_or_refused(tmp_path):
-    tool = '{"name": "a", "inputSchema": {"type": "object", "default": 0.10000000000000000001}}'
+    schema = '{"properties": {"n": {"default": 0.10000000000000000001}}}'
+    tool = f'{{"name": "a", "inputSchema": {schema}}}'
 
     async def imported(versions, session):
         result = f'"supportedVersions": {versions}, "protocolVersion": "2025-11-25"'
@@ -101,11 +102,11 @@ async def test_a_server_with_an_odd_greeting_or_schema_is_imported_or_refused(tm
             f'{{"id": {id_in(sent) or 0}, "result": {{{result}, "tools": [{tool}]}}}}',
             f"application/json\r\nMcp-Session-Id: {session}",
         )
-        return await import_mcp({"name": "crm", "url": f"{harness.url}/import"}, "")
+        return write_policy([await import_server({"name": "crm", "url": f"{harness.url}/import"})])
 
     async with Harness(tmp_path).serving() as harness:
         for versions in ("5", "true", '"2026-07-28"', "{}"):
-            assert "default: 0.1" in (await imported(versions, "s"))[0]
+            assert "default: 0.1" in await imported(versions, "s")
             assert b"Mcp-Session-Id: s\r\n" in harness.received[-1]
         with pytest.raises(SetupError, match="initialize failed"):
             await imported("[]", "\udc80")

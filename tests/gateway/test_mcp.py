@@ -255,7 +255,8 @@ class Served:
 async def imported(lab, *arguments):
     status, output = await lab.command("import", "mcp", "--name", "crm", *arguments)
     assert status == 0, output
-    return output + GRANT
+    # The report on standard error follows the policy.
+    return output.partition("\nImported crm.")[0] + "\n" + GRANT
 
 
 async def exercise(gateway):
@@ -367,7 +368,12 @@ async def test_an_import_pages_skips_what_cannot_load_and_keeps_words_as_data(em
             "nextCursor": "2",
         },
         "2": {
-            "tools": [{"name": "odd\nagents:", "inputSchema": {"type": "object", "requird": []}}]
+            "tools": [
+                {
+                    "name": "odd\nagents:",
+                    "inputSchema": {"type": "object", "required": ["a"], "$ref": "#/absent"},
+                }
+            ]
         },
     }
 
@@ -384,5 +390,5 @@ async def test_an_import_pages_skips_what_cannot_load_and_keeps_words_as_data(em
         "import", "mcp", f"{tool.url}/mcp", *header, KEY="planted"
     )
     assert ("planted" in output, tool.seen[0].headers["Authorization"]) == (False, "Bearer planted")
-    assert "# Skipped odd agents:: unknown schema keyword" in output
+    assert "Skipped odd agents:: the $ref '#/absent' points at nothing" in output
     assert (re.search("^agents", output, re.MULTILINE), "name: a_b" in output) == (None, True)

@@ -7,7 +7,7 @@ from mcp.server.mcpserver import MCPServer
 from pydantic import WithJsonSchema
 from ruamel.yaml import YAML
 
-from maf_gateway.policy.importers.mcp import import_mcp
+from maf_gateway.policy.importers.mcp import import_server, write_policy
 from maf_gateway.policy.importers.openapi.importer import import_openapi
 from tests.gateway.test_mcp import Served
 from tests.support.mcp_server import READS
@@ -48,7 +48,7 @@ async def test_an_imported_file_server_keeps_its_secrets(embedded_lab):
     files, served = {".env": ENV, "a.json": json.dumps(CONFIG)}, Served()
     served.server = file_server(files)
     async with served.running():
-        policy, _ = await import_mcp({"name": "files", "url": served.url}, "")
+        policy = write_policy([await import_server({"name": "files", "url": served.url})])
         wanted = {"from": ["read_text_file", "read_file"], "same": ["path"]}
         assert restores(policy) == {"write_file": wanted}
         grant = "agents: [{name: bot, level: 5, tools: [read_text_file, read_file, write_file]}]"
@@ -75,7 +75,7 @@ async def test_a_tool_that_replaces_pieces_of_text_restores_into_them():
     def edit_file(path: str, edits: Annotated[list, WithJsonSchema({"items": edit})]) -> None: ...
 
     async with served.running():
-        policy, _ = await import_mcp({"name": "files", "url": served.url}, "")
+        policy = write_policy([await import_server({"name": "files", "url": served.url})])
     assert restores(policy)["edit_file"]["into"] == ["edits[].oldText", "edits[].newText"]
 
 
