@@ -90,7 +90,7 @@ fuzz: setup .tools/atheris/.ready
 	PYTHONPATH=.tools/atheris nice -n 19 $(BIN)/python -m testbed.fuzz $(FUZZ)
 	nice -n 19 $(BIN)/python -m testbed.fuzz.growth
 
-compat: setup .tools/compat/.ready
+compat: setup $(SERVERS)/.ready .tools/compat/.ready
 	$(BIN)/pytest compat --quiet
 
 deploy-check: setup $(SERVERS)/.ready $(HELM)/.ready $(CLUSTER)/.ready
