@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.gateway import policies, revisions, traffic, usage
+from benchmarks.gateway import policies, revisions, traffic, usage, users
 from benchmarks.gateway.setups import Setup
 from maf_gateway.demo.process import COMMAND, GatewayProcess
 from maf_gateway.stores import sqlite_fast, sqlite_ledger
@@ -63,6 +63,7 @@ async def start_bare(stack: AsyncExitStack, setup: Setup, tool_url: str) -> Runn
 async def start_gateway(stack: AsyncExitStack, setup: Setup, tool_url: str) -> Running:
     folder = new_folder(stack)
     (folder / "policy.yaml").write_text(policies.text_for(setup))
+    users.write_keys(folder)
     env = {
         "MAF_POLICY": str(folder / "policy.yaml"),
         "MAF_STATE": str(folder / "state"),

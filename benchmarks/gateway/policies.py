@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from benchmarks.gateway import users
 from benchmarks.gateway.setups import Setup
 
 _BASE = Path(__file__).with_name("policy.yaml")
@@ -25,7 +26,7 @@ def text_for(setup: Setup) -> str:
     if setup.tools:
         return json.dumps(_grown_to(setup.tools), indent=1)
     models = "pii: {ner: {en: en_core_web_sm, zh: zh_core_web_sm}}\n"
-    return _BASE.read_text() + models * setup.ner
+    return _BASE.read_text() + models * setup.ner + users.POLICY * setup.for_user
 
 
 def _grown_to(size: int) -> dict[str, Any]:

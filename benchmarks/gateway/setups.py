@@ -16,6 +16,7 @@ class Setup:
     """For a bare proxy. The gateway always runs on uvloop."""
     in_task: bool = True
     keyed: bool = False
+    for_user: bool = False
     ner: bool = False
     shared: bool = False
     tools: int = 0
@@ -38,6 +39,7 @@ class Setup:
 
 BARE = Setup("bare", "bare aiohttp proxy", "bare")
 TASK = Setup("task", "read in a task")
+USER = Setup("user", "read in a task, with a user's token", for_user=True)
 SHARED = Setup("shared", "read in a task, Redis and PostgreSQL", shared=True)
 FEW = Setup("tools-10", "10 tools and rules", tools=10)
 MANY = Setup("tools-1000", "1,000 tools and rules", tools=1000)
@@ -69,6 +71,7 @@ SETUPS = (
     Setup("ner", "read in a task, NER on", ner=True),
     Setup("litellm", "LiteLLM pass-through", "peer", connections=16, share=0.1),
     Setup("contextforge", "ContextForge", "peer", connections=8, share=0.05),
+    USER,
     FEW,
     MANY,
     MANY_ONE,
@@ -84,5 +87,5 @@ def bare_for(setup: Setup, *, uvloop: bool) -> Setup:
     return next((other for other in bare if other.connections == setup.connections), bare[0])
 
 
-# Each setup that adds tools or bytes, and the one that it is measured against.
-GROWTH = ((MANY, FEW), (MANY_ONE, FEW), (KB_10, TASK), (MB_1, KB_100))
+# Each setup that adds a user, tools or bytes, and the one that it is measured against.
+GROWTH = ((USER, TASK), (MANY, FEW), (MANY_ONE, FEW), (KB_10, TASK), (MB_1, KB_100))

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterator
 
 from benchmarks import load
-from benchmarks.gateway import policies
+from benchmarks.gateway import policies, users
 from benchmarks.gateway.setups import Setup
 from benchmarks.mock_servers import EMAILS_A_RESULT, VALUES_A_RESULT, shop_of_size
 from maf_gateway.keys import Keyring
@@ -50,6 +50,8 @@ def requests(setup: Setup) -> Iterator[bytes]:
     for number, path in enumerate(itertools.cycle(paths)):
         if setup.in_task:
             headers["MAF-Task-Id"] = f"task-{stream}-{number // CALLS_A_TASK}"
+        if setup.for_user:
+            headers["MAF-User-Token"] = users.token(number // CALLS_A_TASK % users.USERS)
         if setup.keyed:
             headers["Idempotency-Key"] = f"key-{stream}-{number}"
         yield load.post(path, headers, body)
