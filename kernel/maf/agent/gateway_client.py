@@ -65,11 +65,14 @@ class GatewayClient:
     task_id: str | None = None
     trace_id: str | None = None
     on_failure: OnFailure = field(default_factory=OnFailure)
+    user_token: str | None = None
 
     def headers(self) -> dict[str, str]:
         headers = {"Authorization": f"Bearer {self.token}"}
         if self.task_id:
             headers["MAF-Task-Id"] = self.task_id
+        if self.user_token:
+            headers["MAF-User-Token"] = self.user_token
         if self.trace_id:
             headers["traceparent"] = f"00-{self.trace_id}-{os.urandom(8).hex()}-01"
         return headers
@@ -122,7 +125,7 @@ class GatewayClient:
         _, problem = await self._send("GET", "tools", None, {})
         return problem is None or problem["code"] != "ERR701"
 
-    async def as_agent(self, name: str, request: Json) -> GatewayClient:
+    async def as_agent(self, name: str, request: Json, user: Json) -> GatewayClient:
         """Exchange an orchestrator's token for a client that acts as one agent in this task.
 
         The gateway trusts the values in `request`. An oversized request is omitted, because
@@ -131,6 +134,8 @@ class GatewayClient:
         body: dict[str, Json] = {"agents": [name], "task_id": self.task_id}
         if request is not None and len(jsontext.encode(request)) <= MAX_REQUEST_BYTES:
             body["request"] = request
+        if user:
+            body["user"] = user
         opened = await self._require("POST", "tasks", body)
         return replace(self, token=opened["tokens"][name])
 

@@ -34,6 +34,10 @@ class Scope:
     is_shared: bool = False
     request: Json = None
     """The user's request, until it is sent to the gateway. It never holds model output."""
+    user: str | None = None
+    user_claims: dict[str, Json] = field(default_factory=dict)
+    user_token: str | None = None
+    """It is never stored, so whoever resumes a run gives it again."""
     max_hops: int = MAX_HOPS
     max_iterations: int | None = None
     on_hand_off: Callable[[str, Path, str | None], Awaitable[None]] | None = None
@@ -47,7 +51,10 @@ class Scope:
         return max(self.wait_until - time.monotonic(), 0)
 
     def own_client(self, token: str | None = None) -> GatewayClient:
-        return replace(self.resources.gateway(token), task_id=self.task_id, trace_id=self.trace_id)
+        client = self.resources.gateway(token)
+        return replace(
+            client, task_id=self.task_id, trace_id=self.trace_id, user_token=self.user_token
+        )
 
     async def require_orchestrator(self) -> None:
         if await self.own_client().is_agent():
@@ -59,7 +66,8 @@ class Scope:
                 client = replace(self.own_client(agent.token), on_failure=agent.on_failure)
                 claims = unverified_claims(client.token)
                 if not await client.is_agent():
-                    client = await client.as_agent(agent.name, self.request)
+                    user = self.user and {"id": self.user, "claims": self.user_claims}
+                    client = await client.as_agent(agent.name, self.request, user)
                     self.request = None
                 elif (
                     claims.get("aud") == "maf:agent"

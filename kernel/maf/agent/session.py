@@ -64,3 +64,9 @@ class Session(msgspec.Struct):
     """A summary or notice that replaces the messages dropped from the context."""
     personal: list[tuple[str, str]] = []
     """The personal values seen so far, so that the trace masks them wherever they recur."""
+    user_claims: dict[str, Json] | None = None
+    """None in a session that began without telling the gateway its user. It must go on so, since
+    the gateway keeps its idempotency keys and approvals apart from any user's."""
+    signed_in_as: str | None = None
+    """The issuer and subject of its `user_token`. With another token, or none, a repeated call
+    would be another caller's, and could run again."""

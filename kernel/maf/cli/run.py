@@ -47,7 +47,7 @@ def run(
     gateway: Gateway = None,
     token: Token = None,
     session: Annotated[str | None, Option(help="Continue this conversation.")] = None,
-    user: Annotated[str | None, Option(help="Whose memory to use.")] = None,
+    user: Annotated[str | None, Option(help="The end user, whose memory is used.")] = None,
     resume: Annotated[str | None, Option(help="Resume a held or crashed session.")] = None,
     wait: Annotated[float, Option(min=0, help="Seconds to wait for a person.")] = 0,
     json: AsJson = False,

@@ -45,6 +45,7 @@ _Given = Mapping[str, Any]
 # After these errors the gateway accepts no more calls in the task.
 _TASK_ENDING_CODES = ("ERR711", "ERR712", "ERR742")
 _TASK_ID = re.compile(r"[A-Za-z0-9_.:@/+=-]{1,128}")
+_JWT = re.compile(r"[A-Za-z0-9_.=-]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -139,6 +140,8 @@ class Agent(Step):
         *,
         session_id: str | None = None,
         user: str | None = None,
+        user_claims: _Given | None = None,
+        user_token: str | None = None,
         task_id: str | None = None,
         wait_s: float = 0,
     ) -> Result:
@@ -147,8 +150,10 @@ class Agent(Step):
         Waits `wait_s` for a person before it returns WAITING_USER.
         """
         if isinstance(message, Task):
-            if (session_id, user, task_id) != (None, None, None):
-                raise ConfigError("session_id, user and task_id go with text. A Task has its id.")
+            if any(x is not None for x in (session_id, user, user_claims, user_token, task_id)):
+                raise ConfigError(
+                    "session_id, user and task_id go with text. A Task has its own id and user."
+                )
             return await super().run(message, wait_s=wait_s)
         if not isinstance(message, str):
             raise ConfigError("An agent takes text, or a Task.")
@@ -161,23 +166,28 @@ class Agent(Step):
         async with self._runtime as resources:
             stored = self._stored(resources, session_id)
             if is_new or (session := await stored.load()) is None:
-                session = Session(session_id, user, new_id(), run)
+                session = Session(session_id, user, new_id(), run, user_claims={})
+                session.signed_in_as = _subject(user_token)
             elif session.user != user:
                 raise SessionError("This session is another user's.")
             else:
                 if session.run.failure and session.run.failure.code in _TASK_ENDING_CODES:
                     session.task_id = new_id()
                 begin_run(session, run)
+            if session.user_claims is not None:
+                session.user_claims = dict(user_claims or {})
             bound_to = unverified_claims(resources.gateway().token).get("task")
             session.task_id = task_id or bound_to or session.task_id
-            return await self._run_session(resources, stored, session, wait_s)
+            return await self._run_session(resources, stored, session, wait_s, user_token)
 
-    async def resume(self, session_id: str, /, *, wait_s: float = 0) -> Result:
+    async def resume(
+        self, session_id: str, /, *, wait_s: float = 0, user_token: str | None = None
+    ) -> Result:
         """Continue after a hold, a crash, or a failure that is `resumable`."""
         async with self._runtime as resources:
             stored = self._stored(resources, session_id)
             if session := await stored.load():
-                return await self._run_session(resources, stored, session, wait_s)
+                return await self._run_session(resources, stored, session, wait_s, user_token)
             return await super().resume(session_id, wait_s=wait_s)
 
     async def status(self, session_id: str, /) -> Status:
@@ -214,8 +224,15 @@ class Agent(Step):
         return resources.stored(Session, "session", self.name, session_id)
 
     async def _run_session(
-        self, resources: Resources, stored: StoredValue[Session], session: Session, wait_s: float
+        self,
+        resources: Resources,
+        stored: StoredValue[Session],
+        session: Session,
+        wait_s: float,
+        user_token: str | None,
     ) -> Result:
+        if session.signed_in_as != _subject(user_token):
+            raise SessionError("Give a user_token of the user who began this session, if any did.")
         scope = Scope(
             resources,
             session.task_id,
@@ -224,12 +241,24 @@ class Agent(Step):
             time.monotonic() + wait_s,
             is_shared=bool(self._profile.delegates),
             request=session.run.message if session.run.from_user else None,
+            user=None if session.user_claims is None else session.user,
+            user_claims=session.user_claims or {},
+            user_token=user_token,
         )
         if self._unmask:
             await scope.require_orchestrator()
         run = LiveRun(self._profile, scope, stored, session, (self.name,))
         result = await run.run_until_stopped()
         return await unmasked(self._profile, scope, result) if self._unmask else result
+
+
+def _subject(user_token: str | None) -> str | None:
+    if user_token is None:
+        return None
+    claims = unverified_claims(user_token)
+    if not (_JWT.fullmatch(user_token) and "sub" in claims):
+        raise ConfigError("user_token is the user's OIDC token, without 'Bearer'.")
+    return f"{claims.get('iss')} {claims['sub']}"
 
 
 def _on_failure(given: Json) -> OnFailure:

@@ -105,9 +105,16 @@ class Driver:
             await asyncio.wait([execution])
 
     def _scope(self, record: Record, request: Json) -> Scope:
-        given = (self.resources, record.task.id, record.trace_id, self.listener)
         return Scope(
-            *given, is_shared=len(self.agents) > 1, request=request, throttle=self.throttle
+            self.resources,
+            record.task.id,
+            record.trace_id,
+            self.listener,
+            is_shared=len(self.agents) > 1,
+            request=request,
+            user=record.task.user,
+            user_claims=record.task.user_claims,
+            throttle=self.throttle,
         )
 
     async def _still_waits(self, record: Record, commands: Commands) -> bool:

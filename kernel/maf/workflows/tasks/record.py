@@ -40,6 +40,9 @@ class Task:
     """What the data may be used for. Agents are told, but only the gateway's policy is enforced."""
     priority: Priority = "normal"
     id: str = field(default_factory=new_id)
+    user: str | None = None
+    """The end user, whom an orchestrator's token states to the gateway."""
+    user_claims: dict[str, Json] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}", self.id):
