@@ -237,7 +237,7 @@ def test_the_editors_schema_takes_what_check_takes_and_flags_slips():
     validator = jsonschema_rs.validator_for(editor_schema())
     files = [*ROOT.glob("policies/*/*.yaml"), *ROOT.glob("*/*/demo/*.yaml")]
     for text in (POLICY, *(file.read_text() for file in files)):
-        assert [error.message for error in validator.iter_errors(YAML().load(text))] == []
+        assert [error.message for error in validator.iter_errors(YAML(typ="safe").load(text))] == []
     for old, new in [("level: 2", "level: 6"), ("method: GET", "method: GIT"), ("impact", "impct")]:
         assert not validator.is_valid(YAML().load(POLICY.replace(old, new)))
 

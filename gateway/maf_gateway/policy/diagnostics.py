@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +15,7 @@ from maf_gateway.errors import SetupError
 
 _NEIGHBOURS = 20
 _LONGEST_WORD = 128
+_MOST_NAMED = 3
 
 
 class Diagnostic(NamedTuple):
@@ -91,6 +92,11 @@ def closest_match(word: object, known: Iterable[str]) -> str | None:
 def _neighbours(word: str, names: list[str]) -> list[str]:
     at = bisect(ordered := sorted(names), word)
     return ordered[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS]
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(f"'{name}'" for name in names[:_MOST_NAMED]) + more
 
 
 def unknown(what: str, word: object, known: Iterable[str]) -> str:

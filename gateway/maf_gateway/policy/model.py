@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.expressions import Expression
 from maf_gateway.policy.compile.issuers import Issuer
 from maf_gateway.policy.compile.link_targets import LinkTargets
+from maf_gateway.policy.compile.names import Names
 from maf_gateway.policy.compile.outbound import OutboundProxy
 from maf_gateway.policy.compile.programs import Program
 from maf_gateway.policy.compile.remotes import MODEL_PREFIX, McpKind, McpTool
@@ -26,6 +27,7 @@ from maf_gateway.policy.compile.upstream_paths import UpstreamPaths
 from maf_gateway.policy.compile.uri_templates import Resources
 from maf_gateway.policy.compile.webhooks import Webhook
 from maf_gateway.policy.diagnostics import Diagnostic
+from maf_gateway.policy.schema.coercion import selector
 from maf_gateway.policy.schema.spec import (
     AgentSpec,
     ApprovalsSpec,
@@ -148,6 +150,11 @@ class Rule:
     name: str
     spec: RuleSpec
     when: Expression | None
+    agents: frozenset[str] | None
+    """This and the next three are the condition's lists, which a pattern can make long."""
+    tools: frozenset[str] | None
+    targets: frozenset[str] | None
+    whitelist: frozenset[str] | None
 
     @property
     def binds(self) -> bool:
@@ -155,8 +162,7 @@ class Rule:
         return self.spec.mode == "enforce" and self.spec.action != "allow"
 
     def covers_agent(self, name: str, level: int) -> bool:
-        condition = self.spec.condition
-        return _admits(condition.agent, name) and _admits(condition.level, level)
+        return _admits(self.agents, name) and _admits(self.spec.condition.level, level)
 
     def covers(self, agent: Agent) -> bool:
         """A demoted agent is covered at both of its levels."""
@@ -168,20 +174,20 @@ class Rule:
             is_for_models = tool.is_model and self.spec.stage == "model"
             return is_for_models and _admits(condition.model, tool.at[1])
         return (
-            _admits(condition.tool, tool.name)
+            _admits(self.tools, tool.name)
             and _admits(condition.tool_effect, tool.effect)
             # A tool with no domain belongs to all.
             and (tool.spec.domain is None or _admits(condition.domain, tool.spec.domain))
             and condition.tool_invokes_network in (None, tool.external)
             # A whitelist applies to the tools that it leaves out.
-            and tool.name not in (condition.tool_whitelist or ())
+            and tool.name not in (self.whitelist or ())
         )
 
     def covers_target(self, target: str) -> bool:
-        return _admits(self.spec.condition.target, target)
+        return _admits(self.targets, target)
 
 
-def _admits(listed: list[Any] | None, value: object) -> bool:
+def _admits(listed: Collection[object] | None, value: object) -> bool:
     return listed is None or value in listed
 
 
@@ -264,6 +270,7 @@ class Model:
 class Policy:
     version: str
     tools: Mapping[str, Tool]
+    tool_names: Names
     routes: Routes
     models: Mapping[str, Model]
     mcp_servers: Mapping[str, Tool]
@@ -289,6 +296,14 @@ class Policy:
     scanner: Scanner
     ner_models: Mapping[str, str]
     warnings: tuple[Diagnostic, ...]
+
+    def expand_tools(self, entries: Iterable[str]) -> frozenset[str]:
+        """The tools that names, patterns and `group:NAME` select.
+
+        Raises ValueError, with the likely fix, for an entry that is malformed or selects nothing.
+        """
+        selected = (self.tool_names.select(selector(entry)) for entry in dict.fromkeys(entries))
+        return frozenset(name for names in selected for name in names)
 
     def checks_for(self, agent: Agent, tool: Tool) -> list[CustomCheck]:
         """The custom checks that can concern the agent's calls of a tool or model."""

@@ -19,7 +19,7 @@ from maf.yaml_files import Entry, read_entries
 _GATEWAY_KEYS = {
     "autonomy", "domains", "level", "max_calls_per_task", "max_cost_per_day", "max_cost_per_month",
     "max_tokens_per_day", "max_tokens_per_task", "models", "provider_tools", "require_task_token",
-    "per_user", "require_user",
+    "groups", "per_user", "require_user",
 }  # fmt: skip
 _GATEWAY_TASK_KEYS = {"max_calls", "max_tokens", "rollback_s", "ttl_s"}
 _KERNEL_KEYS = inspect.signature(Agent).parameters.keys() - {"on_event", "gateway_url", "token"}

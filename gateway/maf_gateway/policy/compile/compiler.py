@@ -6,10 +6,10 @@ import hashlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
-from maf_gateway.policy.compile.agents import compile_agent
+from maf_gateway.policy.compile.agents import AgentCompiler
 from maf_gateway.policy.compile.custom_checks import compile_check
+from maf_gateway.policy.compile.directory import Directory
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.functions import Library, read_library
 from maf_gateway.policy.compile.issuers import check_user_ids, compile_issuer
@@ -18,16 +18,15 @@ from maf_gateway.policy.compile.outbound import compile_proxy
 from maf_gateway.policy.compile.remotes import tool_for_model, tool_for_server
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.rules import RuleCompiler
+from maf_gateway.policy.compile.tool_lists import check_restored_upstreams, written_out
 from maf_gateway.policy.compile.tools import ToolCompiler
 from maf_gateway.policy.compile.webhooks import compile_webhook
 from maf_gateway.policy.diagnostics import Diagnostic, PolicyError, unknown
 from maf_gateway.policy.load.files import policy_files, read_documents
-from maf_gateway.policy.load.sections import Placed, Sections
+from maf_gateway.policy.load.sections import Placed, Sections, by_name
 from maf_gateway.policy.model import Model, Policy, Tool
 from maf_gateway.policy.schema import spec
 from maf_pii import OPTIONAL_TYPES, TYPES, Fields, Pattern, Scanner
-
-_S = TypeVar("_S", bound=spec.Spec)
 
 
 def load_policy(path: Path, *, resolve: bool = True) -> Policy:
@@ -58,7 +57,7 @@ def read_policy(path: Path, *, resolve: bool) -> tuple[Policy, Sections]:
     policy = _compile(sections, library, digest.hexdigest(), resolve)
     if unreadable:
         # What seems undefined may well be in the file that did not parse.
-        undefined = ("unknown tool ", "unknown agent ", "unknown domain ")
+        undefined = ("unknown tool ", "unknown agent ", "unknown domain ", "the pattern ")
         errors = unreadable + [f for f in errors if not f.message.startswith(undefined)]
     elif not errors and not policy.upstreams and not policy.agents:
         errors = [Diagnostic(path, 1, "no tools or agents here; add them in a .yaml or .yml file")]
@@ -93,7 +92,9 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     pii = sections.setting(spec.PiiSpec)
     pii_types = frozenset({*TYPES, *OPTIONAL_TYPES, *(pattern.type for pattern in pii.patterns)})
 
-    written_tools = _by_name(sections.entries(spec.ToolSpec), "name")
+    directory = Directory(sections)
+    tool_names, agents = directory.tool_names, directory.agents
+    written_tools = written_out(directory.tools, directory.effects, tool_names)
     compiler = partial(
         ToolCompiler, library=library, limits=limits, pii=pii, pii_types=pii_types, resolve=resolve
     )
@@ -103,33 +104,36 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
 
     servers = {
         name: alone(tool_for_server(*entry))
-        for name, entry in _by_name(sections.entries(spec.McpServerSpec), "name").items()
+        for name, entry in by_name(sections.entries(spec.McpServerSpec)).items()
     }
     models = {
         name: Model(entry.spec, alone(tool_for_model(*entry)))
-        for name, entry in _by_name(sections.entries(spec.ModelSpec), "name").items()
+        for name, entry in by_name(sections.entries(spec.ModelSpec)).items()
     }
     tools = compiler(written_tools, servers=servers).compile()
+    check_restored_upstreams(directory.tools, tools)
     routes = Routes()
     for name, tool in tools.items():
         if tool.spec.service and isinstance(tool.runs, Endpoint):
             routes.add(
                 name, tool.spec.service, tool.spec.route, tool.runs, written_tools[name].place
             )
-    issuers = _by_name(sections.entries(spec.IssuerSpec), "issuer")
+    issuers = by_name(sections.entries(spec.IssuerSpec), "issuer")
     check_user_ids(issuers.values())
     warnings += library.unused()
-    webhooks = _by_name(sections.entries(spec.WebhookSpec), "name")
-    agents = _by_name(sections.entries(spec.AgentSpec), "name")
+    webhooks = by_name(sections.entries(spec.WebhookSpec))
     domains = {tool.spec.domain for tool in tools.values() if tool.spec.domain}
-    rule_compiler = RuleCompiler(tools, agents, models, domains, pii_types, warnings)
+    rule_compiler = RuleCompiler(
+        tools, tool_names, directory.agent_names, models, domains, pii_types, warnings
+    )
     rules = tuple(
         rule_compiler.compile(*entry)
-        for entry in _by_name(sections.entries(spec.RuleSpec), "rule").values()
+        for entry in by_name(sections.entries(spec.RuleSpec), "rule").values()
     )
-    checks = _by_name(sections.entries(spec.CheckSpec), "name")
+    checks = by_name(sections.entries(spec.CheckSpec))
     for name in checks.keys() & {rule.name for rule in rules}:
         (checks[name].place / "name").error(f"a rule is also called '{name}'; rename one")
+    agent_compiler = AgentCompiler(tools, tool_names, rules, models)
     proxies = sections.entries(spec.OutboundProxySpec)
     definitions = [
         tool.definition for tool in (*tools.values(), *servers.values()) if tool.spec.command
@@ -137,6 +141,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     return Policy(
         version=hashlib.sha256(repr([version, *definitions]).encode()).hexdigest()[:12],
         tools=tools,
+        tool_names=tool_names,
         routes=routes,
         models=models,
         mcp_servers=servers,
@@ -151,9 +156,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         ),
         mcp=sections.setting(spec.McpSpec),
         issuers={name: compile_issuer(*entry, agents, resolve) for name, entry in issuers.items()},
-        agents={
-            name: compile_agent(*entry, tools, rules, models) for name, entry in agents.items()
-        },
+        agents={name: agent_compiler.compile(agent) for name, agent in agents.items()},
         rules=rules,
         checks=tuple(compile_check(*entry, rule_compiler, resolve) for entry in checks.values()),
         task=sections.setting(spec.TaskSpec),
@@ -169,15 +172,6 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
         ner_models=_ner_models(sections.entries(spec.PiiSpec)),
         warnings=tuple(warnings),
     )
-
-
-def _by_name(entries: list[Placed[_S]], key: str) -> dict[str, Placed[_S]]:
-    named: dict[str, Placed[_S]] = {}
-    for entry in entries:
-        name = getattr(entry.spec, key)
-        if (first := named.setdefault(name, entry)) is not entry:
-            (entry.place / key).error(f"'{name}' is also defined at {first.place}; rename one")
-    return named
 
 
 def _scanner(sections: list[Placed[spec.PiiSpec]], types: frozenset[str]) -> Scanner:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from maf_gateway.policy.compile.expressions import compile_expression
 from maf_gateway.policy.compile.fill import USER
+from maf_gateway.policy.compile.names import Names
 from maf_gateway.policy.compile.schemas import Schema, record_of
 from maf_gateway.policy.diagnostics import Diagnostic, Place, unknown
 from maf_gateway.policy.model import Rule, Tool
@@ -27,7 +28,8 @@ _STAGES_OF_KEY = {
 @dataclass(frozen=True)
 class RuleCompiler:
     tools: Mapping[str, Tool]
-    agents: Collection[str]
+    tool_names: Names
+    agent_names: Names
     models: Collection[str]
     domains: Collection[str]
     pii_types: Collection[str]
@@ -36,7 +38,18 @@ class RuleCompiler:
     def compile(self, written: spec.RuleSpec, place: Place) -> Rule:
         self._check_names(written.condition, place / "condition")
         self._check_consistency(written, place)
-        rule = Rule(written.rule, written, when=None)
+        lists = self._lists(written.condition, place / "condition")
+        condition = written.condition.model_copy(update=lists)
+        sets = {key: frozenset(names) for key, names in lists.items()}
+        rule = Rule(
+            written.rule,
+            written.model_copy(update={"condition": condition}),
+            when=None,
+            agents=sets.get("agent"),
+            tools=sets.get("tool"),
+            targets=sets.get("target"),
+            whitelist=sets.get("tool_whitelist"),
+        )
         if (source := written.condition.when) is None:
             return rule
         scope = self._scope(rule) | {"user": [USER]}
@@ -59,13 +72,22 @@ class RuleCompiler:
             scope["result"] = [tool.output_schema for tool in tools]
         return scope
 
+    def _lists(self, condition: spec.Condition, place: Place) -> dict[str, list[str]]:
+        """Those of tools and of agents, with their patterns and groups written out."""
+        return {
+            key: names.expand(entries, place / key)
+            for key, names in (
+                ("agent", self.agent_names),
+                ("target", self.agent_names),
+                ("tool", self.tool_names),
+                ("tool_whitelist", self.tool_names),
+            )
+            if (entries := getattr(condition, key)) is not None
+        }
+
     def _check_names(self, condition: spec.Condition, place: Place) -> None:
         for key, what, known in (
-            ("agent", "agent", self.agents),
-            ("target", "agent", self.agents),
             ("model", "model", self.models),
-            ("tool", "tool", self.tools),
-            ("tool_whitelist", "tool", self.tools),
             ("domain", "domain", self.domains),
             ("data_contains", "PII type", self.pii_types),
         ):

@@ -13,6 +13,7 @@ from maf_gateway.policy.schema import spec
 
 _Written = Mapping[str, Placed[spec.ToolSpec]]
 
+_EFFECTS: tuple[spec.Effect, ...] = ("read", "stateful", "mutating")
 _HOST = re.compile(r"((\*\.[\w-]+\.)?[\w-][\w.-]*|\[[0-9a-f:]+\])(:[0-9]{1,5})?", re.ASCII)
 _OF_ANY_CALL = {
     "approval_threshold", "circuit", "effect", "idempotent", "impact", "placeholders", "restore",
@@ -64,6 +65,24 @@ def steps_first(written: _Written) -> list[str]:
     """Every tool's name, with each skill after the tools that it calls."""
     graph = {name: {step.tool for step in tool.steps or ()} for name, (tool, _) in written.items()}
     return _in_order(graph, written, "steps", "skills")
+
+
+def effects_of(written: _Written) -> dict[str, spec.Effect]:
+    """A skill has the strongest effect of its steps."""
+    effects = {name: _own_effect(tool) for name, (tool, _) in written.items()}
+    for name in steps_first(written):
+        if steps := written[name].spec.steps:
+            inner = (effects[step.tool] for step in steps if step.tool in effects)
+            effects[name] = max(inner, key=_EFFECTS.index, default=_EFFECTS[0])
+    return effects
+
+
+def _own_effect(tool: spec.ToolSpec) -> spec.Effect:
+    if tool.effect:
+        return tool.effect
+    if tool.permission_level >= 4 or tool.method in ("put", "patch", "delete"):
+        return "mutating"
+    return "stateful" if tool.permission_level == 2 else "read"
 
 
 def _in_order(graph: dict[str, set[str]], written: _Written, key: str, what: str) -> list[str]:

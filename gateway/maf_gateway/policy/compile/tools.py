@@ -30,7 +30,6 @@ from maf_pii import Fields
 MAX_STEPS = 100
 
 _GRACE_S = 15
-_EFFECTS: tuple[spec.Effect, ...] = ("read", "stateful", "mutating")
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,9 @@ class ToolCompiler:
             schema = specs[name].input_schema
             self._schemas[name] = _schema(schema, place / "input_schema", is_input=True)
             self._offered[name] = offered(specs[name], self._schemas[name])
+        effects = tool_validation.effects_of(self.written)
         for name in tool_validation.steps_first(self.written):
-            self._tools[name] = self._tool(specs[name], name in prerequisites)
+            self._tools[name] = self._tool(specs[name], effects[name], name in prerequisites)
         tools = {name: self._tools[name] for name in self.written}
         for name, tool in tools.items():
             tool_validation.check_tool(tool, self.written[name].place, tools)
@@ -84,7 +84,7 @@ class ToolCompiler:
         }
         return tool.model_copy(update=found)
 
-    def _tool(self, tool: spec.ToolSpec, is_prerequisite: bool) -> Tool:
+    def _tool(self, tool: spec.ToolSpec, effect: spec.Effect, is_prerequisite: bool) -> Tool:
         place, inputs = self.written[tool.name].place, self._schemas[tool.name]
         outputs = _schema(tool.output_schema, place / "output_schema", is_input=False)
         impact = None
@@ -97,7 +97,6 @@ class ToolCompiler:
         if isinstance(runs, Endpoint) and not tool.name.startswith(MODEL_PREFIX):
             conditions = preconditions.undeclared(tool, runs)
             runs = preconditions.placed(runs, conditions)
-        effect = self._effect(tool)
         external = _is_external(tool, runs)
         idempotent = effect == "read" if tool.idempotent is None else tool.idempotent
         return Tool(
@@ -173,16 +172,6 @@ class ToolCompiler:
 
     def _step_tools(self, tool: spec.ToolSpec) -> list[Tool]:
         return [found for step in tool.steps or () if (found := self._tools.get(step.tool))]
-
-    def _effect(self, tool: spec.ToolSpec) -> spec.Effect:
-        if tool.steps:
-            effects = [step.effect for step in self._step_tools(tool)]
-            return max(effects, key=_EFFECTS.index, default=_EFFECTS[0])
-        if tool.effect:
-            return tool.effect
-        if tool.permission_level >= 4 or tool.method in ("put", "patch", "delete"):
-            return "mutating"
-        return "stateful" if tool.permission_level == 2 else "read"
 
     def _longest_s(self, tool: spec.ToolSpec) -> float:
         if tool.steps:

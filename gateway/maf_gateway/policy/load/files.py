@@ -143,6 +143,8 @@ def _explain(error: MarkedYAMLError) -> str:
     if isinstance(error, DuplicateKeyError):
         # The library goes on to quote both values, which may be credentials.
         return problem.partition(" with value")[0].removeprefix("found ") + "; keep one"
+    if "alias" in f"{error.context} {problem}":
+        return f"not valid YAML: {problem}; put a pattern that starts with * in quotes"
     if "'\\t'" in problem:
         return "a tab cannot indent YAML; use spaces"
     return (

@@ -27,7 +27,9 @@ SETTINGS: dict[str, type[spec.Spec]] = {
 }
 LISTS: dict[str, type[spec.Spec]] = {
     "tools": spec.ToolSpec,
-    "agents": spec.AgentSpec,
+    "tool_groups": spec.ToolGroupSpec,
+    "agents": spec.AgentEntry,
+    "agent_groups": spec.AgentGroupSpec,
     "policy": spec.RuleSpec,
     "checks": spec.CheckSpec,
     "models": spec.ModelSpec,
@@ -40,11 +42,12 @@ LISTS: dict[str, type[spec.Spec]] = {
 # Each is the value least likely to cause a second error. A policy with an error never runs.
 _FALLBACKS = {
     "permission_level": 1,
-    "level": 5,
     "action": "deny",
     "condition": {},
     "rule": "unnamed",
 }
+
+_KERNEL_KEYS = spec.AgentEntry.model_fields.keys() - {*spec.AgentSettings.model_fields, "groups"}
 
 
 class Placed(NamedTuple, Generic[_S]):
@@ -99,6 +102,15 @@ class Sections:
             self._entries.setdefault(kind, []).append(Placed(checked, place))
 
 
+def by_name(entries: list[Placed[_S]], key: str = "name") -> dict[str, Placed[_S]]:
+    named: dict[str, Placed[_S]] = {}
+    for entry in entries:
+        name = getattr(entry.spec, key)
+        if (first := named.setdefault(name, entry)) is not entry:
+            (entry.place / key).error(f"'{name}' is also defined at {first.place}; rename one")
+    return named
+
+
 def check_entry(kind: type[_S], data: Any, place: Place) -> _S | None:
     """Report an entry's errors, and return the part of it that is valid."""
     try:
@@ -129,6 +141,8 @@ def _explain(kind: type[BaseModel], error: ErrorDetails) -> str:
     names = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"]
     key = names[-1] if names else "entry"
     match error["type"]:
+        case "extra_forbidden" if kind is spec.AgentGroupSpec and key in _KERNEL_KEYS:
+            return f"the kernel reads '{key}' from each agent's own entry; move it there"
         case "extra_forbidden":
             return unknown("key", key, _keys(kind, error))
         case "missing":

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 _T = TypeVar("_T")
 
+GROUP = "group:"
+
 
 def fold(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
@@ -25,8 +27,26 @@ def level(value: Any) -> int:
 
 
 def _name(value: str) -> str:
+    if "*" in value or value.startswith(GROUP):
+        raise ValueError("a name has no * or colon, and this key takes no pattern or group")
     if not re.fullmatch(r"\w[\w.-]{0,127}", value):
         raise ValueError("a name has 1 to 128 letters, digits or any of _ . -")
+    return value
+
+
+def group_reference(value: Any) -> Any:
+    """With a space after its colon, YAML reads `group: name` as a mapping."""
+    is_reference = isinstance(value, dict) and list(value) == ["group"]
+    return f"{GROUP}{value['group']}" if is_reference else value
+
+
+def selector(value: str) -> str:
+    """A name, a pattern, or a reference to a group."""
+    if not re.fullmatch(rf"{GROUP}\w[\w.-]{{0,127}}|[\w*][\w.*-]{{0,127}}", value):
+        raise ValueError(
+            "a name has 1 to 128 letters, digits or any of _ . -; a pattern also has *, "
+            "and a group is written as group:NAME"
+        )
     return value
 
 
@@ -87,6 +107,7 @@ Many = Annotated[list[_T], BeforeValidator(listed)]
 Some = Annotated[list[_T], BeforeValidator(listed), Field(min_length=1)]
 Level = Annotated[int, BeforeValidator(level)]
 Name = Annotated[str, AfterValidator(_name)]
+Selector = Annotated[str, AfterValidator(selector), BeforeValidator(group_reference)]
 Count = Annotated[int, BeforeValidator(not_boolean), Field(ge=1, le=10**12)]
 Positive = Annotated[float, BeforeValidator(not_boolean), Field(gt=0, le=10**9)]
 Command = Annotated[list[str], BeforeValidator(_argument_list), Field(min_length=1)]

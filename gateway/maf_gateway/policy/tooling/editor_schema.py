@@ -15,6 +15,7 @@ from maf_gateway.policy.schema.spec import Spec
 from maf_gateway.policy.tooling.cases import Case
 
 _NULL = {"type": "null"}
+_GROUP = {"type": "object", "required": ["group"], "maxProperties": 1}
 _NAMES = [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
 
 
@@ -36,6 +37,7 @@ _WIDENED: dict[object, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     coercion.level: _level,
     coercion.listed: lambda many: {"anyOf": [many, many["items"], _NULL]},
     coercion.expression: lambda text: {"anyOf": [text, {"type": ["number", "boolean"]}]},
+    coercion.group_reference: lambda text: {"anyOf": [text, _GROUP]},
     coercion.placement: lambda full: {"anyOf": [full, {"type": "string"}]},
     coercion.defaults: lambda full: {"anyOf": [full, _NULL]},
     coercion.keyed: lambda full: {"anyOf": [full, *_NAMES, _NULL]},

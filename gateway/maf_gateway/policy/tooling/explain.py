@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from maf_gateway.errors import PolicyPath
 from maf_gateway.policy.tooling.cases import Case
 from maf_gateway.policy.tooling.dry_run import finder_for, run_case
 from maf_gateway.policy.tooling.source_map import SourceMap
@@ -16,9 +17,18 @@ async def explain_case(source: SourceMap, case: Case) -> tuple[list[list[str]], 
         [
             "pass" if entry.verdict == "allow" else entry.verdict,
             entry.check,
-            f"{entry.inner_call}: {entry.finding}" if entry.inner_call else entry.finding,
+            (f"{entry.inner_call}: " if entry.inner_call else "")
+            + entry.finding
+            + _through(source, entry.at),
             str(source.place(entry.at) or ""),
         ]
         for entry in ran.trace
     ]
     return rows, outcome_of(ran)
+
+
+def _through(source: SourceMap, at: PolicyPath) -> str:
+    match at:
+        case "grants", str(agent), str(tool) if via := source.via(agent, tool):
+            return f", through {via}"
+    return ""

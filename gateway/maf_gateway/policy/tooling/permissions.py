@@ -10,6 +10,7 @@ from maf_gateway.audit.record import own_action
 from maf_gateway.checks.levels import is_weighed
 from maf_gateway.errors import Code
 from maf_gateway.policy.model import CLEARED_FOR_PII, Agent, Grant, Policy, Tool
+from maf_gateway.policy.schema.coercion import GROUP
 from maf_gateway.policy.tooling.simulation.simulator import Simulator, simulating
 from maf_gateway.policy.tooling.source_map import SourceMap
 
@@ -25,6 +26,7 @@ class Permission(NamedTuple):
     personal_data: str
     subject_to: str
     granted_at: str
+    through: str = ""
 
 
 async def permissions(source: SourceMap, agent: str | None, tool: str | None) -> list[Permission]:
@@ -32,27 +34,26 @@ async def permissions(source: SourceMap, agent: str | None, tool: str | None) ->
     rows: list[Permission] = []
     async with simulating(source.policy) as (simulator, _):
         for holder in (a for a in source.policy.agents.values() if agent in (None, a.name)):
-            who, models_at = (
-                (holder.name, f"L{holder.level}"),
-                source.agents[holder.name] / "models",
-            )
+            who, written = (holder.name, f"L{holder.level}"), source.agents[holder.name]
             for name, grant in (*holder.grants.items(), *holder.model_grants.items()):
                 if tool not in (None, name):
                     continue
                 if grant.tool.is_model:
-                    effect, at = "model", models_at
+                    _, at, group = next(m for m in written.listed("models") if m.entry == name)
+                    effect, via = "model", group and f"{GROUP}{group}"
                     clear = source.policy.models[name].spec.cleared_for_pii
                 else:
                     effect, at = grant.tool.effect, source.grant(holder.name, name)
+                    via = source.via(holder.name, name)
                     clear = holder.level >= CLEARED_FOR_PII or grant.tool.pii == "off"
                 how = await _how(simulator, holder, grant.tool, len(rows))
                 seen, terms = (
                     "clear" if clear else "masked",
                     ", ".join(_terms(source.policy, holder, grant)) or "-",
                 )
-                rows.append(Permission(*who, name, effect, how, seen, terms, str(at)))
+                rows.append(Permission(*who, name, effect, how, seen, terms, str(at), via or ""))
             if not (holder.grants or holder.model_grants or tool):
-                rows.append(Permission(*who, "-", "-", "-", "-", "-", str(models_at)))
+                rows.append(Permission(*who, "-", "-", "-", "-", "-", str(written.place)))
     return rows
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from maf_gateway.policy.cel.cost import Budget, CostExceeded
 from maf_gateway.policy.compile.expressions import EvaluationError
-from maf_gateway.policy.diagnostics import Diagnostic, Place
+from maf_gateway.policy.diagnostics import Diagnostic, Place, some
 from maf_gateway.policy.model import (
     AUTONOMOUS,
     CLEARED_FOR_PII,
@@ -21,7 +21,6 @@ from maf_gateway.policy.model import (
 from maf_gateway.policy.tooling.source_map import SourceMap
 from maf_pii import OPTIONAL_TYPES
 
-_MOST_NAMED = 3
 _COST_LIMIT = 100_000
 
 
@@ -94,7 +93,7 @@ def _irreversible_writes(written: SourceMap) -> Iterator[tuple[Place, str]]:
             if free:
                 yield (
                     written.tools[name],
-                    f"{_some(free)} (L5) can run '{name}' with no approval, and it has no "
+                    f"{some(free)} (L5) can run '{name}' with no approval, and it has no "
                     "rollback; add one, or 'approval: always'",
                 )
 
@@ -109,9 +108,9 @@ def _egress_risks(written: SourceMap) -> Iterator[tuple[Place, str]]:
         ]
         if exits:
             yield (
-                written.agents[agent.name],
-                f"'{agent.name}' can read personal data from {_some(sources)} and pass it to the "
-                f"external {_some(exits)} with no rule between; add a rule with data_contains, "
+                written.agents[agent.name].place,
+                f"'{agent.name}' can read personal data from {some(sources)} and pass it to the "
+                f"external {some(exits)} with no rule between; add a rule with data_contains, "
                 "or set 'external: false' on tools that are your own",
             )
 
@@ -133,7 +132,7 @@ def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
             yield (
                 written.rules[rule.name],
                 f"the rule '{rule.name}' does not judge prompts, so such data still goes to the "
-                f"model {_some(models)}{'' if cleared else ', masked'}; to refuse it, add a deny "
+                f"model {some(models)}{'' if cleared else ', masked'}; to refuse it, add a deny "
                 "rule with 'stage: model' and the same data_contains",
             )
 
@@ -154,8 +153,8 @@ def _types_not_sought(written: SourceMap) -> Iterator[tuple[Place, str]]:
         if blind:
             yield (
                 written.rules[rule.name],
-                f"the rule '{rule.name}' cannot see {_some(sorted(set().union(*blind.values())))} "
-                f"in calls of {_some(list(blind))}; add it to 'pii_types' there, or to 'pii.types'",
+                f"the rule '{rule.name}' cannot see {some(sorted(set().union(*blind.values())))} "
+                f"in calls of {some(list(blind))}; add it to 'pii_types' there, or to 'pii.types'",
             )
 
 
@@ -183,11 +182,14 @@ def _unbound_budgets(written: SourceMap) -> Iterator[tuple[Place, str]]:
     for shared, own in (("max_calls", "max_calls_per_task"), ("max_tokens", "max_tokens_per_task")):
         for agent in free:
             if getattr(agent.spec, own):
-                yield written.agents[agent.name] / own, f"'{agent.name}' can escape {own} {advice}"
+                yield (
+                    written.agents[agent.name].at(own),
+                    f"'{agent.name}' can escape {own} {advice}",
+                )
         names = [a.name for a in free if a.model_grants or (a.grants and shared == "max_calls")]
         at = written.place(("task", shared))
         if at and names and getattr(written.policy.task, shared):
-            yield at, f"{_some(names)} can escape task.{shared} {advice}"
+            yield at, f"{some(names)} can escape task.{shared} {advice}"
 
 
 def _unmasked_names(written: SourceMap) -> Iterator[tuple[Place, str]]:
@@ -201,8 +203,8 @@ def _unmasked_names(written: SourceMap) -> Iterator[tuple[Place, str]]:
     ]
     if names and not policy.ner_models:
         yield (
-            written.agents[names[0]],
-            f"{_some(names)} (below L3) will see most names in prose, as no name model is set; "
+            written.agents[names[0]].place,
+            f"{some(names)} (below L3) will see most names in prose, as no name model is set; "
             "set pii.ner, such as {en: en_core_web_sm}, or 'pii: rules' on tools that return no "
             "prose",
         )
@@ -237,8 +239,3 @@ def _gated(grant: Grant) -> bool:
         for rule in grant.call_rules
     )
     return by_rule or tool.approval == "always" or not tool.enabled
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(f"'{name}'" for name in names[:_MOST_NAMED]) + more

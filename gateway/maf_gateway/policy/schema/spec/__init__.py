@@ -1,6 +1,13 @@
 """The policy format: every key that a file may hold, with its type and default."""
 
-from maf_gateway.policy.schema.spec.agents import AgentSpec, AutonomySpec, UserBudgets
+from maf_gateway.policy.schema.spec.agents import (
+    AgentEntry,
+    AgentGroupSpec,
+    AgentSettings,
+    AgentSpec,
+    AutonomySpec,
+    UserBudgets,
+)
 from maf_gateway.policy.schema.spec.base import Circuit, OAuthSpec, RateLimit, Spec, Tls
 from maf_gateway.policy.schema.spec.identity import ClaimMapping, IssuerSpec, UsersSpec
 from maf_gateway.policy.schema.spec.remotes import McpServerSpec, ModelSpec, Price
@@ -27,12 +34,16 @@ from maf_gateway.policy.schema.spec.tools import (
     RestoreSpec,
     SandboxSpec,
     StepSpec,
+    ToolGroupSpec,
     ToolSpec,
     TrustSpec,
 )
 
 __all__ = [
     "Action",
+    "AgentEntry",
+    "AgentGroupSpec",
+    "AgentSettings",
     "AgentSpec",
     "ApprovalsSpec",
     "AuditSpec",
@@ -67,6 +78,7 @@ __all__ = [
     "StepSpec",
     "TaskSpec",
     "Tls",
+    "ToolGroupSpec",
     "ToolSpec",
     "TrustSpec",
     "UserBudgets",

@@ -1,4 +1,4 @@
-"""The keys of an agent."""
+"""The keys of an agent, and of a group of agents."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from maf_gateway.policy.schema.coercion import (
     Many,
     Name,
     Positive,
+    Selector,
     Share,
 )
 from maf_gateway.policy.schema.spec.base import Spec
@@ -36,11 +37,13 @@ class UserBudgets(Spec):
     max_cost_per_month: Positive | None = None
 
 
-class AgentSpec(Spec):
+class AgentSettings(Spec):
+    """What an agent may set for itself, or a group for its members."""
+
     name: Name
     description: str = ""
-    level: Level
-    tools: Many[Name] = []
+    level: Level | None = None
+    tools: Many[Selector] = []
     domains: Many[Folded[Name]] = []
     models: Many[str] = []
     max_calls_per_task: Count | None = None
@@ -53,6 +56,20 @@ class AgentSpec(Spec):
     require_user: bool = False
     per_user: UserBudgets = UserBudgets()
     autonomy: AutonomySpec = AutonomySpec()
+
+
+class AgentGroupSpec(AgentSettings):
+    agents: Many[Selector] = []
+    defines: Many[Name] = []
+    except_: Annotated[Many[Selector], Field(alias="except")] = []
+
+    @property
+    def members(self) -> list[str]:
+        return self.agents
+
+
+class AgentEntry(AgentSettings):
+    groups: Many[Name] = []
 
     # The kernel's keys may share the file.
     model: Any = None
@@ -71,3 +88,9 @@ class AgentSpec(Spec):
     shares: Any = None
     min_confidence: Any = None
     unmask: Any = None
+
+
+class AgentSpec(AgentEntry):
+    """An agent's entry, together with what its groups give it."""
+
+    level: Level

@@ -13,6 +13,7 @@ from maf_gateway.policy.schema.coercion import (
     Level,
     Many,
     Name,
+    Selector,
     Some,
 )
 from maf_gateway.policy.schema.spec.base import Spec, Tls
@@ -26,17 +27,17 @@ Action = Literal["allow", "deny", "require_approval"]
 
 
 class Condition(Spec):
-    agent: Some[Name] | None = None
+    agent: Some[Selector] | None = None
     level: Some[Level] | None = None
-    tool: Some[Name] | None = None
+    tool: Some[Selector] | None = None
     tool_effect: Some[Folded[Effect]] | None = None
     domain: Some[Folded[Name]] | None = None
-    target: Some[Name] | None = None
+    target: Some[Selector] | None = None
     model: Some[str] | None = None
     tool_invokes_network: bool | None = None
     data_contains: Some[Folded[str]] | None = None
     when: Cel | None = None
-    tool_whitelist: Many[Name] | None = None
+    tool_whitelist: Many[Selector] | None = None
 
 
 class RuleSpec(Spec):

@@ -18,6 +18,7 @@ from maf_gateway.policy.schema.coercion import (
     MediaRange,
     Name,
     NotNegative,
+    Selector,
     Some,
     Timeout,
     Verbatim,
@@ -80,15 +81,27 @@ class McpToolSpec(Spec):
 
 class TrustSpec(Spec):
     request: bool = True
-    results_of: Many[Name] | None = None
+    results_of: Many[Selector] | None = None
     values: Many[Verbatim] = []
     otherwise: Folded[Literal["require_approval", "deny"]] = "require_approval"
 
 
 class RestoreSpec(Spec):
-    from_: Annotated[Many[Name], Field(alias="from")]
+    from_: Annotated[Many[Selector], Field(alias="from")]
     same: Many[str] | None = None
     into: Many[str] = []
+
+
+class ToolGroupSpec(Spec):
+    name: Name
+    description: str = ""
+    tools: Some[Selector]
+    except_: Annotated[Many[Selector], Field(alias="except")] = []
+    effect: Some[Folded[Effect]] | None = None
+
+    @property
+    def members(self) -> list[str]:
+        return self.tools
 
 
 class ToolSpec(Spec):
@@ -135,7 +148,7 @@ class ToolSpec(Spec):
 
     idempotent: bool | None = None
     idempotency_key: Folded[Literal["optional", "required"]] = "optional"
-    requires: Many[Name] = []
+    requires: Many[Selector] = []
 
     approval: Folded[Literal["by_level", "always"]] = "by_level"
     after_approval: Folded[Literal["wait", "run"]] = "wait"
