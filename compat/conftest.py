@@ -2,6 +2,7 @@ from compat.gitea import gitea
 from compat.identity_server import identity_server
 from tests.conftest import (
     _no_settings_of_the_user,
+    bubblewrap,
     embedded_lab,
     pytest_asyncio_loop_factories,
     tool,
@@ -9,6 +10,7 @@ from tests.conftest import (
 
 __all__ = [
     "_no_settings_of_the_user",
+    "bubblewrap",
     "embedded_lab",
     "gitea",
     "identity_server",

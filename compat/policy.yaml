@@ -60,3 +60,12 @@ agents:
       - test_prompt_with_arguments
       - test_prompt_with_embedded_resource
       - test_prompt_with_image
+      - test_elicitation
+      - test_elicitation_sep1034_defaults
+      - test_elicitation_sep1330_enums
+      - test_streaming_elicitation
+      - test_input_required_result_elicitation
+      - test_input_required_result_tampered_state
+      - test_input_required_result_request_state
+      - test_input_required_result_multi_round
+      - test_input_required_result_prompt

@@ -12,7 +12,14 @@ import uvicorn
 from mcp.server.mcpserver import Audio, Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.mcpserver.prompts.base import UserMessage
-from mcp.types import EmbeddedResource, TextResourceContents, ToolAnnotations
+from mcp.types import (
+    ElicitRequest,
+    ElicitRequestFormParams,
+    EmbeddedResource,
+    InputRequiredResult,
+    TextResourceContents,
+    ToolAnnotations,
+)
 
 from tests.support.lab import eventually
 
@@ -21,7 +28,9 @@ _PIXEL = base64.b64decode(
 )
 
 server = MCPServer("conformance", log_level="CRITICAL")
-_tool = server.tool(annotations=ToolAnnotations(read_only_hint=True), structured_output=False)
+_TEXT = {"type": "string"}
+_READS = ToolAnnotations(read_only_hint=True)
+_tool = server.tool(annotations=_READS, structured_output=False)
 
 
 @_tool
@@ -115,10 +124,103 @@ def test_prompt_with_image() -> UserMessage:
     return UserMessage(test_image_content().to_image_content())
 
 
+def _asking(
+    key: str, message: str, state: str | None = None, **fields: object
+) -> InputRequiredResult:
+    schema = {"type": "object", "properties": fields}
+    question = ElicitRequest(
+        params=ElicitRequestFormParams(message=message, requested_schema=schema)
+    )
+    return InputRequiredResult(input_requests={key: question}, request_state=state)
+
+
+def _ask_once(
+    context: Context, key: str, message: str, **fields: object
+) -> str | InputRequiredResult:
+    if answer := (context.input_responses or {}).get(key):
+        return f"Elicitation completed: {answer.model_dump_json(exclude_none=True)}"
+    return _asking(key, message, **fields)
+
+
+@_tool
+def test_elicitation(message: str, context: Context) -> str | InputRequiredResult:
+    """Ask for a name and an address."""
+    return _ask_once(context, "user", message, username=_TEXT, email=_TEXT)
+
+
+@_tool
+def test_elicitation_sep1034_defaults(context: Context) -> str | InputRequiredResult:
+    """Ask with a default of each type."""
+    fields = {
+        "name": {"type": "string", "default": "John Doe"},
+        "age": {"type": "integer", "default": 30},
+        "score": {"type": "number", "default": 95.5},
+        "status": {
+            "type": "string",
+            "enum": ["active", "inactive", "pending"],
+            "default": "active",
+        },
+        "verified": {"type": "boolean", "default": True},
+    }
+    return _ask_once(context, "profile", "Check these.", **fields)
+
+
+@_tool
+def test_elicitation_sep1330_enums(context: Context) -> str | InputRequiredResult:
+    """Ask with each form of choice."""
+    plain = {"type": "string", "enum": ["option1", "option2", "option3"]}
+    titled = [{"const": f"value{number}", "title": f"Choice {number}"} for number in (1, 2, 3)]
+    fields = {
+        "untitledSingle": plain,
+        "titledSingle": {"type": "string", "oneOf": titled},
+        "legacyEnum": _TEXT | {"enum": ["opt1", "opt2", "opt3"], "enumNames": ["A", "B", "C"]},
+        "untitledMulti": {"type": "array", "items": plain},
+        "titledMulti": {"type": "array", "items": {"anyOf": titled}},
+    }
+    return _ask_once(context, "choices", "Choose.", **fields)
+
+
+def _ask_for_a_name(context: Context) -> str | InputRequiredResult:
+    """Ask for a name."""
+    return _ask_once(context, "user_name", "What is your name?", name=_TEXT)
+
+
+for _name in (
+    "input_required_result_elicitation",
+    "input_required_result_tampered_state",
+    "streaming_elicitation",
+):
+    server.add_tool(_ask_for_a_name, f"test_{_name}", annotations=_READS, structured_output=False)
+
+
+@_tool
+def test_input_required_result_request_state(context: Context) -> str | InputRequiredResult:
+    """Ask, and expect a state back."""
+    if context.request_state == "asked":
+        return "state-ok"
+    return _asking("confirm", "Please confirm", "asked", ok={"type": "boolean"})
+
+
+@_tool
+def test_input_required_result_multi_round(context: Context) -> str | InputRequiredResult:
+    """Ask twice."""
+    if context.request_state is None:
+        return _asking("step1", "What is your name?", "first", name=_TEXT)
+    if context.request_state == "first":
+        return _asking("step2", "What is your favourite colour?", "second", color=_TEXT)
+    return "Done."
+
+
+@server.prompt()
+def test_input_required_result_prompt(context: Context) -> str | InputRequiredResult:
+    """Ask what the prompt is about."""
+    return _ask_once(context, "user_context", "What is it about?", topic=_TEXT)
+
+
 @asynccontextmanager
-async def serving() -> AsyncIterator[str]:
+async def serving(served: MCPServer = server) -> AsyncIterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        app = server.streamable_http_app()
+        app = served.streamable_http_app()
         http = uvicorn.Server(
             uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1)
         )

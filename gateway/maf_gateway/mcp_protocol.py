@@ -35,6 +35,8 @@ ANSWER_S = 600
 """How long a call waits, in all, for the answers to its tool's questions."""
 
 ELICITATION_MODES = ("form", "url")
+QUESTION_KEY = "id"
+"""Carries a question's key in `inputRequests` among its params, so that it is scanned too."""
 SESSION = "Mcp-Session-Id"
 
 CANCELLED = "notifications/cancelled"

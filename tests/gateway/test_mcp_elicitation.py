@@ -70,6 +70,12 @@ async def test_an_approved_write_asks_and_runs_once_in_every_pairing(
 async def test_what_cannot_be_asked_ends_with_its_reason(embedded_lab, http_servers):
     gateway = await embedded_lab.start(policy_for(http_servers))
     link = {"mode": "url", "message": "Sign in", "url": "https://example.com/?to=ines@example.com"}
+    page = "https://example.com/login?flow=7c1e9a52-3b4d-4e6f-8046-2125550142ab"
+
+    async def open_page(question):
+        assert (question["url"], mcp_protocol.QUESTION_KEY in question) == (page, False)
+        return {"action": "accept"}
+
     for name in http_servers:
         for stateless in (False, True):
             deaf = await Peer(gateway, "bot", stateless=stateless, elicitation=False).ready()
@@ -80,6 +86,8 @@ async def test_what_cannot_be_asked_ends_with_its_reason(embedded_lab, http_serv
             peer.capabilities = {"elicitation": {"url": {}}}
             await peer.ready()
             assert "holds masked data" in str(await peer.call(f"{name}_look", asking_to_open))
+            plain = ASK | {"question": link | {"url": page}}
+            assert code_of(await peer.call(f"{name}_look", plain, open_page)) == "ok"
         for method, why in [
             ("elicitation/create", "this client cannot answer"),
             ("sampling/createMessage", "asks for sampling"),

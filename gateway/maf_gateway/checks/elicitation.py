@@ -9,6 +9,7 @@ from itertools import islice
 from msgspec import UNSET
 
 from maf_gateway import bodies, jsondata
+from maf_gateway import mcp_protocol as mcp
 from maf_gateway.audit.record import excerpt
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call
@@ -22,7 +23,7 @@ MAX_QUESTION_BYTES = 256 * 1024
 
 _Checks = Callable[[Call], Awaitable[None]]
 
-_SHOWN = ("mode", "message", "requestedSchema", "url")
+_SHOWN = ("mode", "message", "requestedSchema", "url", mcp.QUESTION_KEY)
 # A question is no more the tool's result than an error is, so schemas for the result skip it.
 _AS_AN_ERROR = 422
 _WATCH_S = 0.5
@@ -48,7 +49,7 @@ class Elicitation:
         self._check_result, self._check_answer = result, answer
 
     async def ask(self, params: Json) -> Json:
-        question = {key: params[key] for key in _SHOWN if key in params}
+        question = {key: params[key] for key in _SHOWN if params.get(key) is not None}
         shown = await self._shown(question)
         if shown.get("url") != question.get("url"):
             raise Unanswered("The tool asks the user to open a URL that holds masked data.")
@@ -75,7 +76,7 @@ class Elicitation:
     async def _until_answered(self, question: Json) -> Json:
         """A gateway that is stopping cannot wait for a person."""
         assert self._call.ask
-        asking = asyncio.ensure_future(self._call.ask(question))
+        asking = asyncio.ensure_future(self._call.ask(dict(question)))
         try:
             while not (await asyncio.wait([asking], timeout=_WATCH_S))[0]:
                 if self._env.handler.draining:

@@ -67,7 +67,10 @@ class McpApi:
 
     async def _serve(self, handler: _Handler, request: web.Request) -> web.StreamResponse:
         cors = cors_headers(request, self._gateway.policies.current)
-        response = await handler(request, cors)
+        try:
+            response = await handler(request, cors)
+        except Refusal as refusal:
+            response = wire.problem(refusal)
         if cors and not response.prepared:
             response.headers.update(cors)
         return response

@@ -22,8 +22,9 @@ class Questions:
 
     async def ask(self, client: Client, call: Call, events: EventWriter, params: Json) -> Json:
         number, reply = secrets.token_urlsafe(18), asyncio.get_running_loop().create_future()
+        params.pop(mcp.QUESTION_KEY, None)
         if params.get("mode") == "url":
-            params = params | {"elicitationId": number}
+            params["elicitationId"] = number
         request = {"jsonrpc": "2.0", "id": number, "method": mcp.ELICIT, "params": params}
         self._open[key := client.request_key(number)] = call, reply
         try:

@@ -10,7 +10,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from typing import Any
+from typing import Any, NamedTuple
 
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.admission.tickets import current_ticket, use_ticket
@@ -22,11 +22,16 @@ from maf_gateway.jsondata import Json
 from maf_gateway.upstreams.answer import Progress
 
 _KEPT_S = mcp.ANSWER_S + 60
-_KEY = "question"
 _UNKNOWN = (
     "No call waits for this requestState here. It has ended, or it belongs to another request, "
     "caller or replica."
 )
+
+
+class _Question(NamedTuple):
+    key: str
+    params: Json
+    answer: asyncio.Future[Json]
 
 
 class _Run:
@@ -34,7 +39,7 @@ class _Run:
         self.call, self.subject = call, _subject(message)
         self.ticket = current_ticket().detach()
         self.on_progress: Progress | None = call.on_progress
-        self.question: tuple[Json, asyncio.Future[Json]] | None = None
+        self.question: _Question | None = None
         self._changed = asyncio.Event()
         call.ask = self._ask
         call.on_progress = self._report if call.on_progress else None
@@ -62,7 +67,7 @@ class _Run:
 
     async def _ask(self, params: Json) -> Json:
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
-        self.question = params, answer
+        self.question = _Question(params.pop(mcp.QUESTION_KEY, "question"), params, answer)
         self._changed.set()
         try:
             return await answer
@@ -76,7 +81,7 @@ class _Run:
 
 class RoundTrips:
     def __init__(self) -> None:
-        self._waiting: dict[object, tuple[_Run, asyncio.Future[Json], asyncio.TimerHandle]] = {}
+        self._waiting: dict[object, tuple[_Run, _Question, asyncio.TimerHandle]] = {}
 
     async def begin(
         self, client: Client, call: Call, message: Message, work: Callable[[], Awaitable[Json]]
@@ -91,7 +96,7 @@ class RoundTrips:
         key = client.owner, state if isinstance(state, str) else None
         if (found := self._waiting.get(key)) is None:
             raise RpcError(mcp.INVALID_PARAMS, _UNKNOWN)
-        run, answer, expiry = found
+        run, asked, expiry = found
         is_same = message.method != "tools/call" or (
             (await request.body()).value == (await run.call.body()).value
         )
@@ -101,9 +106,9 @@ class RoundTrips:
         events.call = run.call
         run.call.token, run.call.user_token = request.token, request.user_token
         run.on_progress = request.on_progress
-        if isinstance(responses, dict) and _KEY in responses and not answer.done():
+        if isinstance(responses, dict) and asked.key in responses and not asked.answer.done():
             run.question = None
-            answer.set_result(responses[_KEY])
+            asked.answer.set_result(responses[asked.key])
         return run.call, await self._next(client, run)
 
     async def _next(self, client: Client, run: _Run) -> dict[str, Any]:
@@ -116,13 +121,13 @@ class RoundTrips:
             run.close()
             result: dict[str, Any] = run.task.result()
             return result
-        (params, answer), state = run.question, secrets.token_urlsafe(24)
+        asked, state = run.question, secrets.token_urlsafe(24)
         key = client.owner, state
         expiry = asyncio.get_running_loop().call_later(_KEPT_S, self._expire, key)
-        self._waiting[key] = run, answer, expiry
+        self._waiting[key] = run, asked, expiry
         return {
             "resultType": "input_required",
-            "inputRequests": {_KEY: {"method": mcp.ELICIT, "params": params}},
+            "inputRequests": {asked.key: {"method": mcp.ELICIT, "params": asked.params}},
             "requestState": state,
         }
 

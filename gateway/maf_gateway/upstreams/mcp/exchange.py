@@ -83,12 +83,12 @@ class Exchange:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def answer(self, request: Json) -> Json:
+    async def answer(self, request: Json, key: str | None = None) -> Json:
         """The result for a server's request, or Unanswered."""
         try:
             match request:
                 case {"method": mcp.ELICIT, "params": dict(params)}:
-                    return await self._ask(params)
+                    return await self._ask({**params, mcp.QUESTION_KEY: key})
             raise Unanswered(why_not(request))
         except Unanswered as error:
             self.unanswered = str(error)
@@ -97,7 +97,7 @@ class Exchange:
     async def answer_all(self, requests: dict[str, Json]) -> dict[str, Json]:
         """What cannot be answered comes first, so that the user is not asked in vain."""
         ordered = sorted(requests.items(), key=lambda item: _method(item[1]) == mcp.ELICIT)
-        return {key: await self.answer(request) for key, request in ordered}
+        return {key: await self.answer(request, key) for key, request in ordered}
 
     async def _ask(self, params: Json) -> Json:
         if not (self.caller.ask and params.get("mode", "form") in self.caller.modes):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -10,6 +11,7 @@ from functools import partial
 
 from maf_gateway import mcp_protocol as mcp
 from maf_gateway.jsondata import Json
+from maf_gateway.logs import log
 from maf_gateway.upstreams.mcp.exchange import Exchange, Unanswered, why_not
 
 MAY_STILL_RUN_S = 600
@@ -54,12 +56,11 @@ class Inbox:
         if exchange:
             task = self._answering[number] = exchange.start(self._answer(exchange, number, request))
             task.add_done_callback(partial(self._end, number, request))
-        elif request["method"] == mcp.ELICIT:
-            for suspect in self.running.values() if within is None else ():
-                suspect.unanswered = _UNATTRIBUTED
-            self._refuse(number, request, _UNATTRIBUTED)
-        else:
-            self._refuse(number, request, why_not(request))
+            return
+        why = _UNATTRIBUTED if request["method"] == mcp.ELICIT else why_not(request)
+        for suspect in self.running.values() if within is None else ():
+            suspect.unanswered = why
+        self._refuse(number, request, why)
 
     def _sole_call(self) -> Exchange | None:
         """Off a request's own stream, nothing in a question says which call it belongs to."""
@@ -85,6 +86,9 @@ class Inbox:
         # A server that ignores cancellation would wait for ever.
         if task.cancelled():
             self._refuse(number, request, "The call has ended.")
+        elif error := task.exception():
+            log(logging.ERROR, "check_failed", error)
+            self._refuse(number, request, "The gateway cannot check the question.")
 
     def _refuse(self, number: int | str, request: Json, why: str) -> None:
         code = mcp.INTERNAL_ERROR if request["method"] == mcp.ELICIT else mcp.METHOD_NOT_FOUND
