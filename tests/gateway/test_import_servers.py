@@ -84,6 +84,17 @@ async def test_a_clients_file_becomes_a_working_policy(embedded_lab, tool, bubbl
     assert tool.seen[-1].headers["Authorization"] == f"Bearer {TOKEN}3"
 
 
+async def test_a_server_that_can_reach_the_clients_file_is_named(tmp_path, bubblewrap):
+    (home := tmp_path / "home").mkdir()
+    (alias := tmp_path / "alias").symlink_to(home)
+    server = {"command": "python", "args": [files_server.__file__, str(alias)]}
+    (file := home / "mcp.json").write_text(json.dumps({"mcpServers": {"a": server}}))
+    for writable, verb in (([], "read"), ([alias], "change")):
+        importer = Importer(Options(writable, config=file), tmp_path / "state")
+        await importer.add_file(file)
+        assert f"It can {verb} {file}" in "".join(importer.report(with_errors=True))
+
+
 def test_a_folder_that_holds_the_gateways_files_is_refused_before_any_work(tmp_path):
     for name in ("state", "policy", "data"):
         (tmp_path / name).mkdir()

@@ -179,10 +179,11 @@ class Importer:
             yield f"It can write to {', '.join(sandbox['writable'])}."
         if "readable" in sandbox:
             yield f"It can read, and not write, {', '.join(sandbox['readable'])}."
-        visible = [*sandbox.get("readable", ()), *stdio.writable]
-        has_secrets = any(other.secrets.names for other in self._outcomes)
-        if has_secrets and (file := self.options.config) and any(map(file.is_relative_to, visible)):
-            yield f"It can read {file}. Remove the secrets from that file."
+        visible = [Path(path) for path in sandbox.get("readable", ())]
+        if (file := self.options.config) and _is_in(file, stdio.writable):
+            yield f"It can change {file}, and so what your client runs. Move that file."
+        elif file and _is_in(file, visible):
+            yield f"It can read {file}. Remove any secrets from that file."
         beyond = [p for p in stdio.named if not any(map(p.is_relative_to, stdio.writable))]
         for path in beyond:
             if not path.exists():
@@ -197,3 +198,7 @@ class Importer:
             )
         if outcome.secrets.names - set(sandbox.get("plain_env", ())) and "hosts" not in sandbox:
             yield "It has credentials and no network. List its hosts under sandbox.hosts."
+
+
+def _is_in(file: Path, folders: Sequence[Path]) -> bool:
+    return any(file.resolve().is_relative_to(folder.resolve()) for folder in folders)
