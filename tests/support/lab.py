@@ -111,6 +111,16 @@ class Client:
         query = URL().with_query({"limit": 1000} | filters)
         return (await self.admin("GET", f"/admin/audit{query}")).json["records"][::-1]
 
+    async def feed(self, after="", **more):
+        return await self.admin("GET", f"/admin/audit/feed{URL().with_query(after=after, **more)}")
+
+    async def follow(self, after="", **more):
+        """The feed's records up to its end, and the cursor there."""
+        records = []
+        while (page := (await self.feed(after, **more)).json)["records"]:
+            records, after = records + page["records"], page["next"]
+        return records, page["next"]
+
     async def record(self, reply):
         return (await self.audit(call_id=reply.id))[-1]
 

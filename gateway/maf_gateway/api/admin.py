@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from maf_gateway import jsondata
 from maf_gateway.api import wire
-from maf_gateway.audit import lineage, reading, record
+from maf_gateway.audit import feed, lineage, reading, record
 from maf_gateway.call import Call, Outcome
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
@@ -33,6 +33,7 @@ class AdminApi:
         return [
             web.get("/metrics", self._metrics),
             web.get("/admin/audit", self._audit),
+            web.get("/admin/audit/feed", self._feed),
             web.get("/admin/policy", self._policy),
             web.post("/admin/lineage", self._lineage),
         ]
@@ -71,6 +72,24 @@ class AdminApi:
         records = [reading.shown(link) for _, link in page]
         more = len(page) == limit
         return wire.json_reply({"records": records, "next": page[-1][0] if more else None})
+
+    async def _feed(self, request: web.Request) -> web.Response:
+        self._gateway.tokens.operator(wire.bearer(request)).require(Role.AUDITOR)
+        query = request.query
+        usage = Refusal(Code.ERR721, "This takes 'limit', and as 'after' an earlier page's 'next'.")
+        if not set(query) <= {"after", "limit"}:
+            raise usage
+        try:
+            after = feed.Cursor.parse(query["after"]) if query.get("after") else None
+        except ValueError:
+            raise usage from None
+        limit = wire.number(query.get("limit", "100"), "limit", wire.MAX_PAGE)
+        try:
+            page = await feed.read(self._gateway.stores.ledger.backend, after, limit)
+        except feed.Gap as gap:
+            detail = f"{gap} To go on, pass this reply's 'next' as 'after'."
+            raise Refusal(Code.ERR773, detail, gap=gap.reason, next=str(gap.resume)) from None
+        return wire.json_reply({"records": page.records, "next": str(page.next)})
 
     async def _lineage(self, request: web.Request) -> web.Response:
         call = wire.call_from(request, "admin", self._gateway.policies.current)

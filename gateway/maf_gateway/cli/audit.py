@@ -13,6 +13,7 @@ from typer import Argument, BadParameter, Option
 from maf_gateway import jsondata
 from maf_gateway.audit import reading
 from maf_gateway.audit import verify as chains
+from maf_gateway.cli.follow import starting_cursor, write_feed
 from maf_gateway.cli.options import DEFAULT_STATE, PostgresUrl, State
 from maf_gateway.keys import load_keyring
 from maf_gateway.stores.fingerprint_key import read_fingerprints
@@ -49,11 +50,23 @@ def verify(
 
 
 @app.command()
-def export(state: State = DEFAULT_STATE, postgres: PostgresUrl = None) -> None:
-    """Write every record as JSON Lines, chain by chain, oldest first."""
+def export(
+    state: State = DEFAULT_STATE,
+    postgres: PostgresUrl = None,
+    follow: Annotated[bool, Option("--follow", help="Keep writing new records.")] = False,
+    cursor_file: Annotated[
+        Path | None, Option(help="Resume from the cursor in this file, and keep it up to date.")
+    ] = None,
+    after: Annotated[str | None, Option(help="Start after this cursor of the feed.")] = None,
+) -> None:
+    """Write every record as JSON Lines: chain by chain, or with a cursor in the feed's order."""
+    cursor = starting_cursor(after, cursor_file)
 
     async def run() -> None:
         async with read_ledger(Locations(state, postgres=postgres)) as backend:
+            if follow or cursor_file or after is not None:
+                await write_feed(backend, cursor, cursor_file, follow=follow)
+                return
             for chain in await backend.chains():
                 async for link in reading.links_after(backend, chain, 0):
                     sys.stdout.buffer.write(jsondata.encode(reading.shown(link)) + b"\n")

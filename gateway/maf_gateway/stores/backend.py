@@ -8,6 +8,11 @@ from typing import NamedTuple, Protocol
 
 from maf_gateway.errors import SetupError
 
+# `prune` keeps these two entries, as decimal numbers, in the transaction that deletes the records.
+PRUNED_THROUGH = "audit/pruned/through"
+"""The highest number of a deleted record."""
+PRUNED_COUNT = "audit/pruned/count"
+
 
 class Link(NamedTuple):
     """One audit record in its chain. `terms` are the words that find it, joined by spaces."""
@@ -57,6 +62,12 @@ class Backend(Protocol):
         self, terms: Sequence[str], before: int | None, limit: int
     ) -> list[tuple[int, Link]]:
         """Links that have all `terms`, newest first, each with the cursor to page on from."""
+
+    async def follow(self, first: int, limit: int) -> list[tuple[int, Link]]:
+        """The link numbered `first`, if it exists, and `limit` or so after it, with their numbers.
+
+        They are durable, and no link will ever get a number that is lower than the last of them.
+        """
 
     async def prune(self, chain: str, through: int) -> None: ...
 

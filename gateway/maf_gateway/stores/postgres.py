@@ -25,6 +25,8 @@ class Connection:
         self._open: asyncpg.Connection[Any] | None = None
         self._held: set[str] = set()
         self._unreplicated = False
+        self.sessions = 0
+        """How many times it has connected."""
 
     @property
     def held(self) -> set[str]:
@@ -69,6 +71,7 @@ class Connection:
             async with asyncio.timeout(_RECONNECT_S):
                 self._open = await self._database.connect(self._timeout_s)
             self._unreplicated = False
+            self.sessions += 1
             self._open.add_log_listener(self._on_notice)
         return self._open
 

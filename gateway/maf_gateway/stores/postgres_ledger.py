@@ -6,10 +6,11 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from maf_gateway.stores.backend import Entry, Link, Plan
+from maf_gateway.stores.backend import PRUNED_COUNT, PRUNED_THROUGH, Entry, Link, Plan
 from maf_gateway.stores.compression import Codec
 from maf_gateway.stores.ledger import BROAD
 from maf_gateway.stores.postgres import Connection
+from maf_gateway.stores.postgres_feed import settled_rows
 from maf_gateway.stores.postgres_primary import Database
 
 _CALL_TIMEOUT_S = 4
@@ -96,6 +97,18 @@ _COMMIT = "SELECT maf_commit_compressed($1, $2, $3, $4, $5, $6, $7, $8, $9, $10,
 _PLAIN_BODY = "convert_to(body, 'UTF8')"
 _LIVE = "(expires_at IS NULL OR expires_at > $1)"
 _LOCK_ID = "hashtextextended($1, 1)"
+_PRUNE = """
+    WITH gone AS (DELETE FROM maf_audit WHERE chain = $1 AND seq <= $2 RETURNING id)
+    INSERT INTO maf_entries AS old (key, value)
+        SELECT key, convert_to(total::text, 'UTF8')
+        FROM (SELECT max(id) AS newest, count(*) FROM gone) AS step,
+        LATERAL (VALUES ($3::text, newest), ($4::text, count)) AS totals(key, total) WHERE count > 0
+    ON CONFLICT (key) DO UPDATE SET value = (
+        SELECT convert_to((CASE old.key WHEN $3 THEN greatest(a, b) ELSE a + b END)::text, 'UTF8')
+        FROM CAST(convert_from(old.value, 'UTF8') AS bigint) AS a,
+        CAST(convert_from(excluded.value, 'UTF8') AS bigint) AS b
+    )
+"""
 
 # Each of these gives the records among which a search's page lies. $1 is its terms, $2 its cursor
 # and $3 its limit. MATERIALIZED, and the range on `broad`, leave the planner one index to use.
@@ -130,6 +143,7 @@ class PostgresLedger:
         self._reader = Connection(database, _CALL_TIMEOUT_S)
         # An auditor's long search must not keep a call's lookups waiting.
         self._searcher = Connection(database, _SEARCH_TIMEOUT_S)
+        self._follower = Connection(database, _CALL_TIMEOUT_S)
 
     async def commit(self, plan: Plan) -> set[str]:
         if not (plan.links or any(plan.entries.values())):
@@ -198,9 +212,12 @@ class PostgresLedger:
         rows = await self._searcher.rows(f"{sql} ORDER BY id DESC", *values)
         return [(row[0], self._codec.link(row[1:])) for row in rows]
 
+    async def follow(self, first: int, limit: int) -> list[tuple[int, Link]]:
+        rows = await settled_rows(self._follower, self._link, first, limit)
+        return [(row[0], self._codec.link(row[1:])) for row in rows]
+
     async def prune(self, chain: str, through: int) -> None:
-        sql = "DELETE FROM maf_audit WHERE chain = $1 AND seq <= $2"
-        await self._searcher.rows(sql, chain, through)
+        await self._searcher.rows(_PRUNE, chain, through, PRUNED_THROUGH, PRUNED_COUNT)
 
     async def sweep(self) -> int:
         expired = "SELECT key FROM maf_entries WHERE expires_at <= $1"
@@ -226,5 +243,5 @@ class PostgresLedger:
         return float(await self._reader.value("SELECT extract(epoch FROM clock_timestamp())"))
 
     async def close(self) -> None:
-        for connection in (self._searcher, self._reader, self._writer):
+        for connection in (self._follower, self._searcher, self._reader, self._writer):
             connection.close()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from maf_gateway.errors import Rejected, Unavailable
-from maf_gateway.stores.backend import Link, Plan
+from maf_gateway.stores.backend import PRUNED_COUNT, PRUNED_THROUGH, Link, Plan
 from maf_gateway.stores.compression import Codec
 from maf_gateway.stores.sqlite import connect, marks
 
@@ -55,6 +55,11 @@ MIGRATIONS = (
 
 _LINK = "chain, seq, key_id, CAST(mac AS BLOB), audit.terms, CAST(body AS BLOB)"
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
+# SQLite would use the ids of pruned records again, and the feed's readers are past those.
+_NEXT_ID = f"""1 + max(
+    (SELECT coalesce(max(id), 0) FROM audit),
+    coalesce((SELECT CAST(value AS INTEGER) FROM entries WHERE key = '{PRUNED_THROUGH}'), 0)
+)"""
 
 
 class _Connection:
@@ -128,8 +133,13 @@ class SqliteLedger:
             rows = await self._searcher.rows(sql, cursor, limit)
         return [(row[0], self._codec.link(row[1:])) for row in rows]
 
+    async def follow(self, first: int, limit: int) -> list[tuple[int, Link]]:
+        sql = f"SELECT id, {_LINK} FROM audit WHERE id >= ? ORDER BY id LIMIT ?"
+        rows = await self._searcher.rows(sql, first, limit + 1)
+        return [(row[0], self._codec.link(row[1:])) for row in rows]
+
     async def prune(self, chain: str, through: int) -> None:
-        await self._writer.rows("DELETE FROM audit WHERE chain = ? AND seq <= ?", chain, through)
+        await self._writer.run(lambda db: _prune(db, chain, through))
 
     async def sweep(self) -> int:
         sql = (
@@ -178,6 +188,23 @@ def _search(db: sqlite3.Connection, terms: Sequence[str], before: int, limit: in
     return newest + indexed
 
 
+def _prune(db: sqlite3.Connection, chain: str, through: int) -> None:
+    old = "FROM audit WHERE chain = ? AND seq <= ?"
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        newest, count = db.execute(f"SELECT max(id), count(*) {old}", (chain, through)).fetchone()
+        if not count:
+            return
+        db.execute(f"DELETE {old}", (chain, through))
+        before = _get(db, [PRUNED_THROUGH, PRUNED_COUNT])
+        totals = {
+            PRUNED_THROUGH: max(newest, int(before.get(PRUNED_THROUGH, 0))),
+            PRUNED_COUNT: count + int(before.get(PRUNED_COUNT, 0)),
+        }
+        rows = [(key, b"%d" % total) for key, total in totals.items()]
+        db.executemany("REPLACE INTO entries VALUES (?, ?, NULL)", rows)
+
+
 def _commit(db: sqlite3.Connection, plan: Plan, links: Sequence[object]) -> set[str]:
     # One statement for many rows: each step of a statement waits its turn for the GIL.
     db.execute("BEGIN IMMEDIATE")
@@ -195,8 +222,8 @@ def _commit(db: sqlite3.Connection, plan: Plan, links: Sequence[object]) -> set[
             )
         if plan.links:
             db.execute(
-                "INSERT INTO audit (chain, seq, key_id, mac, terms, body) VALUES "
-                + marks(len(plan.links), "(?,?,?,?,?,?)"),
+                "INSERT INTO audit (id, chain, seq, key_id, mac, terms, body) "
+                f"VALUES ({_NEXT_ID},?,?,?,?,?,?)" + ",(NULL,?,?,?,?,?,?)" * (len(plan.links) - 1),
                 links,
             )
     return set()
