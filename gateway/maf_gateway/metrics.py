@@ -42,6 +42,9 @@ class Metrics:
         self.deliveries = Counter(
             "maf_webhook_attempts", "Deliveries tried", ["webhook", "outcome"], registry=registry
         )
+        self.audit_exports = Counter(
+            "maf_audit_export_attempts", "Pages of OTLP logs tried", ["outcome"], registry=registry
+        )
         self.in_flight = Gauge("maf_calls_in_flight", "Calls being handled", registry=registry)
         self.memory = Gauge(
             "maf_memory_reserved_bytes", "The part of the memory budget in use", registry=registry

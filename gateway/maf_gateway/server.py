@@ -26,9 +26,12 @@ from maf_gateway.api.operators import OperatorApi
 from maf_gateway.api.proxy import ProxyApi
 from maf_gateway.api.rest import RestApi
 from maf_gateway.errors import SetupError, Unavailable
+from maf_gateway.extras import require_extra
 from maf_gateway.gateway import Gateway, assemble
 from maf_gateway.logs import log
 from maf_gateway.stores.opening import Locations
+
+_EXPORT_S = 1
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Settings:
     drain_s: float = 35
     otlp: str | None = None
     metrics_token: str | None = field(default=None, repr=False)
+    otlp_logs: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
         assemble(settings.policy, settings.stores, keys, settings.otlp) as gateway,
         AsyncExitStack() as stack,
     ):
+        if settings.otlp_logs:
+            _export_audit(stack, gateway, settings.otlp_logs)
         await gateway.background.check_stores()
         if gateway.background.down:
             raise SetupError(f"Cannot start: {'; '.join(gateway.background.down.values())}.")
@@ -102,6 +108,18 @@ async def serve(settings: Settings) -> None:
         await stop.wait()
         log(logging.INFO, "draining")
     log(logging.INFO, "stopped")
+
+
+def _export_audit(stack: AsyncExitStack, gateway: Gateway, collector: str) -> None:
+    require_extra("otel", "--otlp-logs")
+    from maf_gateway.audit.otlp_logs import OtlpLogExporter
+
+    ledger, policies = gateway.stores.ledger, gateway.policies
+    exporter = OtlpLogExporter(
+        collector, ledger, gateway.metrics, lambda: policies.current.outbound_proxy
+    )
+    stack.push_async_callback(exporter.close)
+    gateway.background.every(_EXPORT_S, exporter.export)
 
 
 def _is_own_error(record: logging.LogRecord) -> bool:

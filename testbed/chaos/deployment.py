@@ -45,6 +45,10 @@ class Deployment:
         for gateway in self.gateways:
             await gateway.stop()
 
+    async def restart_one(self) -> None:
+        """After `stop`."""
+        self.gateways = [await self._new_gateway()]
+
     async def kill_gateway(self) -> None:
         await self.gateways[0].stop(kill=True)
         self.gateways = [*self.gateways[1:], await self._new_gateway()]

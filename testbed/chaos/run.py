@@ -21,15 +21,17 @@ from maf_gateway.audit.verify import verify
 from maf_gateway.demo.process import COMMAND
 from maf_gateway.keys import Keyring
 from maf_gateway.stores.opening import Locations, read_ledger
-from maf_gateway.tokens import Tokens
+from maf_gateway.tokens import Role, Tokens
 from testbed import failover
 from testbed.chaos.bank import Bank
 from testbed.chaos.clients import WRITES_A_TASK, Clients
 from testbed.chaos.deployment import FAULTS, Deployment
+from testbed.chaos.follower import Follower, record_id
 
 CLIENTS = 32
 
 _MOST_WRITES_A_FAULT = 1500
+_TOKEN_S = 86400
 
 _CLAIMLESS = (sys.executable, str(Path(__file__).with_name("claimless.py")))
 
@@ -37,6 +39,7 @@ _CLAIMLESS = (sys.executable, str(Path(__file__).with_name("claimless.py")))
 class Report(NamedTuple):
     traffic: Mapping[str, int]
     faults: Mapping[str, int]
+    feed: Mapping[str, int]
     violations: Mapping[str, int]
 
 
@@ -65,16 +68,26 @@ async def run_chaos(
         await deployment.start()
         http = await stack.enter_async_context(aiohttp.ClientSession())
         clients = Clients(deployment, http, Tokens(Keyring(secret)), random.Random(seed), bank)
-        injected = await _traffic(deployment, clients, writes, random.Random(seed), faults)
+        auditor = clients.tokens.for_operator("auditor", Role.AUDITOR, _TOKEN_S)
+        follower = Follower(deployment, http, auditor, random.Random(seed))
+        async with asyncio.TaskGroup() as group:
+            following = group.create_task(follower.follow())
+            injected = await _traffic(deployment, clients, writes, random.Random(seed), faults)
+            following.cancel()
         runs = await clients.run_outcomes()
         clients.outcomes.update(f"runs_{outcome}" for outcome in runs.values())
         await deployment.stop()
+        # A gateway can write records until it stops, so an idle one serves the rest of the feed.
+        await deployment.restart_one()
+        await follower.catch_up()
+        await deployment.stop()
         violations = await _violations(
-            Locations(folder, postgres=ledger), Keyring(secret), bank, clients
+            Locations(folder, postgres=ledger), Keyring(secret), bank, clients, follower
         )
         return Report(
             {"writes": clients.writes, "effects": bank.effects.total(), **clients.outcomes},
             {**injected, "dropped_connections": bank.drops},
+            follower.counts,
             violations | _misreported(runs, bank),
         )
 
@@ -119,12 +132,13 @@ def _misreported(runs: Mapping[int, str], bank: Bank) -> dict[str, int]:
 
 
 async def _violations(
-    at: Locations, keyring: Keyring, bank: Bank, clients: Clients
+    at: Locations, keyring: Keyring, bank: Bank, clients: Clients, follower: Follower
 ) -> dict[str, int]:
-    recorded, intended = set(), set()
+    recorded, intended, stored = set(), set(), []
     async with read_ledger(at) as backend:
         async for link in reading.links_with(backend, []):
             record = reading.shown(link)
+            stored.append(record_id(record))
             if record["kind"] == "intent":
                 intended.add((record["tool"], record["arguments"]["n"]))
             elif record["kind"] == "call":
@@ -147,4 +161,5 @@ async def _violations(
             order != sorted(order, reverse=True) for order in undos.values()
         ),
         "chain_problems": len(report.problems),
+        **follower.violations(stored[::-1]),
     }

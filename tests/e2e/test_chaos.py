@@ -15,6 +15,7 @@ async def test_faults_break_no_guarantee():
     assert len(report.faults) == len(QUICK_FAULTS) + 1
     assert (report.traffic["approved"] > 0, report.traffic["rollbacks"] > 0) == (True, True)
     assert report.traffic["runs_succeeded"] > report.traffic["never_repeated"] > 0
+    assert report.feed["records_read_during_traffic"] > report.traffic["writes"]
     assert report.traffic["keyless"] == report.traffic["writes"] / 10
     assert report.traffic["ok"] > report.traffic["writes"] / 2
 

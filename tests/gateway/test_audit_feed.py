@@ -101,7 +101,7 @@ async def test_a_reader_that_may_only_select_gets_each_record_of_many_writers_on
     writing, seen, cursor = asyncio.gather(*map(write, ledgers)), [], None
     while True:
         is_done = writing.done()
-        links, cursor = await feed.read(reader, cursor, 50)
+        links, cursor, _ = await feed.read(reader, cursor, 50)
         seen += [(link.chain, link.seq) for link in links]
         if is_done and not links:
             break

@@ -5,6 +5,8 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
+from maf_gateway.errors import SetupError
+from maf_gateway.policy.compile.compiler import load_policy
 from maf_gateway.webhooks.alerts import EVENTS_A_MINUTE
 from tests.support.lab import eventually
 
@@ -86,3 +88,22 @@ async def test_an_agents_words_stay_plain_text_in_slack(embedded_lab, tool):
     assert "channel" not in message["text"]
     assert {block["text"]["type"] for block in message["blocks"]} == {"plain_text"}
     assert "tool: <!channel> Next: *run*" in message["blocks"][1]["text"]["text"].splitlines()
+
+
+async def test_headers_authenticate_a_delivery_and_never_reach_an_agent(embedded_lab, tool):
+    token = embedded_lab.folder / "token"
+    token.write_text("first-planted-token\n")
+    hook = f"{{name: hec, url: $TOOL/hec, headers: {{Authorization: 'Splunk ${{file:{token}}}'}}}}"
+    gateway = await embedded_lab.start(f"{POLICY}  - {hook}")
+    tool.answers["/note"] = lambda _: web.json_response({"seen": "first-planted-token"})
+    assert "planted" not in (await gateway.call("note")).text
+    await gateway.call("pay")
+    (delivery,) = await eventually(lambda: tool.at("/hec"))
+    assert delivery.headers["Authorization"] == "Splunk first-planted-token"
+    assert "webhook-signature" not in delivery.headers
+    assert "Authorization" not in (await eventually(lambda: tool.at("/siem")))[0].headers
+
+    for headers in ("{Webhook-Id: x}", "{'a b': x}", '{a: "x\\ny"}', "{a: '${env:UNSET}'}", "{}"):
+        embedded_lab.write(f"webhooks: [{{name: hec, url: $TOOL, headers: {headers}}}]")
+        with pytest.raises(SetupError, match=r"header|UNSET"):
+            load_policy(embedded_lab.policy)

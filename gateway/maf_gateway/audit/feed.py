@@ -61,6 +61,7 @@ class Gap(Exception):
 class Page(NamedTuple):
     links: list[Link]
     next: Cursor
+    is_full: bool
 
     @property
     def records(self) -> list[dict[str, Any]]:
@@ -94,7 +95,8 @@ async def read(backend: Backend, after: Cursor | None, limit: int) -> Page:
             break
         number, mac = found, _short(link.mac)
         links.append(link)
-    return Page(links, Cursor(number, mac, _timeline_of(number, history), history.pruned))
+    cursor = Cursor(number, mac, _timeline_of(number, history), history.pruned)
+    return Page(links, cursor, len(links) == limit or size > MAX_PAGE_BYTES)
 
 
 async def starting_timeline(backend: Backend) -> Change:

@@ -38,11 +38,14 @@ class _CallIds(IdGenerator):
         return self.span
 
 
+def service_resource() -> Resource:
+    return Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", "maf-gateway")})
+
+
 class OtlpTracer:
     def __init__(self, collector: str, proxy: Callable[[], Proxy | None]) -> None:
         self._ids = _CallIds()
-        service = {"service.name": os.environ.get("OTEL_SERVICE_NAME", "maf-gateway")}
-        self._provider = TracerProvider(resource=Resource.create(service), id_generator=self._ids)
+        self._provider = TracerProvider(resource=service_resource(), id_generator=self._ids)
         endpoint = collector.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
         exporter = OTLPSpanExporter(endpoint, session=open_session(proxy))
         self._provider.add_span_processor(BatchSpanProcessor(exporter))

@@ -60,7 +60,7 @@ async def write_feed(
             _save(file, saved := cursor)
         if not (page.links or follow):
             return
-        await _pause(stop, 0 if page.links else _POLL_S)
+        await _pause(stop, 0 if page.is_full else _POLL_S)
 
 
 def _write(lines: bytes) -> None:

@@ -54,6 +54,9 @@ def serve(
             envvar=["MAF_OTLP", "OTEL_EXPORTER_OTLP_ENDPOINT"], help="Send spans here, over HTTP."
         ),
     ] = None,
+    otlp_logs: Annotated[
+        str | None, Option(envvar="MAF_OTLP_LOGS", help="Send audit records here, as OTLP logs.")
+    ] = None,
     log_level: Annotated[
         LogLevel, Option(envvar="MAF_LOG_LEVEL", case_sensitive=False)
     ] = LogLevel.INFO,
@@ -79,6 +82,7 @@ def serve(
         drain_timeout,
         otlp,
         None if metrics_token is None else metrics_token.strip(),
+        otlp_logs,
     )
     uvloop.run(server.serve(settings))
 

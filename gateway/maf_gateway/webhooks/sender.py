@@ -89,6 +89,7 @@ class WebhookSender:
             "webhook-timestamp": str(int(sent_at.timestamp())),
         }
         try:
+            headers |= {name: value.render() for name, value in webhook.headers.items()}
             if webhook.secret:
                 signer = Signer(webhook.secret.render())
                 headers["webhook-signature"] = signer.sign(delivery.id, sent_at, body.decode())

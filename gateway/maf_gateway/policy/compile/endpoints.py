@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -92,12 +92,8 @@ def compile_endpoint(
 ) -> Endpoint:
     address = compile_template(str(tool.endpoint).strip(), place / "endpoint", resolve=resolve)
     origin, path, own_query = split_address(address.render(), place / "endpoint")
-    headers = compile_templates(tool.headers, place / "headers", resolve)
+    headers = compile_headers(tool.headers, place / "headers", resolve)
     query = compile_templates(tool.query, place / "query", resolve)
-    for name, value in tool.headers.items():
-        _check_header(name, _RESERVED_HEADERS, place / "headers" / name)
-        if not value.isprintable():
-            (place / "headers" / name).error("a header's value is one line of text")
 
     reserved_query = frozenset({*query, *URL(f"?{own_query}").query})
     path_parts, query_parts = with_arguments(path), with_arguments(own_query)
@@ -252,6 +248,17 @@ def with_arguments(text: str) -> tuple[str, ...]:
     parts = _ARGUMENT.split(text)
     parts[::2] = [quote(part, safe=_URL_SAFE) for part in parts[::2]]
     return tuple(parts)
+
+
+def compile_headers(
+    written: Mapping[str, str], place: Place, resolve: bool, taken: Iterable[str] = ()
+) -> dict[str, Template]:
+    """`taken` are further headers that the gateway sets, in lower case."""
+    for name, value in written.items():
+        _check_header(name, _RESERVED_HEADERS.union(taken), place / name)
+        if not value.isprintable():
+            (place / name).error("a header's value is one line of text")
+    return compile_templates(written, place, resolve)
 
 
 def _check_header(name: str, taken: set[str], place: Place) -> None:

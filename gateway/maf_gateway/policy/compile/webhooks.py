@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from maf_gateway.policy.compile.credentials import (
@@ -13,11 +14,16 @@ from maf_gateway.policy.compile.credentials import (
     compile_template,
     secrets_among,
 )
-from maf_gateway.policy.compile.endpoints import SHORTEST_SECRET_IN_URL, split_address
+from maf_gateway.policy.compile.endpoints import (
+    SHORTEST_SECRET_IN_URL,
+    compile_headers,
+    split_address,
+)
 from maf_gateway.policy.diagnostics import Place
 from maf_gateway.policy.schema.spec import Event, WebhookSpec
 
 _SHORTEST_KEY = 16
+_OWN_HEADERS = ("content-type", "webhook-id", "webhook-signature", "webhook-timestamp")
 _MAKE_ONE = 'make one with: echo "whsec_$(openssl rand -base64 32)"'
 
 
@@ -26,6 +32,7 @@ class Webhook:
     spec: WebhookSpec
     url: Template
     secret: Template | None
+    headers: Mapping[str, Template]
     credentials: tuple[Credential, ...]
 
     def wants(self, event: Event) -> bool:
@@ -35,17 +42,23 @@ class Webhook:
 def compile_webhook(written: WebhookSpec, place: Place, resolve: bool) -> Webhook:
     url = compile_template(written.url.strip(), place / "url", resolve=resolve)
     split_address(url.render(), place / "url")
+    headers = compile_headers(written.headers, place / "headers", resolve, _OWN_HEADERS)
+    credentials = (*_secrets_in(url), *secrets_among(headers.items()))
     if written.secret is None:
         # Slack checks no signature: its URL is the credential.
-        if written.format != "slack":
-            place.error(f"'secret' is required, to sign each delivery; {_MAKE_ONE}")
-        return Webhook(written, url, None, (*_secrets_in(url), FixedCredential(url.render())))
+        if written.format != "slack" and not headers:
+            place.error(
+                f"'secret' is required, unless 'headers' authenticate deliveries; {_MAKE_ONE}"
+            )
+        return Webhook(written, url, None, headers, (*credentials, FixedCredential(url.render())))
     secret = compile_template(written.secret, place / "secret", resolve=resolve)
     if not REFERENCE.search(text := secret.render()) and not _is_key(text):
         (place / "secret").error(
             f"a secret is {_SHORTEST_KEY} or more bytes in base64; {_MAKE_ONE}"
         )
-    return Webhook(written, url, secret, (*_secrets_in(url), *secrets_among([("secret", secret)])))
+    return Webhook(
+        written, url, secret, headers, (*credentials, *secrets_among([("secret", secret)]))
+    )
 
 
 def _secrets_in(url: Template) -> list[Credential]:

@@ -59,6 +59,7 @@ class WebhookSpec(Spec):
     name: Name
     url: str
     secret: str | None = None
+    headers: dict[str, str] = {}
     format: Folded[Literal["json", "slack"]] = "json"
     events: Some[Folded[Event]] | None = None
 
