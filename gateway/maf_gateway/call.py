@@ -28,6 +28,7 @@ from maf_gateway.policy.model import Agent, Grant, Policy, Tool
 from maf_gateway.principal import ANONYMOUS, Principal, StoredCaller, Task, User
 from maf_gateway.shown_head import ShownHead
 from maf_gateway.stores.ledger import Change, Record
+from maf_gateway.tokens import Refs, UserClaims
 from maf_gateway.trace_context import TraceParent
 from maf_gateway.upstreams.answer import Answer, Progress
 from maf_gateway.upstreams.mcp.exchange import Ask
@@ -111,6 +112,10 @@ class Call:
     user: User | None = None
     owner: str = ""
     """These four are the principal's, and `act_as` alone sets them."""
+    token_refs: Refs = ()
+    """What a revocation of the caller's tokens would name."""
+    signed_in: UserClaims | None = None
+    """What `user_token` says, once it is verified."""
     task_checked: bool = False
     prompt: Prompt = field(init=False)
     tool: Tool = field(init=False)
@@ -272,6 +277,7 @@ class Call:
         call = Call(kind, INNER_APIS[kind], self.policy, self.token, read_body, tool, self.task_id)
         call.parent, call.principal, call.trace = self, self.principal, self.trace
         call.stored_caller, call.user_token = self.stored_caller, self.user_token
+        call.token_refs, call.signed_in = self.token_refs, self.signed_in
         call.traceparent = self.traceparent and self.traceparent.within(self.id)
         call.pii.known = self.pii.known | self.pii.in_result
         call.pii.traces_task = self.pii.traces_task

@@ -23,6 +23,7 @@ from maf_gateway.state.claims import Claims, Interruptions
 from maf_gateway.state.impact_totals import ImpactTotals
 from maf_gateway.state.journal import Journal
 from maf_gateway.state.kill_switches import KillSwitches
+from maf_gateway.state.revocations import Revocations
 from maf_gateway.state.stored_ids import StoredIds
 from maf_gateway.state.tasks import Tasks
 from maf_gateway.state.trust import TrustedValues
@@ -56,6 +57,8 @@ class Environment:
         self.policy, self.stores, self.tokens, self._run = policy, stores, tokens, run
         self.ledger, self.fast, self.clock = stores.ledger, stores.fast, stores.clock
         self.metrics = Metrics()
+        self.revocations = Revocations(stores)
+        tokens.require_live = self.revocations.require_live
         self.interruptions = Interruptions(stores, tokens)
         self.handler = RequestHandler(stores, tokens, self.metrics, tracer)
         self.handler.on_refusal = self.interruptions.note_refusal
@@ -69,7 +72,7 @@ class Environment:
         self.kill_switches = KillSwitches(stores.ledger)
         self.breaker = AutonomyBreaker(stores, self.kill_switches, self.metrics)
         self.trusted_values = TrustedValues(stores)
-        self.approvals = Approvals(stores, self.tasks)
+        self.approvals = Approvals(stores, self.tasks, self.revocations)
         self.approved_runs = ApprovedRuns(stores)
         self.stored_ids = StoredIds(stores)
         self.impact_totals = ImpactTotals(stores)

@@ -11,6 +11,7 @@ from maf_gateway import pipeline
 from maf_gateway.admin.approvals import ApprovalService
 from maf_gateway.admin.approved_runs import RunQueue
 from maf_gateway.admin.kill_switches import KillSwitchService
+from maf_gateway.admin.revocations import RevocationService
 from maf_gateway.admin.rollback import Rollback
 from maf_gateway.admin.tasks import TaskService
 from maf_gateway.admin.unknown_outcomes import UnknownOutcomes
@@ -56,6 +57,7 @@ class Gateway:
         self._sized_for: Policy | None = None
         self.approvals, self.kill_switches = ApprovalService(env), KillSwitchService(env)
         self.tasks, self.rollback = TaskService(env), Rollback(env)
+        self.revocations = RevocationService(env, issuers)
         self.unmasking = UnmaskService(env)
         self.unknown_outcomes = UnknownOutcomes(env)
         self.run_queue = RunQueue(env, self._admit_agent)
@@ -118,7 +120,7 @@ class Gateway:
         await self.handler.handle(call, work)
 
     async def read_switches(self) -> None:
-        await self.env.kill_switches.refresh()
+        await asyncio.gather(self.env.kill_switches.refresh(), self.env.revocations.refresh())
         await self.env.breaker.check_lapses(self.policies.current)
 
 

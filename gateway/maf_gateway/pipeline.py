@@ -93,6 +93,7 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("send", quotas.quotas, TOOL | MODEL),
     ("send", snapshot.snapshot, TOOL),
     ("send", kill_switch.still_enabled, SENT),
+    ("send", authenticate.not_revoked, TOOL | MODEL | SNAPSHOT),
     ("send", idempotency.claim, TOOL | UNDO),
     ("send", send.send, SENT),
     ("input", authenticate.authenticate, {Kind.TOOL}),
@@ -111,6 +112,7 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("result", personal_data.scan_result, SENT),
     ("result", reply_headers.scan_headers, TOOL),
     ("result", model.invented_tools, MODEL),
+    ("result", authenticate.not_revoked, TOOL | MODEL),
     ("result", rules.result_rules, TOOL),
     ("result", custom.custom_result_checks, TOOL),
     ("result", personal_data.mask_result, TOOL),
@@ -157,7 +159,7 @@ async def _decide(env: Environment, call: Call) -> bytes:
 async def _pass_through(call: Call, env: Environment) -> None:
     plan, relay = _PLANS[call.kind], None
     if call.sink and call.kind in TOOL:
-        relay = Relay(call, env.ledger, partial(_apply, plan["result"], call, env))
+        relay = Relay(call, env, partial(_apply, plan["result"], call, env))
         call.on_event = relay.on_event
     if call.ask:
         of_question, of_answer = (partial(_apply, plan[at], env=env) for at in ("result", "input"))
@@ -178,7 +180,7 @@ async def _pass_through(call: Call, env: Environment) -> None:
         while call.cleanups:
             await call.cleanups.pop()()
     if call.answer and call.answer.media_type == media.EVENTS and call.kind in TOOL:
-        relay = relay or Relay(call, env.ledger, partial(_apply, plan["result"], call, env))
+        relay = relay or Relay(call, env, partial(_apply, plan["result"], call, env))
         await relay.finish(call.answer)
     else:
         await _apply(plan["result"], call, env)

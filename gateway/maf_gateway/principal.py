@@ -9,6 +9,7 @@ import msgspec
 
 from maf_gateway.policy.model import Agent
 from maf_gateway.policy.schema.spec import AgentSpec
+from maf_gateway.tokens import Refs
 
 _NO_AGENT = Agent("", 1, AgentSpec.model_construct(name="", level=1))
 
@@ -51,6 +52,7 @@ class StoredCaller(NamedTuple):
     agent: str
     task: Task | None
     user: User | None
+    token_refs: Refs = ()
 
 
 class Principal(NamedTuple):

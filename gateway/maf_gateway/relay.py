@@ -13,17 +13,17 @@ from maf_gateway.admission.scheduler import TimeSlice
 from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit.record import PiiFinding, excerpt
 from maf_gateway.call import Call
+from maf_gateway.environment import Environment
 from maf_gateway.errors import Refusal, Unavailable
-from maf_gateway.stores.ledger import Ledger
 from maf_gateway.upstreams.answer import Answer
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Relay:
-    def __init__(self, call: Call, ledger: Ledger, check: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, call: Call, env: Environment, check: Callable[[], Awaitable[None]]) -> None:
         """`check` takes the call's `answer` through the result checks, to its `output`."""
-        self._call, self._ledger, self._check = call, ledger, check
+        self._call, self._env, self._check = call, env, check
         self._shown = bytearray()
         self._hidden = bytearray()
         self._findings: dict[PiiFinding, None] = {}
@@ -78,5 +78,6 @@ class Relay:
             part = replace(
                 record, kind="stream", decision="allow", in_arguments=None, in_result=new or None
             )
-            await self._ledger.commit(part.stored())
+            await self._env.ledger.commit(part.stored())
+        self._env.revocations.require_live(call.token_refs)
         return await call.sink(call.output)

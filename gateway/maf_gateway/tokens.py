@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import re
+import secrets
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jwt
+import msgspec
 
 from maf_gateway import jsondata
 from maf_gateway.errors import Code, Refusal
@@ -27,6 +30,32 @@ _AGENT = "maf:agent"
 _OPERATOR = "maf:operator"
 _APPROVAL = "maf:approval"
 _USER = "token/user"
+_MINTED_BY = "token/minted-by"
+
+RefKind = Literal["token", "agent", "operator", "user"]
+
+
+class TokenRef(NamedTuple):
+    """A name under which a token can be revoked: its own id, or that of a subject."""
+
+    kind: RefKind
+    name: str
+    issued_at: float
+
+
+Refs = tuple[TokenRef, ...]
+
+
+def token_id(token: str) -> str:
+    """Of the signed part alone: a signature has several spellings, and in ECDSA two values."""
+    return hashlib.blake2b(token.rpartition(".")[0].encode(), digest_size=16).hexdigest()
+
+
+def refs_of(token: str, claims: Mapping[str, Any], kind: RefKind, name: str) -> Refs:
+    """A token that does not say when it was issued is taken to be older than any revocation."""
+    stated = claims.get("iat")
+    issued_at = float(stated) if isinstance(stated, int | float) else 0
+    return TokenRef("token", token_id(token), issued_at), TokenRef(kind, name, issued_at)
 
 
 class Role(StrEnum):
@@ -40,6 +69,7 @@ class Role(StrEnum):
 class Operator:
     name: str
     roles: frozenset[Role]
+    refs: Refs = field(default=(), compare=False)
 
     def may(self, *roles: Role) -> bool:
         """An admin may do whatever any role may."""
@@ -57,6 +87,12 @@ class UserClaims:
 
     id: str
     claims: dict[str, Any]
+    refs: Refs = ()
+    """Those of the user's own token."""
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        return {"id": self.id, "claims": self.claims}
 
 
 class AgentClaims(NamedTuple):
@@ -65,31 +101,40 @@ class AgentClaims(NamedTuple):
     """The task that the token is bound to."""
     user: UserClaims | None = None
     """Whom that task was opened for."""
+    refs: Refs = ()
+    """With those of the user, and of the orchestrator's token that minted it."""
 
 
-Vouched = Callable[[str], str | Operator | None]
-"""The agent's name or the operator, for another issuer's token; None for any other token."""
+Vouched = Callable[[str], AgentClaims | Operator | None]
+"""The agent or the operator, for another issuer's token; None for any other token."""
 
 
 class Tokens:
     def __init__(self, keyring: Keyring, vouched: Vouched = lambda _: None) -> None:
         self._vouched = vouched
         self._keyring = keyring
+        self.require_live: Callable[[Refs], None] = lambda refs: None
+        """Refuses what is revoked. It runs on each use, and so no cache outlasts a revocation."""
         # A token that fails raises, so the cache holds none but those that the gateway signed.
         self._verified = lru_cache(maxsize=4096)(self._verify)
 
     def for_agent(
-        self, name: str, seconds: float, task: str | None = None, user: UserClaims | None = None
+        self,
+        name: str,
+        seconds: float,
+        task: str | None = None,
+        user: UserClaims | None = None,
+        minted_by: Refs = (),
     ) -> str:
-        claims = {"task": task} if task else {}
+        claims = _revocable() | ({"task": task} if task else {})
         if user:
-            # Whoever holds a token can read it, and may not be cleared for personal data.
-            sealed = self._keyring.seal(jsondata.encode(user), _USER)
-            claims["user"] = base64.urlsafe_b64encode(sealed).decode()
+            claims["user"] = self._seal(user.stated, _USER)
+        if minted_by:
+            claims["by"] = self._seal(minted_by, _MINTED_BY)
         return self._sign(_AGENT, name, seconds, claims)
 
     def for_operator(self, name: str, role: Role, seconds: float) -> str:
-        return self._sign(_OPERATOR, name, seconds, {"role": role.value})
+        return self._sign(_OPERATOR, name, seconds, _revocable() | {"role": role.value})
 
     def for_approval(self, approval_id: str, binding: str, seconds: float) -> str:
         return self._sign(_APPROVAL, approval_id, seconds, {"call": binding})
@@ -105,16 +150,28 @@ class Tokens:
         return claims["sub"], claims["call"]
 
     def agent(self, token: str | None) -> AgentClaims:
-        if token and isinstance(name := self._vouched(token), str):
-            return AgentClaims(name)
-        claims = self._claims(token, _AGENT)
-        return AgentClaims(claims["sub"], claims.get("task"), claims.get("user"))
+        if not (token and isinstance(agent := self._vouched(token), AgentClaims)):
+            claims = self._claims(token, _AGENT)
+            agent = AgentClaims(
+                claims["sub"], claims.get("task"), claims.get("user"), claims["refs"]
+            )
+        self.require_live(agent.refs)
+        return agent
 
     def operator(self, token: str | None) -> Operator:
-        if token and isinstance(operator := self._vouched(token), Operator):
-            return operator
-        claims = self._claims(token, _OPERATOR)
-        return Operator(claims["sub"], frozenset([Role(claims["role"])]))
+        if not (token and isinstance(operator := self._vouched(token), Operator)):
+            claims = self._claims(token, _OPERATOR)
+            operator = Operator(claims["sub"], frozenset([Role(claims["role"])]), claims["refs"])
+        self.require_live(operator.refs)
+        return operator
+
+    def is_signed_here(self, token: str) -> bool:
+        """For an agent or an operator, although it may have expired or been revoked."""
+        try:
+            self._decode(token, [_AGENT, _OPERATOR])
+        except (jwt.PyJWTError, UnicodeError):
+            return False
+        return True
 
     def is_operators(self, token: str | None) -> bool:
         try:
@@ -123,7 +180,14 @@ class Tokens:
             return False
         return True
 
-    def _sign(self, audience: str, subject: str, seconds: float, claims: dict[str, str]) -> str:
+    def _seal(self, value: object, place: str) -> str:
+        """Whoever holds a token can read it, and may not be cleared for personal data."""
+        return base64.urlsafe_b64encode(self._keyring.seal(jsondata.encode(value), place)).decode()
+
+    def _unseal(self, sealed: str, place: str) -> Any:
+        return jsondata.decode(self._keyring.unseal(base64.urlsafe_b64decode(sealed), place))
+
+    def _sign(self, audience: str, subject: str, seconds: float, claims: dict[str, Any]) -> str:
         keys = self._keyring.current
         expiry = int(time.time() + seconds)
         body = {"iss": _ISSUER, "aud": audience, "sub": subject, "exp": expiry, **claims}
@@ -144,18 +208,34 @@ class Tokens:
         return claims
 
     def _verify(self, token: str, audience: str) -> dict[str, Any]:
+        claims = self._decode(token, [audience])
+        refs = refs_of(token, claims, "agent" if audience == _AGENT else "operator", claims["sub"])
+        if "user" in claims:
+            user = claims["user"] = UserClaims(**self._unseal(claims["user"], _USER))
+            refs += (TokenRef("user", user.id, refs[0].issued_at),)
+        if "by" in claims:
+            refs += msgspec.convert(self._unseal(claims["by"], _MINTED_BY), Refs)
+        return claims | {"refs": refs}
+
+    def _decode(self, token: str, audiences: list[str]) -> dict[str, Any]:
+        """The caller checks `exp`. The clock that gave `iat` may be a little ahead."""
         keys = self._keyring.by_id.get(jwt.get_unverified_header(token).get("kid", ""))
         if keys is None:
             raise jwt.InvalidKeyError
-        claims = jwt.decode(
+        return jwt.decode(
             token,
             keys.token,
             algorithms=[_ALGORITHM],
-            audience=audience,
+            audience=audiences,
             issuer=_ISSUER,
-            options={"require": ["exp", "iss", "aud", "sub"]},
+            options={
+                "require": ["exp", "iss", "aud", "sub"],
+                "verify_exp": False,
+                "verify_iat": False,
+            },
         )
-        if "user" in claims:
-            stated = self._keyring.unseal(base64.urlsafe_b64decode(claims["user"]), _USER)
-            claims["user"] = UserClaims(**jsondata.decode(stated))
-        return claims
+
+
+def _revocable() -> dict[str, Any]:
+    """No two tokens are equal, and `iat` is exact enough to tell each from a revocation."""
+    return {"iat": round(time.time(), 6), "jti": secrets.token_urlsafe(9)}

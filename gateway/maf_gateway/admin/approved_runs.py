@@ -90,6 +90,7 @@ class RunQueue:
 
     async def _try(self, approval: Approval) -> Refusal | None:
         """Returns the refusal, if the call is to be tried again."""
+        await self._env.revocations.refresh()
         ticket = self._admit(approval.agent)
         use_ticket(ticket)
         try:
@@ -114,7 +115,9 @@ async def call_for(env: Environment, approval: Approval) -> Call:
         else partial(bodies.parse_body, request.body, policy.limits)
     )
     call = Call(Kind.TOOL, APPROVED_RUN_API, policy, None, read_body, approval.run.tool)
-    call.stored_caller = StoredCaller(approval.id, approval.agent, approval.task, approval.user)
+    call.stored_caller = StoredCaller(
+        approval.id, approval.agent, approval.task, approval.user, approval.run.token_refs
+    )
     call.body_bytes, call.idempotency_key = len(request.body), request.idempotency_key
     call.framing, call.traceparent = request.framing, request.traceparent
     return call

@@ -54,7 +54,7 @@ class TaskService:
 
     async def _open(self, call: Call) -> bytes:
         call.record.action = "open_task"
-        self.env.handler.identify_operator(call, Role.ORCHESTRATOR)
+        orchestrator = self.env.handler.identify_operator(call, Role.ORCHESTRATOR)
         opening = await call.body_as(_OpenRequest)
         for index, name in enumerate(opening.agents):
             if name not in call.policy.agents:
@@ -62,7 +62,7 @@ class TaskService:
         task_id = secrets.token_hex(16) if opening.task_id is None else opening.task_id
         task = self.env.tasks.named(task_id, None)
         stated = UserClaims(opening.user.id, opening.user.claims) if opening.user else None
-        if len(jsondata.encode(stated)) > MAX_USER_BYTES:
+        if len(jsondata.encode(opening.user)) > MAX_USER_BYTES:
             raise Refusal(Code.ERR723, f"'user' is over {MAX_USER_BYTES} bytes.")
         user = self.env.users.named(call.policy, stated) if stated else None
         call.act_as(call.principal._replace(task=task, user=user))
@@ -78,7 +78,7 @@ class TaskService:
             await self.env.inspector.scan_request(call, said, None, {}, ner=True)
             await self.env.trusted_values.note_request(call.policy, task, request)
         tokens = {
-            name: self.env.tokens.for_agent(name, seconds, task_id, stated)
+            name: self.env.tokens.for_agent(name, seconds, task_id, stated, orchestrator.refs)
             for name in opening.agents
         }
         return jsondata.encode({"task_id": task_id, "tokens": tokens, "ttl_s": seconds})

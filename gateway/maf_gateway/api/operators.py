@@ -43,6 +43,8 @@ class OperatorApi:
                 for section, verbs in _SWITCHES.items()
                 for verb in verbs
             ),
+            web.post("/admin/tokens/revoke", self._revoke),
+            web.get("/admin/tokens/revocations", self._revocations),
             web.get("/admin/calls/unknown", self._unknown),
             web.post("/admin/calls/{id}/resolve", self._resolve),
             web.post("/admin/tasks/{id}/rollback", self._roll_back),
@@ -88,6 +90,13 @@ class OperatorApi:
     async def _switch(self, section: str, verb: Verb, request: web.Request) -> web.Response:
         call, name = self._call(request), request.match_info["name"]
         return wire.reply(await self._gateway.kill_switches.run(call, section, name, verb))
+
+    async def _revoke(self, request: web.Request) -> web.Response:
+        return wire.reply(await self._gateway.revocations.revoke(self._call(request)))
+
+    async def _revocations(self, request: web.Request) -> web.Response:
+        self._operator(request, Role.AUDITOR)
+        return await _page(request, "revocations", "id", self._gateway.revocations.page)
 
     async def _unknown(self, request: web.Request) -> web.Response:
         self._operator(request, Role.AUDITOR)

@@ -16,9 +16,11 @@ async def authenticate(call: Call, env: Environment) -> None:
         call.record.agent = stored.agent
         if call.kind is Kind.TOOL:
             call.record.approval_id = stored.approval_id
+        call.token_refs = stored.token_refs
         agent = agent_named(env, call.policy, stored.agent)
     else:
         claims = env.tokens.agent(call.token)
+        call.token_refs = claims.refs
         agent = agent_named(env, call.policy, claims.name)
     call.record.level, task, user = agent.level, None, None
     try:
@@ -30,6 +32,8 @@ async def authenticate(call: Call, env: Environment) -> None:
             task = env.tasks.of_call(agent, user, call.task_id, claims.task)
     finally:
         call.act_as(Principal(agent, task, None, user))
+    if stored:
+        env.revocations.require_live(stored.token_refs, "The token that asked for this call")
     if agent.spec.require_user and not user:
         detail = "This agent acts for a user. Send MAF-User-Token, or open the task for a user."
         raise Refusal(Code.ERR701, detail, at=("agents", agent.name, "require_user"))
@@ -41,6 +45,13 @@ async def authenticate(call: Call, env: Environment) -> None:
         raise Refusal(Code.ERR721, call.malformed)
 
 
+async def not_revoked(call: Call, env: Environment) -> None:
+    """The caller's tokens are not revoked by now. A write that was sent still gets its result."""
+    is_own_result = call.answer is not None and call.sent and not call.continues
+    if not (is_own_result and call.kind is not Kind.MODEL and call.tool.effect != "read"):
+        env.revocations.require_live(call.token_refs)
+
+
 def agent_named(env: Environment, policy: Policy, name: str) -> Agent:
     """At its present level."""
     if (agent := policy.agents.get(name)) is None:
@@ -50,10 +61,13 @@ def agent_named(env: Environment, policy: Policy, name: str) -> Agent:
 
 async def stated_user(call: Call, env: Environment, claims: AgentClaims) -> UserClaims | None:
     """All that is kept for a shared task is shared, so it has one user, or none."""
+    call.signed_in = None
     if call.user_token is None:
         return claims.user
     signed_in = await env.users.verify(call.user_token)
     if claims.task is not None and not (claims.user and claims.user.id == signed_in.id):
         detail = "Your task was not opened for the user whom MAF-User-Token names."
         raise Refusal(Code.ERR701, detail, reason="the task is not that user's")
+    env.revocations.require_live(signed_in.refs, "The token in MAF-User-Token")
+    call.signed_in, call.token_refs = signed_in, claims.refs + signed_in.refs
     return claims.user or signed_in

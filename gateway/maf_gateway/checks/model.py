@@ -117,7 +117,7 @@ class _Stream:
     """Passes events on as they come. What stops the stream is raised once the send has ended."""
 
     def __init__(self, call: Call, env: Environment) -> None:
-        self._call, self._ledger = call, env.ledger
+        self._call, self._ledger, self._revocations = call, env.ledger, env.revocations
 
     async def begin(self) -> bool:
         call = self._call
@@ -135,7 +135,10 @@ class _Stream:
     async def on_event(self, event: Answer) -> bool:
         call = self._call
         try:
+            self._revocations.require_live(call.token_refs)
             events = call.reply.event(event.value["data"])
+        except Refusal as refusal:
+            call.stream_error = refusal
         except ProviderError as error:
             detail = "The provider ended its reply with an error."
             call.stream_error = Refusal(Code.ERR762, detail, tool_body=error.event)

@@ -52,6 +52,7 @@ async def quotas(call: Call, env: Environment) -> None:
                 raise
         with current_ticket().interruptible():
             await env.clock.sleep(pause + random.random() * _SLOT_POLL_S)
+        env.revocations.require_live(call.token_refs)
         env.kill_switches.require_not_stopped(call.agent.name)
         env.kill_switches.require_enabled(call.tool.name)
 

@@ -17,6 +17,7 @@ from maf_gateway.cli import (
     import_mcp,
     import_openapi,
     policy,
+    revoke,
     run,
     simulate,
 )
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 app.command()(run.serve)
 app.command()(run.token)
+app.command()(revoke.revoke)
 app.command()(connect.connect)
 app.command()(run.demo)
 app.command()(policy.check)

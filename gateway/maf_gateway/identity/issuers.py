@@ -11,11 +11,11 @@ from typing import Any
 
 import jwt
 
-from maf_gateway.errors import Code, Refusal
+from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.identity.key_sets import KeySet
 from maf_gateway.policy.compile.issuers import Issuer
 from maf_gateway.policy.watch import PolicyWatcher
-from maf_gateway.tokens import MAX_USER_ID, Operator, Role, UserClaims
+from maf_gateway.tokens import MAX_USER_ID, AgentClaims, Operator, Role, UserClaims, refs_of
 
 _CLOCK_SKEW_S = 30
 
@@ -41,7 +41,23 @@ class Issuers:
         issuers = self._policies.current.issuers.values()
         await asyncio.gather(*(self._refresh(i) for i in issuers if self._keys(i).is_due))
 
-    def identify(self, token: str) -> str | Operator | None:
+    async def may_have_signed(self, token: str) -> bool:
+        """Whatever its claims. A token must be revocable while its issuer is down, too."""
+        name, key_id = self._peek(token)
+        if (issuer := self._policies.current.issuers.get(name)) is None:
+            return False
+        await self.learn_key_of(token)
+        try:
+            # A key that is unknown here may be one that the issuer has only just published.
+            if key := self._keys(issuer).key(key_id):
+                jwt.PyJWS().decode(token, key, algorithms=[key.algorithm_name])
+        except jwt.PyJWTError:
+            return False
+        except Unavailable:
+            pass
+        return True
+
+    def identify(self, token: str) -> AgentClaims | Operator | None:
         if not (issuers := self._policies.current.issuers):
             return None
         name, key_id = self._peek(token)
@@ -112,10 +128,13 @@ def _verify_user(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[UserClaims
     user_id = _name(claims, users.id_claim)
     if not user_id or len(user_id) > MAX_USER_ID:
         raise _invalid_user(f"it has no usable '{users.id_claim}'")
-    return UserClaims(users.id_prefix + user_id, claims), float(claims["exp"])
+    user_id = users.id_prefix + user_id
+    return UserClaims(user_id, claims, refs_of(token, claims, "user", user_id)), float(
+        claims["exp"]
+    )
 
 
-def _verify(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[str | Operator, float]:
+def _verify(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[AgentClaims | Operator, float]:
     spec = issuer.spec
     try:
         claims = _decode(token, issuer, key, spec.audience or [])
@@ -126,13 +145,15 @@ def _verify(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[str | Operator,
     if agents := {mapping.agent for mapping in matched if mapping.agent}:
         if len(agents) > 1:
             raise _invalid("policy maps it to several agents")
-        return agents.pop(), float(claims["exp"])
+        (agent,) = agents
+        return AgentClaims(agent, refs=refs_of(token, claims, "agent", agent)), float(claims["exp"])
     # An agent holds its user's token, and must not be able to approve its own calls with it.
     if spec.users and _matches({"aud": spec.users.audience}, claims):
         raise _invalid("it is a user's token")
     if not (matched and (name := _name(claims, spec.name_claim))):
         raise _invalid("policy maps it to nobody")
-    return Operator(name, frozenset(Role(str(m.role)) for m in matched)), float(claims["exp"])
+    roles = frozenset(Role(str(m.role)) for m in matched)
+    return Operator(name, roles, refs_of(token, claims, "operator", name)), float(claims["exp"])
 
 
 def _name(claims: Mapping[str, Any], claim: str) -> str | None:

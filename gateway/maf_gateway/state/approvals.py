@@ -30,10 +30,12 @@ from maf_gateway.keys import Unreadable
 from maf_gateway.masking import PassedPlaceholder, RestoredValue
 from maf_gateway.policy.model import Policy
 from maf_gateway.principal import Task, User
+from maf_gateway.state.revocations import Revocations
 from maf_gateway.state.tasks import CLOSED_FOR_S, Tasks
 from maf_gateway.stores import Stores
 from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
+from maf_gateway.tokens import Refs
 
 Status = Literal["pending", "approved", "rejected", "spent", "expired", "withdrawn"]
 RunOutcome = Literal["queued", "succeeded", "failed", "unknown", "held"]
@@ -56,6 +58,8 @@ class Run(msgspec.Struct, frozen=True):
     """None until it is approved."""
     code: str | None = None
     call_id: str | None = None
+    token_refs: Refs = ()
+    """It runs on the authority of the tokens that asked for it, and ends if one is revoked."""
 
 
 class Approval(msgspec.Struct, frozen=True):
@@ -127,10 +131,10 @@ class Queue(NamedTuple):
 
 
 class Approvals:
-    def __init__(self, stores: Stores, tasks: Tasks) -> None:
+    def __init__(self, stores: Stores, tasks: Tasks, revocations: Revocations) -> None:
         self._ledger, self._clock, self._tasks = stores.ledger, stores.clock, tasks
-        self._fingerprints = stores.fingerprints
-        self._voided_for: str | None = None
+        self._fingerprints, self._revocations = stores.fingerprints, revocations
+        self._voided_for: tuple[str, int] | None = None
         self._approvals = Sealed(stores.ledger, stores.keyring, Approval)
         self._arguments = Sealed(stores.ledger, stores.keyring, HeldArguments)
 
@@ -213,7 +217,8 @@ class Approvals:
             approval = found.approval
             is_pending = await self.status(call.policy, approval) == "pending"
             is_open = is_pending or (for_run and approval.is_queued)
-            if not (is_open and call.wait_left_s) or gives_up():
+            is_revoked = self._revocations.covering(call.token_refs)
+            if not (is_open and call.wait_left_s) or is_revoked or gives_up():
                 return approval
             await pause(min(call.wait_left_s, _POLL_S))
         return None
@@ -229,17 +234,25 @@ class Approvals:
         return queue._replace(ids=ids) if list(statuses.values()).count("pending") < most else None
 
     async def void_changed(self, policy: Policy) -> None:
-        """So that putting a tool back as it was does not revive its approvals."""
-        if policy.version == self._voided_for:
+        """So that putting a tool back as it was does not revive its approvals.
+
+        A run that a revoked token asked for expires too, so that nobody is asked to approve it.
+        """
+        if (seen := (policy.version, self._revocations.count)) == self._voided_for:
             return
         async for approval_id in self.all_queued():
             found = None
             with suppress(Unreadable):
                 found = await self.get(approval_id)
-            if found and found.approval.state != found.approval.status(policy, self._clock.time()):
+            if found and self._is_void(policy, found.approval):
                 voided = replace(found.approval, state="expired")
                 await self._ledger.commit(None, [self.changing(found, voided)])
-        self._voided_for = policy.version
+        self._voided_for = seen
+
+    def _is_void(self, policy: Policy, approval: Approval) -> bool:
+        if approval.run and self._revocations.covering(approval.run.token_refs):
+            return approval.state in ("pending", "approved")
+        return approval.state != approval.status(policy, self._clock.time())
 
     def new(
         self, call: Call, binding: str, reason: str, so_far: float, origins: Sequence[Origin]
@@ -279,7 +292,7 @@ class Approvals:
         else:
             claim, upstream_key = f"claim/approval-{approval_id}", approval_id
         binding = self.binding(call) if is_for_step else binding
-        return Run(call.name, binding, claim, upstream_key, is_for_step)
+        return Run(call.name, binding, claim, upstream_key, is_for_step, token_refs=call.token_refs)
 
     def creating(self, approval: Approval, call: Call, queue: Queue) -> list[Change]:
         """Each creation changes the agent's queue, so of two at once, one fails and starts over."""

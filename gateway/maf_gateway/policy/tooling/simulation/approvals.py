@@ -12,7 +12,7 @@ from maf_gateway.state.approvals import Approvals, Queue
 
 class UnsureApprovals(Approvals):
     def __init__(self, env: Environment, doubts: Doubts) -> None:
-        super().__init__(env.stores, env.tasks)
+        super().__init__(env.stores, env.tasks, env.revocations)
         self._doubts = doubts
         self._unsure_until: dict[str, deque[float]] = defaultdict(deque)
 
