@@ -1,9 +1,10 @@
 """What a large policy costs to check, start, reload and list, and what a reload does to calls.
 
-python -m benchmarks.large_policy POLICY.yaml [--against REV] [--rounds 3]
+python -m benchmarks.large_policy POLICY.yaml [--against REV | --agents 200] [--rounds 3]
 
 One agent is granted every tool of the policy, and none of them is called. The calls go to a tool of
-the benchmark's own, on loopback.
+the benchmark's own, on loopback. With --agents, that is compared with the same policy and a group
+of so many more agents, which a pattern grants every tool.
 """
 
 from __future__ import annotations
@@ -156,18 +157,21 @@ async def _answer(_: web.BaseRequest) -> web.Response:
     return web.json_response({"ok": True})
 
 
-async def one_round(command: Sequence[str], policy: Path, names: list[str]) -> Figures:
+async def one_round(command: Sequence[str], policy: Path, names: list[str], agents: int) -> Figures:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         file = folder / "policy.yaml"
         tool = await stack.enter_async_context(RawTestServer(_answer))
         own = {"name": "benchmark_read", "endpoint": str(tool.make_url("/")), "permission_level": 1}
         agent = {"name": "benchmark", "level": 4, "tools": [own["name"], *names]}
+        members = [f"member_{number}" for number in range(agents)]
+        group = {"name": "members", "defines": members, "level": 4, "tools": ["*"]}
+        groups = {"agent_groups": [group]} if agents else {}
         edits = itertools.count()
 
         def rewrite() -> None:
             edited = own | {"description": f"Edit {next(edits)}"}
-            added = json.dumps({"tools": [edited], "agents": [agent]})
+            added = json.dumps({"tools": [edited], "agents": [agent]} | groups)
             file.write_bytes(policy.read_bytes() + f"\n---\n{added}\n".encode())
 
         rewrite()
@@ -179,11 +183,13 @@ async def one_round(command: Sequence[str], policy: Path, names: list[str]) -> F
         return figures | await _measure(Subject(gateway, http, rewrite))
 
 
-async def compare(policy: Path, commands: dict[str, Sequence[str]], rounds: int) -> None:
+async def compare(
+    policy: Path, commands: dict[str, tuple[Sequence[str], int]], rounds: int
+) -> None:
     names = list(load_policy(policy, resolve=False).tools)
     rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _, (title, command) in itertools.product(range(rounds), commands.items()):
-        for label, figure in (await one_round(command, policy, names)).items():
+    for _, (title, (command, agents)) in itertools.product(range(rounds), commands.items()):
+        for label, figure in (await one_round(command, policy, names, agents)).items():
             rows[label][title].append(figure)
     print(f"{len(names):,} tools; medians (and ranges).\n")
     titles = ["", *commands, *["Ratio"] * (len(commands) - 1)]
@@ -201,13 +207,18 @@ async def compare(policy: Path, commands: dict[str, Sequence[str]], rounds: int)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policy", type=Path, help="one policy file, such as an imported API's")
-    parser.add_argument("--against", metavar="REV", type=revisions.commit_of)
+    compared = parser.add_mutually_exclusive_group()
+    compared.add_argument("--against", metavar="REV", type=revisions.commit_of)
+    compared.add_argument("--agents", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    commands: dict[str, Sequence[str]] = {"Working tree": COMMAND}
+    commands: dict[str, tuple[Sequence[str], int]] = {}
+    if options.agents:
+        commands[f"With {options.agents} more agents"] = COMMAND, options.agents
+    commands["Working tree"] = COMMAND, 0
     if options.against:
         revisions.install(options.against)
-        commands[options.against] = revisions.command(options.against)
+        commands[options.against] = revisions.command(options.against), 0
     asyncio.run(compare(options.policy, commands, options.rounds))
 
 

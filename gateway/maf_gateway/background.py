@@ -11,6 +11,7 @@ from datetime import timedelta
 from maf_gateway.audit import record, retention
 from maf_gateway.errors import Unavailable
 from maf_gateway.logs import log
+from maf_gateway.policy.grant_table import LEDGER_KEY, grant_table
 from maf_gateway.policy.watch import PolicyWatcher
 from maf_gateway.stores import Stores
 from maf_gateway.stores.fast import UNLIMITED, Kind, Quota
@@ -27,9 +28,11 @@ class BackgroundJobs:
         self._stores = stores
         self._policies = policies
         self.down = stores.down
+        self._grants_stored_for = ""
         self._jobs: list[tuple[float, Callable[[], Awaitable[None]]]] = [
             (_CHECK_S, self._check_ledger),
             (_CHECK_S, self._check_fast_state),
+            (_CHECK_S, self._store_grants),
             (_SWEEP_S, self._sweep),
             (_PRUNE_S, self._prune),
         ]
@@ -67,6 +70,13 @@ class BackgroundJobs:
         else:
             if self.down.pop(store, None) is not None:
                 log(logging.INFO, "store_recovered", store=store)
+
+    async def _store_grants(self) -> None:
+        """`simulate` compares a candidate's grants with these."""
+        if (policy := self._policies.current).version != self._grants_stored_for:
+            table = await asyncio.to_thread(lambda: grant_table(policy).encode())
+            await self._stores.ledger.commit(None, [Change.put(LEDGER_KEY, table)])
+            self._grants_stored_for = policy.version
 
     async def _sweep(self) -> None:
         for sweep in (self._stores.fast.sweep, self._stores.ledger.backend.sweep):

@@ -242,6 +242,8 @@ class Agent:
     model_grants: Mapping[str, Grant] = field(default_factory=dict)
     narrowed_by: Mapping[str, str] = field(default_factory=dict)
     """For each tool that a whitelist took from the agent's list, that rule's name."""
+    through: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """The tools that each of its patterns and groups selects."""
     message_rules: tuple[Rule, ...] = ()
     facts: tuple[Mapping[str, Any], ...] = ()
     """What a condition sees as `agent`. After a demotion, it is tried at both levels."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -122,7 +123,7 @@ class Profile:
                 "parameters": {"properties": {}} | tool["input_schema"],
             }
             for tool in granted
-            if self.tools is None or tool["name"] in self.tools
+            if self._shows(tool["name"])
         ]
         delegate_schema = {
             "type": "object",
@@ -147,6 +148,11 @@ class Profile:
             return f"It does not fit the schema: {error}."
         return None
 
+    def _shows(self, name: str) -> bool:
+        if self.tools is None or name in self.tools:
+            return True
+        return any("*" in pattern and fnmatchcase(name, pattern) for pattern in self.tools)
+
     def _description(self, tool: Json) -> str:
-        own = self.tools[tool["name"]].description if self.tools else None
-        return str(own or tool["description"])
+        own = (self.tools or {}).get(tool["name"])
+        return str((own and own.description) or tool["description"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from maf.contracts import Json
 from maf.errors import ConfigError
 from maf.settings import TaskLimits, validated
 from maf.workflows.agent import Agent
+from maf.workflows.agent_groups import GROUP, GROUP_KEYS, Groups, listed
 from maf.yaml_files import Entry, read_entries
 
 _GATEWAY_KEYS = {
@@ -39,11 +40,11 @@ def load_agents(path: str | Path | None = None, **shared: Any) -> dict[str, Agen
     path = agents_path(path)
     entries = list(read_entries(path))
     limits = _task_limits(entries)
-    for entry in entries:
-        if entry.section != "agents":
-            continue
+    groups = Groups(_section(entries, "agent_groups", GROUP_KEYS), _section(entries, "agents"))
+    for entry in groups.agents:
+        config = groups.inherited(entry, _KERNEL_KEYS)
         try:
-            keys = _kernel_arguments(entry.value) | shared
+            keys = _kernel_arguments(config) | shared
             if "model" not in keys:
                 continue
             delegates = keys.pop("delegates", [])
@@ -56,10 +57,39 @@ def load_agents(path: str | Path | None = None, **shared: Any) -> dict[str, Agen
         delegating.append((entry, agent, delegates))
     for entry, agent, names in delegating:
         for name in names:
-            agent.delegate_to(look_up(agents, name, f"{entry.location}: "))
+            for other in _delegates(name, agent, agents, groups, entry.location):
+                agent.delegate_to(other)
     if not agents:
         raise ConfigError(f"{path}: there is no entry under agents: that has a model")
     return agents
+
+
+def _delegates(
+    name: str, agent: Agent, agents: Mapping[str, Agent], groups: Groups, location: str
+) -> list[Agent]:
+    if name in agents or not ("*" in name or name.startswith(GROUP)):
+        return [look_up(agents, name, f"{location}: ")]
+    if not (found := [agents[one] for one in groups.select(name, location) if one in agents]):
+        raise ConfigError(f"{location}: '{name}' selects no agent that has a model")
+    return [other for other in found if other is not agent]
+
+
+def _section(
+    entries: Sequence[Entry], section: str, more_keys: Collection[str] = ()
+) -> list[Entry]:
+    known = {*_KERNEL_KEYS, *_GATEWAY_KEYS, *more_keys}
+    found = [entry for entry in entries if entry.section == section]
+    for _, config, location in found:
+        if not (isinstance(config, dict) and "name" in config):
+            what = "a group" if more_keys else "an agent"
+            raise ConfigError(
+                f"{location}: {what} is a mapping with a name; start each with '- name:'"
+            )
+        for key in config.keys() - known:
+            close = get_close_matches(str(key).lower(), known, 1)
+            hint = f"; did you mean '{close[0]}'?" if close else ""
+            raise ConfigError(f"{location}: unknown key '{key}'{hint}")
+    return found
 
 
 def _task_limits(entries: Sequence[Entry]) -> dict[str, Json]:
@@ -80,21 +110,15 @@ def look_up(known: Mapping[str, Any], name: str, location: str = "") -> Any:
     return known[name]
 
 
-def _kernel_arguments(config: Json) -> dict[str, Any]:
-    if not (isinstance(config, dict) and "name" in config):
-        raise ConfigError("an agent is a mapping with a name; start each with '- name:'")
-    for key in config.keys() - _KERNEL_KEYS - _GATEWAY_KEYS:
-        close = get_close_matches(str(key).lower(), [*_KERNEL_KEYS, *_GATEWAY_KEYS], 1)
-        raise ConfigError(
-            f"unknown key '{key}'" + (f"; did you mean '{close[0]}'?" if close else "")
-        )
+def _kernel_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
     keys = {
         key: value for key, value in config.items() if key in _KERNEL_KEYS and value is not None
     }
     for key in keys.keys() & {"tools", "delegates"}:
-        keys[key] = [
-            str(name) for name in (keys[key] if isinstance(keys[key], list) else [keys[key]])
-        ]
+        keys[key] = listed(keys[key])
+    if any(name.startswith(GROUP) for name in keys.get("tools", ())):
+        # Only the gateway knows a group's tools. It lists those that this same list grants.
+        del keys["tools"]
     for key in keys.keys() & {"model", "on_failure", "memory", "state_store", "trace_store"}:
         keys[key] = _resolved(keys[key])
     if not isinstance(keys.get("output", {}), dict):

@@ -10,6 +10,7 @@ from maf_gateway.policy.compile.names import Names, is_plain
 from maf_gateway.policy.diagnostics import Place, some, unknown
 from maf_gateway.policy.model import AUTONOMOUS, Agent, Grant, Model, Rule, Tool
 from maf_gateway.policy.schema import spec
+from maf_gateway.policy.schema.coercion import GROUP
 
 _FREE_OF_DOMAINS = 4
 
@@ -29,7 +30,7 @@ class AgentCompiler:
         self._check_models(merged)
         wanted = [name for one in merged.listed("tools") for name in self._select(one)]
         written = merged.spec.model_copy(update={"tools": list(dict.fromkeys(wanted))})
-        agent = self._at_level(written.level, written)
+        agent = replace(self._at_level(written.level, written), through=self._through(merged))
         self._check_levels(agent, merged)
         _check_skills(agent, merged.at("tools"))
         if written.level < AUTONOMOUS:
@@ -50,6 +51,14 @@ class AgentCompiler:
         if not (found := self._selected.get(listed.entry)):
             found = self._selected[listed.entry] = self.names.select_at(listed.entry, listed.place)
         return found
+
+    def _through(self, agent: MergedAgent) -> dict[str, list[str]]:
+        through: dict[str, list[str]] = {}
+        for entry, _, group in agent.listed("tools"):
+            steps = [f"{GROUP}{group}"] if group else []
+            if steps := steps if is_plain(entry) else [*steps, entry]:
+                through.setdefault(" > ".join(steps), []).extend(self._selected[entry])
+        return through
 
     def _at_level(self, level: int, agent: spec.AgentSpec) -> Agent:
         # A demotion must loosen nothing, so the rules for the written level stay.

@@ -29,6 +29,8 @@ def tool_names(effects: Mapping[str, spec.Effect], groups: ToolGroups) -> Names:
         )
         if listed and not members[name]:
             place.error(f"'except' or 'effect' leaves no tool in the group '{name}'")
+        elif not (group.tools or place.has_errors()):
+            place.error(f"the group '{name}' lists no 'tools'; add some, or remove the group")
     return names
 
 

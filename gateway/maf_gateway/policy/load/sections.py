@@ -47,8 +47,6 @@ _FALLBACKS = {
     "rule": "unnamed",
 }
 
-_KERNEL_KEYS = spec.AgentEntry.model_fields.keys() - {*spec.AgentSettings.model_fields, "groups"}
-
 
 class Placed(NamedTuple, Generic[_S]):
     spec: _S
@@ -141,8 +139,6 @@ def _explain(kind: type[BaseModel], error: ErrorDetails) -> str:
     names = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"]
     key = names[-1] if names else "entry"
     match error["type"]:
-        case "extra_forbidden" if kind is spec.AgentGroupSpec and key in _KERNEL_KEYS:
-            return f"the kernel reads '{key}' from each agent's own entry; move it there"
         case "extra_forbidden":
             return unknown("key", key, _keys(kind, error))
         case "missing":

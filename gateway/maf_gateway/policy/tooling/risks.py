@@ -18,6 +18,7 @@ from maf_gateway.policy.model import (
     Rule,
     Tool,
 )
+from maf_gateway.policy.tooling.near_misses import near_misses
 from maf_gateway.policy.tooling.source_map import SourceMap
 from maf_pii import OPTIONAL_TYPES
 
@@ -33,6 +34,7 @@ def risks(written: SourceMap) -> list[Diagnostic]:
         _uncovered_models,
         _unmasked_names,
         _types_not_sought,
+        near_misses,
     )
     found = (risk for kind in kinds for risk in kind(written))
     warnings = [Diagnostic(place.file, place.line, message) for place, message in found]

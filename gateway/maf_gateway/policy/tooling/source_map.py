@@ -30,12 +30,14 @@ class SourceMap:
         }
         """By section, and then by each entry's first key, which names it."""
         self.tools, self.agents = self._entries["tools"], self.directory.agents
-        self.rules = self._entries["policy"]
+        self.rules, self.checks = self._entries["policy"], self._entries["checks"]
         self.conditions = {
             **{rule.rule: rule.condition for rule, _ in sections.entries(spec.RuleSpec)},
             **{check.name: check.condition for check, _ in sections.entries(spec.CheckSpec)},
         }
         """Of the rules and the custom checks, with their patterns and groups as written."""
+        self._indexed: tuple[str, dict[str, list[Listed]]] = "", {}
+        """The last agent that was asked about, and the entries that list each of its tools."""
         self._select = cache(lambda entry: frozenset(self.policy.tool_names.select(entry)))
 
     def place(self, path: PolicyPath) -> Place | None:
@@ -66,16 +68,24 @@ class SourceMap:
         return (self._path(first, tool) or ("its name" if others else "")) + "".join(more)
 
     def _origins(self, agent: str, tool: str) -> list[Listed]:
-        holder = self.policy.agents[agent]
-        if tool not in holder.grants:
+        if tool not in self.policy.agents[agent].grants:
             return []
+        if self._indexed[0] != agent:
+            self._indexed = agent, self._index(agent)
+        return self._indexed[1][tool]
+
+    def _index(self, agent: str) -> dict[str, list[Listed]]:
+        holder, origins = self.policy.agents[agent], dict[str, list[Listed]]()
         entries = self.agents[agent].listed("tools") or [
             Listed(entry, self.rules[rule.name] / "condition" / "tool_whitelist" / index, None)
             for rule in self.policy.rules
             if rule.spec.mode == "enforce" and rule.covers(holder)
             for index, entry in enumerate(self.conditions[rule.name].tool_whitelist or ())
         ]
-        return [one for one in entries if tool in self._select(one.entry)]
+        for one in entries:
+            for tool in self._select(one.entry):
+                origins.setdefault(tool, []).append(one)
+        return origins
 
     def _path(self, origin: Listed, tool: str) -> str:
         """From the group of agents, through each group of tools, to the pattern."""

@@ -58,20 +58,9 @@ class AgentSettings(Spec):
     autonomy: AutonomySpec = AutonomySpec()
 
 
-class AgentGroupSpec(AgentSettings):
-    agents: Many[Selector] = []
-    defines: Many[Name] = []
-    except_: Annotated[Many[Selector], Field(alias="except")] = []
+class _WithKernelKeys(AgentSettings):
+    """The kernel may share the file."""
 
-    @property
-    def members(self) -> list[str]:
-        return self.agents
-
-
-class AgentEntry(AgentSettings):
-    groups: Many[Name] = []
-
-    # The kernel's keys may share the file.
     model: Any = None
     system_prompt: Any = None
     needs: Any = None
@@ -88,6 +77,20 @@ class AgentEntry(AgentSettings):
     shares: Any = None
     min_confidence: Any = None
     unmask: Any = None
+
+
+class AgentGroupSpec(_WithKernelKeys):
+    agents: Many[Selector] = []
+    defines: Many[Name] = []
+    except_: Annotated[Many[Selector], Field(alias="except")] = []
+
+    @property
+    def members(self) -> list[str]:
+        return self.agents
+
+
+class AgentEntry(_WithKernelKeys):
+    groups: Many[Name] = []
 
 
 class AgentSpec(AgentEntry):

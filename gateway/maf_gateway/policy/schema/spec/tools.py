@@ -95,7 +95,7 @@ class RestoreSpec(Spec):
 class ToolGroupSpec(Spec):
     name: Name
     description: str = ""
-    tools: Some[Selector]
+    tools: Many[Selector] = []
     except_: Annotated[Many[Selector], Field(alias="except")] = []
     effect: Some[Folded[Effect]] | None = None
 

@@ -24,6 +24,17 @@ def tool_failed(record: AuditRecord) -> bool:
     return record.code is not None and Code[record.code].decision == "allow"
 
 
+async def noting_grants(
+    records: AsyncIterable[AuditRecord], used: set[tuple[str, str]]
+) -> AsyncIterator[AuditRecord]:
+    """Adds to `used` each agent and tool whose call shows that it was granted."""
+    async for record in records:
+        was_admitted = record.kind == "call" and record.decision in ("allow", "hold")
+        if was_admitted and record.agent and record.tool:
+            used.add((record.agent, record.tool))
+        yield record
+
+
 class Traffic:
     """Kept in a temporary database, so that memory does not grow with the audit."""
 
