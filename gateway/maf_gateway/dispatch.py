@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from multidict import CIMultiDict
+from yarl import URL
+
 from maf_gateway import jsondata
 from maf_gateway.call import Call, Kind, Sender
 from maf_gateway.environment import Environment
-from maf_gateway.errors import Unavailable
+from maf_gateway.errors import Code, Refusal, Unavailable
 from maf_gateway.keys import Unreadable
 from maf_gateway.logs import log
 from maf_gateway.policy.compile.endpoints import Endpoint
@@ -25,7 +28,11 @@ from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.exchange import Caller
 from maf_gateway.upstreams.mcp.reading import read
+from maf_gateway.upstreams.mcp.session import Forbidden
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
+from maf_gateway.upstreams.mcp.user_sessions import UserSessions
+from maf_gateway.upstreams.oauth import NoToken
+from maf_gateway.upstreams.on_behalf_of import OnBehalfOf
 from maf_gateway.upstreams.request import Framing, Request, build_request
 from maf_gateway.upstreams.sandbox.command_line import build_command
 from maf_gateway.upstreams.sandbox.egress import Egress
@@ -34,6 +41,8 @@ from maf_gateway.upstreams.sandbox.run import Run
 
 _WATCH_S = 0.25
 _NO_BODY = Framing(None)
+# These differ between two tokens that give a user the same rights.
+_OF_ONE_TOKEN = {"iat", "exp", "nbf", "jti"}
 
 
 def _for_provider(call: Call, base: Endpoint) -> Request:
@@ -53,6 +62,18 @@ def _for_provider(call: Call, base: Endpoint) -> Request:
     return request
 
 
+async def _open_session(call: Call, server: str, upstream: McpUpstream) -> Answer:
+    """A server that turns one user away has not failed. If it has, sending the call will say so."""
+    with suppress(TimeoutError, Unavailable):
+        try:
+            async with asyncio.timeout(call.tool.timeout_s):
+                await upstream.session(call.policy, server)
+        except Forbidden:
+            detail = "The tool's server does not admit this user. Nothing was sent."
+            raise Refusal(Code.ERR703, detail, reason="the server refused the user") from None
+    return Answer()
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -61,12 +82,18 @@ class Dispatcher:
         local: LocalUpstream,
         mcp: McpUpstream,
         pins: Pins,
+        user_sessions: UserSessions,
     ) -> None:
+        self.user_sessions = user_sessions
         self.env, self.http, self.local, self.mcp, self.pins = env, http, local, mcp, pins
         self.workspaces = Workspaces(env.ledger, env.stores.keyring)
 
     def sender(self, call: Call) -> Sender:
-        runs = call.tool.runs
+        runs, endpoint = call.tool.runs, call.policy.user_endpoint(call.tool)
+        client = endpoint.oauth if endpoint else None
+        if client and client.exchanges_user_token and not call.signed_in:
+            detail = "This tool needs the user's own token. Send it as MAF-User-Token."
+            raise Refusal(Code.ERR703, detail, reason="no token of the user's")
         if isinstance(runs, Endpoint) and call.kind is Kind.MODEL:
             return partial(self._request, call, _for_provider(call, runs))
         if isinstance(runs, Endpoint):
@@ -78,7 +105,49 @@ class Dispatcher:
         self.local.require_sandbox(call.policy)
         return partial(self._execute, call, runs, build_command(runs, call.arguments))
 
+    async def authorize(self, call: Call) -> None:
+        """The credentials are cached, so the request that follows finds them."""
+        endpoint = call.policy.user_endpoint(call.tool)
+        assert endpoint
+        is_mcp = isinstance(call.tool.runs, McpTool)
+        request = (
+            build_request(endpoint, {}) if is_mcp else Request(endpoint, URL(), CIMultiDict(), None)
+        )
+        request.names_resource, request.on_behalf_of = is_mcp, self._user_of(call)
+        try:
+            await self.http.authorizer.of(call.policy, request)
+        except NoToken as error:
+            self.env.revocations.require_live(call.token_refs)
+            if error.is_refused:
+                detail = "The issuer gives this user no token for this tool. Nothing was sent."
+                raise Refusal(Code.ERR703, detail, reason="token exchange refused") from None
+            detail = "The tool's issuer gave no token. Nothing was sent."
+            raise Refusal(Code.ERR762, detail, reason="token exchange failed") from None
+        if isinstance(runs := call.tool.runs, McpTool) and (user := request.on_behalf_of):
+            opening = partial(_open_session, call, runs.server)
+            await self.user_sessions.run(call.policy, runs.server, user, opening)
+
+    def _user_of(self, call: Call) -> OnBehalfOf | None:
+        if not ((user := call.user) and call.policy.user_endpoint(call.tool)):
+            return None
+        stores, revocations, refs = self.env.stores, self.env.revocations, call.token_refs
+        signed = call.signed_in.claims if call.signed_in else {}
+        lasting = [
+            {name: value for name, value in claims.items() if name not in _OF_ONE_TOKEN}
+            for claims in (user.claims, signed)
+        ]
+        return OnBehalfOf(
+            key=stores.fingerprints.of("rights", user.key, data=jsondata.encode_sorted(lasting)),
+            user_id=user.id,
+            claims=user.claims,
+            agent=call.agent.name,
+            token=call.user_token if call.signed_in else None,
+            keys=stores.keyring.current,
+            is_revoked=lambda: revocations.covering(refs) is not None,
+        )
+
     def _request(self, call: Call, request: Request) -> Awaitable[Answer]:
+        request.on_behalf_of = self._user_of(call)
         if call.attempt:
             request.headers["Idempotency-Key"] = call.attempt.upstream_key
         if call.traceparent:
@@ -101,10 +170,16 @@ class Dispatcher:
             modes=call.elicitation_modes,
         )
         policy, tool, arguments = call.policy, call.tool, call.arguments
-        if pinned.kind == "tool":
-            answer = await self.mcp.send(policy, tool, pinned, arguments, meta, caller)
-        else:
-            answer = await read(self.mcp, policy, tool, pinned, arguments, caller)
+
+        def ask(upstream: McpUpstream) -> Awaitable[Answer]:
+            if pinned.kind == "tool":
+                return upstream.send(policy, tool, pinned, arguments, meta, caller)
+            return read(upstream, policy, tool, pinned, arguments, caller)
+
+        if user := self._user_of(call):
+            # A server may list other tools to each user, so a mismatch disables it for nobody else.
+            return await self.user_sessions.run(policy, pinned.server, user, ask)
+        answer = await ask(self.mcp)
         if answer.error is TransportError.CHANGED:
             with suppress(Unavailable):
                 await self.pins.disable(call.policy, call.tool.name, pinned)

@@ -39,6 +39,9 @@ class Upstreams(Protocol):
     def sender(self, call: Call) -> Sender:
         """Refuses arguments that cannot be sent. Nothing is sent until the result is called."""
 
+    async def authorize(self, call: Call) -> None:
+        """Obtains the user's credentials for the call's upstream, or refuses the call."""
+
 
 class Environment:
     upstreams: Upstreams

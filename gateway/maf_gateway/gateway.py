@@ -36,6 +36,7 @@ from maf_gateway.tokens import Tokens
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.upstream import McpUpstream
+from maf_gateway.upstreams.mcp.user_sessions import UserSessions
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 from maf_gateway.webhooks.sender import WebhookSender
 
@@ -136,6 +137,8 @@ async def assemble(
         stack.push_async_callback(http.close)
         mcp = McpUpstream(http, local, decoder)
         stack.push_async_callback(mcp.close)
+        user_sessions = UserSessions(lambda: McpUpstream(http, local, decoder))
+        stack.push_async_callback(user_sessions.close)
 
         def prepare(loaded: Policy) -> None:
             for part in (finder, decoder, local):
@@ -152,9 +155,10 @@ async def assemble(
         env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
         env.echoes, env.users.verify = decoder.echoes, issuers.user
         pins = Pins(env.ledger, env.kill_switches, mcp, env.metrics)
-        env.upstreams = Dispatcher(env, http, local, mcp, pins)
+        env.upstreams = Dispatcher(env, http, local, mcp, pins, user_sessions)
         stack.push_async_callback(env.custom_checks.close)
         gateway = Gateway(env, policies, issuers, pins)
+        gateway.background.every(_REMOTES_S, lambda: user_sessions.retire_unused(policies.current))
         stack.push_async_callback(gateway.webhook_sender.close)
         stack.callback(gateway.admission.scheduler.close)
         stack.push_async_callback(gateway.run_queue.close)

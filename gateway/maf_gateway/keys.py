@@ -40,6 +40,7 @@ class Keys:
 
         self.id = derive("id")[:4].hex()
         self.token = derive("token")
+        self.assertion = derive("assertion")
         self.audit = hmac.new(derive("audit"), digestmod="sha256")
         self.cipher = AESGCM(derive("seal"))
 

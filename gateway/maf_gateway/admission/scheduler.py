@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -103,7 +104,8 @@ class Scheduler:
         """An owner runs one long job and one short one at a time, so others wait for neither."""
         async with self._lanes[owner, size >= _LONG_JOB_BYTES]:
             with _busy_threads.counting():
-                return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+                loop = asyncio.get_running_loop()
+                return await loop.run_in_executor(self._threads, copy_context().run, work)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)

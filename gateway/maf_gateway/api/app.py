@@ -26,6 +26,7 @@ from maf_gateway.api.connections import (
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.gateway import Gateway
 from maf_gateway.logs import log
+from maf_gateway.upstreams.on_behalf_of import public_keys
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -44,6 +45,8 @@ class Port:
         self._scheduler = gateway.admission.scheduler
         self._app = web.Application()
         self._app.add_routes([web.get("/healthz", _health), web.get("/readyz", self._readiness)])
+        self._public_keys = public_keys(gateway.stores.keyring)
+        self._app.add_routes([web.get("/.well-known/jwks.json", self._jwks)])
         # Wrapping each handler once costs a call less than a middleware does.
         self._app.add_routes(
             web.route(
@@ -131,6 +134,9 @@ class Port:
             ticket.close()
             if transport:
                 connection.ticket = None
+
+    async def _jwks(self, _: web.Request) -> web.Response:
+        return wire.json_reply(self._public_keys)
 
     async def _readiness(self, _: web.Request) -> web.Response:
         gateway = self._gateway

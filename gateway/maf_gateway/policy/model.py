@@ -145,6 +145,14 @@ class Tool:
         return f"{{tool:{self.name}}}:{name}"
 
 
+def user_endpoint(tool: Tool, servers: Mapping[str, Tool]) -> Endpoint | None:
+    """Where the tool's requests go, if they are made on behalf of the end user."""
+    runs = tool.runs
+    if isinstance(runs, McpTool) and runs.kind != "instructions" and runs.server in servers:
+        runs = servers[runs.server].runs
+    return runs if isinstance(runs, Endpoint) and runs.acts_for_user else None
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Rule:
     name: str
@@ -306,6 +314,9 @@ class Policy:
         """
         selected = (self.tool_names.select(selector(entry)) for entry in dict.fromkeys(entries))
         return frozenset(name for names in selected for name in names)
+
+    def user_endpoint(self, tool: Tool) -> Endpoint | None:
+        return user_endpoint(tool, self.mcp_servers)
 
     def checks_for(self, agent: Agent, tool: Tool) -> list[CustomCheck]:
         """The custom checks that can concern the agent's calls of a tool or model."""

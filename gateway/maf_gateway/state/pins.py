@@ -47,6 +47,8 @@ class Pins:
 
     async def _check_server(self, policy: Policy, server: str) -> None:
         """What was only missing is enabled when it is back unchanged. A change needs a person."""
+        if policy.user_endpoint(policy.mcp_servers[server]):
+            return  # It lists its tools to users alone, and each user's session checks the pins.
         asked: set[str] = set()
         for name, tool in policy.tools.items():
             if not (isinstance(pinned := tool.runs, McpTool) and pinned.server == server):

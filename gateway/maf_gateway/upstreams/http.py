@@ -21,9 +21,10 @@ from maf_gateway.outbound.proxy import ProxyFailed
 from maf_gateway.policy.compile.schemas import PRECONDITIONS
 from maf_gateway.policy.model import Policy, Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
+from maf_gateway.upstreams.authorization import Authorizer
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.events import read_events
-from maf_gateway.upstreams.oauth import AccessTokens
+from maf_gateway.upstreams.oauth import NoToken
 from maf_gateway.upstreams.redirects import MAX_REDIRECTS, redirected
 from maf_gateway.upstreams.reply_head import read_head
 from maf_gateway.upstreams.reply_links import LinkResolver
@@ -71,7 +72,7 @@ async def _never_retry(
 class HttpUpstream:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
-        self._tokens = AccessTokens()
+        self.authorizer = Authorizer(decoder.echoes)
         self._clients: dict[bool, Client] = {}
         # So that a slow tool cannot take every socket from the rest.
         self._slots: dict[str, FairPool] = defaultdict(lambda: FairPool(CONNECTIONS_A_TOOL))
@@ -100,19 +101,18 @@ class HttpUpstream:
     async def send(
         self, policy: Policy, tool: Tool, request: Request, seconds: float | None = None
     ) -> Answer:
-        token = None
-        if client := request.endpoint.oauth:
-            resource = str(request.url.with_query(None)) if request.names_resource else None
-            tls, proxy = request.endpoint.tls, policy.outbound_proxy
-            token = await self._tokens.get(client, tls, proxy, resource)
-            if token is None:
-                return Answer(error=TransportError.UNREACHABLE, cause="there is no OAuth token")
-            request.headers["Authorization"] = f"Bearer {token}"
+        forget_token = None
+        if request.endpoint.oauth or request.endpoint.user_assertion:
+            try:
+                headers, forget_token = await self.authorizer.of(policy, request)
+            except NoToken as error:
+                return Answer(error=TransportError.UNREACHABLE, cause=str(error))
+            request.headers.update(headers)
         answer = await self._send(policy, tool, request, seconds or tool.timeout_s)
         if answer.status < 400:
             return answer
-        if token and answer.status == 401:
-            self._tokens.forget(token)
+        if forget_token and answer.status == 401:
+            forget_token()
         return replace(answer, retry_after=retry_after(request.reply_headers or {}))
 
     async def _send(self, policy: Policy, tool: Tool, request: Request, seconds: float) -> Answer:

@@ -41,7 +41,7 @@ def redirected(request: Request, hosts: Sequence[str]) -> Request | None:
     return replace(
         request,
         # With no origin, a redirect back to the tool gets no credentials either.
-        endpoint=replace(endpoint, origin="", oauth=None, tls=None),
+        endpoint=replace(endpoint, origin="", oauth=None, user_assertion=None, tls=None),
         url=_at(origin, url.raw_path, url.raw_query_string),
         headers=headers,
         body=None,

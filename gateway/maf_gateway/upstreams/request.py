@@ -18,6 +18,7 @@ from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.schema.spec import Encoding
 from maf_gateway.upstreams import multipart
 from maf_gateway.upstreams.answer import Answer
+from maf_gateway.upstreams.on_behalf_of import OnBehalfOf
 from maf_gateway.upstreams.serialization import Serializer, Value, unescaped
 from maf_gateway.upstreams.uploads import Contents
 
@@ -54,6 +55,7 @@ class Request:
     """How much longer than the tool's timeout the reply may take."""
     names_resource: bool = False
     """Its OAuth token is asked for with the endpoint as `resource` (RFC 8707)."""
+    on_behalf_of: OnBehalfOf | None = None
     reply_headers: Mapping[str, str] | None = None
 
 

@@ -14,6 +14,7 @@ from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.functions import Library, read_library
 from maf_gateway.policy.compile.issuers import check_user_ids, compile_issuer
 from maf_gateway.policy.compile.mcp_entries import compile_resources
+from maf_gateway.policy.compile.on_behalf_of import check_user_tokens
 from maf_gateway.policy.compile.outbound import compile_proxy
 from maf_gateway.policy.compile.remotes import tool_for_model, tool_for_server
 from maf_gateway.policy.compile.routes import Routes
@@ -114,6 +115,7 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     check_restored_upstreams(directory.tools, tools)
     routes = Routes()
     for name, tool in tools.items():
+        check_user_tokens(tool, written_tools[name].place, tools, servers)
         if tool.spec.service and isinstance(tool.runs, Endpoint):
             routes.add(
                 name, tool.spec.service, tool.spec.route, tool.runs, written_tools[name].place

@@ -24,7 +24,14 @@ from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.compile.tls import compile_tls
 from maf_gateway.policy.diagnostics import Place
-from maf_gateway.policy.schema.spec import Encoding, Location, OAuthSpec, Placement, ToolSpec
+from maf_gateway.policy.schema.spec import (
+    Encoding,
+    Location,
+    OAuthSpec,
+    Placement,
+    ToolSpec,
+    UserAssertionSpec,
+)
 
 _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _ORIGIN = re.compile(r"(https?://[^/?#]*)([^?#]*)\??([^#]*)", re.IGNORECASE)
@@ -43,6 +50,8 @@ _NOT_FOR_ARGUMENTS = {
     "x-forwarded-host", "x-http-method-override", "x-original-url", "x-rewrite-url",
 }  # fmt: skip
 
+_SET_IN_ASSERTION = {"act", "aud", "exp", "iat", "iss", "jti", "nbf", "sub"}
+
 # A shorter value in an endpoint, such as a port, is a setting that results may well contain.
 SHORTEST_SECRET_IN_URL = 12
 
@@ -54,7 +63,15 @@ class OAuthClient:
     client_id: Template
     client_secret: Template
     issued: RotatingCredential
-    """The access token."""
+    """The access token, if it is the gateway's own."""
+
+    @property
+    def exchanges_assertion(self) -> bool:
+        return self.spec.grant == "token_exchange" and self.spec.subject_token == "assertion"
+
+    @property
+    def exchanges_user_token(self) -> bool:
+        return self.spec.grant == "token_exchange" and not self.exchanges_assertion
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -85,6 +102,12 @@ class Endpoint:
     tls: ssl.SSLContext | None
     credentials: tuple[Credential, ...]
     key_files: tuple[Path, ...]
+    user_assertion: UserAssertionSpec | None = None
+
+    @property
+    def acts_for_user(self) -> bool:
+        exchanges = self.oauth is not None and self.oauth.spec.grant == "token_exchange"
+        return exchanges or self.user_assertion is not None
 
 
 def compile_endpoint(
@@ -125,6 +148,7 @@ def compile_endpoint(
     _check_body(tool, place, schema, whole_body, placements)
     if whole_body:
         placements[whole_body] = ("body", whole_body)
+    _check_assertion(tool, place, placements)
     oauth = _oauth(tool.oauth, place / "oauth", resolve) if tool.oauth else None
     named = [
         *headers.items(),
@@ -154,6 +178,7 @@ def compile_endpoint(
         tls=compile_tls(tool.tls, place / "tls") if tool.tls and resolve else None,
         credentials=_credentials(address, own_query, named) + ((oauth.issued,) if oauth else ()),
         key_files=tuple(place.file.parent / name for name in key_files if name),
+        user_assertion=tool.user_assertion,
     )
 
 
@@ -192,6 +217,23 @@ def _check_body(
     for name, (location, _) in placements.items():
         if whole and (location == "body") != (name == whole):
             (place / "arguments" / name).error(f"the whole body is '{whole}'; place '{name}' anew")
+
+
+def _check_assertion(
+    tool: ToolSpec, place: Place, placements: Mapping[str, tuple[Location, str]]
+) -> None:
+    oauth, assertion, here = tool.oauth, tool.user_assertion, place / "user_assertion"
+    if oauth and oauth.grant != "token_exchange" and "subject_token" in oauth.model_fields_set:
+        (place / "oauth" / "subject_token").error("this is for 'grant: token_exchange'")
+    elif oauth and oauth.subject_token == "assertion" and not assertion:
+        (place / "oauth" / "subject_token").error("add the 'user_assertion' to be exchanged")
+    if assertion:
+        taken = _RESERVED_HEADERS | {name.lower() for name in tool.headers}
+        taken |= {name.lower() for where, name in placements.values() if where == "header"}
+        taken |= _NOT_FOR_ARGUMENTS - (set() if oauth else {"authorization"})
+        _check_header(assertion.header, taken, here / "header")
+        for name in _SET_IN_ASSERTION.intersection(assertion.claims):
+            (here / "claims").error(f"'{name}' cannot be copied from the user; remove it")
 
 
 def _oauth(written: OAuthSpec, place: Place, resolve: bool) -> OAuthClient:

@@ -15,7 +15,7 @@ McpKind = Literal["tool", "prompt", "resource", "instructions"]
 MODEL_PREFIX = "model:"
 SERVER_PREFIX = "mcp:"
 
-_OF_HTTP = ("headers", "oauth", "query", "tls")
+_OF_HTTP = ("headers", "oauth", "query", "tls", "user_assertion")
 # A server lives on between calls, and is often written for a heavier runtime.
 _SERVER_SANDBOX = {"cpu_s": 3600, "memory_mb": 4096, "processes": 64}
 

@@ -34,6 +34,7 @@ _KEYS_OF_KIND = {
         "query",
         "service",
         "tls",
+        "user_assertion",
         *_OF_ANY_CALL,
     },
     "mcp": _OF_ANY_CALL,

@@ -74,6 +74,9 @@ class OfflineGateway:
         self.records.append(call.record)
         return outcome
 
+    async def authorize(self, call: Call) -> None:
+        """No issuer is asked."""
+
     def sender(self, call: Call) -> Sender:
         if isinstance(runs := call.tool.runs, Endpoint):
             build_request(runs, call.arguments, call.framing, call.uploads)

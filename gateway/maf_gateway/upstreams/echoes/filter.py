@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ from maf_gateway.upstreams.echoes.spellings import (
     secret_parts,
     spellings_of,
 )
+from maf_gateway.upstreams.echoes.user_tokens import UserTokens, forms_of, spellings_in
 
 REDACTED = "<SECRET>"
 HEAD = 4
@@ -29,6 +31,8 @@ HEAD = 4
 _ROTATIONS_KEPT = 32
 _FIXED_VALUES_KEPT = 256
 
+_sent_for_user: ContextVar[tuple[str, ...]] = ContextVar("sent for the user", default=())
+
 
 class _History:
     """Outlasts policy reloads. Large replies are cleaned in threads, hence the lock."""
@@ -37,6 +41,7 @@ class _History:
         self._by_source: dict[Hashable, dict[str, None]] = {}
         self._lock = threading.Lock()
         self.values: frozenset[str] = frozenset()
+        self.user_tokens = UserTokens()
 
     def note(self, source: Hashable, value: str, most: int = _ROTATIONS_KEPT) -> None:
         with self._lock:
@@ -82,6 +87,25 @@ class Secrets:
         return max((len(form) for forms in self.by_head.values() for form in forms), default=0)
 
 
+class _WithUserTokens(Secrets):
+    """Adds this call's tokens in every spelling, and other calls' as they were issued."""
+
+    def __init__(self, fixed: Secrets, others: UserTokens) -> None:
+        self._fixed, self._others, self._own = fixed, others, _sent_for_user.get()
+
+    def suspected_in(self, data: bytes) -> Sequence[Spelling]:
+        tokens = sorted({*self._own, *self._others.suspected_in(data)}, key=len, reverse=True)
+        found = [spelling for token in tokens for spelling in spellings_in(data, token)]
+        return [*found, *self._fixed.suspected_in(data)]
+
+    @cached_property
+    def by_head(self) -> dict[str, list[str]]:
+        forms = dict(self._fixed.by_head)
+        for form in (form for token in self._own for form in forms_of(token)):
+            forms[form[:HEAD]] = [*forms.get(form[:HEAD], ()), form]
+        return forms
+
+
 class EchoFilter:
     """Knows all of a policy's credentials, since one tool may read another's logs."""
 
@@ -110,7 +134,8 @@ class EchoFilter:
         if known is not (values := self._history.values):
             secrets = Secrets(self._fixed | values, secrets)
             self._compiled = values, secrets
-        return secrets
+        users = self._history.user_tokens
+        return _WithUserTokens(secrets, users) if users or _sent_for_user.get() else secrets
 
     def clean(self, value: Json, size: int = 0) -> tuple[Json, bytes]:
         """The value without credentials, and its JSON, which has about `size` bytes."""
@@ -134,6 +159,13 @@ class Echoes:
         if (found := self._filters.get(policy)) is None:
             found = self._filters[policy] = EchoFilter(policy.credentials, self._history)
         return found
+
+    def note_user_tokens(self, tokens: Sequence[str]) -> None:
+        """They are about to be sent in the course of the current call."""
+        _sent_for_user.set(tuple(dict.fromkeys((*tokens, *_sent_for_user.get())))[:4])
+        for token in tokens:
+            if not self._history.user_tokens.note(token):
+                self._history.note(UserTokens, token)
 
     def watch(self, policy: Policy) -> None:
         """So that a replica with no traffic also sees each value that a file has."""

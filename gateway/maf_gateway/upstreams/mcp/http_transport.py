@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from contextvars import Context
 
@@ -20,6 +20,7 @@ from maf_gateway.upstreams.answer import Answer, TransportError
 from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.transport import Transport
+from maf_gateway.upstreams.on_behalf_of import OnBehalfOf
 from maf_gateway.upstreams.request import Framing, Request, build_request
 
 _VERSION = "MCP-Protocol-Version"
@@ -32,7 +33,15 @@ _MAY_PASS = (401, 409, 429, 502, 503, 504)
 
 
 class HttpTransport(Transport):
-    def __init__(self, http: HttpUpstream, decoder: Decoder, policy: Policy, server: str) -> None:
+    def __init__(
+        self,
+        http: HttpUpstream,
+        decoder: Decoder,
+        policy: Policy,
+        server: str,
+        user: Callable[[], OnBehalfOf | None],
+    ) -> None:
+        self._user = user
         self._http, self._decoder, self._policy, self._server = http, decoder, policy, server
         self._session: dict[str, str] = {}
         """The headers that every later request carries."""
@@ -152,6 +161,7 @@ class HttpTransport(Transport):
         accept = media.EVENTS if method == "GET" else f"{media.JSON}, {media.EVENTS}"
         request.headers.update({"Accept": accept, **self._session})
         request.keeps_events, request.names_resource = False, True
+        request.on_behalf_of = self._user()
         return request
 
 

@@ -41,6 +41,10 @@ _LISTS = {
 }
 
 
+class Forbidden(Unavailable):
+    """The server does not accept the credentials."""
+
+
 class _Refused(Unavailable):
     def __init__(self, method: str, code: int) -> None:
         super().__init__(f"{method} failed: error {code}")
@@ -206,7 +210,8 @@ class Session:
             case {"error": {"code": int(code)}} if answer.status in (200, 400, 404):
                 raise _Refused(method, code)
         cause = answer.cause or answer.error or f"status {answer.status}"
-        raise Unavailable(f"{method} failed: {cause}")
+        kind = Forbidden if answer.status in (401, 403) else Unavailable
+        raise kind(f"{method} failed: {cause}")
 
     def _request(
         self,

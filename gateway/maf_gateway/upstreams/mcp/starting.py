@@ -13,6 +13,7 @@ from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.http_transport import HttpTransport
 from maf_gateway.upstreams.mcp.session import Session
 from maf_gateway.upstreams.mcp.stdio_transport import StdioTransport
+from maf_gateway.upstreams.on_behalf_of import OnBehalfOf
 from maf_gateway.upstreams.sandbox.local import LocalUpstream
 from maf_gateway.upstreams.sandbox.mounts import NotGranted
 from maf_pii import ScanError
@@ -30,13 +31,17 @@ class StartFailed(Unavailable):
 class Starter:
     def __init__(self, http: HttpUpstream, local: LocalUpstream, decoder: Decoder) -> None:
         self._http, self._local, self._decoder = http, local, decoder
+        self.on_behalf_of: OnBehalfOf | None = None
+        """Set where all of its sessions are one user's."""
 
     async def start(self, policy: Policy, name: str, *, probe: bool) -> Session:
         """Without `probe`, the newest revision is not tried."""
         server = policy.mcp_servers[name]
         if isinstance(server.runs, Program):
             return await self._run(policy, name, probe=probe)
-        session = Session(HttpTransport(self._http, self._decoder, policy, name))
+        session = Session(
+            HttpTransport(self._http, self._decoder, policy, name, lambda: self.on_behalf_of)
+        )
         try:
             await session.handshake(policy, server, probe=probe)
         except BaseException:

@@ -88,7 +88,7 @@ class _Server:
 
 class McpUpstream:
     def __init__(self, http: HttpUpstream, local: LocalUpstream, decoder: Decoder) -> None:
-        self._starter = Starter(http, local, decoder)
+        self.starter = Starter(http, local, decoder)
         self._servers: defaultdict[str, _Server] = defaultdict(_Server)
 
     async def session(self, policy: Policy, name: str) -> Session:
@@ -237,7 +237,7 @@ class McpUpstream:
             await server.session.transport.close()
         server.session, server.retired, server.lists = None, None, {}
         try:
-            server.session = await self._starter.start(
+            server.session = await self.starter.start(
                 policy, name, probe=not server.needs_handshake
             )
             server.failure, server.pause_s = None, 0

@@ -8,7 +8,14 @@ from maf_gateway.policy.schema.spec.agents import (
     AutonomySpec,
     UserBudgets,
 )
-from maf_gateway.policy.schema.spec.base import Circuit, OAuthSpec, RateLimit, Spec, Tls
+from maf_gateway.policy.schema.spec.base import (
+    Circuit,
+    OAuthSpec,
+    RateLimit,
+    Spec,
+    Tls,
+    UserAssertionSpec,
+)
 from maf_gateway.policy.schema.spec.identity import ClaimMapping, IssuerSpec, UsersSpec
 from maf_gateway.policy.schema.spec.remotes import McpServerSpec, ModelSpec, Price
 from maf_gateway.policy.schema.spec.rules import Action, CheckSpec, Condition, RuleSpec, Stage
@@ -81,6 +88,7 @@ __all__ = [
     "ToolGroupSpec",
     "ToolSpec",
     "TrustSpec",
+    "UserAssertionSpec",
     "UserBudgets",
     "UsersSpec",
     "WebhookSpec",

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from maf_gateway.policy.schema.coercion import (
     Count,
@@ -63,3 +63,13 @@ class OAuthSpec(Spec):
     scope: Many[str] = []
     audience: str | None = None
     send_secret_in: Folded[Literal["header", "body"]] = "header"
+    grant: Folded[Literal["client_credentials", "token_exchange"]] = "client_credentials"
+    subject_token: Folded[Literal["access_token", "id_token", "jwt", "assertion"]] = "access_token"
+
+
+class UserAssertionSpec(Spec):
+    audience: Annotated[str, Field(min_length=1)]
+    issuer: Annotated[str, Field(min_length=1)] = "maf-gateway"
+    header: str = "MAF-User-Assertion"
+    claims: Many[str] = []
+    ttl_s: Annotated[int, Field(ge=10, le=3600)] = 60

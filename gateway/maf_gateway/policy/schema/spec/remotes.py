@@ -16,7 +16,14 @@ from maf_gateway.policy.schema.coercion import (
     Some,
     Timeout,
 )
-from maf_gateway.policy.schema.spec.base import Circuit, OAuthSpec, RateLimit, Spec, Tls
+from maf_gateway.policy.schema.spec.base import (
+    Circuit,
+    OAuthSpec,
+    RateLimit,
+    Spec,
+    Tls,
+    UserAssertionSpec,
+)
 from maf_gateway.policy.schema.spec.tools import (
     SandboxSpec,
 )
@@ -29,6 +36,7 @@ class _Remote(Spec):
     headers: dict[str, str] = {}
     query: dict[str, str] = {}
     oauth: OAuthSpec | None = None
+    user_assertion: UserAssertionSpec | None = None
     tls: Tls | None = None
 
 

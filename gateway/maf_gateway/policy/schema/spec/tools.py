@@ -23,7 +23,14 @@ from maf_gateway.policy.schema.coercion import (
     Timeout,
     Verbatim,
 )
-from maf_gateway.policy.schema.spec.base import Circuit, OAuthSpec, RateLimit, Spec, Tls
+from maf_gateway.policy.schema.spec.base import (
+    Circuit,
+    OAuthSpec,
+    RateLimit,
+    Spec,
+    Tls,
+    UserAssertionSpec,
+)
 
 Effect = Literal["read", "stateful", "mutating"]
 
@@ -130,6 +137,7 @@ class ToolSpec(Spec):
     headers: dict[str, str] = {}
     query: dict[str, str] = {}
     oauth: OAuthSpec | None = None
+    user_assertion: UserAssertionSpec | None = None
     tls: Tls | None = None
     reply_headers: Many[Folded[str]] | None = None
     redirect_hosts: Many[Folded[str]] = []
