@@ -25,7 +25,7 @@ from maf_gateway.masking import Masked, PersonalValues
 from maf_gateway.model_api import Prompt, Reply
 from maf_gateway.policy.cel.cost import Budget
 from maf_gateway.policy.model import Agent, Grant, Policy, Tool
-from maf_gateway.principal import ANONYMOUS, Principal, StoredCaller, Task, User
+from maf_gateway.principal import ANONYMOUS, Principal, StoredCaller, Task, User, scope_of_day
 from maf_gateway.shown_head import ShownHead
 from maf_gateway.stores.ledger import Change, Record
 from maf_gateway.tokens import Refs, UserClaims
@@ -191,9 +191,7 @@ class Call:
         # A text must get the same vector whoever embeds it, and whenever.
         if self.kind is Kind.MODEL and hasattr(self, "prompt") and self.prompt.is_embedding:
             return f"embeddings/{self.name}"
-        return (
-            task.key if task else f"{self.owner or record.agent}/{record.time.timestamp() // 86400}"
-        )
+        return task.key if task else scope_of_day(self.owner or record.agent, record.time)
 
     @property
     def outermost(self) -> Call:

@@ -119,6 +119,11 @@ def unusable_result(cause: str, *, has_effect: bool, at: PolicyPath = ()) -> Ref
     return Refusal(Code.ERR724, f"The result {cause}.{ran}", reason=f"the result {cause}", at=at)
 
 
+def result_erased() -> Refusal:
+    detail = "The call did run, and an operator has since erased its result. Do not repeat it."
+    return Refusal(Code.ERR724, detail, reason="the result was erased")
+
+
 def tool_disabled(reason: str | None = None, at: PolicyPath = ()) -> Refusal:
     return Refusal(Code.ERR713, "It is disabled. Go on without it.", reason=reason, at=at)
 

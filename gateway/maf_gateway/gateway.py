@@ -10,6 +10,7 @@ from pathlib import Path
 from maf_gateway import pipeline
 from maf_gateway.admin.approvals import ApprovalService
 from maf_gateway.admin.approved_runs import RunQueue
+from maf_gateway.admin.erasure.service import ErasureService
 from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.admin.revocations import RevocationService
 from maf_gateway.admin.rollback import Rollback
@@ -45,6 +46,7 @@ _OUTBOX_S = 0.25
 _RUNS_S = 0.25
 _REMOTES_S = 1
 _CREDENTIALS_S = 1
+_ERASURES_S = 0.5
 _UNKNOWN_S = 5
 
 
@@ -60,6 +62,7 @@ class Gateway:
         self.tasks, self.rollback = TaskService(env), Rollback(env)
         self.revocations = RevocationService(env, issuers)
         self.unmasking = UnmaskService(env)
+        self.erasure = ErasureService(env)
         self.unknown_outcomes = UnknownOutcomes(env)
         self.run_queue = RunQueue(env, self._admit_agent)
         self.webhook_sender = WebhookSender(env.ledger, env.metrics)
@@ -77,6 +80,7 @@ class Gateway:
         jobs.every(_REMOTES_S, lambda: pins.check(policies.current))
         jobs.every(_SWITCHES_S, lambda: env.approvals.void_changed(policies.current))
         jobs.every(_REMOTES_S, lambda: env.handler.strangers.record_counts(policies.current))
+        jobs.every(_ERASURES_S, self.erasure.forget_erased)
         jobs.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -76,6 +77,11 @@ class Principal(NamedTuple):
 def owner_of(agent: str, user_key: str | None) -> str:
     """Whose a stored thing is. What an agent does for one user is kept apart from all else."""
     return f"{agent}/{user_key}" if user_key else agent
+
+
+def scope_of_day(owner: str | None, moment: datetime) -> str:
+    """The scope of the placeholders of a call that has no task."""
+    return f"{owner}/{moment.timestamp() // 86400}"
 
 
 ANONYMOUS = Principal()

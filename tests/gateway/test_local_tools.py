@@ -262,6 +262,15 @@ async def test_an_edited_script_is_reloaded_and_voids_an_approval(embedded_lab, 
     assert (await gateway.call("script", {"n": 1})).json == {"n": 2}
 
 
+async def test_erasing_a_value_empties_the_workspaces_that_have_it(gateway):
+    for task, text in (("t", "mia@example.com"), ("u", "kept")):
+        await gateway.call("write", {"path": "notes", "text": text}, task=task)
+    body = {"value": "mia@example.com", "confirm": True}
+    assert (await gateway.admin("POST", "/admin/erase", body)).json["found"]["workspaces"] == 1
+    assert "FileNotFound" in stderr(await gateway.call("read", {"path": "notes"}, task="t"))
+    assert (await gateway.call("read", {"path": "notes"}, task="u")).json == "kept"
+
+
 async def test_a_workspace_too_large_for_one_tool_is_no_failure_of_that_tool(gateway):
     await gateway.call("write", {"path": "big", "times": 6 * 2**20}, task="t")
     assert "does not fit" in stderr(

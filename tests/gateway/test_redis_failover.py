@@ -262,6 +262,9 @@ async def test_every_step_runs_under_an_acl(request, tmp_path, kind, acl):
         await fast.put("{h}", {"a": b"1"}, 60)
         assert await fast.get("{h}") == await fast.get("{h}", ["a"]) == {"a": b"1"}
         assert await fast.append("{s}", b"xy", 1, 60) == b"y"
+        await fast.replace("{h}", "a", {"b": b"2"})
+        assert await fast.get("{h}") == {"b": b"2"}
+        assert {key async for key in fast.keys("{*}:q")} == {"{LEASE}:q", "{COUNT}:q"}
         await fast.drop("{h}")
 
 

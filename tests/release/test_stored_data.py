@@ -145,6 +145,19 @@ async def test_the_audit_is_whole_and_goes_on(up):
         assert expected <= {(record["chain"], record["seq"]) for record in found}
 
 
+async def test_what_it_stored_can_be_erased(up, tool):
+    report = await up.admin("POST", "erase", {"value": EMAIL, "confirm": True})
+    assert report["status"] == "complete"
+    for kind in ("records", "stored_results", "approvals"):
+        assert report["found"][kind]
+    assert not any((await up.admin("POST", "erase", {"value": EMAIL}))["found"].values())
+    assert not (await up.admin("POST", "lineage", {"value": EMAIL}))["steps"]
+    assert await up.code("clerk", "reserve", {"answer": "fine"}, key="fine") == "ERR724"
+    assert not tool.at("/reserve")
+    printed = await up.command("audit", "verify", "--head", up.facts["head"])
+    assert f"Erased: {report['found']['records']}, by action {report['call_id']}" in printed
+
+
 async def test_a_write_is_not_sent_again(up, tool):
     claims = up.facts["claims"]
 

@@ -208,6 +208,8 @@ class Rollback:
             return "failed", f"what its undo needs is unreadable: {error}"
         if facts is None:
             return "cannot_undo", "it is older than task.rollback_s, or than the tool's rollback"
+        if not facts:
+            return "cannot_undo", "what its undo needs was erased"
         budget = Budget(call.policy.limits.max_expression_cost)
         try:
             arguments = await metered(budget, tool.rollback.body, facts)

@@ -48,6 +48,7 @@ class OperatorApi:
             web.get("/admin/calls/unknown", self._unknown),
             web.post("/admin/calls/{id}/resolve", self._resolve),
             web.post("/admin/tasks/{id}/rollback", self._roll_back),
+            web.post("/admin/erase", self._erase),
         ]
 
     def _call(self, request: web.Request) -> Call:
@@ -110,6 +111,9 @@ class OperatorApi:
         call = self._call(request)
         call.task_id = request.match_info["id"]
         return wire.reply(await self._gateway.rollback.run(call))
+
+    async def _erase(self, request: web.Request) -> web.Response:
+        return wire.reply(await self._gateway.erasure.erase(self._call(request)))
 
 
 async def _page(

@@ -44,7 +44,7 @@ class Summary(Event):
     def title(self) -> str:
         if self.kind == "message":
             return f"message to {self.target or 'an agent'}"
-        if self.action == "rollback" and not self.code:
+        if self.action == "rollback" and self.result and not self.code:
             is_plan = msgspec.json.decode(self.result)["status"] == "planned"
             return "rollback preview" if is_plan else "rollback"
         return self.action.replace("_", " ") if self.action else self.tool or self.kind

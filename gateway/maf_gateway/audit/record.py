@@ -57,6 +57,16 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.input + self.cached_input + self.cache_write + self.output
 
 
+class Erasure(msgspec.Struct, frozen=True):
+    """The `erase` action that removed a record's contents, and the place of its intent."""
+
+    call_id: str
+    time: datetime
+    operator: str | None
+    chain: str
+    seq: int
+
+
 class AuditRecord(msgspec.Struct, omit_defaults=True):
     version: int
     kind: Kind
@@ -126,6 +136,9 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     admitted_ms: float | None = None
     """How long after `time` the call came to its quotas."""
     duration_ms: float | None = None
+    erased_by: Erasure | None = None
+    erased: list[str] | None = None
+    """The fields that were removed or replaced."""
 
     def stored(self) -> Record:
         terms = [

@@ -9,7 +9,7 @@ from maf_gateway.admission.tickets import CallerLeft
 from maf_gateway.call import Call, Kind
 from maf_gateway.claim import outcome_unknown
 from maf_gateway.environment import Environment
-from maf_gateway.errors import Code, Refusal, tool_disabled, unusable_result
+from maf_gateway.errors import Code, Refusal, result_erased, tool_disabled, unusable_result
 from maf_gateway.jsondata import Json
 from maf_gateway.policy.model import Tool
 from maf_gateway.upstreams.answer import Answer, TransportError
@@ -33,6 +33,8 @@ async def usable(call: Call, env: Environment) -> None:
                 answer.cause,
             )
         raise refusal
+    if answer.error is TransportError.ERASED and call.kind is not Kind.UNDO:
+        raise result_erased()
     if answer.error and (failure := _no_answer(answer, call)):
         raise failure
     if answer.failed and not _is_passed_on(call, answer):

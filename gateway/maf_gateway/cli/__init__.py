@@ -14,6 +14,7 @@ from maf_gateway.cli import (
     audit,
     connect,
     doctor,
+    erase,
     import_mcp,
     import_openapi,
     policy,
@@ -42,6 +43,7 @@ app.command()(simulate.simulate)
 app.command()(policy.schema)
 app.command()(doctor.doctor)
 app.command()(audit.lineage)
+app.command()(erase.erase)
 app.command()(admin.rollback)
 app.add_typer(audit.app, name="audit")
 app.add_typer(approvals.app, name="approvals")

@@ -15,6 +15,7 @@ from maf_gateway.audit import reading
 from maf_gateway.audit import verify as chains
 from maf_gateway.cli.follow import starting_cursor, write_feed
 from maf_gateway.cli.options import DEFAULT_STATE, PostgresUrl, State
+from maf_gateway.cli.remote import show_row
 from maf_gateway.keys import load_keyring
 from maf_gateway.stores.fingerprint_key import read_fingerprints
 from maf_gateway.stores.opening import Locations, read_ledger
@@ -46,6 +47,9 @@ def verify(
     if report.problems:
         raise typer.Exit(1)
     print(f"OK. Records: {report.records}, chains: {len(report.heads)}")
+    for by, count in sorted(report.erased.items(), key=lambda pair: pair[0].time):
+        when = f"{by.time:%Y-%m-%dT%H:%M:%SZ}"
+        show_row(f"Erased: {count}, by action {by.call_id} of {by.operator} at {when}")
     print(f"head: {chains.format_heads(report.heads)}")
 
 

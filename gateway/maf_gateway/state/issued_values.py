@@ -7,7 +7,7 @@ import msgspec
 from maf_gateway import forms
 from maf_gateway.call import Call
 from maf_gateway.jsondata import Json
-from maf_gateway.keys import Unreadable
+from maf_gateway.keys import Keyring, Unreadable
 from maf_gateway.stores import Stores
 
 _FORMAT = b"\x01"
@@ -24,6 +24,11 @@ class IssuedValue(msgspec.Struct, frozen=True):
         return "IssuedValue()"
 
 
+def opened(keyring: Keyring, key: str, sealed: bytes) -> IssuedValue | None:
+    entry = keyring.unseal(sealed, key)
+    return msgspec.msgpack.decode(entry[1:], type=IssuedValue) if entry[:1] == _FORMAT else None
+
+
 class IssuedValues:
     def __init__(self, stores: Stores) -> None:
         self._fast, self._keyring = stores.fast, stores.keyring
@@ -38,10 +43,9 @@ class IssuedValues:
     async def find(self, call: Call, place: tuple[str, str], shown: Json) -> IssuedValue | None:
         key = self._key(call, place, shown)
         try:
-            entry = self._keyring.unseal((await self._fast.get(key, [_FIELD]))[_FIELD], key)
+            return opened(self._keyring, key, (await self._fast.get(key, [_FIELD]))[_FIELD])
         except (KeyError, Unreadable):
             return None
-        return msgspec.msgpack.decode(entry[1:], type=IssuedValue) if entry[:1] == _FORMAT else None
 
     def _key(self, call: Call, place: tuple[str, str], shown: Json) -> str:
         owner = f"task/{call.task.key}" if call.task else f"agent/{call.owner}"

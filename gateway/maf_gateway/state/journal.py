@@ -11,6 +11,9 @@ from maf_gateway.stores import Stores
 from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
 
+ERASED = b"{}"
+"""What `erase` leaves of an entry."""
+
 
 class Journal:
     def __init__(self, stores: Stores) -> None:
@@ -30,5 +33,6 @@ class Journal:
         )
 
     async def facts(self, call_id: str) -> dict[str, Json] | None:
+        """Empty if they were erased."""
         entry = await self._entries.get(f"undo/{call_id}")
         return None if entry is None else dict(jsondata.decode(entry))

@@ -12,7 +12,7 @@ import zstandard
 from maf_gateway import bodies, forms, jsondata
 from maf_gateway.call import Call
 from maf_gateway.jsondata import Json
-from maf_gateway.keys import Unreadable
+from maf_gateway.keys import Keyring, Unreadable
 from maf_gateway.policy.model import CLEARED_FOR_PII
 from maf_gateway.principal import Task
 from maf_gateway.stores import Stores
@@ -88,6 +88,11 @@ def _fields(call: Call) -> tuple[str, str]:
     """Agents that share a task can see one resource masked in two ways."""
     view = "clear" if call.agent.level >= CLEARED_FOR_PII else "masked"
     return f"{view}/whole", f"{view}/part"
+
+
+def opened(keyring: Keyring, key: str, sealed: bytes) -> Read | None:
+    entry = keyring.unseal(sealed, key)
+    return _unpacked(entry[1:]) if entry[:1] == _FORMAT else None
 
 
 def _unpacked(frame: bytes) -> Read:

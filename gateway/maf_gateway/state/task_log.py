@@ -39,6 +39,7 @@ _Index = TypeVar("_Index", bound=Index)
 @dataclass(slots=True)
 class _Copy(Generic[_Index]):
     index: _Index
+    generation: int
     cursor: Cursor = START
     size: int = _BYTES_A_LOG
     reads_begun: int = 0
@@ -49,6 +50,7 @@ class _Copy(Generic[_Index]):
 class TaskLog(Generic[_Index]):
     def __init__(self, fast: FastState, new_index: Callable[[str], _Index]) -> None:
         self._fast, self._new_index = fast, new_index
+        self._generation = 0
         self._small, self._large = (
             LRUCache[str, _Copy[_Index]](most, lambda copy: min(copy.size, MAX_BYTES))
             for most in (_SMALL_CACHE_BYTES, MAX_BYTES + _SMALL_CACHE_BYTES)
@@ -69,7 +71,7 @@ class TaskLog(Generic[_Index]):
     async def index(self, key: str, *, fresh: bool) -> _Index:
         """Unless `fresh`, it may lack the entries that came since it was last asked for."""
         if (copy := self._cached(key)) is None:
-            copy = self._small[key] = _Copy(self._new_index(key))
+            copy = self._small[key] = _Copy(self._new_index(key), self._generation)
         elif not fresh and copy.last_read_done:
             return copy.index
         # Calls that arrive together share one read, which must begin after they have arrived.
@@ -85,6 +87,12 @@ class TaskLog(Generic[_Index]):
         self._forget(key)
         await self._fast.drop(key)
 
+    def forget_copies(self) -> None:
+        """A copy only grows, so it would not notice that an entry was taken out."""
+        self._generation += 1
+        self._small.clear()
+        self._large.clear()
+
     async def _catch_up(self, key: str, copy: _Copy[_Index]) -> None:
         has_more = True
         while has_more:
@@ -98,8 +106,9 @@ class TaskLog(Generic[_Index]):
                     await current_ticket().reserve(size * _INDEXED_BYTES_A_BYTE, seconds=0)
                 await bodies.work_on(size, copy.index.take_in, entries)
                 copy.cursor, copy.size = cursor, copy.size + size
-                self._forget(key)
-                (self._large if copy.size > _LARGE_BYTES else self._small)[key] = copy
+                if copy.generation == self._generation:
+                    self._forget(key)
+                    (self._large if copy.size > _LARGE_BYTES else self._small)[key] = copy
 
     def _cached(self, key: str) -> _Copy[_Index] | None:
         return self._small.get(key) or self._large.get(key)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from maf_gateway.audit.record import task_label
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.keys import Fingerprints
 from maf_gateway.policy.model import Agent
 from maf_gateway.principal import Task, User, owner_of
 from maf_gateway.stores import Stores
@@ -20,6 +21,10 @@ CLOSED_FOR_S = 30 * 86400
 
 def closed() -> Refusal:
     return Refusal(Code.ERR712, "This task is closed. Stop working on it.")
+
+
+def task_key(fingerprints: Fingerprints, task_id: str, owner: str | None) -> str:
+    return fingerprints.of("task", owner or "", task_id)
 
 
 def _require_unbound_allowed(agent: Agent) -> None:
@@ -38,7 +43,7 @@ class Tasks:
         """The task of one `owner`, or with None, the task that tokens share."""
         if not TASK_ID.fullmatch(task_id):
             raise Refusal(Code.ERR721, f"{TASK_ID_RULE}.")
-        key = self._fingerprints.of("task", owner or "", task_id)
+        key = task_key(self._fingerprints, task_id, owner)
         return Task(key, task_label(self._fingerprints, task_id), owner is None)
 
     def of_call(

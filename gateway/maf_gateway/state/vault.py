@@ -29,6 +29,16 @@ def type_of(placeholder: str) -> str:
     return placeholder[1:].rpartition("_")[0].lower()
 
 
+def entry(keyring: Keyring, key: str, values: Mapping[str, str]) -> tuple[str, bytes]:
+    """Named for its placeholders, so that reading one result again takes no more room."""
+    name = hashlib.blake2s("".join(values).encode(), digest_size=12).hexdigest()
+    return name, keyring.seal(_pack(values), key)
+
+
+def opened(keyring: Keyring, key: str, sealed: bytes) -> dict[str, str]:
+    return _unpack(keyring.unseal(sealed, key))
+
+
 class TaskValues:
     def __init__(self, keyring: Keyring, key: str) -> None:
         self._keyring, self._key = keyring, key
@@ -42,7 +52,7 @@ class TaskValues:
         for _, sealed in entries:
             # What was sealed with a secret that has since been dropped is lost, and no more.
             with suppress(Unreadable):
-                values = _unpack(self._keyring.unseal(sealed, self._key))
+                values = opened(self._keyring, self._key, sealed)
                 self.index.add((type_of(name), text) for name, text in values.items())
                 self.values |= values
 
@@ -56,14 +66,15 @@ class Vault:
         """Returns False if the vault is full."""
         key, pairs = task.state("vault"), iter(values.items())
         while part := dict(islice(pairs, _VALUES_AN_ENTRY)):
-            # Named for its placeholders, so that reading one result again takes no more room.
-            name = hashlib.blake2s("".join(part).encode(), digest_size=12).hexdigest()
-            if not await self._log.add(key, name, self._keyring.seal(_pack(part), key), seconds):
+            if not await self._log.add(key, *entry(self._keyring, key, part), seconds):
                 return False
         return True
 
     async def values(self, task: Task, *, fresh: bool) -> TaskValues:
         return await self._log.index(task.state("vault"), fresh=fresh)
+
+    def forget_copies(self) -> None:
+        self._log.forget_copies()
 
     async def empty(self, task: Task) -> None:
         await self._log.drop(task.state("vault"))

@@ -71,6 +71,17 @@ class Backend(Protocol):
 
     async def prune(self, chain: str, through: int) -> None: ...
 
+    async def rewrite(self, links: Sequence[tuple[Link, Link]]) -> int:
+        """Give each first link the key id, terms and body of the second, and return how many.
+
+        One that is gone, or whose terms have changed, is left out.
+        """
+
+    async def expiry(self, key: str) -> float | None: ...
+
+    async def compact(self) -> bool:
+        """Clear what was deleted or replaced from the files. False if some of it may be left."""
+
     async def sweep(self) -> int:
         """Delete some expired entries, and return how many."""
 

@@ -9,6 +9,7 @@ backup, which a head saved elsewhere shows.
 from __future__ import annotations
 
 import hmac
+import re
 import secrets
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -21,6 +22,9 @@ from maf_gateway.stores.backend import Backend, Entry, Link, Plan, transact
 ROSTER = "audit/roster"
 HEADS = "audit/head/"
 STARTS = "audit/start/"
+
+_SIGNATURE = re.compile(rb',"erasure_mac":"([0-9a-f]{64})"\}')
+_SIGNATURE_BYTES = 82
 
 
 class Position(NamedTuple):
@@ -36,6 +40,38 @@ def link_mac(key: hmac.HMAC, chain: str, before: Position, terms: str, body: byt
     mac = key.copy()
     mac.update(header.encode() + body)
     return mac.digest()
+
+
+def erased_link(keyring: Keyring, before: Position, link: Link, terms: str, body: bytes) -> Link:
+    """`link` with other contents. It keeps its MAC, so later links and saved heads still fit.
+
+    A second MAC, the last member of its JSON, ties the new contents to that place in the chain.
+    """
+    keys = keyring.current
+    erased = link._replace(key_id=keys.id, terms=terms, body=body.removesuffix(b"}"))
+    signature = _erasure_mac(keys.audit, before, erased)
+    return erased._replace(body=b'%s,"erasure_mac":"%s"}' % (erased.body, signature))
+
+
+def is_intact(key: hmac.HMAC, before: Position, link: Link) -> bool:
+    return hmac.compare_digest(link.mac, link_mac(key, link.chain, before, link.terms, link.body))
+
+
+def is_erased(link: Link) -> bool:
+    """What it claims to be. `is_duly_erased` checks the claim."""
+    return _SIGNATURE.fullmatch(link.body[-_SIGNATURE_BYTES:]) is not None
+
+
+def is_duly_erased(key: hmac.HMAC, before: Position, link: Link) -> bool:
+    signed = _SIGNATURE.fullmatch(link.body[-_SIGNATURE_BYTES:])
+    unsigned = link._replace(body=link.body[:-_SIGNATURE_BYTES])
+    return bool(signed and hmac.compare_digest(signed[1], _erasure_mac(key, before, unsigned)))
+
+
+def _erasure_mac(key: hmac.HMAC, before: Position, link: Link) -> bytes:
+    # No chain has a space in its name, so this can never pass for a link's own MAC.
+    place = f"erased {link.chain} {link.mac.hex()}"
+    return link_mac(key, place, before, link.terms, link.body).hex().encode()
 
 
 class Bookmarks:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -53,7 +53,7 @@ class Page(NamedTuple):
 
 
 class FastState(Protocol):
-    """Every method is one trip to the store, and raises Unavailable when that fails."""
+    """Every method but `keys` is one trip to the store, and raises Unavailable when that fails."""
 
     async def take(self, quotas: Sequence[Quota]) -> Taken:
         """Take a place in every quota, or in none; `refused` is then the first that is full."""
@@ -76,6 +76,15 @@ class FastState(Protocol):
 
     async def drop(self, key: str) -> None:
         """Forget a counter, a map or a log."""
+
+    def keys(self, pattern: str) -> AsyncIterator[str]:
+        """The keys that match a glob, in many trips. One may come twice, or have expired."""
+
+    async def replace(self, key: str, name: str, fields: Mapping[str, bytes]) -> None:
+        """If a map has the field `name`, put `fields` in its place. The map keeps its expiry."""
+
+    async def compact(self) -> bool:
+        """Clear what was dropped or replaced from the files. False if some of it may be left."""
 
     async def sweep(self) -> int:
         """Delete some of what has expired, and return how much."""

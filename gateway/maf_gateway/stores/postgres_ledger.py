@@ -219,6 +219,26 @@ class PostgresLedger:
     async def prune(self, chain: str, through: int) -> None:
         await self._searcher.rows(_PRUNE, chain, through, PRUNED_THROUGH, PRUNED_COUNT)
 
+    async def rewrite(self, links: Sequence[tuple[Link, Link]]) -> int:
+        sql = """
+            UPDATE maf_audit SET key_id = k, terms = new, body = '', compressed = b
+            FROM unnest($1::text[], $2::bigint[], $3::text[], $4::text[], $5::text[], $6::bytea[])
+                AS x(c, s, old, k, new, b)
+            WHERE chain = c AND seq = s AND terms = old RETURNING 1
+        """
+        rows = [
+            (old.chain, old.seq, old.terms, new.key_id, new.terms, self._codec.compress(new.body))
+            for old, new in links
+        ]
+        return len(await self._searcher.rows(sql, *zip(*rows, strict=True))) if rows else 0
+
+    async def expiry(self, key: str) -> float | None:
+        rows = await self._reader.rows("SELECT expires_at FROM maf_entries WHERE key = $1", key)
+        return rows[0][0] if rows else None
+
+    async def compact(self) -> bool:
+        return False  # Only VACUUM FULL rewrites the files, and it would stop every call.
+
     async def sweep(self) -> int:
         expired = "SELECT key FROM maf_entries WHERE expires_at <= $1"
         sql = (

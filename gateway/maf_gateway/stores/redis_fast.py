@@ -11,7 +11,7 @@ import itertools
 import math
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
@@ -86,6 +86,17 @@ class RedisFastState:
     async def drop(self, key: str) -> None:
         await self._steps.submit(("drop", key, None))
 
+    async def keys(self, pattern: str) -> AsyncIterator[str]:
+        async for key in self._link.scan(self._prefix + pattern):
+            yield key.decode().removeprefix(self._prefix)
+
+    async def replace(self, key: str, name: str, fields: Mapping[str, bytes]) -> None:
+        step = ("replace", key, (name, *itertools.chain.from_iterable(fields.items())))
+        await self._steps.submit(step, sum(map(len, fields.values())))
+
+    async def compact(self) -> bool:
+        return False  # Its snapshots and its append-only file are the operator's to rewrite.
+
     async def sweep(self) -> int:
         return 0  # Every key has an expiry, and Redis acts on it.
 
@@ -140,6 +151,10 @@ class RedisFastState:
             elif name in ("add", "added_after"):
                 plan.append((name, place(key), place(key + _ORDER), len(values) + 2, *more[1:]))
                 values += more[0]
+            elif name == "replace":
+                first = len(values) + 2
+                values += more
+                plan.append((name, place(key), place(key + _ORDER), first, len(values) + 1))
             elif more is None:
                 plan.append((name, place(key)))
             elif name == "put":

@@ -32,7 +32,7 @@ def needed_commands() -> list[str]:
     """All that a gateway runs on a single server's database 0."""
     script = resources.files(__package__).joinpath("redis_steps.lua").read_text(encoding="utf-8")
     in_script = re.findall(r"redis\.p?call\('(\w+)'", script)
-    return sorted({"eval", "evalsha", "get", "set", "unlink", *map(str.lower, in_script)})
+    return sorted({"eval", "evalsha", "get", "scan", "set", "unlink", *map(str.lower, in_script)})
 
 
 async def denied_commands(link: RedisLink) -> list[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from maf_gateway.stores.redis_topology import Cluster, OneAddress, Sentinels, To
 _TIMEOUT_S = 2
 _REFRESH_S = 2
 _REDIRECTS = 16
+_KEYS_A_SCAN = 1000
 _SLOT_MOVING_S = 0.05
 
 
@@ -63,6 +64,21 @@ class RedisLink:
         """Each call is a count of keys, the keys, and the arguments. Together they are one trip."""
         commands = [("EVALSHA", script.sha, *call) for call in calls]
         return await self._trip([call[1] for call in calls], commands, script)
+
+    async def scan(self, pattern: str) -> AsyncIterator[bytes]:
+        """The keys that match, on every primary."""
+        try:
+            for node in self._topology.primaries():
+                cursor = None
+                while cursor != b"0":
+                    async with asyncio.timeout(_TIMEOUT_S):
+                        command = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", _KEYS_A_SCAN)
+                        cursor, keys = await node.ask(*command)
+                    for key in keys:
+                        yield key
+        except FAILURES as error:
+            self._failed.set()
+            raise Unavailable(f"Redis failed: {cause(error)}") from None
 
     async def close(self) -> None:
         self._watcher.cancel()

@@ -112,6 +112,22 @@ function run.append(key, data, keep, ms)
   return tail
 end
 
+-- The new fields come first, since a map that is left empty loses its expiry. `added_after` gives
+-- them their place in the order.
+function run.replace(key, order, name, last)
+  if redis.call('HEXISTS', KEYS[key], ARGV[name]) == 0 then return 0 end
+  local is_kept = false
+  for at = name + 1, last, 2 do
+    redis.call('HSET', KEYS[key], ARGV[at], ARGV[at + 1])
+    is_kept = is_kept or ARGV[at] == ARGV[name]
+  end
+  if not is_kept then
+    redis.call('HDEL', KEYS[key], ARGV[name])
+    redis.call('ZREM', KEYS[order], ARGV[name])
+  end
+  return 1
+end
+
 function run.drop(key, order)
   return redis.call('UNLINK', KEYS[key], KEYS[order])
 end

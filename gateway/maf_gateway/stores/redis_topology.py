@@ -33,6 +33,9 @@ class Topology:
         """Find out where the primaries are now. If this fails, what was known is kept."""
         raise NotImplementedError
 
+    def primaries(self) -> list[Node]:
+        return [self.node_for("")]
+
     def node_at(self, address: Address) -> Node:
         if address not in self._nodes:
             self._nodes[address] = Node(address, self._url.options)
@@ -106,6 +109,11 @@ class Cluster(Topology):
         if owner := self._owners[key_slot(key.encode())]:
             return self.node_at(owner)
         raise Unavailable("a slot of the cluster has no primary")
+
+    def primaries(self) -> list[Node]:
+        if None in self._owners:
+            raise Unavailable("a slot of the cluster has no primary")
+        return [self.node_at(owner) for owner in set(self._owners) if owner]
 
     def moved(self, slot: int, owner: Address) -> None:
         self._owners[slot] = owner

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -48,6 +49,7 @@ def connect(
         (version,) = db.execute("PRAGMA user_version").fetchone()
         require_known_format(str(path), version, len(migrations))
         db.execute(f"PRAGMA synchronous = {synchronous}")
+        db.execute("PRAGMA secure_delete = ON")
         if migrate:
             db.execute("PRAGMA journal_mode = WAL")
             for number, script in enumerate(migrations[version:], version + 1):
@@ -55,6 +57,26 @@ def connect(
     except (OSError, sqlite3.Error) as error:
         raise SetupError(f"Cannot open {path}: {error}.") from None
     return db
+
+
+def compact(db: sqlite3.Connection, most_bytes: int) -> bool:
+    """Rebuilds the file and empties its WAL. False if either may still hold deleted data.
+
+    `secure_delete` misses the stale copies that a page split leaves. A rebuild blocks every write,
+    so a file that is larger than `most_bytes` is spared it.
+    """
+    (size,) = db.execute(
+        "SELECT (page_count - freelist_count) * page_size "
+        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ).fetchone()
+    is_rebuilt = False
+    # A rebuild needs room for a copy, in the temporary folder and in the WAL.
+    with suppress(sqlite3.OperationalError):
+        if size <= most_bytes:
+            db.execute("VACUUM")
+            is_rebuilt = True
+    is_busy = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    return is_rebuilt and not is_busy
 
 
 def marks(count: int, mark: str = "?") -> str:

@@ -10,7 +10,7 @@ import asyncio
 import logging
 import sqlite3
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from maf_gateway.clock import Clock
 from maf_gateway.errors import Unavailable
 from maf_gateway.logs import log
 from maf_gateway.stores.fast import START, Cursor, Kind, Page, Quota, Taken
-from maf_gateway.stores.sqlite import connect
+from maf_gateway.stores.sqlite import compact, connect
 
 FILE = "fast.sqlite3"
 _SAVE_AFTER_S = 0.1
 _COUNTERS_CACHED = 8192
+_KEYS_A_PAGE = 1000
+_MOST_REBUILT_BYTES = 32 * 2**20
 
 # Fields are filed under their key's row number, so that a new task writes at the end of the table.
 MIGRATIONS = (
@@ -161,6 +163,33 @@ class SqliteFastState:
         self._run(_DROP_KEY, key)
         for kept in (self._cached, self._unsaved_keys, self._unsaved_fields):
             kept.pop(key, None)
+
+    async def keys(self, pattern: str) -> AsyncIterator[str]:
+        self._save()
+        self._require_working()
+        sql, after = "SELECT key, key GLOB ? FROM keys WHERE key > ? ORDER BY key LIMIT ?", ""
+        while page := self._run(sql, pattern, after, _KEYS_A_PAGE):
+            for after, matches in page:
+                if matches:
+                    yield after
+            await asyncio.sleep(0)
+
+    async def replace(self, key: str, name: str, fields: Mapping[str, bytes]) -> None:
+        self._save()
+        self._require_working()
+        if self._run(_ROW_OF_FIELD, key, name):
+            # In this order, a crash between the two loses nothing.
+            for new in fields.items():
+                self._run(_SET_FIELD, *new, key)
+            if name not in fields:
+                self._run(f"DELETE {_OF_KEY} AND field = ?", key, name)
+
+    async def compact(self) -> bool:
+        self._save()
+        try:
+            return compact(self._db, _MOST_REBUILT_BYTES)
+        except sqlite3.Error as error:
+            raise Unavailable(f"the fast state failed: {error}") from None
 
     async def sweep(self) -> int:
         tick = self._clock.monotonic()

@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 from maf_gateway.errors import Rejected, Unavailable
 from maf_gateway.stores.backend import PRUNED_COUNT, PRUNED_THROUGH, Link, Plan
 from maf_gateway.stores.compression import Codec
-from maf_gateway.stores.sqlite import connect, marks
+from maf_gateway.stores.sqlite import compact, connect, marks
 
 _T = TypeVar("_T")
 
 FILE = "ledger.sqlite3"
 _TIMEOUT_S = 10
+_MOST_REBUILT_BYTES = 128 * 2**20
+_PAGES_A_MERGE = 200
 
 # The terms are in a full-text index because it appends, where a B-tree on random fingerprints
 # would rewrite a page for each. They enter it 128 records at a time, so that most commits sync
@@ -141,6 +143,21 @@ class SqliteLedger:
     async def prune(self, chain: str, through: int) -> None:
         await self._writer.run(lambda db: _prune(db, chain, through))
 
+    async def rewrite(self, links: Sequence[tuple[Link, Link]]) -> int:
+        rows = [(old, new._replace(body=self._codec.compress(new.body))) for old, new in links]
+        return await self._writer.run(lambda db: _rewrite(db, rows))
+
+    async def expiry(self, key: str) -> float | None:
+        rows = await self._reader.rows("SELECT expires_at FROM entries WHERE key = ?", key)
+        return rows[0][0] if rows else None
+
+    async def compact(self) -> bool:
+        # The index keeps a deleted term until its segments are merged. Calls commit between steps.
+        has_more = await self._writer.run(lambda db: _merge(db, -_PAGES_A_MERGE))
+        while has_more:
+            has_more = await self._writer.run(lambda db: _merge(db, _PAGES_A_MERGE))
+        return await self._writer.run(lambda db: compact(db, _MOST_REBUILT_BYTES))
+
     async def sweep(self) -> int:
         sql = (
             "DELETE FROM entries WHERE rowid IN "
@@ -203,6 +220,31 @@ def _prune(db: sqlite3.Connection, chain: str, through: int) -> None:
         }
         rows = [(key, b"%d" % total) for key, total in totals.items()]
         db.executemany("REPLACE INTO entries VALUES (?, ?, NULL)", rows)
+
+
+def _rewrite(db: sqlite3.Connection, links: Sequence[tuple[Link, Link]]) -> int:
+    count = 0
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        for old, new in links:
+            for row, is_indexed in db.execute(
+                "UPDATE audit SET key_id = ?, terms = ?, body = ? "
+                "WHERE chain = ? AND seq = ? AND terms = ? "
+                "RETURNING id, id <= (SELECT through FROM audit_indexed)",
+                [new.key_id, new.terms, new.body, old.chain, old.seq, old.terms],
+            ).fetchall():
+                count += 1
+                if is_indexed:
+                    index = "INSERT INTO audit_terms (audit_terms, rowid, terms) VALUES (?, ?, ?)"
+                    db.executemany(index, [("delete", row, old.terms), (None, row, new.terms)])
+    return count
+
+
+def _merge(db: sqlite3.Connection, pages: int) -> bool:
+    """A negative count starts to merge all segments into one. False once nothing is left to do."""
+    before = db.total_changes
+    db.execute("INSERT INTO audit_terms (audit_terms, rank) VALUES ('merge', ?)", [pages])
+    return db.total_changes - before > 1
 
 
 def _commit(db: sqlite3.Connection, plan: Plan, links: Sequence[object]) -> set[str]:

@@ -39,6 +39,8 @@ class TransportError(StrEnum):
     UNREADABLE = "unreadable"
     BINARY = "binary"
     """The whole result is binary data, of a type that policy does not allow."""
+    ERASED = "erased"
+    """The result was stored for a replay, and an operator has since erased it."""
 
 
 class Link(msgspec.Struct, frozen=True):

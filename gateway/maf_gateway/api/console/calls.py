@@ -15,7 +15,7 @@ from maf_gateway.tokens import Role
 PAGE = 50
 
 _FOLDED = {"code": str.upper, "call_id": str.lower, "approval_id": str.lower}
-_FINGERPRINTED = re.compile(r"<TASK_[0-9a-f]{20}>")
+_FINGERPRINTED = re.compile(r"<TASK_[0-9a-f]{20}>|<ERASED>")
 _LONGEST_FILTER = 256
 _RECORDS_OF_A_CALL = 20
 

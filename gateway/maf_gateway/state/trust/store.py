@@ -40,6 +40,12 @@ class _Said:
             self.by_source.setdefault(source, set()).update(packed.decode().split())
 
 
+def entry(source: str, fingerprints: Iterable[str]) -> tuple[str, bytes]:
+    """Named for its content, so that reading one result again takes no more room."""
+    packed = " ".join(sorted(fingerprints)).encode()
+    return f"{source}/{hashlib.blake2s(packed, digest_size=12).hexdigest()}", packed
+
+
 class TrustedValues:
     def __init__(self, stores: Stores) -> None:
         self._stores, self._log = stores, TaskLog(stores.fast, lambda _: _Said())
@@ -80,14 +86,16 @@ class TrustedValues:
             found.append(Origin(f"{more} more", "not looked up"))
         return found
 
+    def forget_copies(self) -> None:
+        self._log.forget_copies()
+
     async def empty(self, task: Task) -> None:
         await self._log.drop(task.state(_KEY))
 
     async def _keep(self, policy: Policy, task: Task, source: str, said: Collection[Whole]) -> None:
         if said:
-            packed = await bodies.work_on(len(said) * _BYTES_OF_WORK_A_VALUE, self._pack, said)
-            # Named for its content, so that reading one result again takes no more room.
-            name = f"{source}/{hashlib.blake2s(packed, digest_size=12).hexdigest()}"
+            size, fingerprints = len(said) * _BYTES_OF_WORK_A_VALUE, map(self._fingerprint, said)
+            name, packed = await bodies.work_on(size, entry, source, fingerprints)
             await self._log.add(task.state(_KEY), name, packed, policy.task.ttl_s)
 
     def _fingerprint(self, value: Whole) -> str:
@@ -96,9 +104,6 @@ class TrustedValues:
     def _spellings(self, call: Call, value: Whole) -> set[str]:
         types = call.policy.pii_types if len(value.text) <= _LONGEST_PERSONAL_VALUE else ()
         return {self._fingerprint(Whole(t, canonical(t, value.text))) for t in types}
-
-    def _pack(self, values: Iterable[Whole]) -> bytes:
-        return " ".join(sorted(map(self._fingerprint, values))).encode()
 
     def _not_among(
         self, said: Mapping[str, set[str]], values: Sequence[UnlistedValue]

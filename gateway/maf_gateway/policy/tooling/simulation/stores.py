@@ -142,6 +142,16 @@ class BoundedFastState:
         for store in (self._low,) if self._doubts else (self._low, self._high):
             await store.drop(key)
 
+    def keys(self, pattern: str) -> AsyncIterator[str]:
+        return self._high.keys(pattern)
+
+    async def replace(self, key: str, name: str, fields: Mapping[str, bytes]) -> None:
+        for store in (self._low, self._high):
+            await store.replace(key, name, fields)
+
+    async def compact(self) -> bool:
+        return await self._low.compact() & await self._high.compact()
+
     async def sweep(self) -> int:
         return await self._low.sweep() + await self._high.sweep()
 

@@ -1,0 +1,1 @@
+"""Erases a person's value from the audit and from every store."""
