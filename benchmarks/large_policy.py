@@ -105,20 +105,23 @@ class Subject:
             done.set()
 
 
+async def _timed(work: Awaitable[None]) -> float:
+    started = time.perf_counter()
+    await work
+    return time.perf_counter() - started
+
+
 async def _under_load(subject: Subject, work: Awaitable[None], label: str) -> Figures:
     """`/healthz` needs the event loop alone, so its slowest reply shows the longest stall."""
-    started = time.perf_counter()
     async with (
         subject.repeating("/v1/tools/benchmark_read", {}, _PAUSE_S, _CALLERS) as calls,
-        subject.repeating("/healthz", None, 0.005, 1) as probes,
+        subject.repeating("/healthz", None, 0.01, 1) as probes,
     ):
-        await work
-        seconds = time.perf_counter() - started
-        # The old policy is freed after the swap.
-        await asyncio.sleep(0.2)
+        seconds = await _timed(work)
+        # The old policy is freed after the swap, and the garbage collector visits the new one.
+        await asyncio.sleep(1)
     return {
         f"{label}: s by the clock": seconds,
-        f"{label}: calls' median, ms": statistics.median(calls),
         f"{label}: calls' p99, ms": statistics.quantiles(calls, n=100, method="inclusive")[-1],
         f"{label}: slowest /healthz, ms": max(probes),
     }
@@ -128,6 +131,7 @@ async def _measure(subject: Subject) -> Figures:
     figures = {"Start: CPU s": subject.cpu_s()}
     figures["Start: resident MB"] = subject.process.memory_info().rss / 2**20
     for label, path, body in (("GET /v1/tools", "/v1/tools", None), ("tools/list", "/mcp", _LIST)):
+        await subject.ask(path, body)  # The first one imports modules.
         before = subject.cpu_s()
         for _ in range(_LISTINGS):
             if b"benchmark_read" not in await subject.ask(path, body):
@@ -136,13 +140,13 @@ async def _measure(subject: Subject) -> Figures:
     before = subject.cpu_s()
     await asyncio.sleep(_QUIET_S)
     figures["Idle: CPU ms a second"] = (subject.cpu_s() - before) * 1000 / _QUIET_S
-    before = subject.cpu_s()
-    await subject.reload()
-    figures["Reload: CPU s"] = subject.cpu_s() - before
     await subject.ask("/v1/tools/benchmark_read", {})
     figures |= await _under_load(subject, asyncio.sleep(_QUIET_S), "No reload")
     del figures["No reload: s by the clock"]
     figures |= await _under_load(subject, subject.reload(), "Reload under load")
+    before = subject.cpu_s()
+    figures["Reload: s by the clock"] = await _timed(subject.reload())
+    figures["Reload: CPU s"] = subject.cpu_s() - before
     figures["After two reloads: resident MB"] = subject.process.memory_info().rss / 2**20
     return figures
 

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks import large_policy
 from benchmarks.gateway import chart, report, revisions, soak, traffic
 from benchmarks.gateway.__main__ import compare, paired
 from benchmarks.gateway.setups import BARE, KB_10, TASK
@@ -45,3 +46,10 @@ def test_a_soak_repeats_no_key():
 @pytest.mark.parametrize("body", [b"", b'{"error":"failed"}', result_for(1)])
 def test_an_error_or_an_unmasked_result_is_no_right_reply_of_a_gateway(body):
     assert not traffic.is_right(TASK, body)
+
+
+async def test_a_large_policy_is_measured_through_two_reloads(tmp_path, monkeypatch):
+    monkeypatch.setattr(large_policy, "_QUIET_S", 0.1)
+    (file := tmp_path / "given.yaml").write_text("agents: [{name: idle, level: 1}]")
+    figures = await large_policy.one_round(COMMAND, file, [])
+    assert figures["Reload: s by the clock"] > 0 < figures["Reload under load: calls' p99, ms"]
