@@ -35,12 +35,15 @@ from maf_gateway.policy.importers.openapi.reading import read_openapi
 from maf_gateway.tokens import Tokens
 
 
+def _part(part: Any) -> Any:
+    if isinstance(part, web.FileField):
+        return part.filename, part.file.read()
+    return part if isinstance(part, str) else part.decode()
+
+
 async def _body_of(request: web.Request) -> Any:
     if request.content_type == MULTIPART:
-        fields = [
-            (name, (part.filename, part.file.read()) if isinstance(part, web.FileField) else part)
-            for name, part in (await request.post()).items()
-        ]
+        fields = [(name, _part(part)) for name, part in (await request.post()).items()]
         return sorted(fields, key=lambda pair: pair[0])
     if not (data := await request.read()) or data.startswith(b"\x89PNG"):
         return data

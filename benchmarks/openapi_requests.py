@@ -147,8 +147,8 @@ class Plan:
 
     def _add_body(self) -> None:
         expected, whole = self.expected, self._entry.get("body_argument", "")
-        schema = self.media.get("schema", {})
-        body = self._values.value({} if self._entry.get("body") == "text" else schema)
+        schema = {} if self._entry.get("body") == "text" else self.media.get("schema", {})
+        body = self._values.value(schema, has_files=self.media_type == MULTIPART)
         if self._entry.get("body") == "binary":
             self.arguments[whole], expected.body = FILE, _FILE_BYTES
         elif whole:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import random
+import re
+from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from hypothesis import Phase, find, settings, strategies
 
@@ -16,6 +19,8 @@ _FORMATS = {
     "date": "2026-03-20",
     "date-time": "2026-03-20T09:15:00Z",
     "email": "buyer@example.com",
+    "hostname": "shop.example.com",
+    "ipv4": "192.0.2.1",
     "time": "09:00:00",
     "uri": "https://example.com/a?b=c",
     "uuid": "7c1e9a52-3b4d-4e6f-8046-2125550142ab",
@@ -29,8 +34,9 @@ class Values:
 
     def follow(self, node: Any) -> Any:
         while "$ref" in node:
-            steps = [s.replace("~1", "/").replace("~0", "~") for s in node["$ref"].split("/")[1:]]
-            node = functools.reduce(dict.__getitem__, steps, self.root)
+            steps, node = unquote(node["$ref"]).split("/")[1:], self.root
+            for step in (s.replace("~1", "/").replace("~0", "~") for s in steps):
+                node = node[int(step) if isinstance(node, list) else step]
         return node
 
     def merged(self, schema: Any) -> dict[str, Any]:
@@ -46,22 +52,24 @@ class Values:
             whole = part | whole | {"properties": properties, "required": required}
         return whole
 
-    def value(self, schema: Any, depth: int = 0) -> Any:
+    def value(self, schema: Any, depth: int = 0, *, has_files: bool = False) -> Any:
         schema = self.merged(schema)
         kind = schema.get("type", "object" if schema.get("properties") else "string")
         kind = kind[0] if isinstance(kind, list) else kind
-        if kind == "file" or schema.get("format") == "binary":
+        if has_files and (kind == "file" or schema.get("format") == "binary"):
             return FILE
         if "const" in schema or "enum" in schema:
             return schema.get("const", schema.get("enum", [None])[0])
         if kind == "object":
-            fields = schema.get("properties") or {}
+            fields: dict[str, Any] = {name: {} for name in schema.get("required", ())} | schema.get(
+                "properties", {}
+            )
             if not fields and (others := schema.get("additionalProperties")):
                 return {"key": self.value(others if isinstance(others, dict) else {}, depth + 1)}
             # A form cannot hold an empty object.
             needed = schema.get("required") or list(fields)[: depth < 2 * _DEEPEST_OPTIONAL]
             return {
-                name: self.value(inner, depth + 1)
+                name: self.value(inner, depth + 1, has_files=has_files)
                 for name, inner in fields.items()
                 if not self.merged(inner).get("readOnly")
                 and (depth < _DEEPEST_OPTIONAL or name in needed)
@@ -70,14 +78,19 @@ class Values:
             # Made-up items may be equal.
             wanted = 1 if schema.get("uniqueItems") else 2
             count = min(schema.get("maxItems", 99), max(schema.get("minItems", 0), wanted))
-            return [self.value(schema.get("items", {}), depth + 1) for _ in range(count)]
+            return [
+                self.value(schema.get("items", {}), depth + 1, has_files=has_files)
+                for _ in range(count)
+            ]
         if kind in ("integer", "number"):
             return min(schema.get("minimum", 0) + next(_numbers), schema.get("maximum", 2**31))
         if kind == "boolean":
             return True
         shortest, longest = schema.get("minLength", 1), schema.get("maxLength", 1000)
         if "pattern" in schema:
-            return _matching(schema["pattern"], shortest, longest)
+            # Python lacks some of the syntax that vendors use.
+            with suppress(re.error):
+                return _matching(schema["pattern"], shortest, longest)
         text = f"v{next(_numbers)} a/b&c=d".ljust(shortest, "x")[:longest]
         return _FORMATS.get(schema.get("format", ""), text)
 
