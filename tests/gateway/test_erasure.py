@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import time
 from urllib.parse import quote
 
 import pytest
@@ -204,6 +205,30 @@ async def test_ids_missed_values_and_unlisted_ones_go_and_readers_cope(embedded_
     assert compared.newly_allowed == compared.newly_denied == []
     await retention.prune(backend, Keyring(SECRET), record.now())
     assert ((checked := await verified(lab.stores)).problems, checked.records) == ([], 0)
+
+
+async def test_an_approved_run_is_not_tried_again_and_a_revocation_stays(embedded_lab, tool):
+    gateway = await embedded_lab.start(POLICY)
+    tool.answers["/pay"] = tool.status(429)
+    held = await gateway.call("pay", {"to": MIA}, agent="clerk")
+    await gateway.decide(held)
+    await eventually(lambda: tool.at("/pay"))
+    await erase(gateway, MIA)
+    tool.answers["/pay"] = {}
+
+    async def has_left_the_queue():
+        return not await gateway.gateway.stores.ledger.backend.scan("run-queue/", "", 1)
+
+    await eventually(has_left_the_queue)
+    again = await gateway.call("pay", {"to": MIA}, agent="clerk")
+    assert again.json["approval_id"] != held.json["approval_id"], again.text
+    assert len(tool.at("/pay")) == 1
+
+    old = as_user("u7", iat=int(time.time()) - 5)
+    assert (await gateway.admin("POST", "/admin/tokens/revoke", {"user": "u7"})).code == "ok"
+    assert (await erase(gateway, "u7"))["found"]["notices"] == 1
+    await gateway.stop()
+    assert (await (await embedded_lab.start()).call("raw", headers=old)).code == "ERR701"
 
 
 async def test_a_stored_response_loses_the_value_and_keeps_the_others(embedded_lab):

@@ -24,6 +24,7 @@ from maf_gateway.state.approvals import Approval, HeldArguments
 from maf_gateway.state.approved_runs import HeldRequest, RunResult
 from maf_gateway.state.claims.open_calls import OPEN, OpenCall
 from maf_gateway.state.kill_switches import Switch
+from maf_gateway.state.revocations import Revocation
 from maf_gateway.state.stored_ids import Stored
 from maf_gateway.state.vault import type_of
 from maf_gateway.stores import Stores
@@ -62,6 +63,7 @@ class EntryEraser:
         found.notices = await self._edit_each(OPEN, self._open_call)
         found.notices += await self._edit_each("outbox/", self._event)
         found.notices += await self._edit_each("switch/", self._switch)
+        found.notices += await self._edit_each("revocation/", self._revocation)
 
     async def _edit_each(self, prefix: str, edit: _Edit, page: int = _PAGE) -> int:
         async def planner(key: str, stored: bytes) -> list[Change]:
@@ -162,6 +164,13 @@ class EntryEraser:
         if switch.reason == ERASED or not self.matcher.is_in(switch.reason):
             return None
         return msgspec.json.encode(replace(switch, reason=ERASED))
+
+    def _revocation(self, _: str, stored: bytes) -> bytes | None:
+        """Its fingerprint stays, or the user's tokens would work again."""
+        entry = msgspec.json.decode(stored, type=Revocation)
+        if entry.kind not in ("user", "token") or not self.matcher.is_user(entry.subject):
+            return None
+        return msgspec.json.encode(replace(entry, subject=ERASED))
 
     async def _approval(self, key: str, stored: bytes) -> list[Change]:
         """Its arguments, request and result change only together with it."""

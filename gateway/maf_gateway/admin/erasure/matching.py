@@ -69,7 +69,7 @@ class Matcher:
             pii_type = found[1].lower()
             text = self.value if pii_type == USER_TYPE else canonical(pii_type, self.value)
             return label == user_placeholder(self._keyed, pii_type, text)
-        return label == self.value
+        return label == self.value != ERASED
 
     def is_task(self, label: str | None) -> bool:
         return label not in (None, ERASED) and (label == self._task or self.is_in(label))

@@ -20,7 +20,7 @@ class Counts(msgspec.Struct):
     stored_responses: int = 0
     workspaces: int = 0
     notices: int = 0
-    """Queued webhook events, listed unknown outcomes, and kill switches' reasons."""
+    """Queued webhook events, listed unknown outcomes, revocations and kill switches' reasons."""
 
 
 class Report(msgspec.Struct):
