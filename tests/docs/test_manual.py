@@ -108,6 +108,11 @@ def test_the_custom_check_runs_as_its_page_says(tmp_path):
     follow(page, tmp_path, "".join(blocks(page, "sh")))
 
 
+def test_the_groups_example_explains_its_grant(tmp_path):
+    page = ROOT / "docs/groups.md"
+    follow(page, tmp_path, "".join(blocks(page, "sh")))
+
+
 def test_the_table_of_checks_is_the_pipelines_own():
     printed = subprocess.check_output(
         [sys.executable, "-X", "utf8", ROOT / "scripts/print-checks"], encoding="utf-8"

@@ -101,6 +101,8 @@ def _irreversible_writes(written: SourceMap) -> Iterator[tuple[Place, str]]:
 
 
 def _egress_risks(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    """Agents that one line defines, and that have the same tools, share a warning."""
+    alike: dict[tuple[str, str, str], list[str]] = {}
     for agent in written.policy.agents.values():
         sources = [name for name, grant in agent.grants.items() if _shows_pii(agent, grant.tool)]
         exits = [
@@ -109,12 +111,15 @@ def _egress_risks(written: SourceMap) -> Iterator[tuple[Place, str]]:
             if any(source != name for source in sources) and _is_unguarded_egress(agent, grant)
         ]
         if exits:
-            yield (
-                written.agents[agent.name].place,
-                f"'{agent.name}' can read personal data from {some(sources)} and pass it to the "
-                f"external {some(exits)} with no rule between; add a rule with data_contains, "
-                "or set 'external: false' on tools that are your own",
-            )
+            line = str(written.agents[agent.name].place)
+            alike.setdefault((line, some(sources), some(exits)), []).append(agent.name)
+    for (_, reads, external), names in alike.items():
+        yield (
+            written.agents[names[0]].place,
+            f"{some(names)} can read personal data from {reads} and pass it to the external "
+            f"{external} with no rule between; add a rule with data_contains, or set "
+            "'external: false' on tools that are your own",
+        )
 
 
 def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
