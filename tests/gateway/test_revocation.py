@@ -10,6 +10,9 @@ import jwt
 import pytest
 
 from maf_gateway.keys import Keyring
+from maf_gateway.policy.compile.compiler import load_policy
+from maf_gateway.policy.tooling.simulation.comparison import compare
+from maf_gateway.policy.tooling.simulation.traffic import from_export
 from tests.support import issuer, mock_model
 from tests.support.lab import SECRET, eventually
 
@@ -158,6 +161,11 @@ async def test_a_subjects_tokens_are_revoked_up_to_now(embedded_lab):
     ]
     assert [await code(gateway, token) for token in bots] == ["ERR701"] * 3
     assert [await code(gateway, token) for token in (*fresh, frees)] == ["ok"] * 4
+
+    export = embedded_lab.folder / "audit.jsonl"
+    export.write_text("\n".join(map(json.dumps, await gateway.audit())))
+    simulated = await compare(load_policy(embedded_lab.policy), from_export(export), None)
+    assert (simulated.newly_allowed, simulated.newly_denied) == ([], [])
 
 
 async def test_a_mistaken_request_revokes_nothing(embedded_lab):

@@ -23,7 +23,7 @@ def revoke(
     token: Token,
     leaked: Annotated[
         str | None,
-        Argument(metavar="[TOKEN]", help="The token to revoke, or - to read it from stdin."),
+        Argument(metavar="TOKEN", help="The token to revoke, or - to read it from stdin."),
     ] = None,
     agent: Annotated[str | None, Option(help="Revoke all of this agent's tokens so far.")] = None,
     operator: Annotated[str | None, Option(help="Or all of this operator's.")] = None,

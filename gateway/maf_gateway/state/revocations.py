@@ -20,6 +20,8 @@ from maf_gateway.stores.ledger import Change
 from maf_gateway.tokens import RefKind, TokenRef
 
 FORMAT_VERSION = 1
+REVOKED_REASON = "revocation "
+"""With an id, the audit's reason for a refusal."""
 
 _PREFIX = "revocation/"
 
@@ -75,7 +77,8 @@ class Revocations:
 
     def require_live(self, refs: Iterable[TokenRef], what: str = "The token") -> None:
         if number := self.covering(refs):
-            raise Refusal(Code.ERR701, f"{what} has been revoked.", reason=f"revocation {number}")
+            reason = f"{REVOKED_REASON}{number}"
+            raise Refusal(Code.ERR701, f"{what} has been revoked.", reason=reason)
 
     @staticmethod
     def adding(entry: Revocation) -> Change:

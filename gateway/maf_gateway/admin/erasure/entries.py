@@ -229,6 +229,8 @@ class EntryEraser:
         if run and approval.is_queued:
             is_sent = approval.state == "spent"
             run = replace(run, outcome="unknown" if is_sent else "failed")
+        if run:
+            run = replace(run, token_refs=())  # They name the user, and the run has ended.
         if task and self.matcher.is_task(task.label):
             task = task._replace(label=ERASED)
         if user and self._is_user(user):

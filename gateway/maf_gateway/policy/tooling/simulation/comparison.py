@@ -19,10 +19,13 @@ from maf_gateway.policy.tooling.simulation.simulator import (
     cause_of,
     simulating,
 )
+from maf_gateway.state.revocations import REVOKED_REASON
 
 # These refusals come from an operator or from the gateway's own state, under any policy.
 _OF_THE_MOMENT = {Code.ERR704.name, Code.ERR733.name, Code.ERR765.name}
 _OF_THE_MOMENT |= {"by an operator", "it no longer matches its pin", "sandboxes", "connections"}
+_OF_THE_MOMENT |= {"token exchange refused", "token exchange failed", "the server refused the user"}
+_OF_THE_MOMENT |= {"no token of the user's"}
 # These turn on how calls overlapped, which the audit tells only roughly.
 _OF_TIMING = {Code.ERR764.name, "concurrency"}
 
@@ -100,6 +103,8 @@ async def _judge(simulator: Simulator, parts: list[AuditRecord], asked: set[str]
     """`parts` are a call's inner records, and then its own. None leaves the call out."""
     record, causes = parts[-1], {cause for part in parts for cause in (part.code, part.reason)}
     if record.agent is None or record.decision is None or causes & _OF_THE_MOMENT:
+        return None
+    if any(cause and cause.startswith(REVOKED_REASON) for cause in causes):
         return None
     if record.door == APPROVED_RUN_API and not await simulator.queued(record):
         return None
