@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from maf_gateway.state.claims import OpenCall, OpenCalls
 from maf_gateway.tokens import Role
 from maf_gateway.webhooks import outbox
 
+_CALL_ID = re.compile(r"[0-9a-f]{24}")
 _OUTCOMES = {"happened": history.HAPPENED, "did_not_happen": history.DID_NOT_HAPPEN}
 
 
@@ -79,6 +81,9 @@ class UnknownOutcomes:
 
     async def _find(self, call_id: str) -> OpenCall:
         """The id of a retry that got ERR734 resolves to the original call."""
+        # A call that was carried over into a restored ledger has no audit record there.
+        if _CALL_ID.fullmatch(call_id) and (listed := await self.open_calls.get(call_id)):
+            return listed
         if (event := await history.of_call(self.env.ledger.backend, call_id)) is None:
             raise Refusal(Code.ERR772, "There is no such call.")
         found = await self.open_calls.get(event.call_id)

@@ -99,13 +99,19 @@ async def read(backend: Backend, after: Cursor | None, limit: int) -> Page:
     return Page(links, cursor, len(links) == limit or size > MAX_PAGE_BYTES)
 
 
-async def starting_timeline(backend: Backend) -> Change:
-    """Notes where a restored ledger ends, so that a reader that was further on can go on there."""
+async def end(backend: Backend) -> Cursor:
+    """For a ledger that no gateway is writing to."""
     history, newest = await _history(backend), await backend.search([], None, 1)
     number, mac = (newest[0][0], _short(newest[0][1].mac)) if newest else (0, _NO_MAC)
     if number < history.pruned_through:
         number, mac = history.pruned_through, _NO_MAC
-    starts = [*history.timelines[1:], Cursor(number, mac, os.urandom(len(_FIRST_TIMELINE)))]
+    return Cursor(number, mac, _timeline_of(number, history), history.pruned)
+
+
+async def starting_timeline(backend: Backend) -> Change:
+    """Notes where a restored ledger ends, so that a reader that was further on can go on there."""
+    start = (await end(backend))._replace(timeline=os.urandom(len(_FIRST_TIMELINE)))
+    starts = [*(await _history(backend)).timelines[1:], start]
     return Change.put(_RESTORES, msgspec.json.encode([str(start) for start in starts]))
 
 

@@ -17,6 +17,7 @@ from maf_gateway.evaluator import budget_for, metered
 from maf_gateway.findings import Clearance, SharedClaim
 from maf_gateway.keys import Unreadable
 from maf_gateway.logs import log
+from maf_gateway.state import restored
 from maf_gateway.state.approvals import Approval, Found, approval_ended
 from maf_gateway.stores.ledger import Change
 from maf_gateway.webhooks import outbox
@@ -169,7 +170,8 @@ async def _by_request(call: Call, env: Environment, by_level: str | None, so_far
     reasons = "; ".join(hold.reason for hold in call.holds if hold.reason)
     untrusted = [value for hold in call.holds for value in hold.untrusted]
     origins = await env.trusted_values.origins(call, untrusted)
-    asked = approvals.new(call, binding, reasons or by_level or "a rule holds it", so_far, origins)
+    reason = await restored.with_warning(env.ledger, reasons or by_level or "a rule holds it")
+    asked = approvals.new(call, binding, reason, so_far, origins)
     facts = {name: getattr(asked, name) for name in ("impact", "reason", "rule")}
     changes = [*_unclaimed(call), *approvals.creating(asked, call, room)]
     changes += outbox.announcing(call.policy, "approval.requested", **asked.subject, **facts)

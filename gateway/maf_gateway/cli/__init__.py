@@ -12,6 +12,7 @@ from maf_gateway.cli import (
     admin,
     approvals,
     audit,
+    backup,
     connect,
     doctor,
     erase,
@@ -45,6 +46,8 @@ app.command()(doctor.doctor)
 app.command()(audit.lineage)
 app.command()(erase.erase)
 app.command()(admin.rollback)
+app.command()(backup.backup)
+app.command()(backup.restore)
 app.add_typer(audit.app, name="audit")
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(admin.agents, name="agents")

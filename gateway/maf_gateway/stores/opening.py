@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from maf_gateway.stores.backend import Backend
 from maf_gateway.stores.fast import FastState
 from maf_gateway.stores.fingerprint_key import agree_on_secret
 from maf_gateway.stores.ledger import Ledger
-from maf_gateway.stores.sqlite import lock_folder
+from maf_gateway.stores.sqlite import lock_folder, reading_folder
 from maf_gateway.stores.sqlite_fast import SqliteFastState
 
 _LONE_GATEWAY = "lone gateway"
@@ -40,7 +40,7 @@ async def open_stores(
     async with AsyncExitStack() as stack:
         if not (at.redis and at.postgres):
             stack.enter_context(lock_folder(at.state))
-        ledger = Ledger(await _open_backend(at, migrate=True), keyring)
+        ledger = Ledger(await open_backend(at, migrate=True), keyring)
         stack.push_async_callback(ledger.close)
         fingerprints = await agree_on_secret(ledger.backend, keyring)
         fast: FastState
@@ -63,11 +63,12 @@ async def read_ledger(at: Locations) -> AsyncIterator[Backend]:
     """For a command that only reads, beside a running gateway or without one."""
     if not (at.postgres or (at.state / sqlite_ledger.FILE).exists()):
         raise SetupError(f"There is no ledger in {at.state}. Pass --state or --postgres.")
-    backend = await _open_backend(at, migrate=False)
-    try:
-        yield backend
-    finally:
-        await backend.close()
+    with nullcontext() if at.postgres else reading_folder(at.state):
+        backend = await open_backend(at, migrate=False)
+        try:
+            yield backend
+        finally:
+            await backend.close()
 
 
 @asynccontextmanager
@@ -93,7 +94,7 @@ async def _as_lone_gateway(backend: Backend) -> AsyncIterator[None]:
         retaking.cancel()
 
 
-async def _open_backend(at: Locations, *, migrate: bool) -> Backend:
+async def open_backend(at: Locations, *, migrate: bool) -> Backend:
     if not at.postgres:
         return sqlite_ledger.SqliteLedger(at.state, migrate=migrate)
     require_extra("cluster", "--postgres")

@@ -3,18 +3,72 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import sqlite3
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from maf_gateway.errors import SetupError
 from maf_gateway.stores.backend import require_known_format
 
+PENDING_RESTORE = "restore-pending"
+
 
 def lock_folder(state: Path) -> IO[str]:
     """Keep other gateways out until the file is closed or this process dies."""
+    busy = (
+        f"Another gateway is using the state folder {state}. Stop it, choose another "
+        "--state, or run replicas on shared stores with --redis and --postgres."
+    )
+    lock = _lock(state, busy)
+    try:
+        _require_no_pending_restore(state)
+    except SetupError:
+        lock.close()
+        raise
+    return lock
+
+
+@contextmanager
+def reading_folder(state: Path) -> Iterator[None]:
+    """Keeps a restore out, or the reader would go on reading files that have been replaced."""
+    with _lock_readers(state, fcntl.LOCK_SH, f"{state} is being restored."):
+        _require_no_pending_restore(state)
+        yield
+
+
+@contextmanager
+def lock_for_restore(state: Path) -> Iterator[None]:
+    reader = f"A command such as `audit export` or `backup` is reading {state}. Stop it first."
+    with (
+        _lock(state, f"A gateway is using the state folder {state}. Stop it first."),
+        _lock_readers(state, fcntl.LOCK_EX, reader),
+    ):
+        yield
+
+
+def _require_no_pending_restore(state: Path) -> None:
+    if (state / PENDING_RESTORE).exists():
+        raise SetupError(f"A restore of {state} was interrupted. Run `maf-gateway restore` again.")
+
+
+@contextmanager
+def _lock_readers(state: Path, kind: int, busy: str) -> Iterator[None]:
+    """The lock is on the folder itself, so a reader creates no file."""
+    with ExitStack() as stack:
+        try:
+            stack.callback(os.close, folder := os.open(state, os.O_RDONLY))
+            fcntl.flock(folder, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(busy) from None
+        except OSError as error:
+            raise SetupError(f"Cannot use {state} as the state folder: {error.strerror}.") from None
+        yield
+
+
+def _lock(state: Path, busy: str) -> IO[str]:
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (state / "lock").open("a")
@@ -24,10 +78,7 @@ def lock_folder(state: Path) -> IO[str]:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
-        raise SetupError(
-            f"Another gateway is using the state folder {state}. Stop it, choose another "
-            "--state, or run replicas on shared stores with --redis and --postgres."
-        ) from None
+        raise SetupError(busy) from None
     return lock
 
 
