@@ -4,7 +4,11 @@ from tests.conftest import (
     _no_settings_of_the_user,
     bubblewrap,
     embedded_lab,
+    postgres,
     pytest_asyncio_loop_factories,
+    redis,
+    shared_lab,
+    shared_stores,
     tool,
 )
 
@@ -14,6 +18,10 @@ __all__ = [
     "embedded_lab",
     "gitea",
     "identity_server",
+    "postgres",
     "pytest_asyncio_loop_factories",
+    "redis",
+    "shared_lab",
+    "shared_stores",
     "tool",
 ]

@@ -10,6 +10,7 @@ from pathlib import Path
 from maf_gateway import pipeline
 from maf_gateway.admin.approvals import ApprovalService
 from maf_gateway.admin.approved_runs import RunQueue
+from maf_gateway.admin.confirmations import ConfirmationService
 from maf_gateway.admin.erasure.service import ErasureService
 from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.admin.revocations import RevocationService
@@ -61,8 +62,8 @@ class Gateway:
         self.approvals, self.kill_switches = ApprovalService(env), KillSwitchService(env)
         self.tasks, self.rollback = TaskService(env), Rollback(env)
         self.revocations = RevocationService(env, issuers)
-        self.unmasking = UnmaskService(env)
         self.erasure = ErasureService(env)
+        self.unmasking, self.confirmations = UnmaskService(env), ConfirmationService(env)
         self.unknown_outcomes = UnknownOutcomes(env)
         self.run_queue = RunQueue(env, self._admit_agent)
         self.webhook_sender = WebhookSender(env.ledger, env.metrics)
@@ -95,8 +96,9 @@ class Gateway:
                 return self._admit_agent(name)
         except (Refusal, Unavailable):
             with suppress(Refusal, Unavailable):
-                name = f"/{self.tokens.operator(token).name}"
-                return Ticket(name, admission.scheduler, admission.orchestrators_calls)
+                if (operator := self.tokens.operator(token)).roles:
+                    name = f"/{operator.name}"
+                    return Ticket(name, admission.scheduler, admission.orchestrators_calls)
         return Ticket("", admission.scheduler)
 
     def _admit_agent(self, name: str) -> Ticket:
@@ -154,7 +156,7 @@ async def assemble(
             stack.push_async_callback(asyncio.to_thread, tracer.close)
         keyring = load_keyring(at.state, create=True)
         stores = await stack.enter_async_context(open_stores(at, keyring))
-        issuers = Issuers(policies)
+        issuers = Issuers(policies, keyring)
         tokens = Tokens(keyring, issuers.identify)
         env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
         env.echoes, env.users.verify = decoder.echoes, issuers.user

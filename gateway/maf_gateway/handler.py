@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from maf_gateway.admission.tickets import current_ticket
-from maf_gateway.audit.record import may_hold_personal_data
+from maf_gateway.audit.record import may_hold_personal_data, user_label
 from maf_gateway.audit.spans import Tracer
 from maf_gateway.audit.strangers import Strangers
 from maf_gateway.call import Call, Kind, Outcome
@@ -41,11 +41,18 @@ class RequestHandler:
         self.on_refusal: Callable[[Call, Refusal], None] = lambda call, refusal: None
         metrics.in_flight.set_function(lambda: self._in_flight)
 
-    def identify_operator(self, call: Call, *roles: Role) -> Operator:
+    def identify_operator(self, call: Call, *roles: Role, or_confirms: bool = False) -> Operator:
         operator = self._tokens.operator(call.token)
-        call.act_as(Principal(operator=operator.name))
-        operator.require(*roles)
+        self.act_as(call, operator)
+        operator.require(*roles, or_confirms=or_confirms)
         return operator
+
+    def act_as(self, call: Call, operator: Operator) -> None:
+        """One who has no role is an end user, whose id may be personal data."""
+        name = operator.name
+        if not operator.roles:
+            name = user_label(self._stores.fingerprints, call.policy.scanner, name)
+        call.act_as(Principal(operator=name))
 
     async def handle(self, call: Call, work: Work) -> Outcome:
         """Whatever happens in `work`, no result leaves without a durable record."""

@@ -65,18 +65,28 @@ class Role(StrEnum):
     ORCHESTRATOR = "orchestrator"
 
 
+READERS = (Role.APPROVER, Role.AUDITOR)
+
+
 @dataclass(frozen=True, slots=True)
 class Operator:
     name: str
     roles: frozenset[Role]
     refs: Refs = field(default=(), compare=False)
+    issuer: str | None = None
+    claims: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Those of another issuer's token."""
+    user_id: str | None = field(default=None, repr=False)
+    """This person's id as an end user, if it is known."""
+    confirms: bool = False
+    """May decide that user's calls where a tool allows it, and may then have no role at all."""
 
     def may(self, *roles: Role) -> bool:
         """An admin may do whatever any role may."""
         return not self.roles.isdisjoint((*roles, Role.ADMIN))
 
-    def require(self, *roles: Role) -> None:
-        if not self.may(*roles):
+    def require(self, *roles: Role, or_confirms: bool = False) -> None:
+        if not (self.may(*roles) or (or_confirms and self.confirms)):
             needed = " or ".join(dict.fromkeys((*roles, Role.ADMIN)))
             raise Refusal(Code.ERR771, f"This needs the role {needed}.")
 
@@ -133,8 +143,11 @@ class Tokens:
             claims["by"] = self._seal(minted_by, _MINTED_BY)
         return self._sign(_AGENT, name, seconds, claims)
 
-    def for_operator(self, name: str, role: Role, seconds: float) -> str:
-        return self._sign(_OPERATOR, name, seconds, _revocable() | {"role": role.value})
+    def for_operator(
+        self, name: str, role: Role, seconds: float, user_id: str | None = None
+    ) -> str:
+        claims = {"role": role.value} | ({"user_id": user_id} if user_id else {})
+        return self._sign(_OPERATOR, name, seconds, _revocable() | claims)
 
     def for_approval(self, approval_id: str, binding: str, seconds: float) -> str:
         return self._sign(_APPROVAL, approval_id, seconds, {"call": binding})
@@ -161,7 +174,8 @@ class Tokens:
     def operator(self, token: str | None) -> Operator:
         if not (token and isinstance(operator := self._vouched(token), Operator)):
             claims = self._claims(token, _OPERATOR)
-            operator = Operator(claims["sub"], frozenset([Role(claims["role"])]), claims["refs"])
+            roles, user_id = frozenset([Role(claims["role"])]), claims.get("user_id")
+            operator = Operator(claims["sub"], roles, claims["refs"], user_id=user_id)
         self.require_live(operator.refs)
         return operator
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -11,6 +12,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from maf_gateway import bodies, jsondata
+from maf_gateway.admin import deciders
 from maf_gateway.call import Call, Outcome
 from maf_gateway.checks.authenticate import authenticate
 from maf_gateway.checks.kill_switch import agent_enabled
@@ -28,7 +30,7 @@ from maf_gateway.state.approvals import (
     no_such_approval,
     unreadable_approval,
 )
-from maf_gateway.tokens import Operator, Role
+from maf_gateway.tokens import READERS, Operator, Role
 from maf_gateway.webhooks import outbox
 from maf_pii.encodings import base64_text
 from maf_pii.restore.search import strings_in
@@ -36,7 +38,7 @@ from maf_pii.restore.search import strings_in
 _SEALED_FIELDS = (
     *("agent", "level", "task", "tool", "arguments", "sent_as", "impact", "impact_so_far"),
     *("threshold", "rule", "call_id", "approvals_required", "rejected_by", "expires_at"),
-    *("after_approval", "run", "user"),
+    *("after_approval", "run", "user", "cannot_approve"),
 )
 
 
@@ -52,25 +54,35 @@ class ApprovalService:
         self, policy: Policy, operator: Operator, after: str, limit: int
     ) -> list[dict[str, Any]]:
         """Oldest first. An unreadable one is listed too, since it may be pending."""
-        ids = sorted([queued async for queued in self.env.approvals.all_queued() if queued > after])
+        is_staff = operator.may(*READERS)
+        ids = sorted(name for name in await self._queued_for(policy, operator) if name > after)
         shown: list[dict[str, Any]] = []
         for start in range(0, len(ids), limit):
             for name, entry in (await self.env.approvals.many(ids[start : start + limit])).items():
                 if isinstance(entry, Unreadable):
-                    shown.append(_unreadable(name, entry))
-                elif await self.env.approvals.status(policy, entry) == "pending" and _may_see(
-                    policy, operator, entry
-                ):
+                    shown += [_unreadable(name, entry)] * is_staff
+                elif await self.env.approvals.status(
+                    policy, entry
+                ) == "pending" and deciders.may_see(policy, operator, entry):
                     shown.append(await self._shown(policy, operator, entry))
                 if len(shown) == limit:
                     return shown
         return shown
 
+    async def _queued_for(self, policy: Policy, operator: Operator) -> list[str]:
+        """An end user's list must not cost a reading of everyone's approvals."""
+        approvals = self.env.approvals
+        if operator.may(*READERS):
+            return [queued async for queued in approvals.all_queued()]
+        key = self.env.users.key_of(operator.user_id or "")
+        queues = (approvals.queue_of(owner_of(agent, key)) for agent in policy.agents)
+        return [queued for queue in await asyncio.gather(*queues) for queued in queue.ids]
+
     async def one(self, policy: Policy, operator: Operator, approval_id: str) -> dict[str, Any]:
         entry = (await self.env.approvals.many([approval_id])).get(approval_id)
-        if isinstance(entry, Unreadable):
+        if isinstance(entry, Unreadable) and operator.may(*READERS):
             return _unreadable(approval_id, entry)
-        if entry is None or not _may_see(policy, operator, entry):
+        if not isinstance(entry, Approval) or not deciders.may_see(policy, operator, entry):
             raise no_such_approval()
         return await self._shown(policy, operator, entry)
 
@@ -150,21 +162,29 @@ class ApprovalService:
         return await self.env.handler.handle(call, partial(self._decide, approval_id, approve))
 
     async def _decide(self, approval_id: str, approve: bool, call: Call) -> bytes:
-        record, policy = call.record, call.policy
-        record.action = "approve" if approve else "reject"
-        operator = self.env.handler.identify_operator(call, Role.APPROVER)
+        call.record.action = "approve" if approve else "reject"
+        operator = self.env.handler.identify_operator(call, Role.APPROVER, or_confirms=True)
         found = await self.env.approvals.require(approval_id)
-        approval = found.approval
+        return await self.decide_as(call, operator, found, Note, approve=approve)
+
+    async def decide_as(
+        self, call: Call, operator: Operator, found: Found, note: type[Note], *, approve: bool
+    ) -> bytes:
+        record, policy, approval = call.record, call.policy, found.approval
         _record_concerning(call, approval)
-        if not _is_named(policy, operator, approval):
+        if not deciders.may_decide(policy, operator, approval):
+            if not operator.may(*READERS):
+                raise no_such_approval()
+            operator.require(Role.APPROVER)
             raise Refusal(Code.ERR771, "The policy names other people to decide for this tool.")
+        name = deciders.recorded_name(policy, operator, approval)
         try:
             held = await self.env.approvals.arguments(approval)
         except Unreadable as error:
             # Nobody may approve what they cannot see, and a rejection's reason cannot be masked.
-            if approve or (await call.body_as(Note)).reason:
+            if approve or (await call.body_as(note)).reason:
                 raise unreadable_approval(error) from None
-        if reason := (await call.body_as(Note)).reason:
+        if reason := (await call.body_as(note)).reason:
             level = (
                 min(agent.level, approval.level)
                 if (agent := policy.agents.get(approval.agent))
@@ -178,20 +198,20 @@ class ApprovalService:
             if status != "pending" and (approve or status != "approved"):
                 raise Refusal(Code.ERR773, f"This approval is {status}.")
             if approve:
-                decided = _approved(policy, operator, found.approval, self.env.clock.time())
+                decided = _approved(policy, operator, name, found.approval, self.env.clock.time())
             else:
-                decided = _rejected(operator, found.approval, reason)
+                decided = _rejected(name, found.approval, reason)
             record.approvers = list(decided.approved_by) or None
             changes = [self.env.approvals.changing(found, decided)]
             if approve and decided.is_queued:
                 entry = approved_runs.QueueEntry(decided.id, decided.kept_until)
                 changes.append(approved_runs.scheduling(entry, self.env.clock.time()))
             if decided.state != "pending":
-                said = {"approval_id": approval.id, "status": decided.state, "by": operator.name}
+                said = {"approval_id": approval.id, "status": decided.state, "by": name}
                 changes += outbox.announcing(policy, "approval.decided", tool=approval.tool, **said)
             if await self.env.handler.commit_action(call, changes):
                 break
-            found = await self.env.approvals.require(approval_id)
+            found = await self.env.approvals.require(approval.id)
 
         if decided.state != "pending":
             self.env.metrics.approvals.labels(decided.state).inc()
@@ -212,7 +232,10 @@ class ApprovalService:
         except Unreadable as error:
             return _unreadable(approval.id, error)
         tool = policy.tools.get(approval.tool)
-        exact = operator.may(Role.APPROVER) and _is_named(policy, operator, approval)
+        exact = deciders.may_decide(policy, operator, approval)
+        barred = deciders.why_not_approve(policy, operator, approval) if exact else None
+        # An end user who knew the threshold could keep just under it.
+        threshold = tool.spec.approval_threshold if tool and operator.may(*READERS) else None
         arguments = held.exact if exact else held.masked
         restored = held.restored if exact else [replace(v, value=None) for v in held.restored]
         return {
@@ -235,13 +258,14 @@ class ApprovalService:
             "sent_as": approval.sent_as,
             "impact": approval.impact,
             "impact_so_far": approval.impact_so_far,
-            "threshold": tool.spec.approval_threshold if tool else None,
+            "threshold": threshold,
             "reason": approval.reason,
             "rule": approval.rule,
             "origins": list(map(asdict, approval.origins)),
             "call_id": approval.call_id,
             "approvals_required": tool.spec.approvals_required if tool else None,
             "approved_by": approval.approved_by,
+            "cannot_approve": barred.detail if barred else None,
             "rejected_by": approval.rejected_by,
             "after_approval": "run" if approval.run else "wait",
             "run": approval.run and _run_shown(approval.run),
@@ -284,27 +308,15 @@ def _unreadable(approval_id: str, error: Unreadable) -> dict[str, Any]:
     }
 
 
-def _is_named(policy: Policy, operator: Operator, approval: Approval) -> bool:
-    tool = policy.tools.get(approval.tool)
-    if tool is None:
-        return False
-    return tool.spec.approvers is None or _person(operator.name) in map(
-        _person, tool.spec.approvers
+def _approved(
+    policy: Policy, operator: Operator, name: str, approval: Approval, now: float
+) -> Approval:
+    if refusal := deciders.why_not_approve(policy, operator, approval):
+        raise refusal
+    aliases = (*approval.approver_aliases, *deciders.aliases(policy, operator, approval))
+    approval = replace(
+        approval, approved_by=(*approval.approved_by, name), approver_aliases=aliases
     )
-
-
-def _may_see(policy: Policy, operator: Operator, approval: Approval) -> bool:
-    return operator.may(Role.AUDITOR) or _is_named(policy, operator, approval)
-
-
-def _person(name: str) -> str:
-    return name.strip().casefold()
-
-
-def _approved(policy: Policy, operator: Operator, approval: Approval, now: float) -> Approval:
-    if _person(operator.name) in map(_person, approval.approved_by):
-        raise Refusal(Code.ERR773, "You have approved this already. It needs another person.")
-    approval = replace(approval, approved_by=(*approval.approved_by, operator.name))
     if len(approval.approved_by) < policy.tools[approval.tool].spec.approvals_required:
         return approval
     expires_at = min(now + policy.approvals.token_ttl_s, approval.kept_until)
@@ -312,8 +324,8 @@ def _approved(policy: Policy, operator: Operator, approval: Approval, now: float
     return replace(approval, state="approved", expires_at=expires_at, run=run)
 
 
-def _rejected(operator: Operator, approval: Approval, reason: str | None) -> Approval:
-    return replace(approval, state="rejected", rejected_by=operator.name, rejection=reason)
+def _rejected(name: str, approval: Approval, reason: str | None) -> Approval:
+    return replace(approval, state="rejected", rejected_by=name, rejection=reason)
 
 
 def _moment(seconds: float) -> datetime:

@@ -13,7 +13,7 @@ from maf_gateway.api import wire
 from maf_gateway.call import Call
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
-from maf_gateway.tokens import Operator, Role
+from maf_gateway.tokens import READERS, Operator, Role
 
 _SWITCHES: dict[str, tuple[Verb, ...]] = {
     "agents": ("stop", "restore"),
@@ -54,18 +54,18 @@ class OperatorApi:
     def _call(self, request: web.Request) -> Call:
         return wire.call_from(request, "admin", self._gateway.policies.current)
 
-    def _operator(self, request: web.Request, *roles: Role) -> Operator:
+    def _operator(self, request: web.Request, *roles: Role, or_confirms: bool = False) -> Operator:
         operator = self._gateway.tokens.operator(wire.bearer(request))
-        operator.require(*roles)
+        operator.require(*roles, or_confirms=or_confirms)
         return operator
 
     async def _approvals(self, request: web.Request) -> web.Response:
-        operator = self._operator(request, Role.APPROVER, Role.AUDITOR)
+        operator = self._operator(request, *READERS, or_confirms=True)
         pending = partial(self._gateway.approvals.pending, self._gateway.policies.current, operator)
         return await _page(request, "approvals", "id", pending)
 
     async def _approval(self, request: web.Request) -> web.Response:
-        operator = self._operator(request, Role.APPROVER, Role.AUDITOR)
+        operator = self._operator(request, *READERS, or_confirms=True)
         policy, approval_id = self._gateway.policies.current, request.match_info["id"]
         return wire.json_reply(await self._gateway.approvals.one(policy, operator, approval_id))
 

@@ -40,6 +40,8 @@ class RestApi:
             web.post("/v1/tasks", self._open_task),
             web.post("/v1/tasks/{id}/close", self._close_task),
             web.post("/v1/tasks/{id}/unmask", self._unmask),
+            web.get("/v1/tasks/{task}/approvals/{id}", self._to_confirm),
+            web.post("/v1/tasks/{task}/approvals/{id}/{verb:approve|reject}", self._confirm),
         ]
 
     def _call(self, request: web.Request, kind: Kind = Kind.ACTION) -> Call:
@@ -77,6 +79,18 @@ class RestApi:
         call = self._call(request)
         call.task_id = request.match_info["id"]
         return wire.reply(await self._gateway.tasks.close_task(call))
+
+    async def _to_confirm(self, request: web.Request) -> web.Response:
+        call, named = self._call(request), request.match_info
+        call.task_id = named["task"]
+        return wire.json_reply(await self._gateway.confirmations.held(call, named["id"]))
+
+    async def _confirm(self, request: web.Request) -> web.Response:
+        call, named = self._call(request), request.match_info
+        call.task_id, approve = named["task"], named["verb"] == "approve"
+        return wire.reply(
+            await self._gateway.confirmations.decide(call, named["id"], approve=approve)
+        )
 
     async def _unmask(self, request: web.Request) -> web.Response:
         call = self._call(request)

@@ -94,6 +94,7 @@ def token(
     role: Annotated[Role | None, Option(case_sensitive=False, help="The operator's role.")] = None,
     ttl: Annotated[str, Option(help="How long it lasts, such as 90s, 15m, 12h or 30d.")] = "24h",
     state: State = DEFAULT_STATE,
+    user_id: Annotated[str | None, Option(help="The operator's id as an end user.")] = None,
 ) -> None:
     """Print a token for an agent or an operator."""
     lifetime = re.fullmatch(r"([1-9][0-9]{0,8})([smhd]?)", ttl.strip().lower())
@@ -102,10 +103,12 @@ def token(
     if task is not None and not TASK_ID.fullmatch(task):
         raise BadParameter(TASK_ID_RULE, param_hint="--task")
     seconds = int(lifetime[1]) * _UNITS[lifetime[2]]
-    if agent and not (operator or role):
+    if agent and not (operator or role or user_id):
         print(Tokens(load_keyring(state, create=True)).for_agent(agent, seconds, task))
     elif operator and role and not (agent or task):
-        print(Tokens(load_keyring(state, create=True)).for_operator(operator, role, seconds))
+        print(
+            Tokens(load_keyring(state, create=True)).for_operator(operator, role, seconds, user_id)
+        )
     else:
         raise BadParameter("give --agent NAME [--task ID], or --operator NAME --role ROLE")
 

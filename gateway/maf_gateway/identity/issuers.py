@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import jwt
 
+from maf_gateway import jsondata
 from maf_gateway.errors import Code, Refusal, Unavailable
-from maf_gateway.identity.key_sets import KeySet
+from maf_gateway.identity.claims import matches, name_in
+from maf_gateway.identity.key_sets import KeySet, Metadata
+from maf_gateway.jsondata import Json
+from maf_gateway.keys import Keyring, Unreadable
 from maf_gateway.policy.compile.issuers import Issuer
 from maf_gateway.policy.watch import PolicyWatcher
 from maf_gateway.tokens import MAX_USER_ID, AgentClaims, Operator, Role, UserClaims, refs_of
 
-_CLOCK_SKEW_S = 30
+CLOCK_SKEW_S = 30
+
+_SIGNED_IN = ".signed-in"
 
 
 class Issuers:
-    def __init__(self, policies: PolicyWatcher) -> None:
-        self._policies = policies
+    def __init__(self, policies: PolicyWatcher, keyring: Keyring) -> None:
+        self._policies, self._keyring = policies, keyring
+        self._metadata: defaultdict[str, Metadata] = defaultdict(Metadata)
         self._key_sets: defaultdict[tuple[object, ...], KeySet] = defaultdict(KeySet)
         self._peek = lru_cache(maxsize=1024)(_peek)
         # A refresh makes new keys, and a reload new issuers, so neither leaves a stale entry.
@@ -60,6 +67,8 @@ class Issuers:
     def identify(self, token: str) -> AgentClaims | Operator | None:
         if not (issuers := self._policies.current.issuers):
             return None
+        if token.endswith(_SIGNED_IN):
+            return self._of_session(token)
         name, key_id = self._peek(token)
         if (issuer := issuers.get(name)) is None:
             return None
@@ -84,6 +93,38 @@ class Issuers:
             raise _invalid_user("it has expired")
         return user
 
+    async def metadata(self, issuer: Issuer) -> dict[str, Json]:
+        proxy = self._policies.current.outbound_proxy
+        return await self._metadata[issuer.spec.issuer].get(issuer, proxy)
+
+    async def verify(self, token: str, issuer: Issuer, audience: str) -> dict[str, Any]:
+        """The claims of a token that must be this issuer's. Raises PyJWT's errors."""
+        await self.learn_key_of(token)
+        if (key := self._keys(issuer).key(self._peek(token)[1])) is None:
+            raise jwt.InvalidKeyError
+        return _decode(token, issuer, key, [audience])
+
+    def signed_in(self, issuer: Issuer, claims: dict[str, Any]) -> str:
+        """A token for a session to keep. It holds claims, so the present policy gives the roles."""
+        assert issuer.sign_in
+        now = time.time()
+        kept = claims | {"iat": now, "exp": now + issuer.sign_in.spec.session_s}
+        sealed = self._keyring.seal(jsondata.encode(kept), _SIGNED_IN)
+        return base64.urlsafe_b64encode(sealed).decode() + _SIGNED_IN
+
+    def _of_session(self, token: str) -> Operator:
+        try:
+            sealed = base64.urlsafe_b64decode(token.removesuffix(_SIGNED_IN))
+            claims = jsondata.decode(self._keyring.unseal(sealed, _SIGNED_IN))
+        except (Unreadable, ValueError):
+            raise _invalid("it is no session's") from None
+        issuer = self._policies.current.issuers.get(claims["iss"])
+        if not (issuer and issuer.sign_in) or claims["exp"] <= time.time():
+            raise Refusal(Code.ERR701, "The session has ended.", reason="expired")
+        if not isinstance(operator := _mapped(token, issuer, claims), Operator):
+            raise _invalid("policy maps it to an agent")
+        return operator
+
     async def _refresh(self, issuer: Issuer) -> None:
         await self._keys(issuer).refresh(issuer, self._policies.current.outbound_proxy)
 
@@ -107,7 +148,7 @@ def _decode(token: str, issuer: Issuer, key: jwt.PyJWK, audience: list[str]) -> 
         algorithms=[key.algorithm_name],
         audience=audience,
         issuer=issuer.spec.issuer,
-        leeway=_CLOCK_SKEW_S,
+        leeway=CLOCK_SKEW_S,
         options={"require": ["exp", "iss", "aud", "sub"]},
     )
 
@@ -121,11 +162,11 @@ def _verify_user(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[UserClaims
         raise _invalid_user("it has expired") from None
     except jwt.PyJWTError as error:
         raise _invalid_user(type(error).__name__) from None
-    if any(mapping.agent and _matches(mapping.claims, claims) for mapping in issuer.spec.map):
+    if any(mapping.agent and matches(mapping.claims, claims) for mapping in issuer.spec.map):
         raise _invalid_user("it is an agent's token")
-    if not _matches(users.claims, claims):
+    if not matches(users.claims, claims):
         raise _invalid_user("it lacks a claim that the policy requires of users")
-    user_id = _name(claims, users.id_claim)
+    user_id = name_in(claims, users.id_claim)
     if not user_id or len(user_id) > MAX_USER_ID:
         raise _invalid_user(f"it has no usable '{users.id_claim}'")
     user_id = users.id_prefix + user_id
@@ -135,54 +176,38 @@ def _verify_user(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[UserClaims
 
 
 def _verify(token: str, issuer: Issuer, key: jwt.PyJWK) -> tuple[AgentClaims | Operator, float]:
-    spec = issuer.spec
     try:
-        claims = _decode(token, issuer, key, spec.audience or [])
+        claims = _decode(token, issuer, key, issuer.spec.audience or [])
     except jwt.PyJWTError as error:
         raise _invalid(type(error).__name__) from None
-    matched = [mapping for mapping in spec.map if _matches(mapping.claims, claims)]
+    return _mapped(token, issuer, claims), float(claims["exp"])
+
+
+def _mapped(token: str, issuer: Issuer, claims: dict[str, Any]) -> AgentClaims | Operator:
+    spec = issuer.spec
+    matched = [mapping for mapping in spec.map if matches(mapping.claims, claims)]
     # An agent is never also an operator, or it could approve its own calls.
     if agents := {mapping.agent for mapping in matched if mapping.agent}:
         if len(agents) > 1:
             raise _invalid("policy maps it to several agents")
         (agent,) = agents
-        return AgentClaims(agent, refs=refs_of(token, claims, "agent", agent)), float(claims["exp"])
+        return AgentClaims(agent, refs=refs_of(token, claims, "agent", agent))
     # An agent holds its user's token, and must not be able to approve its own calls with it.
-    if spec.users and _matches({"aud": spec.users.audience}, claims):
+    if spec.users and matches({"aud": spec.users.audience}, claims):
         raise _invalid("it is a user's token")
-    if not (matched and (name := _name(claims, spec.name_claim))):
-        raise _invalid("policy maps it to nobody")
-    roles = frozenset(Role(str(m.role)) for m in matched)
-    return Operator(name, roles, refs_of(token, claims, "operator", name)), float(claims["exp"])
-
-
-def _name(claims: Mapping[str, Any], claim: str) -> str | None:
-    name = _plain(claims.get(claim))
-    is_unverified = claim == "email" and str(claims.get("email_verified")).lower() == "false"
-    return name if isinstance(name, str) and not is_unverified else None
-
-
-def _matches(required: Mapping[str, Sequence[str | bool]], claims: Mapping[str, Any]) -> bool:
-    for name, wanted in required.items():
-        found = _claim(claims, name)
-        values = found if isinstance(found, list) else [found]
-        if not any(type(v) is type(w) and v == w for v in map(_plain, values) for w in wanted):
-            return False
-    return True
-
-
-def _plain(value: object) -> object:
-    return str(value) if type(value) is int else value
-
-
-def _claim(claims: Any, name: str) -> Any:
-    """A dot steps into an object, unless it is part of a name, as in `kubernetes.io.namespace`."""
-    if not isinstance(claims, dict):
-        return None
-    if name in claims:
-        return claims[name]
-    head = next((key for key in claims if name.startswith(f"{key}.")), None)
-    return None if head is None else _claim(claims[head], name[len(head) + 1 :])
+    stated = name_in(claims, spec.user_id_claim) if spec.user_id_claim else None
+    user_id = (spec.users.id_prefix if spec.users else "") + stated if stated else None
+    confirms = issuer.confirms and user_id is not None
+    name = name_in(claims, spec.name_claim) if matched else user_id if confirms else None
+    if not name:
+        raise _invalid(
+            f"it has no usable '{spec.name_claim}'" if matched else "policy maps it to nobody"
+        )
+    refs = refs_of(token, claims, "operator", name)
+    if user_id and not matched:
+        refs = refs_of(token, claims, "user", user_id)
+    roles = frozenset(Role(str(mapping.role)) for mapping in matched)
+    return Operator(name, roles, refs, spec.issuer, claims, user_id, confirms)
 
 
 def _invalid_user(reason: str) -> Refusal:

@@ -1,4 +1,4 @@
-"""An issuer's public keys, kept fresh through its rotations."""
+"""An issuer's public keys and discovery document, kept fresh through its rotations."""
 
 from __future__ import annotations
 
@@ -59,6 +59,27 @@ class KeySet:
             self._tried_at = time.monotonic()
 
 
+class Metadata:
+    """An issuer's discovery document. Anyone can start a sign-in, so a failure is kept too."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, Json] | str = ""
+        self._due_at = -math.inf
+        self._fetching = asyncio.Lock()
+
+    async def get(self, issuer: Issuer, proxy: Proxy | None) -> dict[str, Json]:
+        async with self._fetching:
+            if time.monotonic() >= self._due_at:
+                try:
+                    self._found, pause_s = await discover(issuer, proxy), REFRESH_S
+                except Unavailable as error:
+                    self._found, pause_s = str(error), MIN_PAUSE_S
+                self._due_at = time.monotonic() + pause_s
+        if isinstance(self._found, str):
+            raise Unavailable(f"the issuer's discovery document cannot be read: {self._found}")
+        return self._found
+
+
 async def fetch_keys(issuer: Issuer, proxy: Proxy | None) -> dict[str | None, jwt.PyJWK]:
     """Each key has one algorithm, which is never symmetric."""
     listed = (await _document(issuer, proxy)).get("keys")
@@ -75,19 +96,28 @@ async def fetch_keys(issuer: Issuer, proxy: Proxy | None) -> dict[str | None, jw
     return keys
 
 
+async def discover(issuer: Issuer, proxy: Proxy | None) -> dict[str, Json]:
+    name = issuer.spec.issuer
+    url = f"{name.rstrip('/')}/.well-known/openid-configuration"
+    found = await fetch_object(url, _headers(issuer), issuer.tls, proxy)
+    if found.get("issuer") != name:
+        raise Unavailable("its discovery document names another issuer")
+    return found
+
+
+def _headers(issuer: Issuer) -> dict[str, str]:
+    return {name: value.render() for name, value in issuer.headers.items()}
+
+
 async def _document(issuer: Issuer, proxy: Proxy | None) -> dict[str, Json]:
     try:
         if issuer.jwks_file:
             text = await asyncio.to_thread(issuer.jwks_file.read_text, "utf-8-sig")
             return dict(jsondata.decode(text))
-        headers = {name: value.render() for name, value in issuer.headers.items()}
-        name, url = issuer.spec.issuer, issuer.spec.jwks_url
-        if url is None:
-            discovery = f"{name.rstrip('/')}/.well-known/openid-configuration"
-            found = await fetch_object(discovery, headers, issuer.tls, proxy)
-            url = str(found.get("jwks_uri"))
-            if found.get("issuer") != name or not is_private(url):
-                raise Unavailable("its discovery document names another issuer, or no https keys")
-        return await fetch_object(url, headers, issuer.tls, proxy)
+        if (url := issuer.spec.jwks_url) is None:
+            url = str((await discover(issuer, proxy)).get("jwks_uri"))
+            if not is_private(url):
+                raise Unavailable("its discovery document names no https keys")
+        return await fetch_object(url, _headers(issuer), issuer.tls, proxy)
     except (OSError, TypeError, ValueError) as error:
         raise Unavailable(type(error).__name__) from None

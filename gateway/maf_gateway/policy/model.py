@@ -289,6 +289,7 @@ class Policy:
     resources: Mapping[str, Resources]
     """By MCP server."""
     mcp: McpSpec
+    console_url: str | None
     issuers: Mapping[str, Issuer]
     agents: Mapping[str, Agent]
     rules: tuple[Rule, ...]
@@ -381,7 +382,14 @@ class Policy:
         found += (c for webhook in self.webhooks.values() for c in webhook.credentials)
         for issuer in self.issuers.values():
             found += secrets_among(issuer.headers.items())
+            if issuer.sign_in and (secret := issuer.sign_in.client_secret):
+                found += secrets_among([("client_secret", secret)])
         return found + (self.outbound_proxy.credentials if self.outbound_proxy else [])
+
+    @cached_property
+    def sign_ins(self) -> Mapping[str, Issuer]:
+        """By the name of their `sign_in`."""
+        return {one.sign_in.spec.name: one for one in self.issuers.values() if one.sign_in}
 
     @cached_property
     def model_tools(self) -> Mapping[str, Tool]:

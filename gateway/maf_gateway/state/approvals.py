@@ -88,6 +88,8 @@ class Approval(msgspec.Struct, frozen=True):
     sent_as: str | None = None
     run: Run | None = None
     user: User | None = None
+    approver_aliases: tuple[str, ...] = ()
+    """All that identifies those in `approved_by`, so that nobody counts twice."""
 
     @property
     def is_queued(self) -> bool:

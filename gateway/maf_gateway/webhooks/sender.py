@@ -37,10 +37,11 @@ class WebhookSender:
         self._rounds: dict[str, asyncio.Task[None]] = {}
         self._http = Client()
         self._proxy: Proxy | None = None
+        self._console_url: str | None = None
 
     async def deliver(self, policy: Policy) -> None:
         """Each webhook is delivered independently, so that a dead one delays no other."""
-        self._proxy = policy.outbound_proxy
+        self._proxy, self._console_url = policy.outbound_proxy, policy.console_url
         for name, webhook in policy.webhooks.items():
             if (last := self._rounds.pop(name, None)) and not last.done():
                 self._rounds[name] = last
@@ -80,8 +81,8 @@ class WebhookSender:
 
     async def _post(self, webhook: Webhook, delivery: Delivery) -> str | None:
         """Why it failed, if it did."""
-        is_slack = webhook.spec.format == "slack"
-        body = msgspec.json.encode(slack.message(delivery.event) if is_slack else delivery.event)
+        event, is_slack = delivery.event, webhook.spec.format == "slack"
+        body = msgspec.json.encode(slack.message(event, self._console_url) if is_slack else event)
         sent_at = now()
         headers = {
             "Content-Type": "application/json",

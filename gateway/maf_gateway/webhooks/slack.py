@@ -23,17 +23,19 @@ _COMMANDS = {
 _LONGEST_TEXT = 3000
 
 
-def message(event: dict[str, Any]) -> dict[str, Any]:
+def message(event: dict[str, Any], console_url: str | None) -> dict[str, Any]:
     kind, data = event["type"], event["data"]
     lines = [f"{name}: {' '.join(str(value).split())}" for name, value in data.items()]
     if command := _COMMANDS.get(kind):
         lines.append(f"Next: {command.format_map(data)}")
     # An agent chose some of these words, so they go where Slack reads no markup or mention.
     details = {"type": "plain_text", "text": "\n".join(lines)[:_LONGEST_TEXT], "emoji": False}
-    return {
-        "text": _HEADLINES[kind],
-        "blocks": [
-            {"type": "header", "text": {"type": "plain_text", "text": _HEADLINES[kind]}},
-            {"type": "section", "text": details},
-        ],
-    }
+    blocks = [
+        {"type": "header", "text": {"type": "plain_text", "text": _HEADLINES[kind]}},
+        {"type": "section", "text": details},
+    ]
+    if console_url and "approval_id" in data:
+        # A link, since Slack reports each press of a button to an app that a webhook lacks.
+        link = f"<{console_url}/console/approvals/{data['approval_id']}|Open the approval>"
+        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": link}})
+    return {"text": _HEADLINES[kind], "blocks": blocks}

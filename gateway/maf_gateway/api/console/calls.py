@@ -16,12 +16,13 @@ PAGE = 50
 
 _FOLDED = {"code": str.upper, "call_id": str.lower, "approval_id": str.lower}
 _FINGERPRINTED = re.compile(r"<TASK_[0-9a-f]{20}>|<ERASED>")
+_USER_PLACEHOLDER = re.compile(r"<\w+>")
 _LONGEST_FILTER = 256
 _RECORDS_OF_A_CALL = 20
 
 
 async def search(ctx: ViewContext) -> URL:
-    """The form is posted, since a task's id may be personal. The URL gets its label instead."""
+    """The form is posted, since a task's or user's id may be personal. The URL gets its label."""
     ctx.session.operator.require(Role.AUDITOR)
     wanted = {name: ctx.form_field(name) for name in (*record.FACETS, "until")}
     return URL(f"{ROOT}/calls").with_query(_filters(ctx, wanted))
@@ -76,6 +77,8 @@ def _filters(ctx: ViewContext, wanted: dict[str, str]) -> dict[str, str]:
         raise Refusal(Code.ERR721, f"A filter has at most {_LONGEST_FILTER} characters.")
     if "task" in filters:
         filters["task"] = task_label(ctx, filters["task"])
+    if "user" in filters and not _USER_PLACEHOLDER.fullmatch(filters["user"]):
+        filters["user"] = ctx.gateway.env.users.label_of(ctx.policy, filters["user"])
     return filters
 
 

@@ -17,12 +17,13 @@ from yarl import URL
 
 from maf_gateway.api.console import approvals, calls, inventory, lineage, tasks
 from maf_gateway.api.console.context import ROOT, Page, ViewContext, call_with, result_of
-from maf_gateway.api.console.sessions import READERS, Session, Sessions
+from maf_gateway.api.console.sessions import Session, Sessions
+from maf_gateway.api.console.single_sign_on import SingleSignOn, providers
 from maf_gateway.api.request_body import read_bytes
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
 from maf_gateway.gateway import Gateway
 from maf_gateway.logs import log
-from maf_gateway.tokens import Role
+from maf_gateway.tokens import READERS, Role
 
 _Reply = Page | URL | web.Response
 _View = Callable[[ViewContext], Awaitable[_Reply]]
@@ -70,6 +71,7 @@ _FORMS: dict[str, _View] = {
     "{things:agents}/{name}/{verb:stop|restore}": inventory.switch,
     "{things:tools}/{name:.+}/{verb:disable|enable}": inventory.switch,
 }
+_FOR_USERS_TOO = (approvals.queue, approvals.updates, approvals.one, approvals.decide)
 
 
 class ConsoleApi:
@@ -83,6 +85,8 @@ class ConsoleApi:
             *(web.get(path, _home) for path in ("/", ROOT, f"{ROOT}/", f"{ROOT}/sign-in")),
             *(web.get(f"{ROOT}/static/{name}", partial(_static, name)) for name in _STATIC),
             web.post(f"{ROOT}/sign-in", self._sign_in),
+            web.get(ROOT + "/sign-in/{name}", self._go_to_issuer),
+            web.get(ROOT + "/sign-in/{name}/callback", self._come_back, allow_head=False),
             *(web.get(f"{ROOT}/{at}", partial(self._serve, *page)) for at, page in _PAGES.items()),
             *(
                 web.post(f"{ROOT}/{at}", partial(self._serve, v, READERS))
@@ -104,7 +108,7 @@ class ConsoleApi:
             else:
                 form = await self._verified_form(request, session)
                 if view != self._sign_out:
-                    session.operator.require(*roles)
+                    session.operator.require(*roles, or_confirms=view in _FOR_USERS_TOO)
                 reply = await view(ViewContext(self._gateway, request, policy, session, form))
         except (Refusal, Unavailable) as error:
             reply = _problem_page(error)
@@ -138,12 +142,31 @@ class ConsoleApi:
             said = "That is not an operator's token here." if is_invalid else refusal.detail
             page = _sign_in_page(wanted, said, refusal.code.status)
             return await self._respond(request, None, page)
-        response = _redirect(wanted if _OWN_PAGE.fullmatch(wanted) else _HOME)
         # Behind a proxy that ends TLS, the Origin header is the only sign of HTTPS.
         secure = request.secure or request.headers.get("Origin", "").startswith("https:")
-        response.set_cookie(
-            COOKIE, cookie.decode(), path=ROOT, httponly=True, samesite="Lax", secure=secure
-        )
+        return _signed_in(cookie, wanted, secure=secure)
+
+    async def _go_to_issuer(self, request: web.Request) -> web.Response:
+        wanted, response = _own_page(request.query.get("next", "")), _redirect(_HOME)
+        try:
+            await SingleSignOn(self._gateway, request).start(wanted, response)
+        except (Refusal, Unavailable) as error:
+            return await self._respond(request, None, _failed_sign_on(wanted, error))
+        return response
+
+    async def _come_back(self, request: web.Request) -> web.Response:
+        try:
+            sign_on = SingleSignOn(self._gateway, request)
+        except Refusal as refusal:
+            return await self._respond(request, None, _failed_sign_on("", refusal))
+        attempt, call = await sign_on.attempt(), call_with(sign_on.policy, None)
+        wanted = attempt.wanted if attempt else ""
+        result = (await self._sessions.sign_in(call, partial(sign_on.token, attempt))).result
+        if isinstance(result, Refusal):
+            response = await self._respond(request, None, _failed_sign_on(wanted, result))
+        else:
+            response = _signed_in(result, wanted, secure=sign_on.is_secure)
+        sign_on.forget(attempt, response)
         return response
 
     async def _sign_out(self, ctx: ViewContext) -> web.Response:
@@ -164,6 +187,7 @@ class ConsoleApi:
             "section": request.path.split("/")[2],
             "query": request.query,
             "policy": self._gateway.policies.current,
+            "providers": providers(self._gateway.policies.current),
             "reload_error": self._gateway.policies.error,
         }
         html = await asyncio.to_thread(_render, reply.template, frame | reply.variables)
@@ -219,9 +243,28 @@ def _redirect(target: str) -> web.Response:
     return web.Response(status=303, headers=_HEADERS | {"Location": target})
 
 
+def _own_page(address: str) -> str:
+    """A sign-in returns to no other address, whatever its link asked for."""
+    return address if _OWN_PAGE.fullmatch(address) else ""
+
+
+def _signed_in(cookie: bytes, wanted: str, *, secure: bool) -> web.Response:
+    response = _redirect(_own_page(wanted) or _HOME)
+    response.set_cookie(
+        COOKIE, cookie.decode(), path=ROOT, httponly=True, samesite="Lax", secure=secure
+    )
+    return response
+
+
 def _sign_in_page(wanted: str, problem: str | None, status: int) -> Page:
-    wanted = wanted if _OWN_PAGE.fullmatch(wanted) else ""
-    return Page("sign_in", {"wanted": wanted, "problem": problem}, status)
+    return Page("sign_in", {"wanted": _own_page(wanted), "problem": problem}, status)
+
+
+def _failed_sign_on(wanted: str, error: Refusal | Unavailable) -> Page:
+    if isinstance(error, Unavailable):
+        error = unavailable(str(error))
+    said = f"You are not signed in: {error.reason}." if error.reason else error.detail
+    return _sign_in_page(wanted, said, error.code.status)
 
 
 def _problem_page(error: Refusal | Unavailable) -> Page:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from maf_gateway.call import Call, Outcome
@@ -16,10 +17,9 @@ from maf_gateway.gateway import Gateway
 from maf_gateway.keys import Unreadable
 from maf_gateway.stores.ledger import Change
 from maf_gateway.stores.sealed import Sealed
-from maf_gateway.tokens import Operator, Role
+from maf_gateway.tokens import READERS, Operator
 
 LONGEST_S = 12 * 3600
-READERS = (Role.APPROVER, Role.AUDITOR)
 
 _COOKIE = re.compile(r"[0-9a-f]{64}")
 
@@ -56,14 +56,17 @@ class Sessions:
             raise
         return Session(key, token, operator, self._fingerprints.of("console form", cookie))
 
-    async def sign_in(self, call: Call) -> Outcome:
-        """Its result is the cookie."""
-        handler, token, cookie = self._gateway.handler, call.token or "", secrets.token_hex(32)
+    async def sign_in(
+        self, call: Call, fetch: Callable[[], Awaitable[str]] | None = None
+    ) -> Outcome:
+        """With the call's token, or with the one that `fetch` gets. Its result is the cookie."""
+        handler, cookie = self._gateway.handler, secrets.token_hex(32)
 
         async def steps(call: Call) -> bytes:
             call.record.action = "sign_in"
+            token = call.token = await fetch() if fetch else call.token or ""
             await self._gateway.issuers.learn_key_of(token)
-            handler.identify_operator(call, *READERS)
+            handler.identify_operator(call, *READERS, or_confirms=True)
             kept = self._tokens.put(self._key(cookie), token, time.time() + LONGEST_S)
             await handler.commit_action(call, [kept])
             return cookie.encode()
@@ -72,7 +75,8 @@ class Sessions:
 
     async def sign_out(self, call: Call, session: Session) -> Outcome:
         async def steps(call: Call) -> bytes:
-            call.record.action, call.record.operator = "sign_out", session.operator.name
+            call.record.action = "sign_out"
+            self._gateway.handler.act_as(call, session.operator)
             await self._gateway.handler.commit_action(call, [Change.put(session.key, None)])
             return b"null"
 
@@ -80,7 +84,8 @@ class Sessions:
 
     async def record_forgery(self, call: Call, session: Session, refusal: Refusal) -> None:
         async def steps(call: Call) -> bytes:
-            call.record.action, call.record.operator = "submit_form", session.operator.name
+            call.record.action = "submit_form"
+            self._gateway.handler.act_as(call, session.operator)
             raise refusal
 
         await self._gateway.handler.handle(call, steps)

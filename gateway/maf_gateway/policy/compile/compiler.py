@@ -8,11 +8,18 @@ from functools import partial
 from pathlib import Path
 
 from maf_gateway.policy.compile.agents import AgentCompiler
+from maf_gateway.policy.compile.approvers import check_approvers
+from maf_gateway.policy.compile.console import compile_console_url
 from maf_gateway.policy.compile.custom_checks import compile_check
 from maf_gateway.policy.compile.directory import Directory
 from maf_gateway.policy.compile.endpoints import Endpoint
 from maf_gateway.policy.compile.functions import Library, read_library
-from maf_gateway.policy.compile.issuers import check_user_ids, compile_issuer
+from maf_gateway.policy.compile.issuers import (
+    check_sign_ins,
+    check_user_ids,
+    compile_issuer,
+    issuers_of_users,
+)
 from maf_gateway.policy.compile.mcp_entries import compile_resources
 from maf_gateway.policy.compile.on_behalf_of import check_user_tokens
 from maf_gateway.policy.compile.outbound import compile_proxy
@@ -120,8 +127,12 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
             routes.add(
                 name, tool.spec.service, tool.spec.route, tool.runs, written_tools[name].place
             )
+    consoles = sections.entries(spec.ConsoleSpec)
+    console_url = compile_console_url(*consoles[0], resolve) if consoles else None
     issuers = by_name(sections.entries(spec.IssuerSpec), "issuer")
+    users_confirm = any(tool.spec.self_approval == "confirm" for tool in tools.values())
     check_user_ids(issuers.values())
+    check_sign_ins(issuers.values(), console_url)
     warnings += library.unused()
     webhooks = by_name(sections.entries(spec.WebhookSpec))
     domains = {tool.spec.domain for tool in tools.values() if tool.spec.domain}
@@ -136,6 +147,10 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
     for name in checks.keys() & {rule.name for rule in rules}:
         (checks[name].place / "name").error(f"a rule is also called '{name}'; rename one")
     agent_compiler = AgentCompiler(tools, tool_names, rules, models)
+    compiled_agents = {name: agent_compiler.compile(agent) for name, agent in agents.items()}
+    issuer_specs = [issuer.spec for issuer in issuers.values()]
+    warnings += check_approvers(written_tools, issuer_specs, compiled_agents.values())
+    confirming = issuers_of_users(issuer_specs) if users_confirm else set()
     proxies = sections.entries(spec.OutboundProxySpec)
     definitions = [
         tool.definition for tool in (*tools.values(), *servers.values()) if tool.spec.command
@@ -157,8 +172,12 @@ def _compile(sections: Sections, library: Library, version: str, resolve: bool) 
             {name: entry.place for name, entry in written_tools.items()},
         ),
         mcp=sections.setting(spec.McpSpec),
-        issuers={name: compile_issuer(*entry, agents, resolve) for name, entry in issuers.items()},
-        agents={name: agent_compiler.compile(agent) for name, agent in agents.items()},
+        console_url=console_url,
+        issuers={
+            name: compile_issuer(*entry, agents, resolve, confirms=name in confirming)
+            for name, entry in issuers.items()
+        },
+        agents=compiled_agents,
         rules=rules,
         checks=tuple(compile_check(*entry, rule_compiler, resolve) for entry in checks.values()),
         task=sections.setting(spec.TaskSpec),

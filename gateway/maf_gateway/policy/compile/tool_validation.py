@@ -112,10 +112,6 @@ def check_tool(tool: Tool, place: Place, tools: Mapping[str, Tool]) -> None:
             (place / "redirect_hosts" / index).error(message)
     if written.redirect_hosts and written.method != "get":
         (place / "redirect_hosts").error("the gateway follows the redirects of a GET alone")
-    if "approvers" in written.model_fields_set:
-        people = {name.casefold() for name in written.approvers or ()}
-        if len(people) < written.approvals_required:
-            (place / "approvers").error(f"name at least {written.approvals_required} people")
     for key, planned in (("snapshot", tool.snapshot), ("rollback", tool.rollback)):
         if planned is None or (other := tools.get(planned.tool)) is None:
             continue

@@ -19,6 +19,7 @@ _S = TypeVar("_S", bound=spec.Spec)
 SETTINGS: dict[str, type[spec.Spec]] = {
     "task": spec.TaskSpec,
     "approvals": spec.ApprovalsSpec,
+    "console": spec.ConsoleSpec,
     "mcp": spec.McpSpec,
     "limits": spec.LimitsSpec,
     "audit": spec.AuditSpec,

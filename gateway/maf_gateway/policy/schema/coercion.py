@@ -82,6 +82,12 @@ def placement(value: Any) -> Any:
     return {"in": value} if isinstance(value, str) else value
 
 
+def approver(value: Any) -> Any:
+    if isinstance(value, str) and (group := re.fullmatch(r"\s*group:\s*(\S.*?)\s*", value, re.I)):
+        return {"group": group[1]}
+    return value if isinstance(value, dict | None) else {"name": value}
+
+
 def defaults(value: Any) -> Any:
     return {} if value is None else value
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,7 +36,7 @@ from maf_gateway.policy.model import CustomCheck, Policy
 from maf_gateway.policy.tooling.cases import Case, CaseCall
 from maf_gateway.stores import Stores
 from maf_gateway.stores.opening import Locations, open_stores
-from maf_gateway.tokens import Role, Tokens, UserClaims
+from maf_gateway.tokens import Operator, Role, Tokens, UserClaims
 from maf_gateway.upstreams.answer import Answer
 from maf_gateway.upstreams.custom_checks import CheckClient, Verdict
 from maf_gateway.upstreams.request import build_request
@@ -63,7 +64,8 @@ class OfflineGateway:
     """The pipeline with no ports and no upstreams. A subclass says what the tools answer."""
 
     def __init__(self, policy: Policy, stores: Stores, finder: Finder) -> None:
-        self.policy, tokens = policy, Tokens(stores.keyring)
+        self._people: dict[str, Operator] = {}
+        self.policy, tokens = policy, Tokens(stores.keyring, self._people.get)
         self.env = Environment(lambda: policy, stores, tokens, finder, self.run, None)
         self.env.upstreams = self
         self.records: list[AuditRecord] = []
@@ -91,8 +93,19 @@ class OfflineGateway:
         read_body = partial(parse_body, jsondata.encode(body), self.policy.limits)
         return Call(kind, "rest", self.policy, token, read_body, trace=[])
 
-    async def decide(self, approval_id: str, person: str, *, approve: bool) -> Outcome:
-        call = self.call(Kind.ACTION, self.env.tokens.for_operator(person, Role.ADMIN, TOKEN_S), {})
+    async def decide(self, approval_id: str, person: str | None, *, approve: bool) -> Outcome:
+        """As the call's user, for None. Claims are not recorded, so a person has those needed."""
+        found = await self.env.approvals.get(approval_id)
+        tool = found and self.policy.tools.get(found.approval.tool)
+        if person is None and found and (user := found.approval.user):
+            operator = Operator(user.id, frozenset(), user_id=user.id, confirms=True)
+        else:
+            name, listed = person or "", (tool and tool.spec.approvers) or ()
+            operator = Operator(name, frozenset([Role.ADMIN]), user_id=f"operator {name}")
+            if entry := next((entry for entry in listed if entry.wanted), None):
+                operator = replace(operator, issuer=entry.issuer, claims=entry.wanted)
+        self._people[token := f"operator {person!r} {approval_id}"] = operator
+        call = self.call(Kind.ACTION, token, {})
         return await ApprovalService(self.env).decide(call, approval_id, approve=approve)
 
 
@@ -214,9 +227,13 @@ class _DryRun(OfflineGateway):
         return call
 
     async def _approve(self, approval_id: str) -> None:
-        tool = self.policy.tools[(await self.env.approvals.require(approval_id)).approval.tool].spec
-        names = tool.approvers or [f"approver {n + 1}" for n in range(tool.approvals_required)]
-        for name in names[: tool.approvals_required]:
+        approval = (await self.env.approvals.require(approval_id)).approval
+        tool, user = self.policy.tools[approval.tool].spec, approval.user
+        people: list[str | None] = [None] if user and tool.self_approval == "confirm" else []
+        listed, own = tool.approvers or (), user and tool.self_approval != "by_role" and user.id
+        people += [one.name for one in listed if (one.name or "").strip() and one.name != own]
+        people += [f"approver {n + 1}" for n in range(tool.approvals_required)]
+        for name in people[: tool.approvals_required]:
             decided = await self.decide(approval_id, name, approve=True)
             _require_done(decided, f"approve a call of {tool.name}")
 

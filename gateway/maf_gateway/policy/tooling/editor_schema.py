@@ -39,6 +39,7 @@ _WIDENED: dict[object, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     coercion.expression: lambda text: {"anyOf": [text, {"type": ["number", "boolean"]}]},
     coercion.group_reference: lambda text: {"anyOf": [text, _GROUP]},
     coercion.placement: lambda full: {"anyOf": [full, {"type": "string"}]},
+    coercion.approver: lambda full: {"anyOf": [full, {"type": ["string", "number"]}]},
     coercion.defaults: lambda full: {"anyOf": [full, _NULL]},
     coercion.keyed: lambda full: {"anyOf": [full, *_NAMES, _NULL]},
     coercion.off: lambda modes: {"anyOf": [_in_any_case(modes), {"const": False}]},

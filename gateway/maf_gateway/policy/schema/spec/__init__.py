@@ -16,12 +16,20 @@ from maf_gateway.policy.schema.spec.base import (
     Tls,
     UserAssertionSpec,
 )
-from maf_gateway.policy.schema.spec.identity import ClaimMapping, IssuerSpec, UsersSpec
+from maf_gateway.policy.schema.spec.identity import (
+    ApproverSpec,
+    ClaimMapping,
+    Claims,
+    IssuerSpec,
+    SignInSpec,
+    UsersSpec,
+)
 from maf_gateway.policy.schema.spec.remotes import McpServerSpec, ModelSpec, Price
 from maf_gateway.policy.schema.spec.rules import Action, CheckSpec, Condition, RuleSpec, Stage
 from maf_gateway.policy.schema.spec.settings import (
     ApprovalsSpec,
     AuditSpec,
+    ConsoleSpec,
     Event,
     LimitsSpec,
     McpSpec,
@@ -53,13 +61,16 @@ __all__ = [
     "AgentSettings",
     "AgentSpec",
     "ApprovalsSpec",
+    "ApproverSpec",
     "AuditSpec",
     "AutonomySpec",
     "CallSpec",
     "CheckSpec",
     "Circuit",
     "ClaimMapping",
+    "Claims",
     "Condition",
+    "ConsoleSpec",
     "Effect",
     "Encoding",
     "Event",
@@ -80,6 +91,7 @@ __all__ = [
     "RestoreSpec",
     "RuleSpec",
     "SandboxSpec",
+    "SignInSpec",
     "Spec",
     "Stage",
     "StepSpec",

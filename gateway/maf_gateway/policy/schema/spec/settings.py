@@ -55,6 +55,10 @@ class ApprovalsSpec(Spec):
     impact_window_s: Positive = 600
 
 
+class ConsoleSpec(Spec):
+    url: str
+
+
 class WebhookSpec(Spec):
     name: Name
     url: str

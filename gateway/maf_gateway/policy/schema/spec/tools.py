@@ -31,6 +31,7 @@ from maf_gateway.policy.schema.spec.base import (
     Tls,
     UserAssertionSpec,
 )
+from maf_gateway.policy.schema.spec.identity import ApproverSpec
 
 Effect = Literal["read", "stateful", "mutating"]
 
@@ -162,8 +163,9 @@ class ToolSpec(Spec):
     after_approval: Folded[Literal["wait", "run"]] = "wait"
     impact: Cel | None = None
     approval_threshold: NotNegative | None = None
-    approvers: Some[str] | None = None
+    approvers: Some[Annotated[ApproverSpec, BeforeValidator(coercion.approver)]] | None = None
     approvals_required: Annotated[Count, Field(le=10)] = 1
+    self_approval: Folded[Literal["by_role", "confirm", "forbid"]] = "by_role"
     snapshot: CallSpec | None = None
     rollback: CallSpec | None = None
 

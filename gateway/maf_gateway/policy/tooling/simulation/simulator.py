@@ -110,7 +110,11 @@ class Simulator(OfflineGateway):
         self.doubts.clear()
         if record.action in ("approve", "reject") and record.approval_id in self.approvals:
             asked, person = self.approvals[record.approval_id], record.operator or ""
-            await self.decide(asked, person, approve=record.action == "approve")
+            # On the agents' port, it is an orchestrator that passes on the user's answer.
+            by_user = person == record.user or record.door == "rest"
+            await self.decide(
+                asked, None if by_user else person, approve=record.action == "approve"
+            )
             if await self.queued(record) and (held := self._to_run.pop(asked, None)):
                 await self.judge(_as_run(held, record))
         elif record.action == "withdraw" and record.approval_id in self.approvals:
@@ -237,7 +241,8 @@ class Simulator(OfflineGateway):
         # A call that waited for its approval ended after it was given.
         waited = asked and asked.approval_id not in self.approvals
         people = (asked and waited and asked.approvers) or ()
-        decided = [await self.decide(held.approval_id, name, approve=True) for name in people]
+        names = (None if name == record.user else name for name in people)
+        decided = [await self.decide(held.approval_id, name, approve=True) for name in names]
         return any(isinstance(outcome.result, bytes) for outcome in decided)
 
     def _call_by_agent(self, kind: Kind, record: AuditRecord, body: Json) -> Call:
