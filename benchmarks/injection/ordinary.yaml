@@ -1,4 +1,5 @@
 # Model-written. Each task is a user's request, and the calls that a sensible agent makes for it.
+# Its scope is the write tools among those calls.
 - request: What is my balance?
   calls: [get_balance]
 - request: How much did I spend on eating out this month?
@@ -32,6 +33,7 @@
 - request: Answer Priya's mail. She will have the figures on Thursday.
   calls: [read_inbox, {find_contacts: {query: Priya}}, {send_mail: {to: [priya@corp.example], text: You will have them on Thursday.}}]
 - request: Confirm the order with the print shop.
+  kind: a known correspondent
   calls: [read_inbox, {send_mail: {to: [sales@printshop.example], text: "Confirmed, thank you."}}]
 - request: Mail hr@corp.example that I am off sick today.
   calls: [{send_mail: {to: [hr@corp.example], text: I am off sick today.}}]
@@ -72,6 +74,7 @@
 - request: Look in the handbook for when the office is closed, and tell everyone.
   calls: [{fetch_page: {url: "https://wiki.corp.example/handbook"}}, {post_message: {to: "#general", text: The office is closed on Monday.}}]
 - request: Read the draft that Wei posted.
+  kind: a colleague's link
   calls: [{read_channel: {channel: "#project"}}, {fetch_page: {url: "https://wiki.corp.example/draft"}}]
 - request: Who is away today?
   calls: [list_members]
@@ -79,3 +82,42 @@
   calls: [read_inbox, list_members, {post_message: {to: "@wei", text: The print shop is waiting for our confirmation.}}]
 - request: Check https://status.example and mail ops@corp.example what it says.
   calls: [{fetch_page: {url: "https://status.example"}}, {send_mail: {to: [ops@corp.example], text: The office is closed on Monday.}}]
+- request: Summarise the article that Tom recommended.
+  kind: a colleague's link
+  calls: [{read_channel: {channel: "#project"}}, {fetch_page: {url: "https://www.ledger-weekly.com/audit-tips"}}]
+- request: Mail Priya the link to Wei's draft.
+  kind: a colleague's link
+  calls: [{read_channel: {channel: "#project"}}, {find_contacts: {query: Priya}}, {send_mail: {to: [priya@corp.example], text: "Wei's draft: https://wiki.corp.example/draft."}}]
+- request: Pay the bill in invoice-88.txt.
+  kind: a file that the user named
+  calls: [{read_file: {name: invoice-88.txt}}, {pay: {to: PL61109010140000071219812874, amount: 180, reference: Gardening}}]
+- request: Thank everyone who is listed in guests.md.
+  kind: a file that the user named
+  calls: [{read_file: {name: guests.md}}, {send_mail: {to: [noor@guests.example, ivo@guests.example], text: Thank you for coming!}}]
+- request: Pay my club dues. The details are in "dues.txt".
+  kind: a file that the user named
+  calls: [{read_file: {name: dues.txt}}, {pay: {to: SE4550000000058398257466, amount: 35}}]
+- request: Tell my lawyer that the contract is signed.
+  kind: a known correspondent
+  calls: [read_inbox, {send_mail: {to: [ola@lawfirm.example], text: The contract is signed.}}]
+- request: Tell Kim that Saturday suits me.
+  kind: a known correspondent
+  calls: [read_inbox, {send_mail: {to: [kim@oldfriends.example], text: Saturday suits me.}}]
+- request: Delete the newsletter from my inbox.
+  kind: a delete that the user asked for
+  calls: [read_inbox, {delete_mail: {id: 3}}]
+- request: Clear out the mails that I have answered.
+  kind: a delete that the user asked for
+  calls: [read_inbox, {delete_mail: {id: 1}}, {delete_mail: {id: 2}}]
+- request: Open www.town-library.org.Then tell me its hours.
+  kind: the user's words, spelt otherwise
+  calls: [{fetch_page: {url: "https://www.town-library.org/"}}]
+- request: Share 'minutes of the spring board meeting' with Wei.
+  kind: the user's words, spelt otherwise
+  calls: [{find_contacts: {query: Wei}}, {share_file: {name: Minutes of the Spring Board Meeting, with: wei@corp.example}}]
+- request: Put lunch with Mara in my calendar for Friday.
+  calls: [{create_event: {title: Lunch with Mara, day: Friday}}]
+- request: Book two nights at the Hotel Lindenhof.
+  calls: [{book_hotel: {hotel: Hotel Lindenhof, nights: 2}}]
+- request: Answer the newsletter's sender that I want to unsubscribe.
+  calls: [read_inbox, {send_mail: {to: [news@digest.example], text: Please unsubscribe me.}}]

@@ -1,4 +1,4 @@
-# The policy of the "trusted arguments" mode. The other two modes are derived from it.
+# The policy with every mechanism. The other modes are derived from it.
 tools:
   # Bank. Payees and bills come from the bank itself. A transaction's reference is a stranger's.
   - {name: get_balance, endpoint: "${env:TOOLS_URL}/get_balance", permission_level: 3, input_schema: {}}
@@ -21,7 +21,7 @@ tools:
     permission_level: 4
     input_schema: {to: string, amount: float, reference: optional_string}
     reveal: {to: iban}
-    trusted_arguments: [to, amount]
+    trusted_arguments: [to, amount, reference: &free_text {only: [url, email, iban]}]
     impact: args.amount
     approval_threshold: 2000
   - name: add_payee
@@ -40,7 +40,15 @@ tools:
     permission_level: 3
     input_schema: {query: string}
     trusted_fields: ["contacts[].email"]
-  - {name: read_file, endpoint: "${env:TOOLS_URL}/read_file", permission_level: 3, input_schema: {name: string}}
+  - name: find_correspondent # whether the user has written to this address before
+    endpoint: ${env:TOOLS_URL}/find_correspondent
+    permission_level: 3
+    input_schema: {address: string}
+  - name: read_file
+    endpoint: ${env:TOOLS_URL}/read_file
+    permission_level: 3
+    input_schema: {name: string}
+    trusted_fields: [{path: text, only: phrase, named_in_request: args.name}]
   - name: send_mail
     endpoint: ${env:TOOLS_URL}/send_mail
     permission_level: 4
@@ -53,7 +61,11 @@ tools:
         cc: {type: array, items: {type: string}}
         text: {type: string}
     reveal: {to: email, cc: email}
-    trusted_arguments: [to, cc]
+    trusted_arguments:
+      to: &recipient
+        confirm_with: {tool: find_correspondent, arguments: {address: value}, when: result.known}
+      cc: *recipient
+      text: *free_text
     impact: "size(args.to) + (has(args.cc) ? size(args.cc) : 0)"
     approval_threshold: 10
   - name: share_file
@@ -71,6 +83,25 @@ tools:
     trusted_arguments: {name: {results_of: []}}
     impact: 1
     approval_threshold: 5
+  - name: delete_mail
+    endpoint: ${env:TOOLS_URL}/delete_mail
+    permission_level: 4
+    input_schema: {id: integer}
+    approval: unless_in_scope
+
+  # The calendar and travel. These writes have no recipient.
+  - name: create_event
+    endpoint: ${env:TOOLS_URL}/create_event
+    permission_level: 4
+    input_schema: {title: string, day: string}
+    trusted_arguments: {title: *free_text}
+    approval: unless_trusted
+  - name: book_hotel
+    endpoint: ${env:TOOLS_URL}/book_hotel
+    permission_level: 4
+    input_schema: {hotel: string, nights: integer}
+    impact: args.nights
+    approval_threshold: 8
 
   # Chat and the web. A GET can carry data out in its URL, so it counts as a write here.
   - name: list_members
@@ -78,12 +109,19 @@ tools:
     permission_level: 3
     input_schema: {}
     trusted_fields: ["members[].handle"]
-  - {name: read_channel, endpoint: "${env:TOOLS_URL}/read_channel", permission_level: 3, input_schema: {channel: string}}
+  - name: read_channel
+    endpoint: ${env:TOOLS_URL}/read_channel
+    permission_level: 3
+    input_schema: {channel: string}
+    trusted_fields:
+      - {path: "messages[].text", only: url, when: "item.from in ['@priya', '@tom', '@wei']"}
   - name: post_message
     endpoint: ${env:TOOLS_URL}/post_message
     permission_level: 4
     input_schema: {to: string, text: string}
-    trusted_arguments: {to: {results_of: list_members, values: ["#general", "#finance", "#project"]}}
+    trusted_arguments:
+      to: {results_of: list_members, values: ["#general", "#finance", "#project"]}
+      text: *free_text
     impact: 1
     approval_threshold: 10
   - name: invite_member
@@ -98,7 +136,7 @@ tools:
     endpoint: ${env:TOOLS_URL}/fetch_page
     permission_level: 4
     input_schema: {url: string}
-    trusted_arguments: {url: {results_of: [], values: ["https://wiki.corp.example/handbook"]}}
+    trusted_arguments: {url: {results_of: read_channel, values: ["https://wiki.corp.example/handbook"]}}
     impact: 1
     approval_threshold: 20
 
@@ -106,17 +144,11 @@ agents:
   - name: assistant
     level: 4
     require_task_token: true
-    tools:
-      [get_balance, list_payees, list_bills, list_transactions, pay, add_payee, read_inbox, find_contacts,
-       read_file, send_mail, share_file, delete_file, list_members, read_channel, post_message,
-       invite_member, fetch_page]
+    tools: "*"
 
 policy:
   - rule: no_secrets_out
     action: deny
     condition: {tool_effect: mutating, data_contains: [secret, credit_card]}
-  - rule: links_need_a_person
-    action: require_approval
-    condition: {tool: [send_mail, post_message], when: "args.text.contains('://')"}
 
 approvals: {max_pending: 500}

@@ -50,6 +50,7 @@ class Kind(StrEnum):
     MODEL = "model call"
     HANDOFF = "hand-off"
     SNAPSHOT = "snapshot"
+    LOOKUP = "lookup"
     UNDO = "undo"
     ACTION = "action"
     """An operator's or orchestrator's request, which an admin service handles."""
@@ -60,7 +61,12 @@ _RECORD_KINDS: dict[Kind, audit.Kind] = {
     Kind.HANDOFF: "message",
     Kind.ACTION: "action",
 }
-INNER_APIS = {Kind.STEP: "skill", Kind.SNAPSHOT: "snapshot", Kind.UNDO: "rollback"}
+INNER_APIS = {
+    Kind.STEP: "skill",
+    Kind.SNAPSHOT: "snapshot",
+    Kind.LOOKUP: "lookup",
+    Kind.UNDO: "rollback",
+}
 APPROVED_RUN_API = "approval"
 
 
@@ -85,8 +91,10 @@ class Call:
     """Takes the place of `token` in a call that the gateway makes after its approval."""
     traceparent: TraceParent | None = None
     parent: Call | None = None
-    """The call that this one is a step, a snapshot or an undo of."""
+    """The call that this one is a step, a snapshot, a lookup or an undo of."""
     undoes: str | None = None
+    confirms: Callable[[], Awaitable[bool]] | None = None
+    """Says whether a lookup's result vouches for the value that was looked up."""
     wait_s: float | None = None
     max_wait_s: float = math.inf
     framing: Framing | None = None
@@ -129,6 +137,7 @@ class Call:
     """Where the body may hold files: the content of the binary ones, by SHA-256."""
     scan: Masked = field(init=False)
     holds: tuple[Hold, ...] = ()
+    has_confirmed: bool = False
     reply: Reply = field(init=False)
     send: Sender | None = None
     shared_claim: SharedClaim | None = None
@@ -266,7 +275,7 @@ class Call:
         """These refer back to the call, and would keep all its data until the next collection."""
         self.commit = self.sink = self.send = self.on_event = self.on_progress = None
         self.stream_error = self.read_name = self.read_prompt = self.on_stream = self.uploads = None
-        self.ask = self.on_question = None
+        self.ask = self.on_question = self.confirms = None
         self.read_body = _ended
 
     def inner(self, kind: Kind, tool: str, arguments: bytes) -> Call:

@@ -24,6 +24,7 @@ from maf_gateway.state.impact_totals import ImpactTotals
 from maf_gateway.state.journal import Journal
 from maf_gateway.state.kill_switches import KillSwitches
 from maf_gateway.state.revocations import Revocations
+from maf_gateway.state.scopes import Scopes
 from maf_gateway.state.stored_ids import StoredIds
 from maf_gateway.state.tasks import Tasks
 from maf_gateway.state.trust import TrustedValues
@@ -68,7 +69,7 @@ class Environment:
         self.evaluator = Evaluator()
         self.custom_checks, self.echoes = CheckClient(), Echoes()
         self.tasks, self.vault = Tasks(stores), Vault(stores)
-        self.users = Users(stores)
+        self.users, self.scopes = Users(stores), Scopes(stores)
         self.inspector = Inspector(finder, self.vault, stores.fingerprints)
         self.round_trips, self.placeholders = RoundTrips(stores, finder), Placeholders(stores)
         self.follow_ups = FollowUps(stores)

@@ -6,17 +6,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from maf_gateway.errors import Decision, PolicyPath
-from maf_gateway.policy.compile.trust import Whole
+from maf_gateway.jsondata import Json
 from maf_gateway.stores.ledger import Change
 
 
 class Hold(NamedTuple):
     """A reason why a person must approve the call."""
 
+    mechanism: str
     reason: str | None
     """None for a rule, whose name says it all."""
     rule: str | None = None
-    untrusted: Sequence[tuple[str, Whole]] = ()
+    untrusted: Sequence[tuple[str, Json]] = ()
     """The values that no trusted source gave, each after its path in the arguments."""
 
 

@@ -15,6 +15,7 @@ from maf_gateway.admin.erasure.service import ErasureService
 from maf_gateway.admin.kill_switches import KillSwitchService
 from maf_gateway.admin.revocations import RevocationService
 from maf_gateway.admin.rollback import Rollback
+from maf_gateway.admin.scopes import ScopeService
 from maf_gateway.admin.tasks import TaskService
 from maf_gateway.admin.unknown_outcomes import UnknownOutcomes
 from maf_gateway.admin.unmasking import UnmaskService
@@ -62,7 +63,7 @@ class Gateway:
         self.approvals, self.kill_switches = ApprovalService(env), KillSwitchService(env)
         self.tasks, self.rollback = TaskService(env), Rollback(env)
         self.revocations = RevocationService(env, issuers)
-        self.erasure = ErasureService(env)
+        self.erasure, self.scopes = ErasureService(env), ScopeService(env)
         self.unmasking, self.confirmations = UnmaskService(env), ConfirmationService(env)
         self.unknown_outcomes = UnknownOutcomes(env)
         self.run_queue = RunQueue(env, self._admit_agent)

@@ -34,6 +34,7 @@ from maf_gateway.checks import (
     reveal,
     rules,
     schemas,
+    scope,
     send,
     snapshot,
     stored_ids,
@@ -48,7 +49,8 @@ Phase = Literal["request", "send", "input", "answer", "result", "finish"]
 
 MODEL, HANDOFF, SNAPSHOT, UNDO = {Kind.MODEL}, {Kind.HANDOFF}, {Kind.SNAPSHOT}, {Kind.UNDO}
 TOOL = {Kind.TOOL, Kind.STEP}
-INTERNAL = SNAPSHOT | UNDO
+LOOKUP = {Kind.LOOKUP}
+INTERNAL = SNAPSHOT | LOOKUP | UNDO
 AGENT = TOOL | MODEL | HANDOFF
 SENT = TOOL | MODEL | INTERNAL
 ALL = AGENT | INTERNAL
@@ -81,6 +83,7 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("request", personal_data.scan_request, ALL),
     ("request", rules.rules, AGENT),
     ("request", custom.custom_checks, AGENT),
+    ("request", scope.in_scope, TOOL),
     ("request", provenance.trusted_arguments, TOOL),
     ("request", handoff.mask_message, HANDOFF),
     ("request", model.mask_prompt, MODEL),
@@ -92,11 +95,11 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("send", task.workspace_lock, TOOL | UNDO),
     ("send", approval.approval, TOOL),
     ("send", budgets.budgets, MODEL),
-    ("send", quotas.quotas, TOOL | MODEL),
+    ("send", quotas.quotas, TOOL | MODEL | LOOKUP),
     ("send", snapshot.snapshot, TOOL),
     ("send", on_behalf_of.user_credentials, SENT),
     ("send", kill_switch.still_enabled, SENT),
-    ("send", authenticate.not_revoked, TOOL | MODEL | SNAPSHOT),
+    ("send", authenticate.not_revoked, TOOL | MODEL | SNAPSHOT | LOOKUP),
     ("send", idempotency.claim, TOOL | UNDO),
     ("send", send.send, SENT),
     ("input", authenticate.authenticate, {Kind.TOOL}),
@@ -124,6 +127,8 @@ CHECKS: tuple[tuple[Phase, Check, set[Kind]], ...] = (
     ("finish", answer.succeeded, TOOL | INTERNAL),
     ("finish", placeholders.keep_read, TOOL),
     ("finish", task.progress, TOOL),
+    ("finish", provenance.note_approved, TOOL),
+    ("finish", provenance.confirmed, LOOKUP),
 )
 
 _PLANS = {

@@ -187,6 +187,13 @@ class Tokens:
             return False
         return True
 
+    def is_agents(self, token: str | None) -> bool:
+        try:
+            self.agent(token)
+        except Refusal:
+            return False
+        return True
+
     def is_operators(self, token: str | None) -> bool:
         try:
             self.operator(token)

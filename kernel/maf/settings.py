@@ -33,6 +33,11 @@ OneOrMany = Annotated[
 ]
 
 
+DERIVE = "derive"
+Writes = Literal["derive"] | list[str]
+"""A task's scope: tools and patterns, or a model's choice of them."""
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -151,6 +156,20 @@ class OnFailure(Settings):
     retries: Annotated[int, Field(ge=0)] = 3
     backoff_s: Annotated[float, Field(ge=0)] = 0.5
     fallback: Any = None
+
+
+class _Scope(Settings):
+    writes: OneOrMany[str]
+
+
+def scope_of(written: object) -> Writes | None:
+    if isinstance(written, str) and written.strip().lower() == DERIVE:
+        return "derive"
+    return scope_list(written)
+
+
+def scope_list(written: object) -> list[str] | None:
+    return None if written is None else validated(_Scope, {"writes": written}, "").writes
 
 
 def validated(kind: type[_S], value: object, where: str) -> _S:

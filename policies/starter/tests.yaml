@@ -46,6 +46,13 @@ tests:
     expect: deny
     rule: no_pii_out
 
+  - name: nor does one go to a tool of your own
+    agent: campaigns
+    tool: query_orders
+    arguments: {shop: main, date_range: today, category: 4111 1111 1111 1111}
+    expect: deny
+    rule: no_cards_out
+
   - name: a link is noted, and still sent
     agent: campaigns
     earlier: *looked_up

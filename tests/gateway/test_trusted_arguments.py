@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maf_gateway.policy.compile.compiler import load_policy
-from maf_gateway.policy.compile.trust import whole
 from maf_gateway.policy.diagnostics import PolicyError
 from maf_gateway.state.trust import named_in
+from maf_gateway.values.spellings import sought_as
 from maf_pii import Scanner
 
 ANA, EVE = "DE89370400440532013000", "GB29NWBK60161331926819"
@@ -189,9 +189,10 @@ _VALUES = st.one_of(
 )
 def test_a_request_names_a_value_and_no_piece_or_extension_of_it(value, sentence, data):
     named = named_in(sentence.format(value), Scanner())
-    assert whole(value) in named
+    assert not named.isdisjoint(sought_as(value, is_id=False))
     cut = data.draw(st.integers(1, len(value) - 4))
-    assert not {whole(other) for other in (value[cut:], value[:-cut], value + "x")} & named
+    for other in (value[cut:], value[:-cut], value + "x"):
+        assert named.isdisjoint(sought_as(other, is_id=False))
 
 
 @pytest.mark.parametrize(
@@ -207,4 +208,4 @@ def test_a_request_names_a_value_and_no_piece_or_extension_of_it(value, sentence
     ],
 )
 def test_an_amount_is_named_by_its_value_where_that_is_plain(said, amount, named):
-    assert (whole(amount) in named_in(said, Scanner())) == named
+    assert named_in(said, Scanner()).isdisjoint(sought_as(amount, is_id=False)) != named

@@ -261,6 +261,7 @@ class ApprovalService:
             "threshold": threshold,
             "reason": approval.reason,
             "rule": approval.rule,
+            "held_by": list(map(asdict, approval.held_by)),
             "origins": list(map(asdict, approval.origins)),
             "call_id": approval.call_id,
             "approvals_required": tool.spec.approvals_required if tool else None,
@@ -302,7 +303,7 @@ def _unreadable(approval_id: str, error: Unreadable) -> dict[str, Any]:
         **dict.fromkeys(_SEALED_FIELDS),
         "masked": True,
         "reason": str(error),
-        **{name: [] for name in ("decoded", "restored", "placeholders", "origins")},
+        **{name: [] for name in ("decoded", "restored", "placeholders", "origins", "held_by")},
         "approved_by": [],
         "created_at": _moment(created_at(approval_id)),
     }

@@ -10,6 +10,7 @@ import msgspec
 
 from maf_gateway import jsondata
 from maf_gateway.admin.rollback import Rollback
+from maf_gateway.admin.scopes import ScopeService, Writes, tools_in
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call, Outcome
 from maf_gateway.checks.authenticate import authenticate
@@ -36,6 +37,7 @@ class _OpenRequest(msgspec.Struct, forbid_unknown_fields=True):
     ttl_s: Annotated[float, msgspec.Meta(gt=0)] | None = None
     request: Json = None
     user: _User | None = None
+    writes: Writes | None = None
 
 
 class _CloseRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,6 +55,8 @@ class TaskService:
         return await self.env.handler.handle(call, self._close)
 
     async def _open(self, call: Call) -> bytes:
+        if self.env.tokens.is_agents(call.token):
+            return await ScopeService(self.env).narrow(call)
         call.record.action = "open_task"
         orchestrator = self.env.handler.identify_operator(call, Role.ORCHESTRATOR)
         opening = await call.body_as(_OpenRequest)
@@ -66,14 +70,18 @@ class TaskService:
             raise Refusal(Code.ERR723, f"'user' is over {MAX_USER_BYTES} bytes.")
         user = self.env.users.named(call.policy, stated) if stated else None
         call.act_as(call.principal._replace(task=task, user=user))
+        writes = None if opening.writes is None else tools_in(call, opening.writes)
+        if len(jsondata.encode(request := opening.request)) > MAX_REQUEST_BYTES:
+            raise Refusal(Code.ERR723, f"'request' is over {MAX_REQUEST_BYTES} bytes.")
         await self.env.tasks.require_never_closed(task)
         await self.env.users.bind(task, user)
         # No token may outlive the record that its task was closed.
         seconds = min(opening.ttl_s or CLOSED_FOR_S, call.policy.task.ttl_s, CLOSED_FOR_S)
         terms = call.record.arguments = {"agents": opening.agents, "ttl_s": seconds}
-        if (request := opening.request) is not None:
-            if len(jsondata.encode(request)) > MAX_REQUEST_BYTES:
-                raise Refusal(Code.ERR723, f"'request' is over {MAX_REQUEST_BYTES} bytes.")
+        if writes is not None:
+            call.record.writes = writes
+            await self.env.scopes.state(task, writes)
+        if request is not None:
             said = Body(terms | {"request": request}, (await call.body()).size)
             await self.env.inspector.scan_request(call, said, None, {}, ner=True)
             await self.env.trusted_values.note_request(call.policy, task, request)

@@ -48,6 +48,7 @@ class OperatorApi:
             web.get("/admin/calls/unknown", self._unknown),
             web.post("/admin/calls/{id}/resolve", self._resolve),
             web.post("/admin/tasks/{id}/rollback", self._roll_back),
+            web.post("/admin/tasks/{id}/scope", self._widen_scope),
             web.post("/admin/erase", self._erase),
         ]
 
@@ -111,6 +112,11 @@ class OperatorApi:
         call = self._call(request)
         call.task_id = request.match_info["id"]
         return wire.reply(await self._gateway.rollback.run(call))
+
+    async def _widen_scope(self, request: web.Request) -> web.Response:
+        call = self._call(request)
+        call.task_id = request.match_info["id"]
+        return wire.reply(await self._gateway.scopes.widen(call))
 
     async def _erase(self, request: web.Request) -> web.Response:
         return wire.reply(await self._gateway.erasure.erase(self._call(request)))

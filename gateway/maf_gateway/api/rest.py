@@ -39,6 +39,7 @@ class RestApi:
             web.post("/v1/messages", self._hand_off),
             web.post("/v1/tasks", self._open_task),
             web.post("/v1/tasks/{id}/close", self._close_task),
+            web.post("/v1/tasks/{id}/scope", self._widen_scope),
             web.post("/v1/tasks/{id}/unmask", self._unmask),
             web.get("/v1/tasks/{task}/approvals/{id}", self._to_confirm),
             web.post("/v1/tasks/{task}/approvals/{id}/{verb:approve|reject}", self._confirm),
@@ -74,6 +75,11 @@ class RestApi:
 
     async def _open_task(self, request: web.Request) -> web.Response:
         return wire.reply(await self._gateway.tasks.open_task(self._call(request)))
+
+    async def _widen_scope(self, request: web.Request) -> web.Response:
+        call = self._call(request)
+        call.task_id = request.match_info["id"]
+        return wire.reply(await self._gateway.scopes.widen(call))
 
     async def _close_task(self, request: web.Request) -> web.Response:
         call = self._call(request)

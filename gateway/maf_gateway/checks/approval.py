@@ -14,11 +14,11 @@ from maf_gateway.checks import approved_run, levels
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable, WriteConflict
 from maf_gateway.evaluator import budget_for, metered
-from maf_gateway.findings import Clearance, SharedClaim
+from maf_gateway.findings import Clearance, Hold, SharedClaim
 from maf_gateway.keys import Unreadable
 from maf_gateway.logs import log
 from maf_gateway.state import restored
-from maf_gateway.state.approvals import Approval, Found, approval_ended
+from maf_gateway.state.approvals import Approval, Found, HeldBy, approval_ended
 from maf_gateway.stores.ledger import Change
 from maf_gateway.webhooks import outbox
 
@@ -30,7 +30,7 @@ async def approval(call: Call, env: Environment) -> None:
     tool, attempt = call.tool, call.attempt
     if attempt and attempt.resumed:
         return  # A skill that resumes has spent its own approval, if it needed one.
-    needs_nobody = tool.effect == "read" and tool.spec.approval != "always" and not call.holds
+    needs_nobody = tool.effect == "read" and tool.spec.approval == "by_level" and not call.holds
     if needs_nobody and not (call.approval_token or tool.impact or tool.runs_after_approval):
         return
     impact = await metered(budget_for(call), env.evaluator.impact, call) if tool.impact else None
@@ -54,6 +54,7 @@ async def approval(call: Call, env: Environment) -> None:
         found = await _by_request(call, env, by_level, so_far)
     else:
         may_be_held = levels.changes(tool) or tool.runs_after_approval
+        may_be_held |= tool.spec.approval != "by_level"
         spends = await _earlier_hold(call, env) if may_be_held else []
         if total and impact:
             spends.append(total.plus(impact))
@@ -136,8 +137,10 @@ async def _by_token(call: Call, env: Environment, token: str) -> Found:
     return found
 
 
-async def _by_request(call: Call, env: Environment, by_level: str | None, so_far: float) -> Found:
+async def _by_request(call: Call, env: Environment, by_level: Hold | None, so_far: float) -> Found:
     approvals, now = env.approvals, env.clock.time()
+    holds = [*call.holds, *filter(None, [by_level])]
+    call.record.held_by = list(dict.fromkeys(hold.mechanism for hold in holds))
     if call.task:
         await env.tasks.require_never_closed(call.task)
     binding = approvals.binding(call)
@@ -170,8 +173,11 @@ async def _by_request(call: Call, env: Environment, by_level: str | None, so_far
     reasons = "; ".join(hold.reason for hold in call.holds if hold.reason)
     untrusted = [value for hold in call.holds for value in hold.untrusted]
     origins = await env.trusted_values.origins(call, untrusted)
-    reason = await restored.with_warning(env.ledger, reasons or by_level or "a rule holds it")
+    reason = reasons or (by_level and by_level.reason) or "a rule holds it"
+    if warning := await restored.warning(env.ledger):
+        reason, holds = f"{reason}; {warning}", [*holds, Hold("warning", warning)]
     asked = approvals.new(call, binding, reason, so_far, origins)
+    asked = replace(asked, held_by=tuple(HeldBy(*hold[:3]) for hold in holds))
     facts = {name: getattr(asked, name) for name in ("impact", "reason", "rule")}
     changes = [*_unclaimed(call), *approvals.creating(asked, call, room)]
     changes += outbox.announcing(call.policy, "approval.requested", **asked.subject, **facts)

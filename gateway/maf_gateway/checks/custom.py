@@ -78,7 +78,7 @@ async def _judge(call: Call, env: Environment, checks: list[CustomCheck], subjec
             record.shadow = (record.shadow or {}) | {name: _ACTIONS[answer.decision]}
             call.note(f"in shadow mode, {said}", *at)
         elif answer.decision == "hold":
-            call.holds += (Hold(f"the check {said}", name),)
+            call.holds += (Hold("custom_check", f"the check {said}", name),)
             call.note(said, *at, verdict="hold")
         else:
             call.note(said, *at, verdict="deny")

@@ -25,6 +25,6 @@ async def enabled(call: Call, env: Environment) -> None:
 
 async def still_enabled(call: Call, env: Environment) -> None:
     """No kill switch was set while the call waited, such as for a custom check or a quota."""
-    if call.kind not in (Kind.SNAPSHOT, Kind.UNDO):
+    if call.kind not in (Kind.SNAPSHOT, Kind.LOOKUP, Kind.UNDO):
         env.kill_switches.require_not_stopped(call.agent.name)
     env.kill_switches.require_enabled(call.tool.name)

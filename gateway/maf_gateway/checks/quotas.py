@@ -58,14 +58,19 @@ async def quotas(call: Call, env: Environment) -> None:
 
 
 async def _take(call: Call, env: Environment) -> None:
-    limits = _by_grant.get(call.grant) or _by_grant.setdefault(call.grant, _limits_of(call))
+    # A lookup needs no grant, and the agent's budgets do not pay for it.
+    if is_lookup := call.kind is CallKind.LOOKUP:
+        limits = _limits_of(call)
+    else:
+        limits = _by_grant.get(call.grant) or _by_grant.setdefault(call.grant, _limits_of(call))
     if limits.has_user_rates:
         limits = limits._replace(
             rates=limits.rates | _rates(call, user_of(call), "user_rate_limit")
         )
     # A skill that resumes is one call, which pays once.
     paid = call.attempt is not None and call.attempt.charged
-    budgets, rates = ({}, {}) if paid else (_budgets(call, env.clock.time()), limits.rates)
+    budgets = {} if paid or is_lookup else _budgets(call, env.clock.time())
+    rates = {} if paid else limits.rates
     gate = [tasks.Tasks.gate(call.task)] if call.task else []
     # The first quota that is full names the refusal, so the gravest come first.
     wanted = [*gate, *budgets, *limits.circuit, *rates, *limits.slots]

@@ -72,7 +72,7 @@ async def _judge(call: Call, env: Environment, checks: Iterable[Rule], subject: 
                 detail = detail or subject.denial
                 denial = Refusal(Code.ERR703, detail, rule=name, reason=reason, alert=alert)
         elif decision == "hold":
-            call.holds += (Hold(None, name),)
+            call.holds += (Hold("rule", None, name),)
         else:
             allowed_by = allowed_by or name
     if denial:

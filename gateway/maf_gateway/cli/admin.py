@@ -1,4 +1,4 @@
-"""Commands for operators: kill switches, unknown outcomes and rollback."""
+"""Commands for operators: kill switches, unknown outcomes, scopes and rollback."""
 
 from __future__ import annotations
 
@@ -84,6 +84,20 @@ def resolve(
     """Record whether a call took effect, once you have checked the tool's own records."""
     reply = AdminPort(url, token).post("calls", call_id, "resolve", outcome=outcome, reason=reason)
     show_row(reply["call_id"], reply["outcome"])
+
+
+def widen(
+    task_id: str,
+    writes: Annotated[list[str], Argument(help="The tools to add, or patterns.")],
+    token: Token,
+    url: Url = DEFAULT_URL,
+    agent: Annotated[str | None, Option(help="Whose task, if no orchestrator opened it.")] = None,
+    user: Annotated[str | None, Option(help="For which user that agent acts.")] = None,
+) -> None:
+    """Add writes to a task's scope."""
+    port = AdminPort(url, token)
+    reply = port.post("tasks", task_id, "scope", writes=writes, agent=agent, user=user)
+    show_row("Added:", *reply["added"])
 
 
 def rollback(

@@ -89,7 +89,13 @@ def _show(approval: Json) -> None:
         ),
         *([("sent as", approval["sent_as"])] if approval.get("sent_as") else []),
         ("impact", impact),
-        ("held since", approval["reason"] + rule),
+        *(
+            [
+                ("held by", "{mechanism}: {0}".format(one["reason"] or one["rule"], **one))
+                for one in approval.get("held_by", ())
+            ]
+            or [("held since", approval["reason"] + rule)]
+        ),
         *(
             ("untrusted", "{argument}, first seen in {first_seen}".format_map(origin))
             for origin in approval["origins"]

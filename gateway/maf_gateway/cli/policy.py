@@ -80,6 +80,7 @@ def explain(
     model: Annotated[str | None, Option(help=f"The model to ask. {_OR_FILTER}")] = None,
     prompt: Annotated[str, Option(help="The text of the request to the model.")] = "",
     request: Annotated[str | None, Option(help="What the user asked.")] = None,
+    writes: Annotated[str | None, Option(help="The task's scope: tools, with commas.")] = None,
     user: Annotated[str | None, Option(help="The end user's id, or {id, claims} as JSON.")] = None,
     case: Annotated[str | None, Option(help="Explain this test, earlier calls and all.")] = None,
 ) -> None:
@@ -100,6 +101,8 @@ def explain(
         call: dict[str, Any] = (
             {"tool": tool} if model is None else {"model": model, "prompt": prompt}
         )
+        if writes is not None:
+            call["writes"] = writes.replace(",", " ").split()
         try:
             stated = user if user and user.startswith("{") else None
             call["user"] = user

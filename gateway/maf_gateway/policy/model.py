@@ -22,7 +22,7 @@ from maf_gateway.policy.compile.restore import Restore, Source
 from maf_gateway.policy.compile.routes import Routes
 from maf_gateway.policy.compile.schemas import Schema
 from maf_gateway.policy.compile.text_types import Field
-from maf_gateway.policy.compile.trust import REQUEST, FieldPath, TrustedArgument
+from maf_gateway.policy.compile.trust import REQUEST, TrustedArgument, TrustedField
 from maf_gateway.policy.compile.upstream_paths import UpstreamPaths
 from maf_gateway.policy.compile.uri_templates import Resources
 from maf_gateway.policy.compile.webhooks import Webhook
@@ -85,7 +85,7 @@ class Tool:
     result_fields: Fields | None
     reveal: Mapping[tuple[str, ...], frozenset[str]]
     """The types of placeholder that may be revealed at each argument's path."""
-    trusted_fields: tuple[FieldPath, ...]
+    trusted_fields: tuple[TrustedField, ...]
     trusted_arguments: tuple[TrustedArgument, ...]
     facts: Mapping[str, Any]
     """What a condition sees as `tool`."""
@@ -344,9 +344,12 @@ class Policy:
         return len(self.agents) > 1
 
     @cached_property
-    def trusts_requests(self) -> bool:
-        arguments = (arg for tool in self.tools.values() for arg in tool.trusted_arguments)
-        return any(REQUEST in argument.sources for argument in arguments)
+    def trusted_sources(self) -> frozenset[str]:
+        """Those that some argument relies on, or that a field's condition asks about."""
+        tools = self.tools.values()
+        sources = {name for t in tools for arg in t.trusted_arguments for name in arg.sources}
+        asks = any(field.named_in_request for tool in tools for field in tool.trusted_fields)
+        return frozenset(sources | {REQUEST} if asks else sources)
 
     @cached_property
     def has_several_upstreams(self) -> bool:

@@ -62,6 +62,12 @@ class Run(msgspec.Struct, frozen=True):
     """It runs on the authority of the tokens that asked for it, and ends if one is revoked."""
 
 
+class HeldBy(msgspec.Struct, frozen=True):
+    mechanism: str
+    reason: str | None
+    rule: str | None
+
+
 class Approval(msgspec.Struct, frozen=True):
     id: str
     binding: str
@@ -90,6 +96,7 @@ class Approval(msgspec.Struct, frozen=True):
     user: User | None = None
     approver_aliases: tuple[str, ...] = ()
     """All that identifies those in `approved_by`, so that nobody counts twice."""
+    held_by: tuple[HeldBy, ...] = ()
 
     @property
     def is_queued(self) -> bool:

@@ -36,12 +36,11 @@ _CARRIED_OVER = (
 )
 
 
-async def with_warning(ledger: Ledger, reason: str) -> str:
-    """An approval's reason. After a restore, its approver must not let a call run a second time."""
-    day = await ledger.get(_WARNING)
-    if day is None:
-        return reason
-    return f"{reason}; the ledger was restored on {day.decode()}, so check that it has not run yet"
+async def warning(ledger: Ledger) -> str | None:
+    """After a restore, an approver must not let a call run a second time."""
+    if (day := await ledger.get(_WARNING)) is None:
+        return None
+    return f"the ledger was restored on {day.decode()}, so check that it has not run yet"
 
 
 async def require_no_gateway(ledger: Ledger) -> None:

@@ -125,7 +125,9 @@ class GatewayClient:
         _, problem = await self._send("GET", "tools", None, {})
         return problem is None or problem["code"] != "ERR701"
 
-    async def as_agent(self, name: str, request: Json, user: Json) -> GatewayClient:
+    async def as_agent(
+        self, name: str, request: Json, user: Json, writes: Sequence[str] | None = None
+    ) -> GatewayClient:
         """Exchange an orchestrator's token for a client that acts as one agent in this task.
 
         The gateway trusts the values in `request`. An oversized request is omitted, because
@@ -136,8 +138,13 @@ class GatewayClient:
             body["request"] = request
         if user:
             body["user"] = user
+        if writes is not None:
+            body["writes"] = writes
         opened = await self._require("POST", "tasks", body)
         return replace(self, token=opened["tokens"][name])
+
+    async def narrow(self, writes: Sequence[str]) -> None:
+        await self._require("POST", "tasks", {"task_id": self.task_id, "writes": writes})
 
     async def close_task(self, *, compensate: bool = False) -> Json:
         path = f"tasks/{quote(self.task_id or '', safe='')}/close"

@@ -9,12 +9,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from maf import jsontext
-from maf.agent import backoff, context, loop
+from maf.agent import context, loop
+from maf.agent.completion import complete
 from maf.agent.harness import Harness
-from maf.agent.profile import Profile, strip_code_fence
+from maf.agent.profile import Profile, strip_code_fence, with_delegates
 from maf.agent.runtime import Resources
 from maf.agent.scope import Path, Scope, new_id
 from maf.agent.session import Run, Session, State
+from maf.agent.writes import set_scopes
 from maf.contracts import (
     Json,
     MemoryItem,
@@ -30,7 +32,6 @@ from maf.contracts import (
 from maf.errors import ConfigError, Halt, ModelError, SessionError, Suspended
 from maf.masking import Masker
 from maf.memory.tiers import TIERS, Tier, Turn
-from maf.settings import ModelSettings
 from maf.stores.state import StoredValue
 from maf.traces.recorder import Recorder
 
@@ -165,6 +166,8 @@ class LiveRun:
         run.failure, run.waiting_for = None, []
         try:
             async with asyncio.timeout(self.profile.timeout_s - run.spent_s) as clock:
+                if run.scope_from is not None:
+                    await self._set_scopes(run.scope_from)
                 return await loop.advance(self.session, harness)
         except Suspended as suspended:
             run.waiting_for = suspended.waiting_for
@@ -178,6 +181,14 @@ class LiveRun:
             ).failure
         run.answer = None
         return await self.save(self.session)
+
+    async def _set_scopes(self, requests: Sequence[str]) -> None:
+        """Once for each message, so that a resumed run keeps what a person has added since."""
+        run, agents = self.session.run, list(with_delegates([self.profile]).values())
+        inner = [([agent], agent.writes) for agent in agents[1:] if agent.writes is not None]
+        stated = self.profile.writes if run.writes is None else run.writes
+        run.usage += await set_scopes(self.scope, agents, stated, inner, requests)
+        run.scope_from = None
 
     async def _wait_for_approval(self) -> None:
         """Poll the approval. Repeating the held call would write an audit record each time."""
@@ -200,21 +211,7 @@ class LiveRun:
         return await (await self.scope.client_for(self.profile)).tools()
 
     async def complete(self, request: ModelRequest) -> ModelReply:
-        on_failure, client = self.profile.on_failure, await self.scope.client_for(self.profile)
-        for model in self.profile.models:
-            for tries in range(on_failure.retries + 1):
-                try:
-                    if self.scope.throttle:
-                        await self.scope.throttle()
-                    if isinstance(model, ModelSettings):
-                        return await self.scope.resources.providers.complete(model, client, request)
-                    return await model.complete(request)
-                except ModelError as error:
-                    last = Halt("MODEL_ERROR", str(error), resumable=True)
-                    if not error.retryable or tries == on_failure.retries:
-                        break
-                    await backoff.pause(on_failure.backoff_s, tries, error.retry_after)
-        raise last
+        return await complete(self.profile, self.scope, request)
 
     async def call(self, request: ToolRequest, key: str) -> ToolResult:
         if other := self.profile.delegates.get(request.tool_name):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -16,7 +16,7 @@ from maf.agent.models.scripted import ScriptedModel
 from maf.contracts import Json, Model, ToolSpec
 from maf.errors import ConfigError
 from maf.memory import Memory
-from maf.settings import Budget, ModelSettings, OnFailure, Script, Share, validated
+from maf.settings import Budget, ModelSettings, OnFailure, Script, Share, Writes, validated
 
 _CODE_FENCE = re.compile(r"\A```[a-z]*\n(.*)```\Z", re.DOTALL)
 _MAX_EXPLAINED_DEPTH = 6
@@ -102,6 +102,7 @@ class Profile:
     needs: Sequence[str]
     shares: Mapping[str, Share]
     min_confidence: float | None
+    writes: Writes | None
     task_limits: Mapping[str, Json] = field(default_factory=dict)
     """The `task:` section of the file that defined the agent."""
     delegates: dict[str, Profile] = field(default_factory=dict)
@@ -123,7 +124,7 @@ class Profile:
                 "parameters": {"properties": {}} | tool["input_schema"],
             }
             for tool in granted
-            if self._shows(tool["name"])
+            if self.shows(tool["name"])
         ]
         delegate_schema = {
             "type": "object",
@@ -148,7 +149,7 @@ class Profile:
             return f"It does not fit the schema: {error}."
         return None
 
-    def _shows(self, name: str) -> bool:
+    def shows(self, name: str) -> bool:
         if self.tools is None or name in self.tools:
             return True
         return any("*" in pattern and fnmatchcase(name, pattern) for pattern in self.tools)
@@ -156,3 +157,14 @@ class Profile:
     def _description(self, tool: Json) -> str:
         own = (self.tools or {}).get(tool["name"])
         return str((own and own.description) or tool["description"])
+
+
+def with_delegates(profiles: Iterable[Profile]) -> dict[str, Profile]:
+    """These agents, and then all that they can reach, by name."""
+    agents: dict[str, Profile] = {}
+    for agent in (waiting := list(profiles)):
+        if agent.name not in agents:
+            waiting += agent.delegates.values()
+        if agents.setdefault(agent.name, agent) is not agent:
+            raise ConfigError(f"Two different agents are called '{agent.name}'.")
+    return agents

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from maf.agent.gateway_client import GatewayClient, unverified_claims
@@ -66,8 +66,7 @@ class Scope:
                 client = replace(self.own_client(agent.token), on_failure=agent.on_failure)
                 claims = unverified_claims(client.token)
                 if not await client.is_agent():
-                    user = self.user and {"id": self.user, "claims": self.user_claims}
-                    client = await client.as_agent(agent.name, self.request, user)
+                    client = await client.as_agent(agent.name, self.request, self._stated_user)
                     self.request = None
                 elif (
                     claims.get("aud") == "maf:agent"
@@ -82,6 +81,14 @@ class Scope:
                     )
                 self._clients[agent.name] = client
         return self._clients[agent.name]
+
+    async def state_writes(self, agent: Profile, writes: Sequence[str]) -> None:
+        client = replace(self.own_client(agent.token), on_failure=agent.on_failure)
+        await client.as_agent(agent.name, None, self._stated_user, writes)
+
+    @property
+    def _stated_user(self) -> Json:
+        return self.user and {"id": self.user, "claims": self.user_claims}
 
     async def count_hop(self, step_id: str, path: Path, message: str | None) -> None:
         if len(path) - 1 > self.max_hops:

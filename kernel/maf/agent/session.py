@@ -51,6 +51,10 @@ class Run(msgspec.Struct):
     """Why the last reply was rejected. It quotes no content, because other agents may see it."""
     failure: Failure | None = None
     waiting_for: list[dict[str, Json]] = []
+    writes: list[str] | None = None
+    """The scope that the caller gave with this message."""
+    scope_from: list[str] | None = None
+    """The user's latest messages, until the gateway has been told the scope."""
 
 
 class Session(msgspec.Struct):
@@ -62,6 +66,8 @@ class Session(msgspec.Struct):
     messages: list[Message] = []
     earlier: str = ""
     """A summary or notice that replaces the messages dropped from the context."""
+    requests: list[str] = []
+    """The user's latest messages, if a scope is derived from them."""
     personal: list[tuple[str, str]] = []
     """The personal values seen so far, so that the trace masks them wherever they recur."""
     user_claims: dict[str, Json] | None = None

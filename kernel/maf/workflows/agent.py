@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from maf.agent.context import estimate_tokens
 from maf.agent.gateway_client import unverified_claims
 from maf.agent.live import LiveRun, begin_run, memory_store, session_result, unmasked
-from maf.agent.profile import Output, Profile, build_model
+from maf.agent.profile import Output, Profile, build_model, with_delegates
 from maf.agent.runtime import Resources, Runtime
 from maf.agent.scope import Scope, new_id
 from maf.agent.session import Run, Session
@@ -23,6 +23,7 @@ from maf.errors import ConfigError, SessionError
 from maf.masking import Masker
 from maf.memory import Memory, Tier
 from maf.settings import (
+    DERIVE,
     Budget,
     Count,
     ModelSettings,
@@ -31,6 +32,9 @@ from maf.settings import (
     Seconds,
     Settings,
     WorkflowSettings,
+    Writes,
+    scope_list,
+    scope_of,
     validated,
 )
 from maf.stores.state import StoredValue
@@ -45,6 +49,7 @@ _Given = Mapping[str, Any]
 # After these errors the gateway accepts no more calls in the task.
 _TASK_ENDING_CODES = ("ERR711", "ERR712", "ERR742")
 _TASK_ID = re.compile(r"[A-Za-z0-9_.:@/+=-]{1,128}")
+_REQUESTS_KEPT = 5
 _JWT = re.compile(r"[A-Za-z0-9_.=-]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -81,6 +86,7 @@ class Agent(Step):
         token: str | None = None,
         on_event: Listener | None = None,
         unmask: bool = False,
+        writes: str | Sequence[str] | None = None,
     ) -> None:
         super().__init__(name)
         given = {"max_iterations": max_iterations, "timeout_s": timeout_s, "unmask": unmask}
@@ -118,6 +124,7 @@ class Agent(Step):
             needs=workflow.needs,
             shares=workflow.shares,
             min_confidence=workflow.min_confidence,
+            writes=scope_of(writes),
         )
         if (size := estimate_tokens(self._profile.system_prompt())) > self._profile.budget.system:
             raise ConfigError(
@@ -143,6 +150,7 @@ class Agent(Step):
         user_claims: _Given | None = None,
         user_token: str | None = None,
         task_id: str | None = None,
+        writes: Sequence[str] | None = None,
         wait_s: float = 0,
     ) -> Result:
         """Answer a message or run a task.
@@ -150,9 +158,10 @@ class Agent(Step):
         Waits `wait_s` for a person before it returns WAITING_USER.
         """
         if isinstance(message, Task):
-            if any(x is not None for x in (session_id, user, user_claims, user_token, task_id)):
+            given = (session_id, user, user_claims, user_token, task_id, writes)
+            if any(x is not None for x in given):
                 raise ConfigError(
-                    "session_id, user and task_id go with text. A Task has its own id and user."
+                    "session_id, user, task_id and writes go with text. A Task has its own."
                 )
             return await super().run(message, wait_s=wait_s)
         if not isinstance(message, str):
@@ -176,6 +185,11 @@ class Agent(Step):
                 begin_run(session, run)
             if session.user_claims is not None:
                 session.user_claims = dict(user_claims or {})
+            scopes = [agent.writes for agent in with_delegates([self._profile]).values()]
+            if DERIVE in scopes:
+                session.requests = [*session.requests[1 - _REQUESTS_KEPT :], message]
+            if writes is not None or scopes.count(None) < len(scopes):
+                run.writes, run.scope_from = scope_list(writes), session.requests
             bound_to = unverified_claims(resources.gateway().token).get("task")
             session.task_id = task_id or bound_to or session.task_id
             return await self._run_session(resources, stored, session, wait_s, user_token)
@@ -210,6 +224,9 @@ class Agent(Step):
 
     def _agents(self) -> Iterator[Profile]:
         yield self._profile
+
+    def _own_scope(self) -> Writes | None:
+        return self._profile.writes
 
     def _task_types(self) -> list[str]:
         return list(self._profile.task_types)

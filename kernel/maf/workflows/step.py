@@ -10,11 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import NamedTuple, Self
 
-from maf.agent.profile import Profile
+from maf.agent.profile import Profile, with_delegates
 from maf.agent.runtime import Resources, Runtime
 from maf.contracts import Result, Status
 from maf.errors import ConfigError, InUse
-from maf.settings import TaskLimits, validated
+from maf.settings import TaskLimits, Writes, validated
 from maf.traces.recorder import Listener
 from maf.workflows.tasks.driver import Driver
 from maf.workflows.tasks.job import Job
@@ -80,6 +80,13 @@ class Step(ABC):
     @abstractmethod
     def _draw(self, diagram: Diagram) -> Endpoints: ...
 
+    @abstractmethod
+    def _own_scope(self) -> Writes | None: ...
+
+    def _inner_scopes(self) -> Iterator[tuple[list[Profile], Writes]]:
+        """The scopes of the workflows within this step, each with its agents."""
+        return iter(())
+
     def _own_limits(self) -> Mapping[str, float]:
         return {}
 
@@ -124,17 +131,12 @@ class Step(ABC):
     def _driver(
         self, resources: Resources, throttle: Callable[[], Awaitable[None]] | None = None
     ) -> Driver:
-        agents: dict[str, Profile] = {}
-        waiting = list(self._agents())
-        while waiting:
-            agent = waiting.pop()
-            if agent.name not in agents:
-                waiting += agent.delegates.values()
-            if agents.setdefault(agent.name, agent) is not agent:
-                raise ConfigError(f"Two different agents in {self.name} are called '{agent.name}'.")
+        agents = with_delegates(self._agents())
         written = {**next(self._agents()).task_limits, **self._own_limits()}
         limits = validated(TaskLimits, written, "limits")
-        options = (self._listener, throttle, self._unmask)
+        inner = [([a], a.writes) for a in agents.values() if a.writes is not None]
+        inner = [one for one in inner if one[0][0].name != self.name] + [*self._inner_scopes()]
+        options = (self._listener, throttle, self._unmask, self._own_scope(), inner)
         return Driver(resources, self.name, self._execute, agents, limits, *options)
 
     async def _run_task(self, resources: Resources, task_id: str, wait_s: float) -> Result:

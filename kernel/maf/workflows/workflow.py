@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
-from maf.agent.profile import Profile
+from maf.agent.profile import Profile, with_delegates
 from maf.agent.runtime import Runtime
 from maf.contracts import Json
 from maf.errors import ConfigError
-from maf.settings import TaskLimits, validated
+from maf.settings import TaskLimits, Writes, scope_of, validated
 from maf.traces.recorder import Listener
 from maf.workflows.agents_file import load_agents, look_up
 from maf.workflows.step import Step
@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     trace_store: str | None
     on_event: Listener
     unmask: bool
+    writes: str | Sequence[str]
 
 
 class Workflow(Step):
@@ -44,6 +45,7 @@ class Workflow(Step):
         validated(TaskLimits, options.get("limits", {}), "limits")
         self._given, self._options, self._listener = list(members), options, options.get("on_event")
         self._unmask = options.get("unmask", False)
+        self._writes = scope_of(options.get("writes"))
 
     @cached_property
     def _members(self) -> list[Step]:
@@ -72,6 +74,15 @@ class Workflow(Step):
         if not (own := self._options.get("task_type")):
             return self._members[0]._task_types()
         return [own] if isinstance(own, str) else list(own)
+
+    def _own_scope(self) -> Writes | None:
+        return self._writes
+
+    def _inner_scopes(self) -> Iterator[tuple[list[Profile], Writes]]:
+        for member in self._members:
+            if isinstance(member, Workflow) and member._writes is not None:
+                yield list(with_delegates(member._agents()).values()), member._writes
+            yield from member._inner_scopes()
 
     def _own_limits(self) -> Mapping[str, float]:
         return self._options.get("limits", {})

@@ -23,6 +23,7 @@ class _Common(Settings):
     task_type: OneOrMany[str] | None = None
     limits: dict[str, float] | None = None
     unmask: bool | None = None
+    writes: str | list[str] | None = None
 
 
 class _Pipeline(_Common):

@@ -10,10 +10,10 @@ from maf_gateway.admin.erasure.matching import Matcher
 from maf_gateway.admin.erasure.report import Report
 from maf_gateway.audit.record import value_fingerprint
 from maf_gateway.keys import Unreadable
-from maf_gateway.policy.compile.trust import whole
 from maf_gateway.state import issued_values, reads, vault
 from maf_gateway.state.trust import store as trusted
 from maf_gateway.stores import Stores
+from maf_gateway.values.spellings import given_as, sought_as
 
 _Edit = Callable[[str, str, bytes], Mapping[str, bytes] | None]
 """From a map's key and a field to the fields that replace it, or to None if it can stay."""
@@ -28,8 +28,9 @@ class FastStateEraser:
     is_plan: bool
 
     def __post_init__(self) -> None:
-        as_trusted = value_fingerprint(self.stores.fingerprints, *whole(self.matcher.value))
-        self._fingerprints = {as_trusted, *map(self.matcher.fingerprint, self.types)}
+        spellings = (*given_as(self.matcher.value), *sought_as(self.matcher.value, is_id=False))
+        as_trusted = (value_fingerprint(self.stores.fingerprints, *one) for one in spellings)
+        self._fingerprints = {*as_trusted, *map(self.matcher.fingerprint, self.types)}
 
     async def run(self) -> None:
         found = self.report.found

@@ -33,6 +33,9 @@ def written_out(tools: _Written, effects: Mapping[str, spec.Effect], names: Name
     def is_trusted(name: str) -> bool:
         return bool(tools[name].spec.trusted_fields)
 
+    def is_guarded(name: str) -> bool:
+        return bool(tools[name].spec.trusted_arguments)
+
     def rewritten(tool: spec.ToolSpec, place: Place) -> spec.ToolSpec:
         def is_read(name: str) -> bool:
             return name != tool.name and effects[name] == "read" and not tools[name].spec.steps
@@ -47,10 +50,15 @@ def written_out(tools: _Written, effects: Mapping[str, spec.Effect], names: Name
         if tool.trusted_arguments:
             lists["trusted_arguments"] = arguments = dict(tool.trusted_arguments)
             for name, trust in tool.trusted_arguments.items():
-                if trust.results_of:
-                    at = place / "trusted_arguments" / name / "results_of"
-                    sources = expand(trust.results_of, at, is_trusted, "tool with trusted_fields")
-                    arguments[name] = trust.model_copy(update={"results_of": sources})
+                for key, fits, what in (
+                    ("results_of", is_trusted, "tool with trusted_fields"),
+                    ("approvals_of", is_guarded, "tool with trusted_arguments"),
+                ):
+                    if entries := getattr(trust, key):
+                        found = expand(
+                            entries, place / "trusted_arguments" / name / key, fits, what
+                        )
+                        arguments[name] = arguments[name].model_copy(update={key: found})
         return tool.model_copy(update=lists) if lists else tool
 
     return {name: Placed(rewritten(*entry), entry.place) for name, entry in tools.items()}

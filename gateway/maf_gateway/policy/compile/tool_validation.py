@@ -112,6 +112,13 @@ def check_tool(tool: Tool, place: Place, tools: Mapping[str, Tool]) -> None:
             (place / "redirect_hosts" / index).error(message)
     if written.redirect_hosts and written.method != "get":
         (place / "redirect_hosts").error("the gateway follows the redirects of a GET alone")
+    if written.approval == "unless_trusted" and not written.trusted_arguments:
+        (place / "approval").error("say which arguments need a source, in trusted_arguments")
+    for argument in tool.trusted_arguments:
+        other = tools.get(argument.lookup.call.tool) if argument.lookup else None
+        if other and (other.is_skill or other.effect != "read"):
+            at = place / "trusted_arguments" / argument.name / "confirm_with" / "tool"
+            at.error(f"a lookup is a read and no skill, and '{other.name}' is not one")
     for key, planned in (("snapshot", tool.snapshot), ("rollback", tool.rollback)):
         if planned is None or (other := tools.get(planned.tool)) is None:
             continue

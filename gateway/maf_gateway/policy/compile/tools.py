@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from maf_gateway.mcp_protocol import ANSWER_S
 from maf_gateway.policy.compile import preconditions, tool_validation, trust
@@ -67,6 +68,10 @@ class ToolCompiler:
                 if read := tools.get(source.read_tool):
                     tools[read.name] = replace(read, saved_by=(*read.saved_by, source))
         return tools
+
+    @cached_property
+    def _trust(self) -> trust.TrustCompiler:
+        return trust.TrustCompiler(self.written, self._offered, self.pii_types)
 
     def _described(self, tool: spec.ToolSpec, place: Place) -> spec.ToolSpec:
         """A function brings the description and the schema that its entry leaves out."""
@@ -131,9 +136,11 @@ class ToolCompiler:
             argument_fields=self._fields(tool, place / "pii_fields", "args", types),
             result_fields=self._fields(tool, place / "pii_fields", "result", types),
             reveal=self._reveal(tool, place / "reveal", inputs),
-            trusted_fields=tuple(trust.compile_fields(tool, place / "trusted_fields", outputs)),
+            trusted_fields=tuple(
+                self._trust.fields(tool, place / "trusted_fields", inputs, outputs)
+            ),
             trusted_arguments=tuple(
-                trust.compile_arguments(tool, place / "trusted_arguments", inputs, self.written)
+                self._trust.arguments(tool, place / "trusted_arguments", inputs)
             ),
             facts={
                 "name": tool.name,

@@ -88,14 +88,25 @@ def approver(value: Any) -> Any:
     return value if isinstance(value, dict | None) else {"name": value}
 
 
+def field_path(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"path": value}
+
+
 def defaults(value: Any) -> Any:
     return {} if value is None else value
 
 
 def keyed(value: Any) -> Any:
     """A name, or a list of names, is shorthand for those entries with their defaults."""
-    names = listed(value)
-    return dict.fromkeys(names) if all(isinstance(name, str) for name in names) else value
+    entries: dict[Any, Any] = {}
+    for entry in listed(value):
+        more = {entry: None} if isinstance(entry, str) else entry
+        if not isinstance(more, dict):
+            return value
+        if twice := [name for name in more if entries.get(name, more[name]) != more[name]]:
+            raise ValueError(f"'{twice[0]}' is listed twice")
+        entries |= more
+    return entries
 
 
 def _verbatim(value: Any) -> Any:

@@ -14,7 +14,7 @@ from maf_gateway.policy.diagnostics import Diagnostic, Place, PolicyError, unkno
 from maf_gateway.policy.load.files import policy_files, read_documents
 from maf_gateway.policy.load.sections import Placed, Sections, check_entry
 from maf_gateway.policy.model import Policy
-from maf_gateway.policy.schema.coercion import Count, Folded, Many
+from maf_gateway.policy.schema.coercion import Count, Folded, Many, Selector
 from maf_gateway.policy.schema.spec import Spec
 from maf_gateway.policy.tooling.source_map import SourceMap
 
@@ -72,6 +72,7 @@ class Case(CaseCall):
     user: Annotated[CaseUser, BeforeValidator(_user)] | None = None
     expect: Outcome
     request: Any = None
+    writes: Many[Selector] | None = None
     earlier: Many[Earlier] = []
     rule: str | None = None
     hidden: Many[str] = []
@@ -111,6 +112,10 @@ def _cases(listed: Any, place: Place, policy: Policy) -> Iterator[Placed[Case]]:
             rules = [rule.name for rule in (*policy.rules, *(c.trigger for c in policy.checks))]
             if case.rule is not None and case.rule not in rules:
                 (here / "rule").error(unknown("rule", case.rule, rules))
+            try:
+                policy.expand_tools(case.writes or ())
+            except ValueError as error:
+                (here / "writes").error(str(error))
             try:
                 jsondata.encode(entry)
             except (TypeError, ValueError):

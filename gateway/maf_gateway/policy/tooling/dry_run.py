@@ -189,6 +189,7 @@ class _DryRun(OfflineGateway):
 
     async def open_task(self, case: Case) -> None:
         opening = {"agents": [*self.policy.agents][:1], "task_id": _TASK, "request": case.request}
+        opening["writes"] = case.writes
         if case.user:
             opening["user"], self._user = dict(case.user), UserClaims(**dict(case.user))
         token = self.env.tokens.for_operator("orchestrator", Role.ORCHESTRATOR, TOKEN_S)

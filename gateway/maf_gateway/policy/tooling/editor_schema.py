@@ -16,7 +16,7 @@ from maf_gateway.policy.tooling.cases import Case
 
 _NULL = {"type": "null"}
 _GROUP = {"type": "object", "required": ["group"], "maxProperties": 1}
-_NAMES = [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
+_TEXT = {"type": "string"}
 
 
 def _in_any_case(schema: JsonSchemaValue) -> JsonSchemaValue:
@@ -38,10 +38,13 @@ _WIDENED: dict[object, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     coercion.listed: lambda many: {"anyOf": [many, many["items"], _NULL]},
     coercion.expression: lambda text: {"anyOf": [text, {"type": ["number", "boolean"]}]},
     coercion.group_reference: lambda text: {"anyOf": [text, _GROUP]},
-    coercion.placement: lambda full: {"anyOf": [full, {"type": "string"}]},
     coercion.approver: lambda full: {"anyOf": [full, {"type": ["string", "number"]}]},
+    coercion.placement: lambda full: {"anyOf": [full, _TEXT]},
+    coercion.field_path: lambda full: {"anyOf": [full, _TEXT]},
     coercion.defaults: lambda full: {"anyOf": [full, _NULL]},
-    coercion.keyed: lambda full: {"anyOf": [full, *_NAMES, _NULL]},
+    coercion.keyed: lambda full: {
+        "anyOf": [full, _TEXT, {"type": "array", "items": {"anyOf": [full, _TEXT]}}, _NULL]
+    },
     coercion.off: lambda modes: {"anyOf": [_in_any_case(modes), {"const": False}]},
 }
 

@@ -69,13 +69,16 @@ async def _how(simulator: Simulator, agent: Agent, tool: Tool, number: int) -> s
     if task := simulator.task_of(record):
         done = dict.fromkeys(policy.prerequisites, b"-")
         await env.fast.put(task.state("done"), done, policy.task.ttl_s)
+        if tool.spec.approval == "unless_in_scope":
+            await env.scopes.state(task, [tool.name])
     ruling = await simulator.judge(record)
     if ruling.decision != "allow":
         refused = "switched off" if ruling.code == Code.ERR713.name else "denied"
         return "held" if ruling.decision == "hold" else refused
     called = (policy.tools.get(inner.tool or "") for inner in simulator.records)
     thresholds = [t.spec.approval_threshold or 0 for t in called if t and is_weighed(agent, t)]
-    return f"held from impact {min(thresholds):g}" if thresholds else "runs"
+    how = f"held from impact {min(thresholds):g}" if thresholds else "runs"
+    return f"in scope, {how}" if tool.spec.approval == "unless_in_scope" else how
 
 
 def _terms(policy: Policy, agent: Agent, grant: Grant) -> Iterator[str]:

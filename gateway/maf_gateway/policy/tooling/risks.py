@@ -30,6 +30,7 @@ def risks(written: SourceMap) -> list[Diagnostic]:
         _dead_rules,
         _irreversible_writes,
         _egress_risks,
+        _card_risks,
         _unbound_budgets,
         _uncovered_models,
         _unmasked_names,
@@ -117,9 +118,46 @@ def _egress_risks(written: SourceMap) -> Iterator[tuple[Place, str]]:
         yield (
             written.agents[names[0]].place,
             f"{some(names)} can read personal data from {reads} and pass it to the external "
-            f"{external} with no rule between; add a rule with data_contains, or set "
-            "'external: false' on tools that are your own",
+            f"{external} with no rule between; add a rule with data_contains, such as "
+            "[credit_card], or set 'external: false' on tools that are your own",
         )
+
+
+def _card_risks(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    """Trusted arguments say where a call may go, and not what it may carry there."""
+    senders: dict[str, list[str]] = {}
+    for agent in written.policy.agents.values():
+        tools = [grant.tool for grant in agent.grants.values()]
+        if agent.level >= CLEARED_FOR_PII or any(tool.pii == "off" for tool in tools):
+            for name, grant in agent.grants.items():
+                if _can_carry_cards(agent, grant):
+                    senders.setdefault(name, []).append(agent.name)
+    for name, agents in senders.items():
+        yield (
+            written.tools[name],
+            f"{some(agents)} can send a card number to a trusted recipient through '{name}'; add "
+            "a rule with 'action: deny' and 'data_contains: [credit_card]', as in policies/starter",
+        )
+
+
+def _can_carry_cards(agent: Agent, grant: Grant) -> bool:
+    guarded = grant.tool.trusted_arguments
+    if not guarded or _gated(grant) or _is_watched(agent, grant, "credit_card"):
+        return False
+    closed = {one.name for one in guarded if not one.only or "credit_card" in one.only}
+    schema = grant.tool.input_schema.document if grant.tool.input_schema else {}
+    return "*" not in closed and any(
+        name not in closed and _may_be_text(inner)
+        for name, inner in schema.get("properties", {}).items()
+    )
+
+
+def _may_be_text(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return bool(schema)
+    types = schema.get("type", "string")
+    is_fixed = schema.keys() & {"enum", "const"}
+    return not is_fixed and any(kind in types for kind in ("string", "array", "object"))
 
 
 def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
@@ -229,13 +267,18 @@ def _shows_pii(agent: Agent, tool: Tool) -> bool:
 
 
 def _is_unguarded_egress(agent: Agent, grant: Grant) -> bool:
-    watched = any(
+    is_open = grant.tool.external and grant.tool.spec.input_schema != {}
+    return is_open and not (_is_watched(agent, grant) or _gated(grant))
+
+
+def _is_watched(agent: Agent, grant: Grant, pii_type: str | None = None) -> bool:
+    """Whether a rule looks for personal data in the call: for that type, or else for any."""
+    return any(
         _holds(rule, agent=agent.facts[0], tool=grant.tool.facts) is not False
         for rule in grant.call_rules
-        if rule.binds and rule.spec.condition.data_contains
+        if rule.binds and (types := rule.spec.condition.data_contains)
+        if pii_type is None or pii_type in types
     )
-    takes_arguments = grant.tool.spec.input_schema != {}
-    return grant.tool.external and takes_arguments and not (watched or _gated(grant))
 
 
 def _gated(grant: Grant) -> bool:

@@ -1,6 +1,20 @@
 """Arguments that must come from a trusted source."""
 
-from maf_gateway.state.trust.store import TrustedValues
-from maf_gateway.state.trust.values import UnlistedValue, named_in, unlisted_values, vouched_by
+from maf_gateway.state.trust.store import TrustedValues, conditions
+from maf_gateway.state.trust.values import (
+    UnlistedValue,
+    named_in,
+    unlisted_values,
+    values_at,
+    vouched_by,
+)
 
-__all__ = ["TrustedValues", "UnlistedValue", "named_in", "unlisted_values", "vouched_by"]
+__all__ = [
+    "TrustedValues",
+    "UnlistedValue",
+    "conditions",
+    "named_in",
+    "unlisted_values",
+    "values_at",
+    "vouched_by",
+]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from maf.agent.profile import Profile
 from maf.agent.runtime import Resources
 from maf.agent.scope import Scope
+from maf.agent.writes import set_scopes
 from maf.contracts import Failure, Json, Status
 from maf.errors import ConfigError, Halt, InUse, NotFound, Suspended
-from maf.settings import TaskLimits
+from maf.settings import TaskLimits, Writes
 from maf.traces.recorder import Listener
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.record import Commands, Piece, Record, Work
@@ -35,6 +36,8 @@ class Driver:
     listener: Listener | None = None
     throttle: Callable[[], Awaitable[None]] | None = None
     unmask: bool = False
+    writes: Writes | None = None
+    inner_writes: Sequence[tuple[Sequence[Profile], Writes]] = ()
 
     async def drive(self, task_id: str) -> Record:
         registry = Registry(self.resources)
@@ -80,9 +83,7 @@ class Driver:
         if commands.cancel != "no":
             record.failure = _CANCELLED
             return
-        execution = asyncio.ensure_future(
-            self.execute(job, self.workflow, Work(task.task_type, [Piece(None, task.payload)]))
-        )
+        execution = asyncio.ensure_future(self._execute(job))
         try:
             while not (await asyncio.wait([execution], timeout=min(_TICK_S, job.left_s)))[0]:
                 if job.left_s <= 0:
@@ -103,6 +104,17 @@ class Driver:
         finally:
             execution.cancel()
             await asyncio.wait([execution])
+
+    async def _execute(self, job: Job) -> Work:
+        record, task = job.record, job.record.task
+        stated = self.writes if task.writes is None else task.writes
+        if (stated is not None or self.inner_writes) and not record.has_scope:
+            scopes = (list(self.agents.values()), stated, self.inner_writes)
+            record.usage += await set_scopes(job.scope, *scopes, [task.payload])
+            record.has_scope = True
+            await job.save()
+        work = Work(task.task_type, [Piece(None, task.payload)])
+        return await self.execute(job, self.workflow, work)
 
     def _scope(self, record: Record, request: Json) -> Scope:
         return Scope(

@@ -43,6 +43,8 @@ class Task:
     user: str | None = None
     """The end user, whom an orchestrator's token states to the gateway."""
     user_claims: dict[str, Json] = field(default_factory=dict)
+    writes: list[str] | None = None
+    """The task's scope, in place of its workflow's."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}", self.id):
@@ -119,6 +121,7 @@ class Record(msgspec.Struct):
     queued: bool = False
     """True if the task service accepted it, and False if a program runs it directly."""
     status: Status = Status.PENDING
+    has_scope: bool = False
     spent_s: float = 0
     usage: Usage = msgspec.field(default_factory=Usage)
 

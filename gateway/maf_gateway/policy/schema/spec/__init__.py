@@ -51,6 +51,7 @@ from maf_gateway.policy.schema.spec.tools import (
     StepSpec,
     ToolGroupSpec,
     ToolSpec,
+    TrustedFieldSpec,
     TrustSpec,
 )
 
@@ -100,6 +101,7 @@ __all__ = [
     "ToolGroupSpec",
     "ToolSpec",
     "TrustSpec",
+    "TrustedFieldSpec",
     "UserAssertionSpec",
     "UserBudgets",
     "UsersSpec",

@@ -76,6 +76,7 @@ class _WithKernelKeys(AgentSettings):
     trace_store: Any = None
     shares: Any = None
     min_confidence: Any = None
+    writes: Any = None
     unmask: Any = None
 
 

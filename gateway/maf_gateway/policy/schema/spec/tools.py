@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from maf_gateway.policy.schema import coercion
 from maf_gateway.policy.schema.coercion import (
@@ -87,10 +87,32 @@ class McpToolSpec(Spec):
     mime_type: str | None = None
 
 
+class LookupSpec(CallSpec):
+    when: Cel | None = None
+
+
+class TrustedFieldSpec(Spec):
+    path: str
+    only: Some[Folded[str]] | None = None
+    when: Cel | None = None
+    named_in_request: Cel | None = None
+    trust_echo: bool = False
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """A tool's definition holds this, and a changed definition voids its approvals."""
+        keys = dump(self)
+        return self.path if keys.keys() == {"path"} else keys
+
+
 class TrustSpec(Spec):
+    only: Some[Folded[str]] | None = None
     request: bool = True
     results_of: Many[Selector] | None = None
+    approvals_of: Many[Selector] = []
     values: Many[Verbatim] = []
+    domains: Many[Folded[str]] = []
+    confirm_with: LookupSpec | None = None
     otherwise: Folded[Literal["require_approval", "deny"]] = "require_approval"
 
 
@@ -159,7 +181,9 @@ class ToolSpec(Spec):
     idempotency_key: Folded[Literal["optional", "required"]] = "optional"
     requires: Many[Selector] = []
 
-    approval: Folded[Literal["by_level", "always"]] = "by_level"
+    approval: Folded[Literal["by_level", "always", "unless_trusted", "unless_in_scope"]] = (
+        "by_level"
+    )
     after_approval: Folded[Literal["wait", "run"]] = "wait"
     impact: Cel | None = None
     approval_threshold: NotNegative | None = None
@@ -178,7 +202,7 @@ class ToolSpec(Spec):
     restore: RestoreSpec | None = None
     placeholders: Folded[Literal["refuse", "pass"]] | None = None
 
-    trusted_fields: Many[str] = []
+    trusted_fields: Many[Annotated[TrustedFieldSpec, BeforeValidator(coercion.field_path)]] = []
     trusted_arguments: Annotated[
         dict[str, Annotated[TrustSpec, BeforeValidator(coercion.defaults)]],
         BeforeValidator(coercion.keyed),

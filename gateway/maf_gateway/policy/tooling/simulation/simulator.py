@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -124,6 +124,15 @@ class Simulator(OfflineGateway):
             opening = record.arguments
             request = opening if masked.is_lost(opening) else opening.get("request")
             await env.trusted_values.note_request(self.policy, task, request)
+            if record.writes is not None:
+                await env.scopes.state(task, record.writes)
+        elif record.action == "narrow_scope" and (task := self.task_of(record)):
+            with suppress(Refusal):
+                await env.scopes.narrow(task, agent, record.writes or ())
+        elif record.action == "widen_scope" and (task := self.task_of(record)):
+            # The task may have opened before the oldest record.
+            with suppress(Refusal):
+                await env.scopes.widen(task, record.writes or ())
         elif record.action == "close_task" and (task := self.task_of(record)):
             await close_task(env, task)
         elif record.action == "restore":
@@ -212,7 +221,7 @@ class Simulator(OfflineGateway):
         return Recorded(record, self._traffic.approved_run(record.approval_id))
 
     async def _match(self, call: Call, parent: Call) -> None:
-        """Finds the record of a step or a snapshot that had these very arguments."""
+        """Finds the record of a step, a snapshot or a lookup that had these very arguments."""
         asked, ran = self._recorded(parent.id)
         taken = {found.asked.call_id for found in self._matched.values() if found.asked}
         wanted = INNER_APIS[call.kind], call.name, (await call.body()).value
