@@ -238,3 +238,12 @@ def test_the_kernel_shares_the_file(folder):
     ]:
         with pytest.raises(ConfigError, match=words):
             load_agents(folder(old, new))
+
+
+async def test_agents_with_one_grant_have_a_rate_limit_each(embedded_lab):
+    gateway = await embedded_lab.start("""
+    tools: [{name: t, endpoint: $TOOL/t, permission_level: 1, rate_limit: {calls_per_hour: 1}}]
+    agents: [{name: a, level: 1, tools: t}, {name: b, level: 1, tools: t}]
+    """)
+    for agent in "ab":
+        assert await gateway.codes(2, "t", {}, agent=agent) == ["ok", "ERR741"]

@@ -19,6 +19,19 @@ async def links_after(backend: Backend, chain: str, seq: int) -> AsyncIterator[L
         seq = page[-1].seq
 
 
+async def count_links(backend: Backend) -> int:
+    """A chain's numbers have no gaps, so bisecting finds its end without reading it."""
+    total = 0
+    for chain in await backend.chains():
+        for first in await backend.links(chain, 0, 1):
+            last, step = first.seq, 1
+            while step:
+                later = await backend.links(chain, last + step - 1, 1)
+                last, step = (later[0].seq, step * 2) if later else (last, step // 2)
+            total += last - first.seq + 1
+    return total
+
+
 async def links_with(backend: Backend, terms: Sequence[str]) -> AsyncIterator[Link]:
     """Newest first."""
     before = None

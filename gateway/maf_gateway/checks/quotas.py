@@ -17,7 +17,7 @@ from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, PolicyPath, Refusal, Unavailable
 from maf_gateway.findings import Allowance
 from maf_gateway.logs import log
-from maf_gateway.policy.model import Grant
+from maf_gateway.policy.model import Agent
 from maf_gateway.state import circuit, tasks
 from maf_gateway.stores.fast import Kind, Quota, Taken
 
@@ -25,7 +25,7 @@ _SLOT_POLL_S = 0.1
 
 
 class _Limits(NamedTuple):
-    """One grant's quotas. Each rate has the policy key that sets it."""
+    """One agent's quotas for one tool. Each rate has the policy key that sets it."""
 
     circuit: Sequence[Quota]
     rates: dict[Quota, str]
@@ -33,7 +33,7 @@ class _Limits(NamedTuple):
     has_user_rates: bool
 
 
-_by_grant: WeakKeyDictionary[Grant, _Limits] = WeakKeyDictionary()
+_by_agent: WeakKeyDictionary[Agent, dict[str, _Limits]] = WeakKeyDictionary()
 
 
 async def quotas(call: Call, env: Environment) -> None:
@@ -58,17 +58,16 @@ async def quotas(call: Call, env: Environment) -> None:
 
 
 async def _take(call: Call, env: Environment) -> None:
-    # A lookup needs no grant, and the agent's budgets do not pay for it.
-    if is_lookup := call.kind is CallKind.LOOKUP:
-        limits = _limits_of(call)
-    else:
-        limits = _by_grant.get(call.grant) or _by_grant.setdefault(call.grant, _limits_of(call))
+    known = _by_agent.setdefault(call.agent, {})
+    limits = known.get(call.tool.name) or known.setdefault(call.tool.name, _limits_of(call))
     if limits.has_user_rates:
         limits = limits._replace(
             rates=limits.rates | _rates(call, user_of(call), "user_rate_limit")
         )
     # A skill that resumes is one call, which pays once.
     paid = call.attempt is not None and call.attempt.charged
+    # A lookup is the gateway's call, and the agent's budgets do not pay for it.
+    is_lookup = call.kind is CallKind.LOOKUP
     budgets = {} if paid or is_lookup else _budgets(call, env.clock.time())
     rates = {} if paid else limits.rates
     gate = [tasks.Tasks.gate(call.task)] if call.task else []

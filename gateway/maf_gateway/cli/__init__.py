@@ -18,6 +18,7 @@ from maf_gateway.cli import (
     erase,
     import_mcp,
     import_openapi,
+    learn,
     policy,
     revoke,
     run,
@@ -41,6 +42,7 @@ app.command()(policy.check)
 app.command("test")(policy.run_tests)
 app.command()(policy.explain)
 app.command()(simulate.simulate)
+app.command()(learn.learn)
 app.command()(policy.schema)
 app.command()(doctor.doctor)
 app.command()(audit.lineage)

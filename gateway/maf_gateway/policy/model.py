@@ -212,7 +212,7 @@ class CustomCheck:
 
 @dataclass(frozen=True, eq=False)
 class Grant:
-    """One agent's right to call one tool, with the rules that can concern it."""
+    """The right to call one tool, with the rules that concern it. Agents may share one."""
 
     tool: Tool
     agent_rules: tuple[Rule, ...]
@@ -241,7 +241,7 @@ class Grant:
         )
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Agent:
     name: str
     level: int

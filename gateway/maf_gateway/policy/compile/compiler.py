@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +42,9 @@ def load_policy(path: Path, *, resolve: bool = True) -> Policy:
     return read_policy(path, resolve=resolve)[0]
 
 
-def read_policy(path: Path, *, resolve: bool) -> tuple[Policy, Sections]:
+def read_policy(
+    path: Path, *, resolve: bool, edited: Mapping[Path, bytes] | None = None
+) -> tuple[Policy, Sections]:
     """With its entries as they are written, which take too much memory for a gateway to keep."""
     errors: list[Diagnostic] = []
     unreadable: list[Diagnostic] = []
@@ -54,7 +56,7 @@ def read_policy(path: Path, *, resolve: bool) -> tuple[Policy, Sections]:
     except OSError as error:
         raise PolicyError([Diagnostic(path, 1, f"cannot list it: {error.strerror}")]) from None
     for file in files:
-        for document, place in read_documents(file, errors, unreadable):
+        for document, place in read_documents(file, errors, unreadable, (edited or {}).get(file)):
             # A new test changes no decision, and so makes no new version.
             if decisive := _without_tests(document):
                 for piece in _repr_in_pieces(decisive, levels=2):

@@ -98,15 +98,18 @@ def _files_in(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def read_documents(
-    file: Path, errors: list[Diagnostic], unreadable: list[Diagnostic]
+    file: Path, errors: list[Diagnostic], unreadable: list[Diagnostic], edited: bytes | None = None
 ) -> Iterator[tuple[Any, Place]]:
-    """A file that does not parse goes to `unreadable`; the places report to `errors`."""
+    """A file that does not parse goes to `unreadable`; the places report to `errors`.
+
+    `edited` is read in place of the file's contents.
+    """
     try:
-        if file.stat().st_size > MAX_FILE_BYTES:
+        if (file.stat().st_size if edited is None else len(edited)) > MAX_FILE_BYTES:
             raise ValueError(f"the file is over {MAX_FILE_BYTES // 2**20} MiB; split it")
         yaml = YAML(typ="safe", pure=True)
         yaml.Constructor = _Constructor
-        written = file.read_bytes()
+        written = file.read_bytes() if edited is None else edited
         for node in compose(written, yaml):
             _check_size(node)
             data = _value_of(node, yaml.constructor)

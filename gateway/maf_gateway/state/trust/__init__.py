@@ -4,6 +4,7 @@ from maf_gateway.state.trust.store import TrustedValues, conditions
 from maf_gateway.state.trust.values import (
     UnlistedValue,
     named_in,
+    spellings_of,
     unlisted_values,
     values_at,
     vouched_by,
@@ -14,6 +15,7 @@ __all__ = [
     "UnlistedValue",
     "conditions",
     "named_in",
+    "spellings_of",
     "unlisted_values",
     "values_at",
     "vouched_by",

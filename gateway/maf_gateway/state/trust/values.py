@@ -64,13 +64,17 @@ def unlisted_values(tool: Tool, arguments: Json, scanner: Scanner) -> list[Unlis
     ]
 
 
+def spellings_of(argument: str, value: Json) -> list[Whole]:
+    return sought_as(value, is_id=bool(_ID.search(argument)))
+
+
 def _needing_a_source(
     argument: TrustedArgument, arguments: Json, scanner: Scanner
 ) -> Iterator[UnlistedValue]:
-    is_id, count = bool(_ID.search(argument.name)), 0
+    count = 0
     for at, value, _ in values_at(arguments, argument.path):
         if not argument.only:
-            yield UnlistedValue(argument, at, value, sought_as(value, is_id=is_id))
+            yield UnlistedValue(argument, at, value, spellings_of(argument.name, value))
             continue
         for text in _leaves(value, with_keys=True):
             for written, compared in carried_by(text, argument.only, scanner):

@@ -139,7 +139,7 @@ class _Said:
 
     def vouches(self, found: trust.UnlistedValue, *, was_untrusted: bool) -> bool | None:
         sources, text = found.argument.sources, found.spellings[0].text
-        exact = not _is_blurred(text)
+        exact = not is_blurred(text)
         if any(not self._values.get(name, set()).isdisjoint(found.spellings) for name in sources):
             # Two spellings of a name or a number can share a placeholder.
             return True if exact or not was_untrusted else None
@@ -156,7 +156,7 @@ class _Said:
     def note(self, source: str, values: Iterable[Whole]) -> None:
         for value in values:
             self._values[source].add(value)
-            if _is_blurred(value.text):
+            if is_blurred(value.text):
                 self._blurred.add(source)
 
 
@@ -182,5 +182,5 @@ def _text(value: Json) -> str:
     return jsondata.encode(value).decode()
 
 
-def _is_blurred(text: str) -> bool:
+def is_blurred(text: str) -> bool:
     return any(match[1] not in _ALWAYS_MASKED for match in PLACEHOLDER.finditer(text))

@@ -1,0 +1,1 @@
+"""Narrows a policy to the traffic that the audit has recorded."""
