@@ -27,6 +27,7 @@ SLOW_FOLDERS = {"deploy", "docs", "e2e", "fuzz"}
 SLOW_FILES = {
     *("test_admission", "test_approved_runs", "test_every_api", "test_model_apis"),
     *("test_condition_cost", "test_custom_checks", "test_restore_properties"),
+    "test_injection",
 }
 SLOW_FIXTURES = {
     "bubblewrap",

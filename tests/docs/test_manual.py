@@ -150,6 +150,9 @@ def completed(fragment):
         if not tool.keys() & {"command", "steps", "mcp"} and tool["name"] != "add_vat":
             tool.setdefault("endpoint", "http://tool.internal")
         tool.setdefault("permission_level", 1 if tool["name"] == "get_price" else 4)
+    if "claims" in fragment:
+        people = [{"claims": {"groups": "staff"}, "role": "approver"}]
+        policy["identity"] = [{"issuer": "https://id.example", "audience": "maf", "map": people}]
     return policy | written
 
 

@@ -51,5 +51,5 @@ def test_an_error_or_an_unmasked_result_is_no_right_reply_of_a_gateway(body):
 async def test_a_large_policy_is_measured_through_two_reloads(tmp_path, monkeypatch):
     monkeypatch.setattr(large_policy, "_QUIET_S", 0.1)
     (file := tmp_path / "given.yaml").write_text("agents: [{name: idle, level: 1}]")
-    figures = await large_policy.one_round(COMMAND, file, [])
+    figures = await large_policy.one_round(COMMAND, file, [], 1)
     assert figures["Reload: s by the clock"] > 0 < figures["Reload under load: calls' p99, ms"]

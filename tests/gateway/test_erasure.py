@@ -220,8 +220,7 @@ async def test_an_approved_run_is_not_tried_again_and_a_revocation_stays(embedde
         return not await gateway.gateway.stores.ledger.backend.scan("run-queue/", "", 1)
 
     await eventually(has_left_the_queue)
-    again = await gateway.call("pay", {"to": MIA}, agent="clerk")
-    assert again.json["approval_id"] != held.json["approval_id"], again.text
+    assert await gateway.codes(2, "pay", {"to": MIA}, agent="clerk") == ["ERR752", "ERR751"]
     assert len(tool.at("/pay")) == 1
 
     old = as_user("u7", iat=int(time.time()) - 5)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import socket
 import time
 from contextlib import asynccontextmanager
 
@@ -75,13 +76,12 @@ class Shop(MockTool):
         deadline = time.monotonic() + 120
         try:
             while not runner.addresses:
-                site = web.TCPSite(runner, "127.0.0.1", PORT)
                 try:
-                    await site.start()
+                    # uvloop does not report it if another process starts to listen first.
+                    await web.SockSite(runner, socket.create_server(("127.0.0.1", PORT))).start()
                 except OSError as error:
                     if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
                         raise
-                    await site.stop()
                     await asyncio.sleep(0.05)
             yield self
         finally:

@@ -175,7 +175,7 @@ async def _by_request(call: Call, env: Environment, by_level: Hold | None, so_fa
     origins = await env.trusted_values.origins(call, untrusted)
     reason = reasons or (by_level and by_level.reason) or "a rule holds it"
     if warning := await restored.warning(env.ledger):
-        reason, holds = f"{reason}; {warning}", [*holds, Hold("warning", warning)]
+        reason, holds = f"{reason}; {warning}", [*holds, Hold("restore", warning)]
     asked = approvals.new(call, binding, reason, so_far, origins)
     asked = replace(asked, held_by=tuple(HeldBy(*hold[:3]) for hold in holds))
     facts = {name: getattr(asked, name) for name in ("impact", "reason", "rule")}
