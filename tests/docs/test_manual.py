@@ -95,7 +95,7 @@ def test_the_policy_tools_run_as_their_page_says(tmp_path):
     shown = follow(
         page, tmp_path, "".join(blocks(page, "sh")) + "maf-gateway test policies/starter"
     )
-    assert "Passed: 8, failed: 0" in shown
+    assert "Passed: 9, failed: 0" in shown
 
 
 def test_the_trusted_arguments_example_passes_its_own_tests(tmp_path):
@@ -150,6 +150,7 @@ def completed(fragment):
         if not tool.keys() & {"command", "steps", "mcp"} and tool["name"] != "add_vat":
             tool.setdefault("endpoint", "http://tool.internal")
         tool.setdefault("permission_level", 1 if tool["name"] == "get_price" else 4)
+    policy["console"] = {"url": "https://maf.example"}
     if "claims" in fragment:
         people = [{"claims": {"groups": "staff"}, "role": "approver"}]
         policy["identity"] = [{"issuer": "https://id.example", "audience": "maf", "map": people}]

@@ -81,6 +81,9 @@ class TrustCompiler:
     ) -> Iterator[TrustedField]:
         scope: dict[str, list[Schema | None]] = {"item": [None], "args": [inputs], "user": [USER]}
         for index, written in enumerate(tool.trusted_fields):
+            if written.path is None:
+                (place / index).error("give the field's 'path'")
+                continue
             here, path = place / index, _path(written.path)
             named = list(path[: path.index(ANY)] if ANY in path else path)
             if "" in path:

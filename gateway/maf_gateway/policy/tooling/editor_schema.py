@@ -40,7 +40,7 @@ _WIDENED: dict[object, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     coercion.group_reference: lambda text: {"anyOf": [text, _GROUP]},
     coercion.approver: lambda full: {"anyOf": [full, {"type": ["string", "number"]}]},
     coercion.placement: lambda full: {"anyOf": [full, _TEXT]},
-    coercion.field_path: lambda full: {"anyOf": [full, _TEXT]},
+    coercion.field_path: lambda full: {"anyOf": [full, {"type": ["string", "number"]}]},
     coercion.defaults: lambda full: {"anyOf": [full, _NULL]},
     coercion.keyed: lambda full: {
         "anyOf": [full, _TEXT, {"type": "array", "items": {"anyOf": [full, _TEXT]}}, _NULL]

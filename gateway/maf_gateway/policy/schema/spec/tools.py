@@ -92,7 +92,7 @@ class LookupSpec(CallSpec):
 
 
 class TrustedFieldSpec(Spec):
-    path: str
+    path: str | None = None
     only: Some[Folded[str]] | None = None
     when: Cel | None = None
     named_in_request: Cel | None = None
