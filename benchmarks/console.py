@@ -50,6 +50,7 @@ _RESULT = msgspec.Raw(result_for(0))
 
 # A page's path, the form that is posted to it, and a text that it must show.
 PAGES: dict[str, tuple[str, dict[str, str] | None, str]] = {
+    "Overview": ("overview", None, "Waiting approvals"),
     "Approvals, 20 waiting": ("approvals", None, "Exact arguments"),
     "Calls": ("calls", None, "Older"),
     "Calls before a time": ("calls?until=2025-02-01T00:00", None, "2025-01-31"),
@@ -74,9 +75,9 @@ PAGES: dict[str, tuple[str, dict[str, str] | None, str]] = {
     "Unknown outcomes": ("unknown", None, "It happened"),
     "Lineage of a rare value": ("lineage", {"value": _VALUE}, f"in {PLANTED} moves"),
     "Lineage of an absent value": ("lineage", {"value": "no@example.com"}, "no audit record"),
-    "Agents": ("agents", None, "went well"),
+    "Agents": ("agents", None, "allowed ·"),
     "An agent": ("agents/agent3", None, "over the last"),
-    "Tools": ("tools", None, "went well"),
+    "Tools": ("tools", None, "allowed ·"),
     "A tool": ("tools/tool9", None, "over the last"),
     "Policy": ("policy", None, "Up to date"),
 }

@@ -30,6 +30,7 @@ SLOW_FILES = {
     "test_injection",
 }
 SLOW_FIXTURES = {
+    "browser",
     "bubblewrap",
     "maf",
     "models",

@@ -49,6 +49,7 @@ _RUNS_S = 0.25
 _REMOTES_S = 1
 _CREDENTIALS_S = 1
 _ERASURES_S = 0.5
+_STATISTICS_S = 2
 _UNKNOWN_S = 5
 
 
@@ -82,6 +83,7 @@ class Gateway:
         jobs.every(_REMOTES_S, lambda: pins.check(policies.current))
         jobs.every(_SWITCHES_S, lambda: env.approvals.void_changed(policies.current))
         jobs.every(_REMOTES_S, lambda: env.handler.strangers.record_counts(policies.current))
+        jobs.every(_STATISTICS_S, env.handler.statistics.flush)
         jobs.every(_ERASURES_S, self.erasure.forget_erased)
         jobs.every(_UNKNOWN_S, lambda: self.unknown_outcomes.announce(policies.current))
 

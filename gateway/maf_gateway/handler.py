@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.audit.record import may_hold_personal_data, user_label
 from maf_gateway.audit.spans import Tracer
+from maf_gateway.audit.statistics import Statistics
 from maf_gateway.audit.strangers import Strangers
 from maf_gateway.call import Call, Kind, Outcome
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
@@ -27,7 +29,11 @@ from maf_gateway.webhooks import alerts
 
 Work = Callable[[Call], Awaitable[bytes]]
 
+UNREGISTERED, HAND_OFFS = "(unregistered)", "(hand-offs)"
+
 _LONGEST_NAME = 200
+_PLAIN_FIELD = re.compile(r"[A-Za-z0-9_.$-]{0,200}")
+_MOST_BREACHES = 10
 
 
 class RequestHandler:
@@ -37,7 +43,7 @@ class RequestHandler:
         self._stores, self._tokens, self._metrics, self._tracer = stores, tokens, metrics, tracer
         self._in_flight = 0
         self.draining = False
-        self.strangers = Strangers(stores)
+        self.strangers, self.statistics = Strangers(stores), Statistics(stores.ledger)
         self.on_refusal: Callable[[Call, Refusal], None] = lambda call, refusal: None
         metrics.in_flight.set_function(lambda: self._in_flight)
 
@@ -107,6 +113,8 @@ class RequestHandler:
         if isinstance(result, Refusal):
             record.decision, record.code = result.code.decision, result.code.name
             record.rule, record.reason, record.alert = result.rule, result.reason, result.alert
+            if result.code is Code.ERR722:
+                record.invalid = _breaches(call.policy, result.members.get("errors", ()))
             if "tool_body" not in result.members:
                 record.delivered = None
             if result.alert:
@@ -125,13 +133,13 @@ class RequestHandler:
     def _report(self, call: Call, result: bytes | Refusal) -> None:
         record, metrics = call.record, self._metrics
         code = "ok" if isinstance(result, bytes) else result.code.name
-        if record.kind == "call":
-            tool = call.name if call.name in call.policy.tools else "(unregistered)"
+        if record.kind in ("call", "model"):
+            is_known = record.kind == "model" or call.name in call.policy.tools
+            tool = (is_known and (record.tool or call.name)) or UNREGISTERED
             metrics.count_call(tool, code, time.monotonic() - call.started)
-        elif record.kind == "model":
-            metrics.count_call(
-                record.tool or "(unregistered)", code, time.monotonic() - call.started
-            )
+            self.statistics.note(record, tool)
+        elif record.kind == "message":
+            self.statistics.note(record, HAND_OFFS)
         if self._tracer and call.traceparent:
             self._tracer.report(record, call.traceparent, code, time.monotonic() - call.started)
         for rule in record.shadow or ():
@@ -163,6 +171,16 @@ def tool_label(policy: Policy, name: str) -> str:
         return name.encode().decode() if is_plain else "(withheld)"
     except Exception:
         return "(withheld)"
+
+
+def _breaches(policy: Policy, errors: Sequence[dict[str, str]]) -> list[dict[str, str]] | None:
+    """A field's name is the caller's own text. No message quotes a value."""
+    shown = []
+    for error in errors[:_MOST_BREACHES]:
+        name = error["field"]
+        is_plain = _PLAIN_FIELD.fullmatch(name) and not may_hold_personal_data(policy.scanner, name)
+        shown.append({"field": name if is_plain else "(withheld)", "message": error["message"]})
+    return shown or None
 
 
 def _as_refusal(call: Call, error: Exception) -> Refusal:

@@ -89,6 +89,7 @@ async def running(settings: Settings) -> AsyncIterator[Running]:
                 await gateway.handler.strangers.record_counts(
                     gateway.policies.current, at_once=True
                 )
+                await gateway.handler.statistics.flush()
 
 
 async def serve(settings: Settings) -> None:

@@ -43,7 +43,10 @@ async def test_without_a_secret_the_commands_agree_on_a_private_one(embedded_lab
     lab.secrets = {}
     made = await asyncio.gather(*(lab.command("token", "--agent", "bot") for _ in range(2)))
     gateway = await lab.spawn(POLICY)
-    assert [(await gateway.call("pay", token=token)).code for _, token in made] == ["ok"] * 2
+    tokens = [said.split()[-1] for _, said in made]
+    assert [(await gateway.call("pay", token=token)).code for token in tokens] == ["ok"] * 2
+    assert any("Created a new secret" in said for _, said in made)
+    assert "Created" not in (await lab.command("token", "--agent", "bot"))[1]
     assert stat.S_IMODE((lab.stores.state / "secret").stat().st_mode) == 0o600
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -13,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from maf_gateway import bodies, jsondata
 from maf_gateway.admin import deciders
+from maf_gateway.admin.approval_queue import waiting_for
 from maf_gateway.call import Call, Outcome
 from maf_gateway.checks.authenticate import authenticate
 from maf_gateway.checks.kill_switch import agent_enabled
@@ -53,38 +53,23 @@ class ApprovalService:
     async def pending(
         self, policy: Policy, operator: Operator, after: str, limit: int
     ) -> list[dict[str, Any]]:
-        """Oldest first. An unreadable one is listed too, since it may be pending."""
-        is_staff = operator.may(*READERS)
-        ids = sorted(name for name in await self._queued_for(policy, operator) if name > after)
-        shown: list[dict[str, Any]] = []
-        for start in range(0, len(ids), limit):
-            for name, entry in (await self.env.approvals.many(ids[start : start + limit])).items():
-                if isinstance(entry, Unreadable):
-                    shown += [_unreadable(name, entry)] * is_staff
-                elif await self.env.approvals.status(
-                    policy, entry
-                ) == "pending" and deciders.may_see(policy, operator, entry):
-                    shown.append(await self._shown(policy, operator, entry))
-                if len(shown) == limit:
-                    return shown
-        return shown
-
-    async def _queued_for(self, policy: Policy, operator: Operator) -> list[str]:
-        """An end user's list must not cost a reading of everyone's approvals."""
-        approvals = self.env.approvals
-        if operator.may(*READERS):
-            return [queued async for queued in approvals.all_queued()]
-        key = self.env.users.key_of(operator.user_id or "")
-        queues = (approvals.queue_of(owner_of(agent, key)) for agent in policy.agents)
-        return [queued for queue in await asyncio.gather(*queues) for queued in queue.ids]
+        found = await waiting_for(self.env, policy, operator, after, limit)
+        return [await self.shown(policy, operator, one.id, one.entry) for one in found]
 
     async def one(self, policy: Policy, operator: Operator, approval_id: str) -> dict[str, Any]:
+        return await self.shown(
+            policy, operator, approval_id, await self.entry(policy, operator, approval_id)
+        )
+
+    async def entry(
+        self, policy: Policy, operator: Operator, approval_id: str
+    ) -> Approval | Unreadable:
         entry = (await self.env.approvals.many([approval_id])).get(approval_id)
         if isinstance(entry, Unreadable) and operator.may(*READERS):
-            return _unreadable(approval_id, entry)
+            return entry
         if not isinstance(entry, Approval) or not deciders.may_see(policy, operator, entry):
             raise no_such_approval()
-        return await self._shown(policy, operator, entry)
+        return entry
 
     async def for_agent(self, call: Call, approval_id: str) -> dict[str, Any]:
         """Its `error`, if it has one, is a `Refusal`."""
@@ -224,9 +209,11 @@ class ApprovalService:
         seconds = approval.expires_at - self.env.clock.time() + 1
         return self.env.tokens.for_approval(approval.id, approval.binding, seconds)
 
-    async def _shown(
-        self, policy: Policy, operator: Operator, approval: Approval
+    async def shown(
+        self, policy: Policy, operator: Operator, approval_id: str, approval: Approval | Unreadable
     ) -> dict[str, Any]:
+        if isinstance(approval, Unreadable):
+            return _unreadable(approval_id, approval)
         try:
             held = await self.env.approvals.arguments(approval)
         except Unreadable as error:

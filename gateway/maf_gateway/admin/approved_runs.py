@@ -138,7 +138,8 @@ async def conclude(env: Environment, approval_id: str, outcome: Outcome) -> Refu
         run = replace(approval.run, outcome=ending, code=code, call_id=call_id)
         ended = replace(approval, run=run)
         if approval.state == "approved":
-            ended = replace(ended, state="expired" if refusal else "spent")
+            why = f"its call ended with {code}"
+            ended = ended.expired(why) if refusal else replace(ended, state="spent")
         changes = [
             env.approvals.changing(found, ended),
             *env.approved_runs.ending(approval, RunResult.of(result, call.agent.level, http)),

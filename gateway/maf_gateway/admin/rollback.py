@@ -79,11 +79,14 @@ class Rollback:
         call.record.action = "rollback"
         self.env.handler.identify_operator(call, Role.ADMIN)
         options = await call.body_as(_Options)
-        task = await self._find_task(call.task_id or "", options)
+        task, event = await self._find_task(call.task_id or "", options)
         call.act_as(call.principal._replace(task=task))
+        if not task.shared:
+            record = call.record
+            record.agent, record.user, record.user_key = event.agent, event.user, event.user_key
         return jsondata.encode(await self._undo_all(call, task, options))
 
-    async def _find_task(self, task_id: str, options: _Options) -> Task:
+    async def _find_task(self, task_id: str, options: _Options) -> tuple[Task, history.Event]:
         """An id names the task that tokens share, and also one of each owner's own."""
         events = await history.of_task(self.ledger.backend, self.tasks.named(task_id, None).label)
         events = [event for event in events if event.kind == "intent"] or events[:1]
@@ -100,7 +103,7 @@ class Rollback:
             names = ", ".join(sorted(owners.values()))
             detail = f"Several tasks have this id. Give 'agent', 'user' or 'shared': {names}."
             raise Refusal(Code.ERR773, detail)
-        return self.tasks.named(task_id, next(iter(owners)))
+        return self.tasks.named(task_id, next(iter(owners))), events[0]
 
     def _owner(self, event: history.Event) -> str | None:
         if event.task_shared or event.agent is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from maf_gateway import jsondata
 from maf_gateway.admin.approvals import Note
-from maf_gateway.audit import history
+from maf_gateway.audit import activity, history
 from maf_gateway.audit.record import own_action
 from maf_gateway.call import Call, Outcome
 from maf_gateway.environment import Environment
@@ -42,6 +42,11 @@ class UnknownOutcomes:
                 break
         return calls
 
+    async def oldest_first(self) -> list[OpenCall]:
+        return sorted(
+            [call async for call in self.open_calls.unknown()], key=lambda c: (c.time, c.call_id)
+        )
+
     async def announce(self, policy: Policy) -> None:
         async for call in self.open_calls.unknown():
             if call.announced or not (marking := await self.open_calls.announcing(call)):
@@ -71,6 +76,8 @@ class UnknownOutcomes:
         record.agent, record.tool, record.concerns = first.agent, first.tool, first.call_id
         record.task, record.task_shared = first.task, first.task_shared
         record.user, record.user_key = first.user, first.user_key
+        if sent := await activity.of_call(self.env.ledger.backend, first.call_id):
+            record.approval_id = sent.approval_id
         if resolution.reason:
             await self.env.inspector.mask_note(call, resolution.reason, {}, level=1)
         record.reason = _OUTCOMES[outcome]

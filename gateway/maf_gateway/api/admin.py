@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 import re
+from collections.abc import Sequence
 
 import msgspec
 from aiohttp import web
@@ -96,15 +97,17 @@ class AdminApi:
         return wire.reply(await trace(self._gateway, call))
 
 
-async def trace(gateway: Gateway, call: Call, fingerprint: str | None = None) -> Outcome:
-    """The lineage of the value in the call's body, or of a fingerprint from a record."""
+async def trace(
+    gateway: Gateway, call: Call, sought: Sequence[lineage.Sought] | None = None
+) -> Outcome:
+    """The lineage of what is `sought`, or else of the value in the call's body."""
     backend, fingerprints = gateway.stores.ledger.backend, gateway.stores.fingerprints
 
     async def steps(call: Call) -> bytes:
         call.record.action = "lineage"
         gateway.handler.identify_operator(call, Role.AUDITOR)
-        if fingerprint:
-            return jsondata.encode(await lineage.trace_fingerprints(backend, [fingerprint]))
+        if sought is not None:
+            return jsondata.encode(await lineage.trace(backend, sought))
         value, types = str((await call.body_as(_LineageQuery)).value), call.policy.pii_types
         return jsondata.encode(await lineage.trace_value(backend, fingerprints, value, types))
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
+from urllib.parse import unquote
 
 import msgspec
 
@@ -12,7 +14,6 @@ from maf_gateway.audit.record import (
     USER_TYPE,
     AuditRecord,
     term,
-    user_placeholder,
     value_fingerprint,
     value_term,
 )
@@ -21,6 +22,10 @@ from maf_gateway.stores.backend import Backend
 from maf_pii import canonical
 
 MAX_RECORDS = 10_000
+
+_BEFORE, _AFTER = "\"'“‘<[「 ", "\"'”’>]」.,;:!?。，； "
+_NAMED = re.compile(r"[^<>]*<([^<>]+)>")
+_LINK = re.compile(r"(?:mailto|tel|sms):([^?]+)(?:\?.*)?", re.I)
 
 
 class Transfer(msgspec.Struct):
@@ -47,25 +52,41 @@ class Lineage(msgspec.Struct):
     truncated: bool
 
 
+Sought = tuple[str, str]
+"""A type, and a fingerprint. With no type, the value is not sought as a user's id."""
+
+
+def sought_for(fingerprints: Fingerprints, value: str, types: Collection[str]) -> list[Sought]:
+    """A value has a fingerprint for each type that it may have been taken for."""
+    typed = [(t, canonical(t, text)) for text in _as_pasted(value) for t in sorted(types)]
+    return [
+        (pii_type, value_fingerprint(fingerprints, pii_type, text))
+        for pii_type, text in dict.fromkeys([*typed, (USER_TYPE, value)])
+    ]
+
+
+def _as_pasted(value: str) -> list[str]:
+    """It may come with a display name, a link's scheme, quotes or a sentence's full stop."""
+    bare = value.strip().rstrip(_AFTER).lstrip(_BEFORE)
+    if named := _NAMED.fullmatch(value.strip().rstrip(".,;")):
+        bare = named[1]
+    if link := _LINK.fullmatch(bare):
+        bare = unquote(link[1])
+    return list(dict.fromkeys(filter(None, (value, bare))))
+
+
 async def trace_value(
     backend: Backend, fingerprints: Fingerprints, value: str, types: Collection[str]
 ) -> Lineage:
-    """A value has a fingerprint for each type that it may have been taken for."""
-    spellings = [value_fingerprint(fingerprints, t, canonical(t, value)) for t in sorted(types)]
-    lineage = await trace_fingerprints(backend, spellings)
-    for pii_type, label in user_labels(fingerprints, value, types):
-        lineage.steps += await _as_user(backend, pii_type, label)
+    return await trace(backend, sought_for(fingerprints, value, types))
+
+
+async def trace(backend: Backend, sought: Sequence[Sought]) -> Lineage:
+    lineage = await _moves(backend, [one for kind, one in sought if kind != USER_TYPE])
+    for pii_type, fingerprint in (one for one in sought if one[0]):
+        lineage.steps += await _as_user(backend, pii_type, f"<{pii_type.upper()}_{fingerprint}>")
     lineage.steps.sort(key=lambda step: step.time)
     return lineage
-
-
-def user_labels(
-    fingerprints: Fingerprints, value: str, types: Iterable[str]
-) -> Iterator[tuple[str, str]]:
-    """Each placeholder that the audit may have for a user with this id, with its type."""
-    for pii_type in sorted(types):
-        yield pii_type, user_placeholder(fingerprints, pii_type, canonical(pii_type, value))
-    yield USER_TYPE, user_placeholder(fingerprints, USER_TYPE, value)
 
 
 async def _as_user(backend: Backend, pii_type: str, label: str) -> list[Transfer]:
@@ -79,7 +100,7 @@ async def _as_user(backend: Backend, pii_type: str, label: str) -> list[Transfer
     return list(steps.values())
 
 
-async def trace_fingerprints(backend: Backend, sought: Iterable[str]) -> Lineage:
+async def _moves(backend: Backend, sought: Iterable[str]) -> Lineage:
     """Oldest step first. Past MAX_RECORDS records, the oldest are left out."""
     steps: list[Transfer] = []
     records = 0

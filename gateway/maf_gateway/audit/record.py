@@ -21,6 +21,9 @@ FORMAT_VERSION = 1
 USER_TYPE = "user"
 """The type of a user's id that may be personal data, and is no one value of a known type."""
 
+TICK_S = 10
+
+_MOST_TICKS = 86400 // TICK_S
 _SCANNER = Scanner()
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_.:|/=-]+")
 _JOINS_PARTS = re.compile(r"[/#_]|(?<=[A-Za-z])[.:-](?=[0-9]{7})")
@@ -100,6 +103,10 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
     alert: bool = False
     matched: list[str] | None = None
     shadow: dict[str, str] | None = None
+    rule_errors: dict[str, str] | None = None
+    """The rules whose conditions could not be evaluated, each with the cause."""
+    invalid: list[dict[str, str]] | None = None
+    """The fields that broke the input schema, and how."""
     checks: dict[str, CheckAnswer] | None = None
     untrusted: list[str] | None = None
     held_by: list[str] | None = None
@@ -153,6 +160,12 @@ class AuditRecord(msgspec.Struct, omit_defaults=True):
             terms.append(term("user", self.user))
         if self.approval_id:
             terms.append(term("approval_id", self.approval_id))
+        if self.action == "resolve" and self.concerns and not self.code:
+            terms.append(term("concerns", self.concerns))
+        if span_ms := self.duration_ms or self.admitted_ms:
+            began = self.time.timestamp()
+            first, last = int(began // TICK_S) + 1, int((began + span_ms / 1000) // TICK_S)
+            terms += map(running_term, range(first, min(last + 1, first + _MOST_TICKS)))
         for findings in (self.in_arguments, self.in_result, self.restored):
             if findings:
                 terms += [value_term(finding.fingerprint) for finding in findings]
@@ -170,11 +183,17 @@ FACETS = {
     "code": "e",
     "approval_id": "p",
 }
+_LETTERS = FACETS | {"concerns": "n"}
 
 
 def term(facet: str, value: str) -> str:
     """The search word for a facet's value. Hex keeps any name to one plain word."""
-    return FACETS[facet] + value.encode(errors="replace").hex()
+    return _LETTERS[facet] + value.encode(errors="replace").hex()
+
+
+def running_term(tick: int) -> str:
+    """Of a call that was running at that multiple of TICK_S."""
+    return f"w{max(tick, 0):x}"
 
 
 @lru_cache(maxsize=4096)

@@ -177,7 +177,8 @@ async def _by_request(call: Call, env: Environment, by_level: Hold | None, so_fa
     if warning := await restored.warning(env.ledger):
         reason, holds = f"{reason}; {warning}", [*holds, Hold("restore", warning)]
     asked = approvals.new(call, binding, reason, so_far, origins)
-    asked = replace(asked, held_by=tuple(HeldBy(*hold[:3]) for hold in holds))
+    follows = found.approval.id if found and found.approval.state == "spent" else None
+    asked = replace(asked, held_by=tuple(HeldBy(*hold[:3]) for hold in holds), follows=follows)
     facts = {name: getattr(asked, name) for name in ("impact", "reason", "rule")}
     changes = [*_unclaimed(call), *approvals.creating(asked, call, room)]
     changes += outbox.announcing(call.policy, "approval.requested", **asked.subject, **facts)

@@ -51,6 +51,8 @@ async def _judge(call: Call, env: Environment, checks: Iterable[Rule], subject: 
             detail = subject.too_costly(error)
         except EvaluationError as error:
             matches, reason, action = action != "allow", f"the condition failed: {error}", "deny"
+        if reason:
+            record.rule_errors = (record.rule_errors or {}) | {name: reason}
         if not matches:
             if call.trace is not None:
                 call.note(f"{name} does not match", *at)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import re
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +14,7 @@ from typer import BadParameter, Option
 
 from maf_gateway import logs
 from maf_gateway.cli.options import DEFAULT_STATE, PolicyPath, PostgresUrl, RedisUrl, State
-from maf_gateway.keys import load_keyring
+from maf_gateway.keys import SECRET_FILE, load_keyring
 from maf_gateway.tokens import TASK_ID, TASK_ID_RULE, Role, Tokens
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -103,14 +104,21 @@ def token(
     if task is not None and not TASK_ID.fullmatch(task):
         raise BadParameter(TASK_ID_RULE, param_hint="--task")
     seconds = int(lifetime[1]) * _UNITS[lifetime[2]]
-    if agent and not (operator or role or user_id):
-        print(Tokens(load_keyring(state, create=True)).for_agent(agent, seconds, task))
-    elif operator and role and not (agent or task):
-        print(
-            Tokens(load_keyring(state, create=True)).for_operator(operator, role, seconds, user_id)
-        )
-    else:
+    is_agents = agent and not (operator or role or user_id)
+    if not (is_agents or (operator and role and not (agent or task))):
         raise BadParameter("give --agent NAME [--task ID], or --operator NAME --role ROLE")
+    had_secret = (secret := state / SECRET_FILE).exists()
+    tokens = Tokens(load_keyring(state, create=True))
+    if secret.exists() and not had_secret:
+        print(
+            f"Created a new secret in {secret}. A gateway that has another secret will refuse "
+            "this token; for that one, pass its folder as --state, or set its MAF_SECRET.",
+            file=sys.stderr,
+        )
+    if operator and role:
+        print(tokens.for_operator(operator, role, seconds, user_id))
+    else:
+        print(tokens.for_agent(str(agent), seconds, task))
 
 
 def demo(

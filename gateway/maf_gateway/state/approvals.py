@@ -97,6 +97,10 @@ class Approval(msgspec.Struct, frozen=True):
     approver_aliases: tuple[str, ...] = ()
     """All that identifies those in `approved_by`, so that nobody counts twice."""
     held_by: tuple[HeldBy, ...] = ()
+    follows: str | None = None
+    """The approval that the same call has already spent."""
+    expiry: str | None = None
+    """Why it expired, once that is stored."""
 
     @property
     def is_queued(self) -> bool:
@@ -115,6 +119,22 @@ class Approval(msgspec.Struct, frozen=True):
         tool = policy.tools.get(self.tool)
         lasts = tool and tool.definition == self.definition and now < self.expires_at
         return self.state if lasts else "expired"
+
+    def expired(self, why: str) -> Approval:
+        """One that has already ended stays as it is."""
+        is_open = self.state in ("pending", "approved")
+        return replace(self, state="expired", expiry=why) if is_open else self
+
+    def why_expired(self, policy: Policy, now: float) -> str:
+        tool = policy.tools.get(self.tool)
+        if self.state == "expired":
+            return self.expiry or "its time ran out, or its tool changed"
+        if now >= self.expires_at:
+            was_given = self.state == "approved"
+            return "the agent did not use it in time" if was_given else "nobody decided in time"
+        if not (tool and tool.definition == self.definition):
+            return "its tool was changed in the policy, or removed from it"
+        return "its task was closed"
 
 
 class HeldArguments(msgspec.Struct, frozen=True):
@@ -253,15 +273,19 @@ class Approvals:
             found = None
             with suppress(Unreadable):
                 found = await self.get(approval_id)
-            if found and self._is_void(policy, found.approval):
-                voided = replace(found.approval, state="expired")
-                await self._ledger.commit(None, [self.changing(found, voided)])
+            if found and (why := self._why_void(policy, found.approval)):
+                await self._ledger.commit(None, [self.changing(found, found.approval.expired(why))])
         self._voided_for = seen
 
-    def _is_void(self, policy: Policy, approval: Approval) -> bool:
-        if approval.run and self._revocations.covering(approval.run.token_refs):
-            return approval.state in ("pending", "approved")
-        return approval.state != approval.status(policy, self._clock.time())
+    def _why_void(self, policy: Policy, approval: Approval) -> str | None:
+        now, run = self._clock.time(), approval.run
+        if approval.state not in ("pending", "approved"):
+            return None
+        if run and self._revocations.covering(run.token_refs):
+            return "the token that asked for it was revoked"
+        return (
+            approval.why_expired(policy, now) if approval.status(policy, now) == "expired" else None
+        )
 
     def new(
         self, call: Call, binding: str, reason: str, so_far: float, origins: Sequence[Origin]

@@ -115,7 +115,7 @@ async def _ending_approvals(
         is_open, run = approval.state in ("pending", "approved"), approval.run
         if is_open or approval.is_queued:
             run = replace(run, outcome="unknown") if run and approval.is_queued else run
-            over = replace(approval, state="expired" if is_open else approval.state, run=run)
+            over = replace(approval.expired("the ledger was restored from a backup"), run=run)
             ended.append(approval.id)
             yield approvals.put(key, over, over.kept_until)
     async for key, _ in ledger.scan(approved_runs.QUEUE):

@@ -11,6 +11,7 @@ tools:
     permission_level: 3
     circuit: {failures: 2}
   - name: pay
+    description: Pays a supplier.
     endpoint: $TOOL/pay
     permission_level: 4
     impact: args.amount
@@ -31,6 +32,18 @@ agents:
   - {name: intern, level: 2, tools: [get_customer]}
 approvals: {max_pending: 30}
 """
+
+
+def calls_in(reply):
+    return re.findall(r'scope="row"><a href="/console/calls/(\w+)"', reply.text)
+
+
+def arrows_in(reply):
+    return re.findall(r'class="edge \w+">\s*<title>(.*?)</title>', reply.text)
+
+
+def cards_in(reply):
+    return re.findall(r'data-approval="(\w+)"', reply.text)
 
 
 @pytest.fixture
@@ -56,6 +69,7 @@ class ConsoleClient:
         self.gateway, self.cookie, self.form_key = gateway, "", ""
 
     async def send(self, method, path, body=None, **headers):
+        path = path.partition("#")[0]
         url = f"{self.gateway.admin_url}/console/{path.removeprefix('/console/')}"
         headers = {"Cookie": self.cookie} | {k.replace("_", "-"): v for k, v in headers.items()}
         reply = await self.gateway.send(method, url, None, body, headers, allow_redirects=False)
@@ -68,6 +82,11 @@ class ConsoleClient:
     async def post(self, path, headers=None, **form):
         body = urlencode({"form_key": self.form_key} | form, doseq=True).encode()
         return await self.send("POST", path, body, **headers or {})
+
+    async def submit(self, path, **form):
+        """The page that the form leads to."""
+        reply = await self.post(path, **form)
+        return await self.follow(reply) if reply.status == 303 else reply
 
     async def follow(self, reply, text=None):
         """A redirect, or the link that has this text."""

@@ -9,10 +9,20 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from maf_gateway.tokens import Role
+from maf_gateway.keys import Keyring
+from maf_gateway.tokens import Role, Tokens
 
 PAGES = ["calls", "calls/x", "task?id=t", "unknown", "lineage", "policy"]
-OPEN_TO_APPROVERS = ["approvals", "approvals/news", "agents", "agents/bot", "tools", "tools/pay"]
+OPEN_TO_APPROVERS = [
+    "overview",
+    "approvals?view=list",
+    "approvals",
+    "approvals/news",
+    "agents",
+    "agents/bot",
+    "tools",
+    "tools/pay",
+]
 
 
 async def actions(gateway):
@@ -54,8 +64,10 @@ async def test_behind_a_proxy_that_ends_tls_the_cookie_is_secure(embedded, conso
 async def test_only_a_persons_live_token_signs_in(embedded, console_client):
     stranger = await console_client(embedded, None)
     for token, status, said in (
-        ("", 401, "not an operator's token"),
-        ("nonsense ü", 401, "not an operator's token"),
+        ("", 401, "no token"),
+        ("nonsense ü", 401, "no token"),
+        (Tokens(Keyring("s" * 32)).for_operator("a", Role.ADMIN, 9), 401, "own folder as --state"),
+        (embedded.operator()[:-3], 401, "cut short"),
         (embedded.token("bot"), 401, "not an operator's token"),
         (embedded.tokens.for_operator("ana", Role.ADMIN, -5), 401, "expired"),
         (embedded.operator("orchestrator"), 403, "needs the role approver or auditor"),
@@ -63,7 +75,7 @@ async def test_only_a_persons_live_token_signs_in(embedded, console_client):
         reply = await stranger.sign_in(token)
         assert (reply.status, "Set-Cookie" in reply.headers) == (status, False)
         assert said in reply.words
-    assert [decision for _, _, decision in await actions(embedded)] == ["deny"] * 5
+    assert [decision for _, _, decision in await actions(embedded)] == ["deny"] * 7
     assert (await stranger.sign_in("x" * 70_000)).status == 413
     assert (await stranger.send("POST", "sign-in", b"token=%ff")).status == 400
 
@@ -78,7 +90,7 @@ async def test_a_session_ends_with_its_token(embedded, console_client, monkeypat
 async def test_sign_in_leads_back_to_a_page_of_the_console_and_nowhere_else(
     embedded, console_client
 ):
-    ana, home = await console_client(embedded, None), "/console/approvals"
+    ana, home = await console_client(embedded, None), "/console/"
     assert 'name="next" value="/console/calls?tool=pay"' in (await ana.get("calls?tool=pay")).text
     for wanted in ("/console/calls?tool=pay", "/console/tools/a.b"):
         assert (await ana.sign_in(embedded.operator(), next=wanted)).headers["Location"] == wanted
@@ -145,7 +157,7 @@ async def test_every_action_needs_its_role_and_is_audited_either_way(
     }
     for action, (path, fields, lacking) in forms.items():
         assert (await people[lacking].post(path, **fields)).status == 403
-        assert (await people["admin"].post(path, **fields)).status in (200, 303)
+        assert (await people["admin"].submit(path, **fields)).status == 200
         assert (await actions(embedded))[-2:] == [
             (action, lacking, "deny"),
             (action, "admin", "allow"),

@@ -5,6 +5,7 @@ from html import unescape
 from itertools import combinations
 from urllib.parse import quote
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,9 +42,9 @@ async def test_a_callers_text_stays_visible_text_on_every_page(embedded, console
     await embedded.call(quote(text), agent="clerk", task="u")
     ana = await console_client(embedded, name=f"ana {text}")
     await ana.post("agents/bot/stop", reason=text)
-    paths = ("approvals", "calls", f"calls/{read.id}", "task?id=u", "agents/bot")
+    paths = ("approvals", "calls", f"calls/{read.id}", "task?id=u", "overview", "agents/bot")
     pages = [await ana.get(path) for path in (*paths, f"tools?name={quote(text)}")]
-    for page in [*pages, await ana.post("lineage", value="mia@example.com")]:
+    for page in [*pages, await ana.submit("lineage", value="mia@example.com")]:
         main = page.text.partition("<main")[2]
         assert (page.status, "&lt;u&gt;" in main, "U+202E" in main) == (200, True, True)
         assert not re.search("<u>|\u202e", page.text)
@@ -61,3 +62,16 @@ def test_no_box_covers_another_or_leaves_the_drawing(causes, in_order):
     boxes, width, height = graph.laid_out(in_order=in_order).nodes.values(), 160, 52
     assert all(abs(a.x - b.x) > width or abs(a.y - b.y) > height for a, b in combinations(boxes, 2))
     assert all(0 < a.x < graph.width - width and 0 < a.y < graph.height - height for a in boxes)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_marked"),
+    [
+        *((text, False) for text in ("王\u3000明", "❤️ 👍🏽", "👩‍👩‍👧", "1️⃣", "🏳️‍🌈", "🇩🇪")),
+        ("\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f", False),
+        *((text, True) for text in ("a\u200db", "a\ufe0f", "👍\u200d", "👍\ufe0f\ufe0f")),
+        ("\U0001f3f4\U000e0070\U000e0061\U000e0079\U000e007f", True),
+    ],
+)
+def test_an_ordinary_space_or_emoji_is_not_marked_and_a_smuggled_one_is(text, is_marked):
+    assert escaping.has_invisible(text) == is_marked

@@ -4,17 +4,10 @@ from urllib.parse import quote
 
 from maf_gateway.audit.record import own_action
 from maf_gateway.stores.ledger import Record
+from tests.gateway.console.conftest import arrows_in, calls_in, cards_in
 from tests.gateway.test_restore import EMAIL, PASSWORD, Shop, b64
 
 MIA = "mia@example.com"
-
-
-def calls_in(reply):
-    return re.findall(r'scope="row"><a href="/console/calls/(\w+)"', reply.text)
-
-
-def arrows_in(reply):
-    return re.findall(r'class="edge \w+">\s*<title>(.*?)</title>', reply.text)
 
 
 async def test_an_approval_shows_its_arguments_impact_and_origin(gateway, console_client):
@@ -46,7 +39,7 @@ async def test_those_whom_the_policy_leaves_out_cannot_decide(embedded, console_
     name = held.json["approval_id"]
     approver, admin = await console_client(embedded, "approver"), await console_client(embedded)
     assert "Nothing waits" in (await approver.get("approvals")).words
-    assert (await approver.get(f"approvals/news?shown={name}")).words == "Gone"
+    assert "Gone" in (await approver.get(f"approvals/news?shown={name}")).words
     page = await admin.get("approvals")
     assert ("names other people" in page.words, MIA in page.text) == (True, False)
     assert (await admin.post(f"approvals/{name}/approve")).status == 403
@@ -65,15 +58,12 @@ async def test_a_long_queue_is_paged_and_refilled(embedded, console_client):
     held = [await embedded.call("wire", {"n": n}, agent="clerk") for n in range(22)]
     ids, ana = sorted(reply.json["approval_id"] for reply in held), await console_client(embedded)
 
-    def cards(reply):
-        return re.findall(r'data-approval="(\w+)"', reply.text)
-
     first = await ana.get("approvals")
-    assert (cards(first), cards(await ana.follow(first, "Next page"))) == (ids[:20], ids[20:])
+    assert (cards_in(first), cards_in(await ana.follow(first, "Next page"))) == (ids[:20], ids[20:])
     news = f"approvals/news?shown={'+'.join(ids[:20])}"
-    assert cards(await ana.get(news)) == []
+    assert cards_in(await ana.get(news)) == []
     await ana.post(f"approvals/{ids[3]}/reject")
-    assert cards(await ana.get(news)) == [ids[20]]
+    assert cards_in(await ana.get(news)) == [ids[20]]
 
 
 async def test_calls_are_searched_and_paged_without_a_gap_while_more_arrive(
@@ -130,7 +120,7 @@ async def test_a_rollback_is_planned_first_and_spares_a_task_of_that_name(
     page = await ana.follow(await ana.get("task?id=t&agent=clerk"), "bot&#39;s")
     assert ("3. pay" in page.words, "4. pay" in page.words) == (True, False)
     order = {"label": "t", "task_id": "t", "owner": "bot", "to": mine[0].id}
-    plan = await ana.post("task", **order)
+    plan = await ana.submit("task", **order)
     assert (calls_in(plan), tool.at("/take_back")) == ([mine[2].id, mine[1].id], [])
     await ana.post("task", **order, skip=[mine[2].id], confirmed="yes")
     assert [seen.json for seen in tool.at("/take_back")] == [{"id": 2}]
@@ -155,7 +145,7 @@ async def test_a_personal_task_id_stays_out_of_urls_and_is_asked_for(
     for guess in ("other", MIA):
         assert (await approver.post("task", task_id=guess, **order)).status == 403
         assert (await approver.post("calls", task=guess)).status == 403
-    assert "complete" in (await ana.post("task", task_id=MIA, **order)).words
+    assert "Complete, 1 of 1" in (await ana.submit("task", task_id=MIA, **order)).words
     assert [seen.json for seen in tool.at("/take_back")] == [{"id": 1}]
 
 
@@ -163,8 +153,9 @@ async def test_an_unknown_outcome_is_listed_until_it_is_resolved(gateway, consol
     tool.answers["/pay"] = tool.drop
     lost, ana = await gateway.call("pay", {"amount": 1}, key="k"), await console_client(gateway)
     assert lost.id in (await ana.get("unknown")).words
-    page = await ana.post("unknown", call_id=lost.id, outcome="happened", reason="It is booked")
-    assert "Every outcome is known" in page.words
+    page = await ana.submit("unknown", call_id=lost.id, outcome="happened", reason="It is booked")
+    assert f"bot's call of pay ({lost.id}) happened" in page.words
+    assert "Every outcome is known" in (await ana.get("unknown")).words
     assert (await gateway.call("pay", {"amount": 1}, key="k")).json["outcome"] == "happened"
 
 
@@ -175,11 +166,11 @@ async def test_a_lineage_is_drawn_and_its_value_is_kept_nowhere(lab, policy, con
     for _ in range(2):
         await gateway.post("/v1/messages", note, agent="clerk", task="t")
     ana = await console_client(gateway, "auditor")
-    page = await ana.post("lineage", value=" Mia@Example.com ")
+    page = await ana.submit("lineage", value=" Mia@Example.com ")
     assert arrows_in(page) == ["get_customer to clerk: clear", "clerk to intern: masked ×2"]
     button = re.search(r'"fingerprint" value="(\w+)"', (await ana.get(f"calls/{source.id}")).text)
-    assert arrows_in(await ana.post("lineage", fingerprint=button[1])) == arrows_in(page)
-    assert "in no audit record" in (await ana.post("lineage", value="li@example.com")).words
+    assert arrows_in(await ana.submit("lineage", fingerprint=button[1])) == arrows_in(page)
+    assert "in no audit record" in (await ana.submit("lineage", value="li@example.com")).words
     assert (await ana.post("lineage", value=" ")).status == 400
     assert MIA not in (page.text + gateway.log.read_text() + str(await gateway.audit())).lower()
 
@@ -193,8 +184,8 @@ async def test_a_demotion_and_an_open_circuit_show_until_they_end(gateway, conso
     assert "Open 2 failed in a row" in (await ana.get("tools?name=CUST")).words
     assert "1 allowed 0 held 2 failed" in (await ana.get("tools/get_customer")).words
     page = await ana.follow(await ana.post("agents/bot/restore", reason="Fixed"))
-    assert "Active Level L5" in page.words
-    assert re.search(r"restore ana .* demote 2 bad calls in a row gateway", page.words)
+    assert re.search("Active .* Level L5", page.words)
+    assert re.search(r"restore Fixed ana .* demote 2 bad calls in a row gateway", page.words)
     await ana.post("agents/bot/stop")
     await ana.post("tools/pay/disable")
     assert (await gateway.call("pay")).code == "ERR704"
@@ -269,7 +260,7 @@ async def test_an_approval_shows_how_its_run_ended(embedded_lab, policy, tool, c
     assert "The gateway calls bonus at once" in (await ana.get(path)).words
     await ana.post(f"{path}/approve")
     await gateway.get(f"/v1/{path}", "clerk", headers={"Prefer": "wait=30"})
-    assert "Failed ERR761" in (await ana.get(path)).words
+    assert "Refused by the tool" in (await ana.get(path)).words
 
     path = f"approvals/{(await gateway.call('wire', agent='clerk')).json['approval_id']}"
     await gateway.post(f"/v1/{path}/withdraw", agent="clerk")

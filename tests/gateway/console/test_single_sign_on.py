@@ -107,7 +107,7 @@ async def test_only_the_answer_to_this_browsers_request_signs_in(embedded, sign_
         assert said in back.words
     for address in ("https://evil.example", "//evil.example", "/console/../admin", "/\\x"):
         back = await sign_on(embedded, embedded, address)
-        assert back.headers["Location"] == "/console/approvals"
+        assert back.headers["Location"] == "/console/"
     id_token = tool.answers["/token"]["id_token"]
     assert (await back.browser.sign_in(id_token)).status == 401
     assert len([r for r in await embedded.audit(code="ERR701") if r["action"] == "sign_in"]) > 5

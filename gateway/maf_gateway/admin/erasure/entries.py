@@ -225,7 +225,6 @@ class EntryEraser:
     def _erased(self, approval: Approval) -> Approval:
         """Nobody may approve what they cannot see, and a rejected or spent one stays so."""
         run, task, user = approval.run, approval.task, approval.user
-        state = "expired" if approval.state in ("pending", "approved") else approval.state
         if run and approval.is_queued:
             is_sent = approval.state == "spent"
             run = replace(run, outcome="unknown" if is_sent else "failed")
@@ -237,5 +236,10 @@ class EntryEraser:
             # The key says whose it is, so that no other user's call can use it.
             user = User(ERASED, {}, user.key, ERASED)
         return replace(
-            approval, state=state, run=run, task=task, user=user, origins=(), rejection=None
+            approval.expired("a value in it was erased"),
+            run=run,
+            task=task,
+            user=user,
+            origins=(),
+            rejection=None,
         )

@@ -35,7 +35,7 @@ _OUTLINE = frozenset(
         *("decision", "code", "rule", "alert", "matched", "shadow", "prerequisites", "replay_of"),
         *("sent", "tool_status", "delivered", "parent", "concerns", "undoes", "approval_id"),
         *("approvers", "prompt", "endpoint", "tokens", "usage", "cost", "local", "count"),
-        *("admitted_ms", "duration_ms", "erased_by", "erased", "erasure_mac"),
+        *("held_by", "writes", "admitted_ms", "duration_ms", "erased_by", "erased", "erasure_mac"),
     )
 )
 _NOT_TEXT = ("trace_id", "key_fingerprint", "impact", "lineage_partial", "encoding")

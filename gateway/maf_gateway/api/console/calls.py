@@ -1,90 +1,114 @@
-"""The audit's calls: searching them, one in full, and those whose outcome is unknown."""
+"""The audit's calls: searching them, and one in full."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from yarl import URL
 
-from maf_gateway.api.console.context import ROOT, Page, ViewContext, result_of
-from maf_gateway.audit import activity, reading, record
+from maf_gateway.api.console.context import ROOT, Page, ViewContext
+from maf_gateway.api.console.labels import task_label, user_label
+from maf_gateway.audit import activity, reading, record, states
+from maf_gateway.audit.activity import Summary
+from maf_gateway.audit.search import Query
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.policy.model import Policy
 from maf_gateway.tokens import Role
 
 PAGE = 50
 
-_FOLDED = {"code": str.upper, "call_id": str.lower, "approval_id": str.lower}
-_FINGERPRINTED = re.compile(r"<TASK_[0-9a-f]{20}>|<ERASED>")
-_USER_PLACEHOLDER = re.compile(r"<\w+>")
+
+class _Trouble(NamedTuple):
+    any_of: list[tuple[str, str]]
+    keeps: Callable[[Summary], bool]
+
+
+def _codes(*names: str) -> list[tuple[str, str]]:
+    return [("code", name) for name in names]
+
+
+_TROUBLES = {
+    "failed": _Trouble(_codes(*states.FAILURE_CODES), lambda call: call.ending == "failed"),
+    "withheld": _Trouble(
+        [("decision", "deny"), *_codes(Code.ERR724.name)], lambda call: call.ending == "withheld"
+    ),
+    "alerted": _Trouble(
+        [("kind", "action"), *_codes(Code.ERR703.name, Code.ERR711.name, Code.ERR734.name)],
+        lambda call: call.alert,
+    ),
+}
+_FILTERS = (*record.FACETS, "trouble", "since", "until")
+_LOWER_CASE = ("call_id", "approval_id", "decision", "kind", "trouble")
 _LONGEST_FILTER = 256
 _RECORDS_OF_A_CALL = 20
 
 
 async def search(ctx: ViewContext) -> URL:
-    """The form is posted, since a task's or user's id may be personal. The URL gets its label."""
     ctx.session.operator.require(Role.AUDITOR)
-    wanted = {name: ctx.form_field(name) for name in (*record.FACETS, "until")}
-    return URL(f"{ROOT}/calls").with_query(_filters(ctx, wanted))
+    return URL(f"{ROOT}/calls").with_query(_filters(ctx, ctx.form_field))
 
 
 async def listing(ctx: ViewContext) -> Page:
-    filters = _filters(ctx, {name: ctx.query(name) for name in (*record.FACETS, "until")})
-    facets, before = dict(filters), ctx.number("before")
-    if (until := facets.pop("until", None)) and before is None:
-        before = await activity.cursor_at(ctx.gateway.stores.ledger.backend, _moment(until))
-    return Page("calls", {"filters": filters, "found": await ctx.latest(PAGE, before, **facets)})
+    filters = _filters(ctx, ctx.query)
+    if (trouble := _TROUBLES.get(filters.get("trouble", ""))) is None and "trouble" in filters:
+        raise Refusal(Code.ERR721, f"'trouble' is one of {', '.join(_TROUBLES)}.")
+    since, until = (_moment(filters[end]) if end in filters else None for end in ("since", "until"))
+    if since and until and since >= until:
+        raise Refusal(Code.ERR721, "The range ends before it starts.")
+    facets = {f: _spellings(ctx.policy, f, filters[f]) for f in record.FACETS if f in filters}
+    any_of, keeps = trouble or ([], None)
+    found = await ctx.find(Query(facets, any_of, keeps, since, until), PAGE)
+    return Page("calls", {"filters": filters, "found": found})
 
 
 async def one(ctx: ViewContext) -> Page:
-    terms = [record.term("call_id", ctx.request.match_info["id"])]
-    found = await ctx.gateway.stores.ledger.backend.search(terms, None, _RECORDS_OF_A_CALL)
-    if not found:
+    terms = [record.term("call_id", ctx.request.match_info["id"].lower())]
+    if not (found := await ctx.ledger.search(terms, None, _RECORDS_OF_A_CALL)):
         detail = "The audit has no such call. One that waits for approval is recorded when it ends."
         raise Refusal(Code.ERR772, detail)
-    records = [reading.shown(link) for _, link in found]
-    return Page("call", {"call": activity.brief(found[0][1]), "records": records})
+    call, records = activity.brief(found[0][1]), [reading.shown(link) for _, link in found]
+    facts = {"call": call, "records": records, "rule": _rule(ctx.policy, call.rule)}
+    resolution = await activity.resolution_of(ctx.ledger, call.call_id)
+    return Page("call", facts | {"resolution": resolution})
 
 
-async def unknown(ctx: ViewContext, resolved: str | None = None) -> Page:
-    if (after := ctx.query("after")).strip("0123456789abcdef"):
-        raise Refusal(Code.ERR721, "'after' takes a call's id.")
-    found = await ctx.gateway.unknown_outcomes.page(after, PAGE + 1)
-    return Page("unknown", {"calls": found[:PAGE], "more": len(found) > PAGE, "resolved": resolved})
+def _rule(policy: Policy, name: str | None) -> dict[str, Any] | None:
+    written = [(rule.name, rule.spec.description, rule) for rule in policy.rules]
+    written += ((c.spec.name, c.spec.description, c.trigger) for c in policy.checks)
+    for own, description, rule in written:
+        if own == name:
+            condition = rule.spec.condition.model_dump(mode="json", exclude_none=True)
+            return {"name": name, "description": description, "condition": condition}
+    return None
 
 
-async def resolve(ctx: ViewContext) -> Page:
-    call = ctx.call(outcome=ctx.form_field("outcome"), reason=ctx.reason)
-    resolved = await result_of(
-        ctx.gateway.unknown_outcomes.resolve(call, ctx.form_field("call_id"))
-    )
-    return await unknown(ctx, resolved["outcome"])
-
-
-def task_label(ctx: ViewContext, id_or_label: str) -> str:
-    if is_fingerprinted(id_or_label):
-        return id_or_label
-    return record.task_label(ctx.gateway.stores.fingerprints, id_or_label)
-
-
-def is_fingerprinted(label: str) -> bool:
-    return _FINGERPRINTED.fullmatch(label) is not None
-
-
-def _filters(ctx: ViewContext, wanted: dict[str, str]) -> dict[str, str]:
-    filters = {name: _FOLDED.get(name, str)(text) for name, text in wanted.items() if text}
+def _filters(ctx: ViewContext, given: Callable[[str], str]) -> dict[str, str]:
+    filters = {name: text for name in _FILTERS if (text := given(name))}
     if any(len(text) > _LONGEST_FILTER for text in filters.values()):
         raise Refusal(Code.ERR721, f"A filter has at most {_LONGEST_FILTER} characters.")
-    if "task" in filters:
-        filters["task"] = task_label(ctx, filters["task"])
-    if "user" in filters and not _USER_PLACEHOLDER.fullmatch(filters["user"]):
-        filters["user"] = ctx.gateway.env.users.label_of(ctx.policy, filters["user"])
-    return filters
+    tidy: dict[str, Callable[[str], str]] = dict.fromkeys(_LOWER_CASE, str.lower) | {
+        "code": str.upper,
+        "task": lambda text: task_label(ctx, text),
+        "user": lambda text: user_label(ctx, text),
+    }
+    return {name: tidy.get(name, str)(text) for name, text in filters.items()}
+
+
+def _spellings(policy: Policy, facet: str, text: str) -> list[str]:
+    """The index is exact. The policy knows its own names, and an id gets the usual cases."""
+    if facet not in ("agent", "tool", "task", "user"):
+        return [text]
+    tools = (tool.name for tool in (*policy.tools.values(), *policy.model_tools.values()))
+    names: Iterable[str] = policy.agents if facet == "agent" else tools if facet == "tool" else ()
+    known = [name for name in names if name.casefold() == text.casefold()]
+    return [text, *known] if known else [text, text.lower(), text.upper(), text.title()]
 
 
 def _moment(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
-    except ValueError:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (OverflowError, ValueError):
         raise Refusal(Code.ERR721, "Write the time as 2030-01-31T17:00, in UTC.") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+import base64
+import math
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
 from multidict import MultiDict
@@ -12,16 +14,20 @@ from multidict import MultiDict
 from maf_gateway import jsondata
 from maf_gateway.api import wire
 from maf_gateway.api.console.sessions import Session
-from maf_gateway.audit import activity
+from maf_gateway.audit import search
 from maf_gateway.bodies import Body
 from maf_gateway.call import Call, Kind, Outcome
-from maf_gateway.errors import Refusal
+from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.jsondata import Json
+from maf_gateway.keys import Unreadable
 from maf_gateway.policy.model import Policy
+from maf_gateway.stores.backend import Backend
 
 API = "console"
 ROOT = "/console"
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,29 @@ class ViewContext:
     def number(self, name: str) -> int | None:
         return wire.number(self.query(name), name, 2**63 - 1) if self.query(name) else None
 
-    async def latest(
-        self, limit: int, before: int | None = None, **facets: str
-    ) -> activity.Summaries:
-        return await activity.latest(self.gateway.stores.ledger.backend, facets, limit, before)
+    @property
+    def ledger(self) -> Backend:
+        return self.gateway.stores.ledger.backend
+
+    async def find(self, query: search.Query, limit: int) -> search.Found:
+        return await search.find(self.ledger, query, limit, self.number("before"))
+
+    def page_of(self, things: Sequence[_T], size: int) -> tuple[Sequence[_T], dict[str, int]]:
+        """With `page`, `pages` and `skipped`, for the template."""
+        pages = max(math.ceil(len(things) / size), 1)
+        skipped = ((page := min(self.number("page") or 1, pages)) - 1) * size
+        return things[skipped : skipped + size], {"page": page, "pages": pages, "skipped": skipped}
+
+    def seal(self, value: object) -> str:
+        """For an address that Back must return to, and that shows nothing to a log or a history."""
+        sealed = self.gateway.stores.keyring.seal(jsondata.encode(value), self.session.key)
+        return base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+
+    def unseal(self, name: str) -> Json:
+        try:
+            sealed = base64.urlsafe_b64decode(self.query(name) + "==")
+            return jsondata.decode(self.gateway.stores.keyring.unseal(sealed, self.session.key))
+        except (Unreadable, ValueError):
+            raise Refusal(
+                Code.ERR772, "This address is from another session. Start again."
+            ) from None

@@ -15,9 +15,18 @@ from aiohttp import web
 from multidict import MultiDict
 from yarl import URL
 
-from maf_gateway.api.console import approvals, calls, inventory, lineage, tasks
+from maf_gateway.api.console import (
+    approvals,
+    calls,
+    inventory,
+    lineage,
+    overview,
+    rollback,
+    tasks,
+    unknown,
+)
 from maf_gateway.api.console.context import ROOT, Page, ViewContext, call_with, result_of
-from maf_gateway.api.console.sessions import Session, Sessions
+from maf_gateway.api.console.sessions import Session, Sessions, why_refused
 from maf_gateway.api.console.single_sign_on import SingleSignOn, providers
 from maf_gateway.api.request_body import read_bytes
 from maf_gateway.errors import Code, Refusal, Unavailable, unavailable
@@ -29,7 +38,7 @@ _Reply = Page | URL | web.Response
 _View = Callable[[ViewContext], Awaitable[_Reply]]
 
 COOKIE = "maf_console"
-_HOME = f"{ROOT}/approvals"
+_HOME = f"{ROOT}/"
 _MAX_FORM_BYTES = 64 * 1024
 _OWN_PAGE = re.compile(rf"{ROOT}/[a-z]+(?:/[\w%-][\w.%-]*)?(?:\?[!-~]*)?", re.ASCII)
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -47,14 +56,17 @@ _HEADERS = {
 
 _AUDITOR = (Role.AUDITOR,)
 _PAGES: dict[str, tuple[_View, tuple[Role, ...]]] = {
+    "overview": (overview.page, READERS),
     "approvals": (approvals.queue, READERS),
     "approvals/news": (approvals.updates, READERS),
     "approvals/{id}": (approvals.one, READERS),
     "calls": (calls.listing, _AUDITOR),
     "calls/{id}": (calls.one, _AUDITOR),
     "task": (tasks.timeline, _AUDITOR),
-    "unknown": (calls.unknown, _AUDITOR),
-    "lineage": (lineage.ask, _AUDITOR),
+    "rollback": (rollback.page, (Role.ADMIN,)),
+    "unknown": (unknown.listing, _AUDITOR),
+    "unknown/{id}": (unknown.resolved, _AUDITOR),
+    "lineage": (lineage.page, _AUDITOR),
     "agents": (inventory.agents, READERS),
     "agents/{name}": (inventory.agent, READERS),
     "tools": (inventory.tools, READERS),
@@ -65,13 +77,29 @@ _PAGES: dict[str, tuple[_View, tuple[Role, ...]]] = {
 _FORMS: dict[str, _View] = {
     "approvals/{id}/{verb:approve|reject}": approvals.decide,
     "calls": calls.search,
-    "unknown": calls.resolve,
-    "task": tasks.roll_back,
+    "approvals": approvals.search,
+    "unknown": unknown.resolve,
+    "task": rollback.submit,
     "lineage": lineage.follow,
     "{things:agents}/{name}/{verb:stop|restore}": inventory.switch,
     "{things:tools}/{name:.+}/{verb:disable|enable}": inventory.switch,
 }
-_FOR_USERS_TOO = (approvals.queue, approvals.updates, approvals.one, approvals.decide)
+
+
+async def _first_page(ctx: ViewContext) -> URL:
+    return URL(ROOT) / ("overview" if ctx.session.operator.may(*READERS) else "approvals")
+
+
+async def _alive(_: ViewContext) -> web.Response:
+    """Polled by a page that has nothing else to ask, so that it clears when its session ends."""
+    return web.Response(status=204, headers=_HEADERS)
+
+
+_PAGES |= {"": (_first_page, READERS), "alive": (_alive, READERS)}
+_FOR_USERS_TOO = (
+    *(approvals.queue, approvals.updates, approvals.one, approvals.decide, approvals.search),
+    *(_first_page, _alive),
+)
 
 
 class ConsoleApi:
@@ -82,7 +110,7 @@ class ConsoleApi:
     def routes(self) -> list[web.RouteDef]:
         forms = _FORMS | {"sign-out": self._sign_out}
         return [
-            *(web.get(path, _home) for path in ("/", ROOT, f"{ROOT}/", f"{ROOT}/sign-in")),
+            *(web.get(path, _home) for path in ("/", ROOT, f"{ROOT}/sign-in")),
             *(web.get(f"{ROOT}/static/{name}", partial(_static, name)) for name in _STATIC),
             web.post(f"{ROOT}/sign-in", self._sign_in),
             web.get(ROOT + "/sign-in/{name}", self._go_to_issuer),
@@ -138,9 +166,7 @@ class ConsoleApi:
             if isinstance(cookie := (await self._sessions.sign_in(call)).result, Refusal):
                 raise cookie
         except Refusal as refusal:
-            is_invalid = refusal.code is Code.ERR701 and refusal.reason != "expired"
-            said = "That is not an operator's token here." if is_invalid else refusal.detail
-            page = _sign_in_page(wanted, said, refusal.code.status)
+            page = _sign_in_page(wanted, why_refused(refusal), refusal.code.status)
             return await self._respond(request, None, page)
         # Behind a proxy that ends TLS, the Origin header is the only sign of HTTPS.
         secure = request.secure or request.headers.get("Origin", "").startswith("https:")

@@ -10,7 +10,15 @@ from maf_gateway import jsondata
 from maf_gateway.jsondata import Json
 
 # Invisible, space-like and bidirectional control characters. U+2800 is blank braille.
-_INVISIBLE = regex.compile(r"(?V1)[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \n]]+")
+_UNSEEN = r"[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]--[ \n\u3000]]+"
+# A well-formed emoji has joiners, selectors or tags in it, and is passed over whole.
+_PICTURE = r"\p{Extended_Pictographic}[\ufe0e\ufe0f]?\p{Emoji_Modifier}?"
+_FLAGS = "|".join(
+    "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in f"{region}\x7f")
+    for region in ("gbeng", "gbsct", "gbwls")
+)
+_EMOJI = rf"{_FLAGS}|[0-9#*]\ufe0f\u20e3|{_PICTURE}(?:\u200d{_PICTURE}){{0,4}}"
+_INVISIBLE = regex.compile(rf"(?V1)(?:{_EMOJI})(*SKIP)(*FAIL)|{_UNSEEN}")
 _STRING = regex.compile(r'("(?:[^"\\]++|\\.)*+")(:?)')
 # Indentation multiplies the size of deeply nested data.
 _LARGEST_INDENTED = 64 * 1024

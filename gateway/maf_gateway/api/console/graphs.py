@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -9,7 +10,7 @@ from typing import ClassVar, Self
 
 MAX_NODES = 200
 
-_COLUMN, _ROW, _MARGIN = 276, 72, 12
+_GAP, _ROW, _MARGIN = 116, 72, 12
 _BETWEEN_ARROWS = 17
 
 
@@ -37,7 +38,6 @@ class Edge:
 
 @dataclass
 class Graph:
-    NODE_WIDTH: ClassVar[int] = 160
     NODE_HEIGHT: ClassVar[int] = 52
 
     nodes: dict[str, Node] = field(default_factory=dict)
@@ -45,6 +45,7 @@ class Graph:
     spine: list[str] = field(default_factory=list)
     """Lines that show the order of the boxes that no arrow leads to."""
     is_cut: bool = False
+    node_width: int = 160
     width: int = 0
     height: int = 0
 
@@ -61,6 +62,8 @@ class Graph:
 
     def laid_out(self, *, in_order: bool) -> Self:
         """With `in_order`, a box that no arrow leads to goes below all that came before it."""
+        lines = (line for node in self.nodes.values() for line in (node.title, node.note))
+        self.node_width = max([self.node_width, *(_width(line) + 24 for line in lines)])
         arriving: defaultdict[str, list[Edge]] = defaultdict(list)
         for edge in self.edges:
             arriving[edge.target].append(edge)
@@ -72,8 +75,11 @@ class Graph:
             top = max(free.values(), default=0) if in_order else 0
             rows[key] = max(free[node.column], max(sources, default=top))
             free[node.column] = rows[key] + 1
-            node.x, node.y = _MARGIN + (node.column - first) * _COLUMN, _MARGIN + rows[key] * _ROW
-            self.width = max(self.width, node.x + self.NODE_WIDTH + _MARGIN)
+            node.x, node.y = (
+                _MARGIN + (node.column - first) * (self.node_width + _GAP),
+                _MARGIN + rows[key] * _ROW,
+            )
+            self.width = max(self.width, node.x + self.node_width + _MARGIN)
             self.height = max(self.height, node.y + self.NODE_HEIGHT + _MARGIN)
         for edges in arriving.values():
             edges.sort(key=lambda edge: self.nodes[edge.source].y)
@@ -88,17 +94,23 @@ class Graph:
     def _route(self, edge: Edge, offset: int, has_room: bool) -> None:
         """It bends early, and so leaves a straight run for its label."""
         source, target = self.nodes[edge.source], self.nodes[edge.target]
-        x, y = source.x + self.NODE_WIDTH, source.y + self.NODE_HEIGHT // 2
+        x, y = source.x + self.node_width, source.y + self.NODE_HEIGHT // 2
         end_x, end_y = target.x, target.y + self.NODE_HEIGHT // 2 + offset
         edge.path = f"M{x} {y}"
         if target.column > source.column + 1:
             # It passes the boxes in between through the gap above their row.
             gap_y = target.y - (_ROW - self.NODE_HEIGHT) // 2
-            edge.path += _bend(x, y, gap_y, end_x - _COLUMN + self.NODE_WIDTH)
-            x, y = end_x - _COLUMN + self.NODE_WIDTH, gap_y
+            edge.path += _bend(x, y, gap_y, end_x - _GAP)
+            x, y = end_x - _GAP, gap_y
         edge.path += _bend(x, y, end_y, end_x - 7)
         if has_room:
             edge.label_x, edge.label_y = end_x - 11, end_y - 4
+
+
+def _width(text: str) -> int:
+    """No font is known here, so this errs on the wide side."""
+    wide = (c.isupper() or c in "mw@" or unicodedata.east_asian_width(c) in "WF" for c in text)
+    return sum(14 if is_wide else 8 for is_wide in wide)
 
 
 def _bend(x: int, y: int, to_y: int, to_x: int) -> str:

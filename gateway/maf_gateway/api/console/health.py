@@ -48,5 +48,9 @@ def chart(calls: Sequence[Summary]) -> Chart | None:
     bars = [Bar(datetime.fromtimestamp((first + n) * seconds, UTC), Counter()) for n in range(BARS)]
     for call, time in zip(calls, times, strict=True):
         bars[max(int(time // seconds) - first, 0)].endings[call.ending] += 1
-    tallest = max(bar.endings.total() for bar in bars)
-    return Chart(bars, span, tallest, Counter(call.ending for call in calls))
+    return of_bars(bars, span)
+
+
+def of_bars(bars: list[Bar], span: str) -> Chart:
+    totals = sum((bar.endings for bar in bars), Counter[str]())
+    return Chart(bars, span, max(bar.endings.total() for bar in bars), totals)

@@ -8,9 +8,12 @@ from typing import Any, TypeVar, cast
 from yarl import URL
 
 from maf_gateway.admin.kill_switches import Verb
-from maf_gateway.api.console import health
+from maf_gateway.api.console import health, overview
 from maf_gateway.api.console.context import ROOT, Page, ViewContext, result_of
-from maf_gateway.audit.activity import Summary
+from maf_gateway.audit.activity import Summary, brief
+from maf_gateway.audit.record import term
+from maf_gateway.audit.search import Query
+from maf_gateway.audit.statistics import PERIODS
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.policy.model import Agent, Tool
 from maf_gateway.tokens import Role
@@ -18,27 +21,41 @@ from maf_gateway.tokens import Role
 PAGE = 20
 RECORDS_IN_A_ROW = 30
 RECORDS_IN_A_CHART = 500
-ACTIONS_READ = 500
+SWITCHES_LISTED = 50
 
 _T = TypeVar("_T")
+_LATELY = PERIODS["day"]
 _SWITCHES = ("demote", "stop", "restore", "disable", "enable")
 
 
 async def agents(ctx: ViewContext) -> Page:
-    shown, paging = _page_of(ctx, ctx.policy.agents)
-    return Page(
-        "agents", {"rows": [await _agent(ctx, a, RECORDS_IN_A_ROW) for a in shown]} | paging
-    )
+    """Those with recent alerts come first, and then those that are stopped or demoted."""
+    alerts, breaker = await _alerts(ctx), ctx.gateway.env.breaker
+
+    def trouble(agent: Agent) -> tuple[float, bool]:
+        status = breaker.status_of(agent)
+        return -alerts.get(agent.name, 0), not (status["stopped"] or status["demoted"])
+
+    shown, paging = ctx.page_of(sorted(_matching(ctx, ctx.policy.agents), key=trouble), PAGE)
+    rows = [await _agent(ctx, agent, RECORDS_IN_A_ROW) for agent in shown]
+    return Page("agents", {"rows": rows, "alerts": alerts, **paging})
 
 
 async def tools(ctx: ViewContext) -> Page:
-    shown, paging = _page_of(ctx, _tools_and_models(ctx))
-    return Page("tools", {"rows": [await _tool(ctx, t, RECORDS_IN_A_ROW) for t in shown]} | paging)
+    """Those that have lately failed come first, and then those that are disabled."""
+    total, _ = await overview.totals(ctx, _LATELY)
+
+    def trouble(tool: Tool) -> tuple[float, bool]:
+        failed = total.endings.get(tool.name, {}).get("failed", 0)
+        return -failed, not ctx.gateway.kill_switches.state_of(tool)["disabled"]
+
+    shown, paging = ctx.page_of(sorted(_matching(ctx, _tools_and_models(ctx)), key=trouble), PAGE)
+    return Page("tools", {"rows": [await _tool(ctx, t, RECORDS_IN_A_ROW) for t in shown], **paging})
 
 
 async def agent(ctx: ViewContext) -> Page:
     row = await _agent(ctx, _named(ctx, ctx.policy.agents), RECORDS_IN_A_CHART)
-    return Page("agent", await _details(ctx, row, "agent"))
+    return Page("agent", await _details(ctx, row, "agent") | {"alerts": await _alerts(ctx)})
 
 
 async def tool(ctx: ViewContext) -> Page:
@@ -79,16 +96,25 @@ async def _tool(ctx: ViewContext, tool: Tool, records: int) -> dict[str, Any]:
 
 async def _calls(ctx: ViewContext, records: int, facet: str, name: str) -> list[Summary]:
     """Finished calls. Filtering by kind here is cheaper than in the ledger's query."""
-    latest = await ctx.latest(records, None, **{facet: name})
-    return [call for call in latest.newest_first if call.kind in ("call", "model", "message")]
+    latest = await ctx.ledger.search([term(facet, name)], None, records)
+    calls = (brief(link) for _, link in latest)
+    return [
+        call for call in calls if call.is_agents_own or (facet == "tool" and call.kind == "call")
+    ]
+
+
+async def _alerts(ctx: ViewContext) -> dict[str, float]:
+    total, _ = await overview.totals(ctx, _LATELY)
+    return {agent: sum(by_code.values()) for agent, by_code in total.alerts.items()}
 
 
 async def _details(ctx: ViewContext, row: dict[str, Any], facet: str) -> dict[str, Any]:
     """An approver sees how calls ended, but not their audit records."""
     switches = None
     if ctx.session.operator.may(Role.AUDITOR):
-        actions = await ctx.latest(ACTIONS_READ, kind="action", **{facet: row["name"]})
-        switches = [a for a in actions.newest_first if a.action in _SWITCHES and not a.code]
+        facets = {"kind": ["action"], facet: [row["name"]]}
+        query = Query(facets, keeps=lambda one: one.action in _SWITCHES and not one.code)
+        switches = await ctx.find(query, SWITCHES_LISTED)
     return {"row": row, "chart": health.chart(row["calls"]), "switches": switches}
 
 
@@ -98,7 +124,7 @@ def _named(ctx: ViewContext, things: Mapping[str, _T]) -> _T:
     return found
 
 
-def _page_of(ctx: ViewContext, things: Mapping[str, _T]) -> tuple[list[_T], dict[str, Any]]:
-    part, after = ctx.query("name").casefold(), ctx.query("after")
-    names = sorted(name for name in things if part in name.casefold() and name > after)
-    return [things[name] for name in names[:PAGE]], {"more": len(names) > PAGE}
+def _matching(ctx: ViewContext, things: Mapping[str, _T]) -> list[_T]:
+    return [
+        things[name] for name in sorted(things) if ctx.query("name").casefold() in name.casefold()
+    ]

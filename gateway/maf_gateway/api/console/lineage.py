@@ -7,30 +7,39 @@ from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
+from yarl import URL
 
 from maf_gateway.api.admin import trace
-from maf_gateway.api.console.context import Page, ViewContext, result_of
+from maf_gateway.api.console.context import ROOT, Page, ViewContext, result_of
 from maf_gateway.api.console.graphs import Graph
-from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Transfer
+from maf_gateway.audit.lineage import MAX_RECORDS, Lineage, Transfer, sought_for
 from maf_gateway.errors import Code, Refusal
+from maf_gateway.tokens import Role
 
-STEPS_LISTED = 100
+PAGE = 100
 
 _FINGERPRINT = re.compile(r"[0-9a-f]{20}")
 
 
-async def ask(_: ViewContext) -> Page:
-    return Page("lineage", {"lineage": None})
-
-
-async def follow(ctx: ViewContext) -> Page:
+async def follow(ctx: ViewContext) -> URL:
     value, fingerprint = ctx.form_field("value"), ctx.form_field("fingerprint")
     if not (_FINGERPRINT.fullmatch(fingerprint) if fingerprint else value):
         raise Refusal(Code.ERR721, "Type the value to follow.")
-    found = await result_of(trace(ctx.gateway, ctx.call(value=value), fingerprint))
+    if not ctx.session.operator.may(Role.AUDITOR):
+        await result_of(trace(ctx.gateway, ctx.call(), []))  # It records the refusal.
+    fingerprints, types = ctx.gateway.stores.fingerprints, ctx.policy.pii_types
+    sought = [("", fingerprint)] if fingerprint else sought_for(fingerprints, value, types)
+    return URL(f"{ROOT}/lineage").with_query(of=ctx.seal(sought))
+
+
+async def page(ctx: ViewContext) -> Page:
+    if not ctx.query("of"):
+        return Page("lineage", {"lineage": None})
+    found = await result_of(trace(ctx.gateway, ctx.call(), ctx.unseal("of")))
     lineage = msgspec.convert(found, Lineage)
-    limits = {"listed": STEPS_LISTED, "most": MAX_RECORDS}
-    return Page("lineage", {"lineage": lineage, "graph": _graph(lineage.steps), **limits})
+    steps, paging = ctx.page_of(lineage.steps, PAGE)
+    facts = {"lineage": lineage, "steps": steps, "most": MAX_RECORDS}
+    return Page("lineage", facts | paging | {"graph": _graph(lineage.steps)})
 
 
 def _graph(steps: Sequence[Transfer]) -> Graph:

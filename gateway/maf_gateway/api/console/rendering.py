@@ -9,10 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from yarl import URL
 
+from maf_gateway import jsondata
 from maf_gateway.api.console import escaping
 from maf_gateway.api.console.context import ROOT
 from maf_gateway.api.console.sessions import Session
 from maf_gateway.api.console.tasks import SHARED
+from maf_gateway.audit.history import HAPPENED
 from maf_gateway.errors import Code
 from maf_gateway.tokens import Role
 
@@ -36,18 +38,30 @@ def _url(*path: str, **query: str | int | None) -> str:
     return str(URL(ROOT).joinpath(*path).with_query(given))
 
 
-def _moment(time: datetime | str) -> str:
+def _moment(time: datetime | str | float) -> str:
+    time = datetime.fromtimestamp(time, UTC) if isinstance(time, float | int) else time
     return f"{datetime.fromisoformat(time) if isinstance(time, str) else time:%Y-%m-%d %H:%M:%S}"
 
 
-def _ago(time: datetime) -> str:
-    seconds = (datetime.now(UTC) - time).total_seconds()
+def _ago(time: datetime | float) -> str:
+    seconds = datetime.now(UTC).timestamp() - (
+        time.timestamp() if isinstance(time, datetime) else time
+    )
     counts = (f"{seconds // size:.0f} {unit} ago" for unit, size in _UNITS if seconds >= size)
     return next(counts, "just now")
 
 
 def _amount(number: float) -> str:
     return f"{number:,.15g}"
+
+
+def _counted(number: float, noun: str) -> str:
+    return f"{_amount(number)} {noun}{'s' * (number != 1)}"
+
+
+def _excerpt(value: object, length: int = 400) -> str:
+    text = jsondata.encode(value).decode()
+    return text if len(text) <= length else f"{text[:length]}… ({len(text):,} characters)"
 
 
 _TEMPLATES = Environment(
@@ -59,10 +73,12 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(url=_url, codes=Code.__members__, SHARED=SHARED)
+_TEMPLATES.globals.update(url=_url, codes=Code.__members__, SHARED=SHARED, HAPPENED=HAPPENED)
 _TEMPLATES.filters.update(
     ago=_ago,
     amount=_amount,
+    counted=_counted,
+    excerpt=_excerpt,
     has_invisible=escaping.has_invisible,
     json=escaping.json_markup,
     json_size=escaping.json_size,

@@ -32,6 +32,26 @@ class Session(NamedTuple):
     """The CSRF token. Another site cannot read it, and so cannot forge a form."""
 
 
+_NO_TOKEN = "That is no token, or only a part of one. Paste all that maf-gateway token printed."
+_WHY_REFUSED = {
+    "InvalidKeyError": (
+        "This token was made with another secret than this gateway's. Make it with the gateway's "
+        "own folder as --state, or with its MAF_SECRET. If an identity provider made it, the "
+        "policy does not list that issuer."
+    ),
+    "InvalidSignatureError": "This token's signature is wrong, so it may have been cut short.",
+    "InvalidAudienceError": "This is not an operator's token. Make one with --operator and --role.",
+    "DecodeError": _NO_TOKEN,
+    None: _NO_TOKEN,
+}
+
+
+def why_refused(refusal: Refusal) -> str:
+    if refusal.code is not Code.ERR701 or refusal.reason == "expired":
+        return refusal.detail
+    return _WHY_REFUSED.get(refusal.reason, f"{refusal.detail} The cause: {refusal.reason}.")
+
+
 class Sessions:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway

@@ -1,15 +1,16 @@
-"""A task's timeline and call graph, and rolling it back."""
+"""A task's timeline and call graph."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from maf_gateway.api.console.calls import is_fingerprinted, task_label
-from maf_gateway.api.console.context import ROOT, Page, ViewContext, result_of
+from maf_gateway.api.console.context import ROOT, Page, ViewContext
 from maf_gateway.api.console.graphs import Graph
+from maf_gateway.api.console.labels import is_fingerprinted, task_label
+from maf_gateway.audit import search
 from maf_gateway.audit.activity import Summary
 from maf_gateway.errors import Code, Refusal
-from maf_gateway.tokens import Role
 
 PAGE = 200
 SHARED = "*"
@@ -18,44 +19,54 @@ SHARED = "*"
 _DECISIONS = ("approve", "reject", "withdraw", "resolve")
 
 
+class Owner(NamedTuple):
+    """One id can name several tasks: the shared one, and one for each agent and user."""
+
+    agent: str
+    user: str = ""
+    """The audit's key of the user, or else its label."""
+
+
 async def timeline(ctx: ViewContext) -> Page:
-    """One id can name several tasks: the shared one, and one of each agent's own."""
     label = task_label(ctx, ctx.query("id"))
-    found = await ctx.latest(PAGE, ctx.number("before"), task=label)
-    if not found.newest_first:
+    latest = (await search.find(ctx.ledger, search.Query({"task": [label]}), PAGE)).newest_first
+    if not latest:
         raise Refusal(Code.ERR772, "The audit has no record of this task.")
-    owners = list(dict.fromkeys(filter(None, map(_owner, found.newest_first))))
-    likely = (name for name in (ctx.query("agent"), SHARED, *owners) if name in owners)
-    owner = ctx.query("owner") or next(likely, SHARED)
-    mine = [call for call in reversed(found.newest_first) if _owner(call) in (owner, None)]
-    calls = sorted(mine, key=lambda call: call.time)
+    owners = {owner: call.user for call in latest if (owner := _owner(call))}
+    owner = await _chosen(ctx, label, owners)
+    # An older rollback's record names no agent, and belongs where its undos are.
+    parents = {call.parent for call in latest if _owner(call) == owner}
+
+    def is_its(call: Summary) -> bool:
+        if own := _owner(call):
+            return own == owner
+        return call.call_id in parents or len(owners) <= 1
+
+    found = await ctx.find(search.Query({"task": [label]}, keeps=is_its), PAGE)
+    calls = sorted(found.newest_first, key=lambda call: call.time)
     facts = {"label": label, "owner": owner, "owners": owners, "calls": calls, "older": found.older}
     return Page("task", facts | {"graph": _graph(calls), "needs_id": is_fingerprinted(label)})
 
 
-async def roll_back(ctx: ViewContext) -> Page:
-    """Only the button on a plan's page runs it; any other form gets the plan."""
-    order = {name: ctx.form_field(name) for name in ("label", "owner", "task_id", "to")}
-    # Anyone but an admin goes on to the pipeline's refusal, and learns nothing of the id.
-    is_admin = ctx.session.operator.may(Role.ADMIN)
-    if is_admin and task_label(ctx, order["task_id"]) != order["label"]:
-        raise Refusal(Code.ERR721, "That is not this task's id.")
-    shared = order["owner"] == SHARED
-    call = ctx.call(
-        shared=shared,
-        agent=None if shared else order["owner"],
-        to=order["to"] or None,
-        skip=ctx.form.getall("skip", []),
-        dry_run=ctx.form_field("confirmed") != "yes",
-    )
-    call.task_id = order["task_id"]
-    report = await result_of(ctx.gateway.rollback.run(call))
-    return Page("rollback", {"order": order, "report": report})
+async def _chosen(ctx: ViewContext, label: str, owners: dict[Owner, str | None]) -> Owner:
+    """A link may know the owner, or only a call's agent and the label of its user."""
+    if agent := ctx.query("owner"):
+        return Owner(agent, ctx.query("user"))
+    if (agent := ctx.query("agent")) not in ("", SHARED):
+        users = {"user": [user]} if (user := ctx.query("user")) else {}
+        query = search.Query(
+            {"task": [label], "agent": [agent], **users}, keeps=lambda c: c.user == (user or None)
+        )
+        for call in (await search.find(ctx.ledger, query, 1)).newest_first:
+            return _owner(call) or Owner(SHARED)
+    is_shared = agent == SHARED or Owner(SHARED) in owners
+    return Owner(SHARED) if is_shared else next(iter(owners), Owner(SHARED))
 
 
-def _owner(call: Summary) -> str | None:
-    """None for a rollback of an agent's own task, whose record names no agent."""
-    return SHARED if call.task_shared else call.agent
+def _owner(call: Summary) -> Owner | None:
+    if call.task_shared:
+        return Owner(SHARED)
+    return Owner(call.agent, call.user_key or call.user or "") if call.agent else None
 
 
 def _graph(calls: Sequence[Summary]) -> Graph:
@@ -71,7 +82,7 @@ def _graph(calls: Sequence[Summary]) -> Graph:
         title, note = call.title, call.actor
         if call.kind == "message":
             title, note = "message", f"{call.agent} to {call.target}"
-        note = note if call.ending == "ok" else f"{call.ending} · {note}"
+        note = note if call.ending == "ok" else f"{call.state.label} · {note}"
         link = f"{ROOT}/calls/{call.call_id}"
         graph.add(call.call_id, column, f"{number}. {title}", note, call.ending, link)
         # Transitive edges are left out.
@@ -91,7 +102,7 @@ def _causes(call: Summary, decided: dict[str, str]) -> Iterator[tuple[str, str]]
     for cause, why in (
         (call.parent, "includes"),
         (call.replay_of, "replayed"),
-        (call.undoes, "undone by"),
+        (call.undoes, "undone by" if call.ending in ("ok", "withheld") else "undo tried"),
         (call.concerns, "decided" if call.action else "repeated"),
         (decided.get(call.approval_id or ""), "then"),
     ):
