@@ -76,9 +76,11 @@ pytest: setup test-parts .venv/.transformer
 	$(BIN)/pytest --numprocesses 3 --quiet
 
 bench: setup $(SERVERS)/.ready $(if $(filter --no-peers,$(ARGS)),,$(PEERS)/.ready)
+bench: $(if $(ARGS),,.tools/compat/.ready)
 	$(BIN)/python -m benchmarks.gateway $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.models)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.noisy_neighbour)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.kernel)
 
 soak: setup $(SERVERS)/.ready
 	$(BIN)/python -m benchmarks.gateway.soak $(ARGS)

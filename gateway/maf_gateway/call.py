@@ -104,6 +104,8 @@ class Call:
     """Sends an event on at once, and returns False if the caller has left."""
     on_progress: Progress | None = None
     ask: Ask | None = None
+    to_client: Callable[[Json], Awaitable[bool]] | None = None
+    """Tells a caller that can run a tool to do so. False if it has left."""
     """Puts a tool's question, once it is checked, to the caller's user."""
     elicitation_modes: tuple[str, ...] = ()
     continues: Call | None = None
@@ -275,7 +277,7 @@ class Call:
         """These refer back to the call, and would keep all its data until the next collection."""
         self.commit = self.sink = self.send = self.on_event = self.on_progress = None
         self.stream_error = self.read_name = self.read_prompt = self.on_stream = self.uploads = None
-        self.ask = self.on_question = self.confirms = None
+        self.ask = self.on_question = self.confirms = self.to_client = None
         self.read_body = _ended
 
     def inner(self, kind: Kind, tool: str, arguments: bytes) -> Call:

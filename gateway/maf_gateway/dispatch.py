@@ -12,7 +12,8 @@ from functools import partial
 from multidict import CIMultiDict
 from yarl import URL
 
-from maf_gateway import jsondata
+from maf_gateway import bodies, jsondata, media
+from maf_gateway.admission.tickets import current_ticket
 from maf_gateway.call import Call, Kind, Sender
 from maf_gateway.environment import Environment
 from maf_gateway.errors import Code, Refusal, Unavailable
@@ -25,6 +26,7 @@ from maf_gateway.principal import Task
 from maf_gateway.state.pins import Pins
 from maf_gateway.state.workspaces import Workspaces
 from maf_gateway.upstreams.answer import Answer, TransportError
+from maf_gateway.upstreams.decoding import Decoder
 from maf_gateway.upstreams.http import HttpUpstream
 from maf_gateway.upstreams.mcp.exchange import Caller
 from maf_gateway.upstreams.mcp.reading import read
@@ -74,6 +76,14 @@ async def _open_session(call: Call, server: str, upstream: McpUpstream) -> Answe
     return Answer()
 
 
+def _wrong_route(call: Call) -> Refusal:
+    if call.tool.runs_in_client:
+        detail = "This tool runs in its caller, which must call it at /v1/client-tools."
+    else:
+        detail = "The gateway runs this tool. To run it yourself, the policy needs runs_in: client."
+    return Refusal(Code.ERR721, detail, reason="it runs elsewhere")
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -83,8 +93,9 @@ class Dispatcher:
         mcp: McpUpstream,
         pins: Pins,
         user_sessions: UserSessions,
+        decoder: Decoder,
     ) -> None:
-        self.user_sessions = user_sessions
+        self.user_sessions, self.decoder = user_sessions, decoder
         self.env, self.http, self.local, self.mcp, self.pins = env, http, local, mcp, pins
         self.workspaces = Workspaces(env.ledger, env.stores.keyring)
 
@@ -94,6 +105,10 @@ class Dispatcher:
         if client and client.exchanges_user_token and not call.signed_in:
             detail = "This tool needs the user's own token. Send it as MAF-User-Token."
             raise Refusal(Code.ERR703, detail, reason="no token of the user's")
+        if call.tool.runs_in_client != (call.to_client is not None):
+            raise _wrong_route(call)
+        if call.tool.runs_in_client:
+            return partial(self._ask_client, call)
         if isinstance(runs, Endpoint) and call.kind is Kind.MODEL:
             return partial(self._request, call, _for_provider(call, runs))
         if isinstance(runs, Endpoint):
@@ -156,6 +171,29 @@ class Dispatcher:
         request.on_event = call.on_event
         send = self.http.send if call.kind is Kind.MODEL else self.http.call_tool
         return send(call.policy, call.tool, request)
+
+    async def _ask_client(self, call: Call) -> Answer:
+        """Once the caller may have been told, its silence says nothing of what it did."""
+        tool, results, ticket = call.tool, self.env.client_results, current_ticket()
+        assert call.to_client
+        if ticket.has_left:
+            return Answer(error=TransportError.BUSY)
+        expected = (call.id, call.agent.name, tool.max_result_bytes, tool.timeout_s)
+        with results.expecting(*expected) as token:
+            key = call.attempt.upstream_key if call.attempt else call.id
+            order = {"arguments": call.arguments, "idempotency_key": key, "result_token": token}
+            try:
+                async with asyncio.timeout(tool.timeout_s):
+                    if not await call.to_client(order | {"timeout_s": tool.timeout_s}):
+                        return Answer(error=TransportError.CUT_OFF, cause="the caller left")
+                    status, data = await results.wait(call.id)
+            except TimeoutError:
+                return Answer(error=TransportError.TIMEOUT)
+        if data is None:
+            return Answer(status, error=TransportError.TOO_LARGE)
+        await ticket.reserve_to_decode(len(data), has_effect=tool.effect != "read")
+        given = (call.policy, tool, status, data, media.JSON, "utf-8")
+        return await bodies.work_on(len(data), self.decoder.decode, *given)
 
     async def _ask_server(self, call: Call, pinned: McpTool) -> Answer:
         meta = {"idempotency-key": call.attempt.upstream_key} if call.attempt else {}

@@ -20,6 +20,7 @@ from maf_gateway.policy.model import Policy
 from maf_gateway.state.approvals import Approvals
 from maf_gateway.state.approved_runs import ApprovedRuns
 from maf_gateway.state.claims import Claims, Interruptions
+from maf_gateway.state.client_results import ClientResults
 from maf_gateway.state.impact_totals import ImpactTotals
 from maf_gateway.state.journal import Journal
 from maf_gateway.state.kill_switches import KillSwitches
@@ -72,6 +73,7 @@ class Environment:
         self.users, self.scopes = Users(stores), Scopes(stores)
         self.inspector = Inspector(finder, self.vault, stores.fingerprints)
         self.round_trips, self.placeholders = RoundTrips(stores, finder), Placeholders(stores)
+        self.client_results = ClientResults(stores)
         self.follow_ups = FollowUps(stores)
         self.kill_switches = KillSwitches(stores.ledger)
         self.breaker = AutonomyBreaker(stores, self.kill_switches, self.metrics)

@@ -164,7 +164,7 @@ async def assemble(
         env = Environment(lambda: policies.current, stores, tokens, finder, pipeline.run, tracer)
         env.echoes, env.users.verify = decoder.echoes, issuers.user
         pins = Pins(env.ledger, env.kill_switches, mcp, env.metrics)
-        env.upstreams = Dispatcher(env, http, local, mcp, pins, user_sessions)
+        env.upstreams = Dispatcher(env, http, local, mcp, pins, user_sessions, decoder)
         stack.push_async_callback(env.custom_checks.close)
         gateway = Gateway(env, policies, issuers, pins)
         gateway.background.every(_REMOTES_S, lambda: user_sessions.retire_unused(policies.current))

@@ -19,6 +19,7 @@ from yarl import URL
 
 from maf_gateway.api.admin import AdminApi
 from maf_gateway.api.app import Port
+from maf_gateway.api.client_tools import ClientToolsApi
 from maf_gateway.api.console.endpoint import ConsoleApi
 from maf_gateway.api.mcp.endpoint import McpApi
 from maf_gateway.api.models.routes import ModelApi
@@ -132,7 +133,7 @@ def _is_own_error(record: logging.LogRecord) -> bool:
 def _ports(gateway: Gateway, metrics_token: str | None) -> tuple[Port, Port]:
     admin = AdminApi(gateway, metrics_token).routes()
     admin += OperatorApi(gateway).routes() + ConsoleApi(gateway).routes()
-    apis = (RestApi, ProxyApi, McpApi, ModelApi)
+    apis = (RestApi, ClientToolsApi, ProxyApi, McpApi, ModelApi)
     agents = [route for api in apis for route in api(gateway).routes()]
     return Port(gateway, admin, for_agents=False), Port(gateway, agents, for_agents=True)
 

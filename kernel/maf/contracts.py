@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Protocol, TypeAlias
@@ -19,6 +19,7 @@ class Status(StrEnum):
     WAITING_AGENT = "WAITING_AGENT"
     WAITING_TOOL = "WAITING_TOOL"
     WAITING_USER = "WAITING_USER"
+    SUSPENDED = "SUSPENDED"
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
 
@@ -29,6 +30,8 @@ class Failure:
     """A gateway code such as ERR711, or a kernel code such as MAX_ITERATIONS."""
     message: str
     resumable: bool = False
+    transient: bool = False
+    """The gateway or a provider is down or busy, so waiting may be all that it takes."""
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
@@ -61,6 +64,16 @@ class Result:
     task_id: str = ""
     trace_id: str = ""
     usage: Usage = field(default_factory=Usage)
+    messages: Sequence[Message] = field(default=(), repr=False)
+    """Those of this run, from the user's message on, as the model saw them."""
+
+
+@dataclass(frozen=True)
+class Document:
+    """Text that is attached to a message. It is untrusted, whoever attached it."""
+
+    name: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,9 @@ class AgentEvent:
     agent_id: str
     payload: dict[str, Json] = field(default_factory=dict)
     timestamp: float = field(default_factory=time.time)
+
+
+Listener: TypeAlias = Callable[[AgentEvent], object]
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,19 @@ class ToolSpec:
     name: str
     permission_level: int | str | None = None
     description: str | None = None
+    required: bool = False
+    """A run cannot complete unless its last call of this tool succeeded."""
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """A function tool gets this in a parameter of this type. The model cannot set it."""
+
+    user: str | None = None
+    user_claims: Mapping[str, Json] = field(default_factory=dict)
+    task_id: str | None = None
+    session_id: str | None = None
+    idempotency_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -106,9 +135,22 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class StreamEvent:
+    type: Literal["text", "reset", "tool_call", "tool_result", "result"]
+    """After `reset`, discard the text since the last other event: its reply is being redone."""
+    text: str = ""
+    call: ToolCall | None = None
+    tool_result: ToolResult | None = None
+    result: Result | None = None
+
+
+@dataclass(frozen=True)
 class ModelRequest:
     messages: Sequence[Message]
     tools: Sequence[Json] = ()
+    output_schema: Json = None
+    on_text: Callable[[str], None] | None = None
+    """A model that can stream gives this each piece of its text."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +160,8 @@ class ModelReply:
     usage: Usage = field(default_factory=Usage)
     cut_short: bool = False
     raw: Json = None
+    provider_fields: Json = None
+    """What the provider must be sent again with this reply, such as its reasoning."""
 
 
 class Model(Protocol):

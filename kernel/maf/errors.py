@@ -38,12 +38,31 @@ class ModelError(MafError):
         self.retry_after = retry_after
 
 
+class ToolError(MafError):
+    """A function tool raises this to refuse a call. The model is shown the message, masked."""
+
+
+class GatewayError(MafError):
+    """The gateway refused something outside a run, or could not be reached."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(str(failure))
+        self.failure = failure
+
+
 class Halt(Exception):
     """Ends a run with a failure. The model gets no further turn."""
 
-    def __init__(self, code: str, message: str, *, resumable: bool = False) -> None:
+    def __init__(
+        self, code: str, message: str, *, resumable: bool = False, transient: bool = False
+    ) -> None:
         super().__init__(code)
-        self.failure = Failure(code, message, resumable)
+        self.failure = Failure(code, message, resumable or transient, transient)
+
+    @classmethod
+    def of(cls, failure: Failure, prefix: str = "") -> Halt:
+        flags = {"resumable": failure.resumable, "transient": failure.transient}
+        return cls(failure.code, prefix + failure.message, **flags)
 
 
 class Suspended(Exception):

@@ -76,6 +76,7 @@ class ModelSettings(Settings):
     base_url: Annotated[str, AfterValidator(http_url)] | None = None
     api_key: Annotated[str, AfterValidator(_key)] | None = Field(None, repr=False)
     price: Price = Price()
+    structured_output: bool = True
 
     temperature: float | None = None
     top_p: float | None = None
@@ -98,7 +99,15 @@ class ModelSettings(Settings):
     @cached_property
     def options(self) -> dict[str, Any]:
         """The options that are sent to the provider with each request."""
-        own = {"name", "provider", "base_url", "api_key", "price", "extra_body"}
+        own = {
+            "name",
+            "provider",
+            "base_url",
+            "api_key",
+            "price",
+            "extra_body",
+            "structured_output",
+        }
         return self.model_dump(exclude=own, exclude_none=True) | self.extra_body
 
 
@@ -138,10 +147,18 @@ def _share(written: object) -> object:
     return written if isinstance(written, dict) else {"readers": written}
 
 
+def _pattern(written: str) -> str:
+    stem = written.removesuffix("_prefix_data")
+    return written if stem == written else f"{stem}_*"
+
+
+_Pattern = Annotated[str, AfterValidator(_pattern)]
+
+
 class WorkflowSettings(Settings):
     task_type: OneOrMany[str]
-    needs: OneOrMany[str]
-    shares: dict[str, Annotated[Share, BeforeValidator(_share)]]
+    needs: OneOrMany[_Pattern]
+    shares: dict[_Pattern, Annotated[Share, BeforeValidator(_share)]]
     min_confidence: Annotated[float, Field(ge=0, le=1)] | None
 
 
@@ -150,6 +167,7 @@ class TaskLimits(Settings):
     max_iterations: Count = 12
     global_timeout_s: Seconds = 120
     step_retries: Annotated[int, Field(ge=0)] = 1
+    outage_timeout_s: Annotated[float, Field(ge=0)] = 900
 
 
 class OnFailure(Settings):

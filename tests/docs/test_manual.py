@@ -25,7 +25,7 @@ from maf_gateway.policy.tooling.editor_schema import editor_schema
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-TESTED_ELSEWHERE = ("kernel", "kernel-models", "tasks", "deploy", "frameworks")
+TESTED_ELSEWHERE = ("kernel-testing", "kernel-models", "tasks", "deploy", "frameworks")
 
 
 def blocks(page, *languages):
@@ -147,7 +147,7 @@ def completed(fragment):
             entries[entry["name"]] = entries.get(entry["name"], {}) | entry
         policy[name] = list(entries.values())
     for tool in policy["tools"]:
-        if not tool.keys() & {"command", "steps", "mcp"} and tool["name"] != "add_vat":
+        if not tool.keys() & {"command", "steps", "mcp", "runs_in"} and tool["name"] != "add_vat":
             tool.setdefault("endpoint", "http://tool.internal")
         tool.setdefault("permission_level", 1 if tool["name"] == "get_price" else 4)
     policy["console"] = {"url": "https://maf.example"}

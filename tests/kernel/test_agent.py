@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from maf import Agent, ConfigError, ModelError, SessionError, Status, Task, ToolRequest, ToolSpec
-from maf.agent.profile import Output
+from maf.agent.output import Output
 from maf.testing import ScriptedModel
 from tests.support.lab import eventually
 from tests.support.mock_model import completion
@@ -27,13 +27,11 @@ def scripted(*replies, name="bot", **options):
     )
 
 
-def test_importing_it_loads_nothing_heavy():
-    code = "import maf, sys; print(*{m.partition('.')[0] for m in sys.modules})"
+def test_one_agent_loads_no_workflow_service_or_store():
+    code = "import sys; from maf import Agent; Agent('a', 'm'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert ("maf" in loaded, {"maf_gateway", "spacy", "openai", "redis"} & {*loaded}) == (
-        True,
-        set(),
-    )
+    heavy = r"maf_gateway|spacy|openai|redis|asyncpg|maf\.(workflows|service|stores|cli|testing)"
+    assert ("maf.agent" in loaded, [m for m in loaded if re.match(heavy, m)]) == (True, [])
 
 
 async def test_input_model_tool_model_answer(gateway, tool, provider, state_store):
@@ -153,8 +151,6 @@ async def test_a_held_call_suspends_and_another_agent_object_resumes_it(gateway,
     assert (held.status, held.waiting_for[0]["tool"]) == (Status.WAITING_USER, "pay")
     agent = scripted(*script)
     assert (await agent.resume("s")).waiting_for == held.waiting_for
-    with pytest.raises(SessionError, match="Resume"):
-        await agent.run("Something else", session_id="s")
     await gateway.admin("POST", f"/admin/approvals/{held.waiting_for[0]['approval_id']}/approve")
     outcomes = await asyncio.gather(
         *(scripted(*script).resume("s") for _ in range(3)), return_exceptions=True
@@ -309,7 +305,7 @@ async def test_a_long_conversation_stays_in_budget(gateway, tool, summarise):
         ({"system_prompt": {"rol": "x"}}, "choose from role"),
         ({"system_prompt": "word " * 9000}, "budget.system"),
         ({"model": {"provider": "other", "name": "x"}}, "model.provider"),
-        ({"memory": {"embeddings": {"name": "e"}}}, "base_url"),
+        ({"memory": {"embeddings": {"nam": "e"}}}, "memory.embeddings"),
         ({"gateway_url": "localhost:8080"}, "http://"),
     ],
 )

@@ -15,7 +15,8 @@ from tests.support.mock_model import completion
 
 ROOT = Path(__file__).parents[2]
 CHAT = "/v1/chat/completions"
-PAGES = ("docs/kernel.md", "docs/kernel-models.md", "docs/tasks.md")
+NAMES = ("kernel", "kernel-models", "kernel-testing", "functions", "chat", "memory", "tasks")
+PAGES = [f"docs/{name}.md" for name in NAMES]
 ORDERS = """
 tools: [{name: query_orders, endpoint: $TOOL/orders, permission_level: 3}]
 agents: [{name: order_analyst, level: 3, tools: query_orders, models: gpt-4o, model: gpt-4o}]
@@ -73,7 +74,7 @@ async def test_the_readme(serve, tool, provider, capsys):
 
 
 async def test_the_kernels_page(serve, tool, maf, tmp_path, monkeypatch):
-    first, testing, cases = examples("docs/kernel.md")
+    first, testing, cases = examples("docs/kernel.md") + examples("docs/kernel-testing.md")
 
     def answer(seen):
         if (last := seen.json["messages"][-1])["role"] == "tool":
@@ -95,6 +96,18 @@ async def test_the_kernels_page(serve, tool, maf, tmp_path, monkeypatch):
     Path("cases.yaml").write_text(cases)
     status, output = await maf.run("eval", "cases.yaml")
     assert (status, "Pass rate: 2/2" in output) == (0, True)
+
+
+async def test_the_pages_on_functions_chat_and_memory(serve, tool, provider, capsys):
+    program, entries, _ = examples("docs/functions.md")
+    (policy := parsed(entries))["agents"][0]["models"] = ["gpt-4o"]
+    await serve(policy, "support")
+    provider([("my_plan", {})], "Gold.")
+    await execute(*examples("docs/chat.md"), await execute(program))
+    assert (capsys.readouterr().out[-5:], b"gold" in tool.seen[-1].body) == ("Gold.", True)
+
+    tool.answers[CHAT] = lambda seen: completion(seen, seen.json["messages"][-1]["content"])
+    assert "vegetarian" in (await execute(*examples("docs/memory.md")))["result"].summary
 
 
 async def test_the_models_page(serve, tool, provider, monkeypatch):
@@ -147,6 +160,8 @@ async def test_the_tasks_page(serve, tool):
     assert (await steps["review"].run(Task())).summary == "Edited."
     assert (await steps["polish"].run(Task())).output == {"draft": "A draft.", "notes": "Too long."}
     assert told.keys() == answers.keys()
+    assert (await steps["headline"].run("Sales")).summary == "A draft."
+    assert told["writer"] == "Write a headline for: Sales"
 
 
 def test_every_public_name_and_argument_is_in_the_manual():

@@ -19,10 +19,12 @@ async def test_a_base_url_gets_its_own_key_and_nothing_from_the_environment(
     provider("Hi.")
     tool.answers["/v1/embeddings"] = {"data": [{"embedding": [1, 0]}]}
     model = {"name": "own", "base_url": f"{tool.url}/v1/", "api_key": api_key}
-    assert (await Agent("bot", model, memory={"embeddings": model}).run("Go")).summary == "Hi."
-    assert [(seen.path, seen.headers.get("Authorization")) for seen in tool.seen] == [
+    agent = Agent("bot", model, memory={"embeddings": model})
+    for message in ("I like tea.", "Go"):
+        await agent.run(message, user="ana")
+    assert {(seen.path, seen.headers.get("Authorization")) for seen in tool.seen} == {
         (path, api_key and "Bearer own-key") for path in ("/v1/embeddings", CHAT)
-    ]
+    }
     assert "ambient" not in str([seen.headers for seen in tool.seen])
 
 

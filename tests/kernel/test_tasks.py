@@ -128,8 +128,8 @@ async def test_raw_personal_data_never_reaches_a_lower_agents_prompt(team, tool)
 async def test_needs_injects_what_the_writer_also_shares_with_its_label(team):
     shares = {"summary_*": ["c"], "glossary": {"readers": "c", "reference": True}, "for_b": "b"}
     first = agent("a", {"summary_x": 1, "glossary": 2, "private": 3, "for_b": 4}, shares=shares)
-    second = agent("b", lambda r: json.dumps({"summary_y": data_in(told(r))}))
-    reader = agent("c", told, needs=["summary_*", "glossary", "private"])
+    second = agent("b", lambda r: json.dumps({"summary_y": data_in(told(r))}), shares={"*": "a"})
+    reader = agent("c", told, needs=["summary_*", "glossary"])
     assert json.loads((await Pipeline("p", [first, second]).run("Go")).summary) == {
         "summary_y": ['{"for_b":4}']
     }
@@ -141,6 +141,8 @@ async def test_needs_injects_what_the_writer_also_shares_with_its_label(team):
         ("agent:a", "reference", '{"glossary":2}'),
     ]
     assert '"data_may_be_used_for":"reports"' in step_input
+    failed = await Pipeline("p", [first, agent("c", told, needs="private")]).run("Go")
+    assert (failed.error.code, "private" in failed.summary) == ("UNMET_NEED", True)
 
 
 @pytest.mark.slow

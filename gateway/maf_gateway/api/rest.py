@@ -22,6 +22,7 @@ def listing(tool: Tool) -> dict[str, Any]:
         "effect": tool.effect,
         "requires": tool.spec.requires,
         "idempotency_key": tool.spec.idempotency_key,
+        **({"runs_in": "client"} if tool.runs_in_client else {}),
     }
 
 

@@ -87,7 +87,7 @@ def own_error(tool: Tool, answer: Answer, masked_body: Json) -> Refusal:
     advice = "It is safe to repeat unchanged." if passing else "Read tool_body for its reason."
     return Refusal(
         Code.ERR761,
-        f"The tool refused the call with status {status}. {advice}",
+        f"The {tool.noun} refused the call with status {status}. {advice}",
         retry_after=answer.retry_after,
         disposition="retry" if passing else None,
         tool_status=status,
@@ -104,7 +104,7 @@ def _why_unusable(answer: Answer) -> str:
 
 
 def _failed(tool: Tool, answer: Answer, **shown: Json) -> Refusal:
-    detail, wait = f"The tool answered {answer.status}.", answer.retry_after
+    detail, wait = f"The {tool.noun} answered {answer.status}.", answer.retry_after
     if not tool.idempotent:
         detail += " It may have acted first; repeating this call replays this answer."
     refusal = Refusal(Code.ERR762, detail, retry_after=wait, tool_status=answer.status, **shown)
@@ -116,19 +116,19 @@ def _no_answer(answer: Answer, call: Call) -> Refusal | None:
     match answer.error:
         case TransportError.UNREACHABLE:
             cause = f": {answer.cause}" if answer.cause else ""
-            detail = f"The tool cannot be reached{cause}. Nothing was sent."
+            detail = f"The {call.tool.noun} cannot be reached{cause}. Nothing was sent."
             return Refusal(Code.ERR762, detail, reason="connect")
         case TransportError.CHANGED:
             return tool_disabled("it no longer matches its pin")
         case TransportError.BUSY:
-            detail = "The tool did not get its turn in time. Nothing was sent; try again shortly."
+            detail = f"The {call.tool.noun} got no turn in time. Nothing was sent; try again soon."
             reason = "sandboxes" if call.record.local else "connections"
             return Refusal(Code.ERR741, detail, reason=reason, retry_after=1)
         case TransportError.ABORTED:
             detail = "The tool was stopped before it ended, and changed nothing."
             return Refusal(Code.ERR763, detail)
         case TransportError.TIMEOUT:
-            detail = "The tool did not answer in time. It is safe to call again."
+            detail = f"The {call.tool.noun} did not answer in time. It is safe to call again."
             return Refusal(Code.ERR763, detail)
         case TransportError.CANCELLED:
             return CallerLeft()

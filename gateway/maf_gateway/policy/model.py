@@ -48,7 +48,14 @@ from maf_pii import Fields, Scanner
 CLEARED_FOR_PII = 3
 AUTONOMOUS = 5
 
-Runner = Endpoint | Program | Skill | McpTool
+
+class InClient:
+    """The caller runs the tool, once the gateway has admitted the call."""
+
+    credentials = ()
+
+
+Runner = Endpoint | Program | Skill | McpTool | InClient
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -107,6 +114,8 @@ class Tool:
     def upstream(self) -> str:
         if isinstance(self.runs, Endpoint):
             return self.runs.origin
+        if self.runs_in_client:
+            return "client"
         return f"mcp:{self.runs.server}" if isinstance(self.runs, McpTool) else "local"
 
     @property
@@ -122,8 +131,16 @@ class Tool:
         return self.runs.kind if isinstance(self.runs, McpTool) else "tool"
 
     @property
+    def runs_in_client(self) -> bool:
+        return isinstance(self.runs, InClient)
+
+    @property
     def is_skill(self) -> bool:
         return isinstance(self.runs, Skill)
+
+    @property
+    def noun(self) -> str:
+        return "model" if self.is_model else "tool"
 
     @property
     def is_model(self) -> bool:

@@ -36,7 +36,7 @@ def probe(tool: Tool, failed: int) -> Quota | None:
 
 
 def is_open(tool: Tool, wait: float) -> Refusal:
-    detail = "The tool keeps failing. Try again later."
+    detail = f"The {tool.noun} keeps failing. Try again later."
     return Refusal(Code.ERR764, detail, at=(*tool.at, "circuit"), retry_after=wait)
 
 

@@ -1,5 +1,4 @@
-"""Runs one agent: the loop, its harness, and the clients for the gateway and the model.
+"""The light client: one agent's loop, its harness, and its clients for the gateway and the model.
 
-Nothing here depends on workflows. The public `Agent` class is also a workflow step, so it is
-in `maf.workflows.agent`.
+An agent is also a workflow's step, and `step.py` loads the workflows only once it is used as one.
 """

@@ -6,7 +6,7 @@ import asyncio
 import base64
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
@@ -24,6 +24,10 @@ UNREACHABLE = "GATEWAY_UNREACHABLE"
 MAX_WAIT_S = 60
 MAX_REQUEST_BYTES = 16 * 1024
 
+RunHere = Callable[[Json, str], Awaitable[tuple[str, bytes]]]
+"""Runs a tool on the admitted arguments and an idempotency key, and gives its outcome and JSON."""
+
+_SHOWN_TO_MODEL = ("code", "detail", "errors", "missing", "tool_status", "tool_body", "http")
 _POLL_S = 0.5
 _RECHECK_S = 3
 
@@ -40,11 +44,16 @@ def unverified_claims(token: str) -> Mapping[str, Json]:
 
 
 def halt_for(problem: Mapping[str, Json]) -> Halt:
-    resumable = problem.get("disposition") == "retry" or problem["code"] in ("ERR701", "ERR704")
-    return Halt(problem["code"], str(problem.get("detail", "")), resumable=resumable)
+    code, transient = problem["code"], problem.get("disposition") == "retry"
+    resumable = code in ("ERR701", "ERR704")
+    return Halt(code, str(problem.get("detail", "")), resumable=resumable, transient=transient)
 
 
-def _for_model(envelope: Json) -> Json:
+def for_model(problem: Mapping[str, Json], *more: str) -> Json:
+    return {"error": {key: problem[key] for key in (*_SHOWN_TO_MODEL, *more) if key in problem}}
+
+
+def _opened(envelope: Json) -> Json:
     """The bare result, unless a status or a header tells of more to do.
 
     They come first, since the end of a long result is cut off.
@@ -80,12 +89,15 @@ class GatewayClient:
     async def tools(self) -> list[Json]:
         return list((await self._require("GET", "tools"))["tools"])
 
-    async def call(self, request: ToolRequest, key: str) -> ToolResult:
+    async def call(
+        self, request: ToolRequest, key: str | None, run: RunHere | None = None
+    ) -> ToolResult:
         """Call a tool with an idempotency key. Raises Halt if the task must stop."""
-        headers = {"Idempotency-Key": key, "Prefer": "envelope"}
+        headers = {"Prefer": "envelope"} | ({"Idempotency-Key": key} if key else {})
         name = quote(request.tool_name or " ", safe="", errors="replace")
-        path = f"tools/{name.replace('.', '%2E')}"
-        value, problem = await self._send("POST", path, jsontext.encode(request.arguments), headers)
+        path = f"{'client-tools' if run else 'tools'}/{name.replace('.', '%2E')}"
+        body = jsontext.encode(request.arguments)
+        value, problem = await self._send("POST", path, body, headers, run)
         if problem is None:
             return ToolResult("ok", value)
         disposition = problem.get("disposition")
@@ -105,6 +117,9 @@ class GatewayClient:
             if problem is None
             else problem.get("disposition") == "retry"
         )
+
+    async def withdraw(self, approval_id: str) -> None:
+        await self._require("POST", f"approvals/{quote(approval_id, safe='')}/withdraw")
 
     async def until_decided(self, approval_ids: Sequence[str], wait_s: float) -> None:
         """Wait until one of the approvals is decided, for at most `wait_s`.
@@ -162,7 +177,12 @@ class GatewayClient:
         return value
 
     async def _send(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str]
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        headers: dict[str, str],
+        run: RunHere | None = None,
     ) -> tuple[Json, dict[str, Json] | None]:
         url, tries = URL(f"{self.url}/v1/{path}", encoded=True), 0
         while True:
@@ -171,10 +191,13 @@ class GatewayClient:
                 async with self.http.request(
                     method, url, data=body, headers=self.headers() | headers, allow_redirects=False
                 ) as response:
-                    value = jsontext.loads(await response.read())
-                if response.status == 200:
+                    if run and response.content_type == "text/event-stream":
+                        is_ok, value = await self._run_here(response, run)
+                    else:
+                        is_ok, value = response.status == 200, jsontext.loads(await response.read())
+                if is_ok:
                     is_enveloped = response.headers.get("Preference-Applied") == "envelope"
-                    return _for_model(value) if is_enveloped else value, None
+                    return _opened(value) if is_enveloped else value, None
                 problem = {"code": value["code"], **value}
                 retry_after_s = backoff.parse_retry_after(response.headers.get("Retry-After"))
                 replayed = "Idempotent-Replayed" in response.headers
@@ -188,3 +211,28 @@ class GatewayClient:
                 return None, problem
             await backoff.pause(self.on_failure.backoff_s, tries, retry_after_s)
             tries += 1
+
+    async def _run_here(self, response: aiohttp.ClientResponse, run: RunHere) -> tuple[bool, Json]:
+        async for name, data in _events(response):
+            if name != b"run":
+                return name == b"result", data
+            outcome, result = await run(data["arguments"], data["idempotency_key"])
+            token = {"MAF-Result-Token": data["result_token"]}
+            # If the report is lost, the stream ends with the gateway's word on the call.
+            await self._send("POST", f"client-results/{outcome}", result, token)
+        raise aiohttp.ClientPayloadError
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[tuple[bytes, Json]]:
+    """aiohttp's own reader refuses a long line."""
+    line, name = bytearray(), b""
+    async for chunk in response.content.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            field, _, value = bytes(line + end).partition(b": ")
+            line.clear()
+            if field == b"event":
+                name = value
+            elif field == b"data":
+                yield name, jsontext.loads(value)
+        line += rest

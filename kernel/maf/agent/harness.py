@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Protocol
 
 from maf import jsontext
 from maf.agent import context
+from maf.agent.gateway_client import for_model
 from maf.agent.profile import Profile
-from maf.agent.session import Pending, Session, State
+from maf.agent.session import Pending, Run, Session, State
 from maf.contracts import (
     Json,
     MemoryItem,
     Message,
     ModelReply,
     ModelRequest,
+    StreamEvent,
     ToolRequest,
     ToolResult,
 )
@@ -31,15 +33,8 @@ from maf.traces.recorder import Recorder
 
 MAX_CALLS_PER_ROUND = 64
 
-_ERROR_FIELDS_FOR_MODEL = (
-    "code",
-    "detail",
-    "errors",
-    "missing",
-    "tool_status",
-    "tool_body",
-    "http",
-)
+Emit = Callable[[StreamEvent], None]
+
 _SUMMARY_PROMPT = (
     "Summarise this conversation in a few lines. Keep facts, ids and what was already done."
 )
@@ -64,9 +59,11 @@ class Effects(Protocol):
 class Harness:
     """Implements `LoopHost` for one run of one agent."""
 
-    def __init__(self, profile: Profile, effects: Effects, trace: Recorder) -> None:
+    def __init__(
+        self, profile: Profile, effects: Effects, trace: Recorder, emit: Emit | None = None
+    ) -> None:
         self.max_iterations = profile.max_iterations
-        self.validation_error = profile.validation_error
+        self._emit = emit
         self._profile = profile
         self._effects = effects
         self._trace = trace
@@ -75,6 +72,38 @@ class Harness:
         self._traced_results: dict[tuple[str, int], str] = {}
         """Masked tool messages, keyed by their plain text and the number of values seen by then."""
 
+    async def settle(self, session: Session) -> list[str]:
+        for pending in (pending for pending in session.held if pending.content is None):
+            with suppress(Suspended):
+                await self._call(session.run, pending, self._profile.budget.tool_result)
+        ended = [pending for pending in session.held if pending.content is not None]
+        session.held = [pending for pending in session.held if pending.content is None]
+        return [
+            f"The call of {one.call.name} that was held has ended: {one.content}" for one in ended
+        ]
+
+    def objection(self, session: Session) -> str | None:
+        run, profile = session.run, self._profile
+        if missing := ", ".join(self._missing(run)):
+            if run.was_reminded:
+                raise Halt("REQUIRED_TOOL", f"A required tool has not succeeded: {missing}.")
+            run.was_reminded, run.rejected = True, "The last reply lacked a required tool."
+            return f"It needs a successful call of {missing} first."
+        error = profile.validation_error(run.answer) if run.answer else "It is empty."
+        if error:
+            run.rejected = (
+                f"The last reply {'did not fit `output`' if run.answer else 'was empty'}."
+            )
+            self._say(StreamEvent("reset"))
+        return error
+
+    def _missing(self, run: Run) -> list[str]:
+        return [name for name in self._profile.required if not run.succeeded.get(name)]
+
+    def _say(self, event: StreamEvent) -> None:
+        if self._emit:
+            self._emit(event)
+
     async def recall(self, session: Session) -> None:
         if self._profile.memory:
             items = await self._effects.recall(session)
@@ -82,7 +111,7 @@ class Harness:
             if items:
                 lines = "\n".join(f"- {item.content}" for item in items)
                 session.run.recalled = context.wrap_untrusted(
-                    "memory", lines, self._profile.budget.memory
+                    "memory", context.without_placeholders(lines), self._profile.budget.memory
                 )
 
     async def remember(self, session: Session) -> None:
@@ -100,12 +129,19 @@ class Harness:
             if preface:
                 messages[at] = messages[at] | {"content": f"{preface}\n\n{messages[at]['content']}"}
         # Only new messages are traced. Earlier events hold the rest of the prompt.
-        prompt = self._as_traced(new)
+        prompt = self._as_traced(list(map(context.plain, new)))
         if system != self._traced_system:
             self._traced_system = system
             prompt |= self._trace.masked({"system": system})
             prompt["tools"] = [tool["function"]["name"] for tool in tools]
-        request = ModelRequest([{"role": "system", "content": system}, *messages], tools)
+        # Until the required tools have succeeded, the text may be an answer that is made up.
+        streams = self._emit and not self._missing(run)
+        request = ModelRequest(
+            [{"role": "system", "content": system}, *messages],
+            tools,
+            self._profile.output.schema if self._profile.output else None,
+            (lambda text: self._say(StreamEvent("text", text))) if streams else None,
+        )
         reply = await self._complete(session, "llm.call", request, prompt)
         # A retry would hit the same limit, and a truncated call may still parse as valid JSON.
         if reply.cut_short:
@@ -125,8 +161,8 @@ class Harness:
         # Unknown tool names go first: if the model invented one, no other call should run.
         for pending in unanswered:
             if pending.call.name not in offered:
-                await self._call(pending, max_tokens, offered=False)
-        calls = [self._call(p, max_tokens, offered=True) for p in unanswered if p.content is None]
+                await self._call(session.run, pending, max_tokens, offered=False)
+        calls = [self._call(session.run, p, max_tokens) for p in unanswered if p.content is None]
         if len(calls) == 1:
             return await calls[0]
         stops = [stop for stop in await asyncio.gather(*calls, return_exceptions=True) if stop]
@@ -187,7 +223,10 @@ class Harness:
         self._trace.emit(event, {"reply": traced_reply, "raw": reply.raw}, **fields)
         return reply
 
-    async def _call(self, pending: Pending, max_tokens: int, *, offered: bool) -> None:
+    async def _call(
+        self, run: Run, pending: Pending, max_tokens: int, *, offered: bool = True
+    ) -> None:
+        self._say(StreamEvent("tool_call", call=pending.call))
         name, arguments, started = pending.call.name, None, time.monotonic()
         with suppress(ValueError):
             arguments = jsontext.loads(pending.call.arguments.strip() or "{}")
@@ -214,22 +253,24 @@ class Harness:
             masked = ToolResult(result.status, traced.pop("data"), traced.pop("error"))
             traced["result"] = vars(masked)
         self._trace.emit("tool.call", key=pending.key, latency_ms=took_ms, **traced)
-        problem = result.error or {}
+        problem, run.succeeded[name] = result.error or {}, result.status == "ok"
+        self._say(StreamEvent("tool_result", call=pending.call, tool_result=result))
         if result.status == "held":
             ids: Json = {
                 k: problem[k] for k in ("code", "approval_id", "first_call_id") if k in problem
             }
-            raise Suspended(result.data or [{"agent": self._profile.name, "tool": name, **ids}])
-        pending.content = self._message(name, result, max_tokens)
+            pending.waits = result.data or [{"agent": self._profile.name, "tool": name, **ids}]
+            raise Suspended(pending.waits)
+        pending.content, pending.waits = self._message(name, result, max_tokens), []
         if masked:
             key = (pending.content, self._trace.masker.values_seen)
             self._traced_results[key] = self._message(traced["tool"], masked, max_tokens)
 
     def _message(self, name: str, result: ToolResult, max_tokens: int) -> str:
         other, problem = self._profile.delegates.get(name), result.error or {}
-        shown = {"error": {key: problem[key] for key in _ERROR_FIELDS_FOR_MODEL if key in problem}}
+        shown = for_model(problem) if problem else result.data
         source = f"agent:{other.name}" if other else f"tool:{name}"
-        return context.wrap_untrusted(source, shown if problem else result.data, max_tokens)
+        return context.wrap_untrusted(source, shown, max_tokens)
 
     async def _trim_context(self, session: Session) -> None:
         """Drop or summarise the oldest messages if the conversation exceeds the working budget."""

@@ -3,88 +3,47 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from maf import jsontext
+import msgspec
+
 from maf.agent import context, loop
 from maf.agent.completion import complete
-from maf.agent.harness import Harness
-from maf.agent.profile import Profile, strip_code_fence, with_delegates
-from maf.agent.runtime import Resources
+from maf.agent.harness import Emit, Harness
+from maf.agent.profile import START_SUB_AGENT, Profile, with_delegates
+from maf.agent.results import session_result
 from maf.agent.scope import Path, Scope, new_id
 from maf.agent.session import Run, Session, State
 from maf.agent.writes import set_scopes
 from maf.contracts import (
     Json,
     MemoryItem,
-    MemoryQuery,
-    MemoryStore,
     ModelReply,
     ModelRequest,
     Result,
-    Status,
+    StreamEvent,
+    ToolContext,
     ToolRequest,
     ToolResult,
 )
-from maf.errors import ConfigError, Halt, ModelError, SessionError, Suspended
+from maf.errors import ConfigError, Halt, Suspended
+from maf.functions import Report
 from maf.masking import Masker
-from maf.memory.tiers import TIERS, Tier, Turn
-from maf.stores.state import StoredValue
+from maf.memory.facts import FORGET, REMEMBER, refused
 from maf.traces.recorder import Recorder
 
-_PROFILE_ITEMS = 50
-_DELEGATE_LIMIT_ERRORS = ("MAX_ITERATIONS", "MAX_TOKENS", "OVER_BUDGET", "TOO_MANY_CALLS")
+if TYPE_CHECKING:
+    from maf.agent.remembering import Remembering
+    from maf.stores.state import StoredValue
 
+_LIMIT_ERRORS = ("MAX_ITERATIONS", "MAX_TOKENS", "OVER_BUDGET", "REQUIRED_TOOL", "TOO_MANY_CALLS")
 
-def session_result(profile: Profile, session: Session) -> Result:
-    run = session.run
-    status, summary, output = Status.RUNNING, "It has not ended.", None
-    if run.failure:
-        status, summary = Status.FAILED, str(run.failure)
-    elif run.waiting_for:
-        status, summary = Status.WAITING_USER, describe_waits(run.waiting_for)
-    elif session.state is State.WAITING_INPUT and run.answer is not None:
-        status, summary = Status.COMPLETED, run.answer
-        output = profile.output.parse(run.answer) if profile.output else run.answer
-    ids = (session.id, session.task_id, run.trace_id)
-    return Result(status, summary, output, run.failure, run.waiting_for, *ids, run.usage)
-
-
-async def unmasked(profile: Profile, scope: Scope, result: Result) -> Result:
-    """Only the caller gets the real values. The session, its memory and its trace never do."""
-    if result.status is not Status.COMPLETED:
-        return result
-    try:
-        if not profile.output:
-            answer = await scope.own_client().unmask(result.summary)
-            return replace(result, summary=answer, output=answer)
-        value = await scope.own_client().unmask(jsontext.loads(strip_code_fence(result.summary)))
-        answer = jsontext.encode(value).decode()
-        return replace(result, summary=answer, output=profile.output.parse(answer))
-    except Halt as halt:
-        failure = halt.failure
-    except ValueError:
-        failure = Halt("BAD_OUTPUT", "With its real values, the answer breaks its schema.").failure
-    return replace(result, status=Status.FAILED, summary=str(failure), output=None, error=failure)
-
-
-def describe_waits(waiting_for: Sequence[Json]) -> str:
-    def one(wait: Json) -> str:
-        if "approval_id" in wait:
-            return f"approval {wait['approval_id']} of {wait['tool']}"
-        return wait.get("question") or f"the unknown outcome of call {wait.get('first_call_id')}"
-
-    return "It waits for a person: " + "; ".join(map(one, waiting_for))
-
-
-def begin_run(session: Session, run: Run) -> None:
-    if session.state is not State.WAITING_INPUT and not session.run.failure:
-        raise SessionError("This session's last message is not answered yet. Resume it first.")
-    loop.close_calls(session)
-    session.state, session.run = State.WAITING_INPUT, run
+_log = logging.getLogger("maf")
 
 
 async def run_nested(
@@ -106,7 +65,7 @@ async def run_nested(
         scope.sessions.append((profile.name, session_id))
     result = await LiveRun(profile, scope, stored, session, path).run_until_stopped()
     if error := result.error:
-        raise Halt(error.code, error.message, resumable=error.resumable)
+        raise Halt.of(error)
     if result.waiting_for:
         raise Suspended(list(map(dict, result.waiting_for)))
     return result
@@ -121,6 +80,8 @@ class LiveRun:
     stored: StoredValue[Session]
     session: Session
     path: Path
+    emit: Emit | None = None
+    _granted: dict[str, Json] | None = None
     _since: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -132,17 +93,16 @@ class LiveRun:
         ended = session.state is State.WAITING_INPUT and run.answer is not None
         if ended or (run.failure and not run.failure.resumable):
             return session_result(profile, session)
-        ids = (run.trace_id, session.task_id, run.id, profile.name)
+        ids = (run.trace_id, session.task_id, run.id, profile.traced_as)
         trace = Recorder(self.scope.resources.traces, self._masker, *ids, self.scope.listener)
+        more = {"attached": run.attached, "held": session.held}
         trace.emit(
             "scheduler.start",
-            {"message": run.message},
+            {"message": run.message} | {k: msgspec.to_builtins(v) for k, v in more.items() if v},
             resumed=session.state is not State.WAITING_INPUT,
         )
-        harness = Harness(profile, self, trace)
-        harness.max_iterations = min(
-            profile.max_iterations, self.scope.max_iterations or profile.max_iterations
-        )
+        harness = Harness(profile, self, trace, self.emit)
+        harness.max_iterations = self._max_iterations
         try:
             while True:
                 await self._advance(harness)
@@ -173,6 +133,8 @@ class LiveRun:
             run.waiting_for = suspended.waiting_for
         except Halt as halt:
             run.failure = halt.failure
+            if run.failure.transient:
+                self._since = time.monotonic()  # An outage's time is not the agent's.
         except TimeoutError:
             if not clock.expired():
                 raise
@@ -208,94 +170,127 @@ class LiveRun:
         await self.stored.save(session)
 
     async def tools(self) -> list[Json]:
-        return await (await self.scope.client_for(self.profile)).tools()
+        if self._granted is None:
+            listed = await (await self.scope.client_for(self.profile)).tools()
+            self._granted = {tool["name"]: tool for tool in listed}
+            for name in self.profile.functions:
+                if name not in self._granted:
+                    _log.warning(
+                        "%s is not granted %s now. See: maf policy", self.profile.name, name
+                    )
+                elif "runs_in" not in self._granted[name]:
+                    raise ConfigError(f"The function {name} needs 'runs_in: client' in the policy.")
+        return list(self._granted.values())
 
     async def complete(self, request: ModelRequest) -> ModelReply:
-        return await complete(self.profile, self.scope, request)
+        emit = self.emit
+        on_reset = (lambda: emit(StreamEvent("reset"))) if emit else None
+        return await complete(self.profile, self.scope, request, on_reset)
 
     async def call(self, request: ToolRequest, key: str) -> ToolResult:
-        if other := self.profile.delegates.get(request.tool_name):
-            return await self._delegate(other, request.arguments.get("message"), key)
-        return await (await self.scope.client_for(self.profile)).call(request, key)
+        profile, name, arguments = self.profile, request.tool_name, request.arguments
+        if other := profile.delegates.get(name):
+            return await self._delegate(other, arguments.get("message"), key)
+        await self.tools()
+        if name in (self._granted or ()):
+            if profile.role and not profile.shows(name):
+                detail = "You were not given this tool."
+                return ToolResult("error", error={"code": "ERR702", "detail": detail})
+        elif name == START_SUB_AGENT and profile.sub_agents:
+            return await self._start_sub_agent(arguments, key)
+        elif name in (REMEMBER, FORGET) and profile.memory and profile.memory.tools:
+            return await self._memory.use_tool(self.session.run, name, arguments)
+
+        async def run(admitted: Json, upstream_key: str) -> Report:
+            scope, session_id = self.scope, self.session.id
+            given = ToolContext(
+                scope.user, scope.user_claims, scope.task_id, session_id, upstream_key
+            )
+            return await profile.functions[name].run(admitted, given)
+
+        client = await self.scope.client_for(profile)
+        return await client.call(request, key, run if name in profile.functions else None)
 
     async def _delegate(self, other: Profile, message: Json, key: str) -> ToolResult:
         if not (message and isinstance(message, str)):
-            return ToolResult(
-                "error", error={"code": "ERR722", "detail": "'message' must be text."}
-            )
+            return refused("'message' must be text.")
         scope, path = self.scope, (*self.path, other.name)
 
         async def build_input() -> str:
             asked = await scope.hand_off(self.profile, other, message_id=key, payload=message)
-            wrapped = context.wrap_untrusted(
-                f"agent:{self.profile.name}", asked, other.budget.working // 2
-            )
-            return f"Another agent asks for your help.\n{wrapped}"
+            return self._asking(asked, other)
 
-        try:
+        async def ask() -> Json:
             await scope.count_hop(key, path, message)
             result = await run_nested(other, scope, key, build_input, path)
             answer = await scope.hand_off(
                 other, self.profile, message_id=key, payload=result.output
             )
-        except Suspended as suspended:
-            return ToolResult("held", suspended.waiting_for)
-        except Halt as halt:
-            if halt.failure.code not in ("ERR703", *_DELEGATE_LIMIT_ERRORS):
-                raise
-            return ToolResult(
-                "error", error={"code": halt.failure.code, "detail": halt.failure.message}
-            )
-        self.session.run.usage += result.usage
-        return ToolResult("ok", answer)
+            self.session.run.usage += result.usage
+            return answer
+
+        return await _as_tool_result(ask())
+
+    async def _start_sub_agent(self, arguments: Json, key: str) -> ToolResult:
+        """It has this agent's token, so the gateway's grants and budgets cover both together."""
+        run, task, tools = self.session.run, arguments.get("task"), arguments.get("tools", [])
+        own = [name for name in self._granted or () if self.profile.shows(name)]
+        if not (task and isinstance(task, str) and isinstance(tools, list)):
+            return refused("'task' is text, and 'tools' is a list.")
+        if not all(name in own for name in tools):
+            return refused(f"'tools' must be among: {', '.join(own)}.")
+        # One model call is kept, with which this agent can answer.
+        left, asked = (
+            self._max_iterations - run.iterations_used - 1,
+            arguments.get("max_iterations"),
+        )
+        share = min(asked if type(asked) is int else max(left // 2, 1), left)
+        if run.lent.setdefault(key, max(share, 0)) < 1:
+            return refused("There is no budget left for a sub-agent.")
+        other = self.profile.confined("sub-agent", tools, max_iterations=run.lent[key], output=None)
+
+        async def build_input() -> str:
+            return self._asking(task, other)
+
+        async def ask() -> Json:
+            result = await run_nested(other, self.scope, key, build_input, (*self.path, other.name))
+            run.usage += result.usage
+            run.lent[key] = sum(message["role"] == "assistant" for message in result.messages)
+            return result.output
+
+        return await _as_tool_result(ask())
+
+    def _asking(self, message: Json, other: Profile) -> str:
+        room = other.budget.working // 2
+        wrapped = context.wrap_untrusted(f"agent:{self.profile.name}", message, room)
+        return f"Another agent asks for your help.\n{wrapped}"
 
     async def recall(self, session: Session) -> Sequence[MemoryItem]:
-        assert self.profile.memory
-        latest, related = (
-            MemoryQuery("", _PROFILE_ITEMS),
-            MemoryQuery(session.run.message, self.profile.memory.top_k),
-        )
-        try:
-            return [
-                item
-                for tier in TIERS
-                for item in await self._store(tier).read(related if tier == "long_term" else latest)
-            ]
-        except ModelError as error:
-            raise Halt("MODEL_ERROR", str(error), resumable=True) from None
+        return await self._memory.recall(session.run)
 
     async def remember(self, session: Session) -> Sequence[MemoryItem]:
-        if not (self.profile.memory and (consolidate := self.profile.memory.consolidate)):
-            return []
-        found = consolidate(Turn(session.run.id, session.run.message, session.run.answer or ""))
-        items = list(await found if inspect.isawaitable(found) else found)
-        for item in items:
-            await self._store(item.metadata.get("tier", "long_term")).write(item)
-        return items
+        return await self._memory.consolidate(session.run)
 
-    def _store(self, tier: Tier) -> MemoryStore:
-        return memory_store(
-            self.profile,
-            self.scope.resources,
-            tier,
-            self._masker,
-            self.session.user,
-            self.session.id,
+    @property
+    def _max_iterations(self) -> int:
+        own = self.profile.max_iterations
+        return min(own, self.scope.max_iterations or own)
+
+    @cached_property
+    def _memory(self) -> Remembering:
+        from maf.agent.remembering import Remembering
+
+        return Remembering(
+            self.profile, self.scope, self._masker, self.session.user, self.session.id
         )
 
 
-def memory_store(
-    profile: Profile,
-    resources: Resources,
-    tier: Tier,
-    masker: Masker,
-    user: str | None,
-    session_id: str,
-) -> MemoryStore:
-    """Return one memory tier. Without a user it is scoped to the session, so it is never shared."""
-    if profile.memory is None or tier not in TIERS:
-        raise ConfigError(
-            f"This needs an agent with memory, and one of the tiers {', '.join(TIERS)}."
-        )
-    owner = ("user", user) if user is not None and tier != "working" else ("session", session_id)
-    return resources.memory(profile.memory, tier, masker, profile.name, *owner)
+async def _as_tool_result(asking: Awaitable[Json]) -> ToolResult:
+    try:
+        return ToolResult("ok", await asking)
+    except Suspended as suspended:
+        return ToolResult("held", suspended.waiting_for)
+    except Halt as halt:
+        if (failure := halt.failure).code not in ("ERR703", *_LIMIT_ERRORS):
+            raise
+        return ToolResult("error", error={"code": failure.code, "detail": failure.message})

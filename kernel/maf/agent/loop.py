@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Protocol
 
-from maf.agent.session import Pending, Session, State
-from maf.contracts import ModelReply
-from maf.errors import Halt
+from maf import jsontext
+from maf.agent.context import PROVIDER_FIELDS
+from maf.agent.session import Pending, Run, Session, State
+from maf.contracts import ModelReply, ToolCall
+from maf.errors import Halt, SessionError, Suspended
+
+_STILL_HELD = "This call waits for a person. Do not repeat it: you will be told how it ends."
 
 
 class LoopHost(Protocol):
     """What the loop needs from its surroundings. `Harness` implements it."""
 
     max_iterations: int
+
+    async def settle(self, session: Session) -> list[str]:
+        """Try the calls that earlier runs left held, and return what to tell the model of them."""
 
     async def recall(self, session: Session) -> None: ...
 
@@ -22,8 +30,8 @@ class LoopHost(Protocol):
     async def act(self, session: Session) -> None:
         """Run the pending tool calls and store their results. Raises Suspended or Halt."""
 
-    def validation_error(self, answer: str) -> str | None:
-        """Return why the answer is not acceptable, or None if it is."""
+    def objection(self, session: Session) -> str | None:
+        """Return why the run's answer is not acceptable, or None if it is. May raise Halt."""
 
     async def remember(self, session: Session) -> None: ...
 
@@ -32,30 +40,51 @@ class LoopHost(Protocol):
 
 
 async def _take_input(session: Session, host: LoopHost) -> str:
+    run = session.run
     await host.recall(session)
-    session.run.question = len(session.messages)
-    _add(session, role="user", content=session.run.message)
+    notes = await host.settle(session)
+    if session.held and not (notes or run.from_user):
+        raise Suspended(session.waiting_for)
+    run.question = len(session.messages)
+    _add(
+        session, role="user", content="\n\n".join(filter(None, (*notes, run.message, run.attached)))
+    )
     return "message"
 
 
 async def _plan(session: Session, host: LoopHost) -> str:
     run = session.run
-    if run.iterations >= host.max_iterations:
+    if run.iterations_used >= host.max_iterations:
         cause = f" {run.rejected}" if run.rejected else ""
         raise Halt("MAX_ITERATIONS", f"There was no answer after {run.iterations} rounds.{cause}")
     reply = await host.think(session)
     run.iterations, run.rejected = run.iterations + 1, ""
+    own = {PROVIDER_FIELDS: reply.provider_fields} if reply.provider_fields else {}
     if not reply.calls:
-        _add(session, role="assistant", content=reply.text or "")
+        _add(session, role="assistant", content=reply.text or "", **own)
         run.answer = reply.text
         return "answer"
-    run.pending = [Pending(c, f"{run.id}-{run.iterations}-{n}") for n, c in enumerate(reply.calls)]
+    run.pending = [
+        Pending(call, _held_key(session, call) or f"{run.id}-{run.iterations}-{number}")
+        for number, call in enumerate(reply.calls)
+    ]
     calls = [
         {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
         for c in reply.calls
     ]
-    _add(session, role="assistant", content=reply.text, tool_calls=calls)
+    _add(session, role="assistant", content=reply.text, tool_calls=calls, **own)
     return "calls"
+
+
+def _held_key(session: Session, call: ToolCall) -> str | None:
+    """A model that asks again for a held call gets that call, and not a second one."""
+    for held in session.held:
+        with suppress(ValueError):
+            is_alike = jsontext.loads(held.call.arguments) == jsontext.loads(call.arguments)
+            if is_alike and held.call.name == call.name:
+                session.held.remove(held)
+                return held.key
+    return None
 
 
 async def _execute(session: Session, host: LoopHost) -> str:
@@ -70,8 +99,7 @@ async def _observe(session: Session, _: LoopHost) -> str:
 
 async def _finalize(session: Session, host: LoopHost) -> str:
     run = session.run
-    if error := host.validation_error(run.answer) if run.answer else "It is empty.":
-        run.rejected = f"The last reply {'did not fit `output`' if run.answer else 'was empty'}."
+    if error := host.objection(session):
         run.answer = None
         _add(session, role="user", content=f"Your answer cannot be used. {error} Answer again.")
         return "rejected"
@@ -99,6 +127,19 @@ async def advance(session: Session, host: LoopHost) -> None:
         await host.on_transition(session, old)
         if session.state is State.WAITING_INPUT:
             return
+
+
+def begin_run(session: Session, run: Run) -> None:
+    """A call that is held stays so, and is tried again before each later message."""
+    last = session.run
+    if not (session.state is State.WAITING_INPUT or last.failure or last.waiting_for):
+        raise SessionError("This session's last message is not answered yet. Resume it first.")
+    for pending in last.pending:
+        if pending.content is None and (waits := pending.waits or last.waiting_for):
+            session.held.append(Pending(pending.call, pending.key, None, waits))
+            pending.content = _STILL_HELD
+    close_calls(session)
+    session.state, session.run = State.WAITING_INPUT, run
 
 
 def close_calls(session: Session) -> None:

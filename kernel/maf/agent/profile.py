@@ -2,85 +2,46 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
 from maf import jsontext
 from maf.agent.context import UNTRUSTED_DATA_NOTICE
-from maf.agent.models.scripted import ScriptedModel
+from maf.agent.output import Output
 from maf.contracts import Json, Model, ToolSpec
 from maf.errors import ConfigError
-from maf.memory import Memory
+from maf.functions import FunctionTool
+from maf.memory import Memory, facts
 from maf.settings import Budget, ModelSettings, OnFailure, Script, Share, Writes, validated
 
-_CODE_FENCE = re.compile(r"\A```[a-z]*\n(.*)```\Z", re.DOTALL)
-_MAX_EXPLAINED_DEPTH = 6
+START_SUB_AGENT = "start_sub_agent"
 
-
-def strip_code_fence(answer: str) -> str:
-    return _CODE_FENCE.sub(r"\1", answer.strip())
+_SUB_AGENT = {
+    "name": START_SUB_AGENT,
+    "description": "Hand a part of the work to a helper, who sees nothing but `task`.",
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "task": {"type": "string"},
+            "tools": {"type": "array", "items": {"type": "string"}, "description": "Of your own."},
+            "max_iterations": {"type": "integer", "description": "Taken from your own."},
+        },
+        "required": ["task", "tools"],
+    },
+}
 
 
 def build_model(config: object, where: str) -> Model | ModelSettings:
     if isinstance(config, Mapping) and str(config.get("provider")).lower() == "scripted":
+        from maf.agent.models.scripted import ScriptedModel
+
         return ScriptedModel(*validated(Script, config, where).replies)
     if hasattr(config, "complete"):
         model: Model = config
         return model
     return validated(ModelSettings, {"name": config} if isinstance(config, str) else config, where)
-
-
-class Output:
-    """The schema of a final answer, as a pydantic model or a JSON Schema."""
-
-    def __init__(self, definition: type[BaseModel] | Mapping[str, Json]) -> None:
-        self._definition = definition
-        if isinstance(definition, Mapping):
-            import jsonschema_rs
-
-            try:
-                self._validator = jsonschema_rs.validator_for(dict(definition), offline=True)
-            except (ValueError, jsonschema_rs.ReferencingError):
-                raise ConfigError("output: not a valid JSON Schema") from None
-        self.schema = (
-            dict(definition) if isinstance(definition, Mapping) else definition.model_json_schema()
-        )
-
-    def parse(self, answer: str) -> Any:
-        """Parse an answer. Raises ValueError with a message that tells the model what to fix."""
-        text = strip_code_fence(answer)
-        if isinstance(self._definition, Mapping):
-            value = jsontext.loads(text)
-            if self._validator.is_valid(value):
-                return value
-            # With a recursive schema, the number of errors multiplies with each level of nesting.
-            if _is_deeper_than(value, _MAX_EXPLAINED_DEPTH):
-                raise ValueError("it does not fit the schema")
-            problems = [
-                f"{_path(e.instance_path)}{e.message}" for e in self._validator.iter_errors(value)
-            ]
-        else:
-            try:
-                return self._definition.model_validate_json(text)
-            except ValidationError as error:
-                problems = [f"{_path(e['loc'])}{e['msg']}" for e in error.errors()]
-        raise ValueError("; ".join(problems[:10]))
-
-
-def _is_deeper_than(value: Json, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper_than(item, levels - 1) for item in inner)
-
-
-def _path(steps: Sequence[object]) -> str:
-    return ".".join(map(str, steps)) + ": " if steps else ""
 
 
 @dataclass(repr=False, eq=False)
@@ -103,10 +64,24 @@ class Profile:
     shares: Mapping[str, Share]
     min_confidence: float | None
     writes: Writes | None
+    functions: Mapping[str, FunctionTool]
+    required: Sequence[str]
+    sub_agents: bool
+    role: str | None = None
+    """Of a copy that runs under the agent's token, and may call no tool beyond its `tools`."""
     task_limits: Mapping[str, Json] = field(default_factory=dict)
     """The `task:` section of the file that defined the agent."""
     delegates: dict[str, Profile] = field(default_factory=dict)
     """The agents that it may delegate to, keyed by the name of the tool that calls each."""
+
+    @property
+    def traced_as(self) -> str:
+        return f"{self.name}/{self.role}" if self.role else self.name
+
+    def confined(self, role: str, tools: Iterable[str], **changes: Any) -> Profile:
+        specs = {name: (self.tools or {}).get(name) or ToolSpec(name) for name in tools}
+        nothing_more: Json = {"delegates": {}, "memory": None, "required": (), "sub_agents": False}
+        return replace(self, role=role, tools=specs, **nothing_more, **changes)
 
     def system_prompt(self) -> str:
         parts = [self.prompt, UNTRUSTED_DATA_NOTICE]
@@ -125,6 +100,12 @@ class Profile:
             }
             for tool in granted
             if self.shows(tool["name"])
+            if "runs_in" not in tool or tool["name"] in self.functions
+        ]
+        built_in = [*(facts.TOOLS if self.memory and self.memory.tools else ())]
+        taken = {tool["name"] for tool in granted}
+        functions += [
+            t for t in built_in + [_SUB_AGENT] * self.sub_agents if t["name"] not in taken
         ]
         delegate_schema = {
             "type": "object",

@@ -5,33 +5,28 @@ from __future__ import annotations
 import os
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import aiohttp
 
 from maf.agent.gateway_client import GatewayClient
-from maf.contracts import MemoryStore
 from maf.errors import ConfigError
-from maf.masking import Masker
-from maf.memory.sqlite_memory import SqliteMemory, open_memory
-from maf.memory.tiers import MaskedStore, Memory, Tier
-from maf.settings import ModelSettings, http_url
-from maf.stores.keys import Keys, state_folder
-from maf.stores.sqlite import Database
-from maf.stores.state import Backend, StoredValue, open_state
-from maf.traces.store import TraceStore, open_traces
+from maf.settings import http_url
 
 if TYPE_CHECKING:
     from maf.agent.models.provider import Providers
+    from maf.stores.keys import Keys
+    from maf.stores.sqlite import Database
+    from maf.stores.state import Backend, StoredValue
+    from maf.traces.store import TraceStore
 
 _T = TypeVar("_T")
 
 DEFAULT_GATEWAY = "http://127.0.0.1:8080"
 
 _CONNECT_S = 10
-_WORKING_HALF_LIFE_S = 86400
 
 
 @dataclass(repr=False)
@@ -68,11 +63,11 @@ def _token_from_file() -> str:
 
 
 class Resources:
-    """Connections and stores, each opened on first use."""
+    """Connections and stores. Each is imported and opened on first use."""
 
     def __init__(self, given: Runtime) -> None:
         self.given = given
-        self.folder = state_folder()
+        self.folder = Path(os.environ.get("MAF_STATE") or ".maf", "kernel").absolute()
         self.closing = AsyncExitStack()
 
     def gateway(self, token: str | None = None) -> GatewayClient:
@@ -90,6 +85,8 @@ class Resources:
             raise ConfigError(f"gateway_url, or MAF_GATEWAY_URL: {error}") from None
 
     def stored(self, value_type: type[_T], kind: str, *names: str) -> StoredValue[_T]:
+        from maf.stores.state import StoredValue
+
         return StoredValue(
             self.state, self.keys, value_type, f"{self.prefix(kind)}{self.keys.digest(*names)}"
         )
@@ -98,26 +95,16 @@ class Resources:
         """Return a key prefix derived from the secret, so that kernels can share one store."""
         return f"{self.keys.digest()[:8]}:{kind}:"
 
-    def memory(self, memory: Memory, tier: Tier, masker: Masker, *owners: str) -> MemoryStore:
-        scope = self.keys.digest(tier, *owners)
-        if memory.stores:
-            return MaskedStore(memory.stores(scope, tier), masker)
-        half_lives = {"long_term": memory.half_life_days * 86400, "working": _WORKING_HALF_LIFE_S}
-        model = embed = memory.embeddings
-        if isinstance(model, ModelSettings):
-            embed = partial(self.providers.embed, model)
-        embedder = getattr(model, "name", None) or getattr(model, "__qualname__", "")
-        store = SqliteMemory(
-            self._memory, scope, half_lives.get(tier), memory.max_items, embed, embedder
-        )
-        return MaskedStore(store, masker)
-
     @cached_property
     def keys(self) -> Keys:
+        from maf.stores.keys import Keys
+
         return Keys.load(self.folder)
 
     @cached_property
     def state(self) -> Backend:
+        from maf.stores.state import open_state
+
         backend = open_state(
             self.given.state_store or os.environ.get("MAF_STATE_STORE"), self.folder
         )
@@ -126,6 +113,8 @@ class Resources:
 
     @cached_property
     def traces(self) -> TraceStore:
+        from maf.traces.store import open_traces
+
         store = open_traces(
             self.given.trace_store or os.environ.get("MAF_TRACE_STORE"), self.folder
         )
@@ -141,7 +130,9 @@ class Resources:
         return providers
 
     @cached_property
-    def _memory(self) -> Database:
+    def memory_file(self) -> Database:
+        from maf.memory.sqlite_memory import open_memory
+
         database = open_memory(self.folder / "memory.sqlite3")
         self.closing.push_async_callback(database.close)
         return database

@@ -11,10 +11,9 @@ from dataclasses import dataclass, field, replace
 from maf.agent.gateway_client import GatewayClient, unverified_claims
 from maf.agent.profile import Profile
 from maf.agent.runtime import Resources
-from maf.contracts import Json
+from maf.contracts import Json, Listener
 from maf.errors import ConfigError, Halt
 from maf.settings import MAX_HOPS
-from maf.traces.recorder import Listener
 
 Path = tuple[str, ...]
 """The agents that the work has passed through, in order."""

@@ -27,6 +27,8 @@ class Pending(msgspec.Struct):
     key: str
     """The idempotency key. It is saved before the call is sent, so a resend has no new effect."""
     content: str | None = None
+    waits: list[dict[str, Json]] = []
+    """What it waits for, while it is held."""
 
 
 class Run(msgspec.Struct):
@@ -51,10 +53,24 @@ class Run(msgspec.Struct):
     """Why the last reply was rejected. It quotes no content, because other agents may see it."""
     failure: Failure | None = None
     waiting_for: list[dict[str, Json]] = []
+    attached: str = ""
+    """The message's documents, wrapped as untrusted."""
+    succeeded: dict[str, bool] = {}
+    """Whether each tool's last call did."""
+    was_reminded: bool = False
+    """Of a required tool."""
+    lent: dict[str, int] = {}
+    """The model calls that each sub-agent has taken from this run's."""
+    forgiven: int = 0
+    """The iterations before a retry. They stay counted, since each is part of its calls' keys."""
     writes: list[str] | None = None
     """The scope that the caller gave with this message."""
     scope_from: list[str] | None = None
     """The user's latest messages, until the gateway has been told the scope."""
+
+    @property
+    def iterations_used(self) -> int:
+        return self.iterations + sum(self.lent.values()) - self.forgiven
 
 
 class Session(msgspec.Struct):
@@ -66,6 +82,9 @@ class Session(msgspec.Struct):
     messages: list[Message] = []
     earlier: str = ""
     """A summary or notice that replaces the messages dropped from the context."""
+    held: list[Pending] = []
+    """Calls of earlier runs that still waited when the user went on talking."""
+    active_at: float | None = None
     requests: list[str] = []
     """The user's latest messages, if a scope is derived from them."""
     personal: list[tuple[str, str]] = []
@@ -76,3 +95,8 @@ class Session(msgspec.Struct):
     signed_in_as: str | None = None
     """The issuer and subject of its `user_token`. With another token, or none, a repeated call
     would be another caller's, and could run again."""
+
+    @property
+    def waiting_for(self) -> list[dict[str, Json]]:
+        earlier = [wait for pending in self.held for wait in pending.waits]
+        return [*earlier, *(wait for wait in self.run.waiting_for if wait not in earlier)]

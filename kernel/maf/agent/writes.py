@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 
 from maf import jsontext
 from maf.agent.completion import complete
-from maf.agent.profile import Profile, strip_code_fence
+from maf.agent.output import strip_code_fence
+from maf.agent.profile import Profile
 from maf.agent.scope import Scope
 from maf.contracts import Json, ModelRequest, Usage
 from maf.errors import Halt

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
 
-from maf.cli import run, serve, tasks, trace
+from maf.cli import policy, run, serve, tasks, trace
 from maf.errors import MafError
 
 # A pretty traceback can show local variables, and with them tokens.
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(run.demo)
 app.command()(run.run)
+app.command()(policy.policy)
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.add_typer(tasks.app, name="tasks")
@@ -30,6 +32,8 @@ app.command()(trace.replay)
 
 def main() -> None:
     atexit.register(gc.freeze)  # A last collection would only delay the exit.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="maf")
     except MafError as error:

@@ -6,6 +6,8 @@ import asyncio
 import itertools
 import os
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,17 +15,19 @@ import typer
 from typer import Argument, Option
 
 from maf import jsontext
+from maf.agent.agent import Agent
 from maf.agent.scope import new_id
 from maf.cli.options import AgentName, AgentsFile, AsJson, Gateway, Token, echo
 from maf.contracts import Result, Status, Usage
 from maf.demo.runner import run_demo
 from maf.errors import ConfigError
 from maf.testing.evaluation import Score, evaluate, load_cases
-from maf.workflows.agent import Agent
 from maf.workflows.agents_file import load_agents, look_up
+from maf.workflows.workflows_file import load_workflows
 
 _EXIT = {Status.COMPLETED: 0, Status.WAITING_USER: 3}
 _CHAT_WAITS_S = 3600
+_RECHECK_S = 3
 
 
 def demo(
@@ -63,22 +67,59 @@ def run(
         elif message is not None:
             result = runner.run(chosen.run(message, session_id=session, user=user, wait_s=wait))
         else:
-            return _chat(runner, chosen, session or new_id(), user, json)
+            return runner.run(_chat(chosen, session or new_id(), user, json))
     _show(result, json)
     raise typer.Exit(_EXIT.get(result.status, 1))
 
 
-def _chat(runner: asyncio.Runner, agent: Agent, session: str, user: str | None, json: bool) -> None:
-    prompt = "> " if sys.stdin.isatty() else ""
-    echo(prompt, end="")
-    for line in sys.stdin:
-        if line.strip():
-            _show(
-                result := runner.run(agent.run(line.strip(), session_id=session, user=user)), json
-            )
-            while result.status is Status.WAITING_USER:
-                _show(result := runner.run(agent.resume(session, wait_s=_CHAT_WAITS_S)), json)
-        echo(prompt, end="")
+async def _chat(agent: Agent, session: str, user: str | None, json: bool) -> None:
+    """While a call is held, whichever comes first goes on: the next line, or the decision."""
+    prompt, lines, is_held = "> " if sys.stdin.isatty() else "", _lines(), False
+    reading, waited_for = asyncio.ensure_future(lines.get()), list[object]()
+    while not (is_over := reading.done() and reading.result() is None) or is_held:
+        echo("" if is_over else prompt, end="")
+        deciding = asyncio.ensure_future(
+            agent.wait(session, _CHAT_WAITS_S) if is_held else asyncio.Future()
+        )
+        await asyncio.wait(
+            [deciding] if is_over else [deciding, reading], return_when="FIRST_COMPLETED"
+        )
+        if deciding.done():
+            if not deciding.result():
+                await asyncio.sleep(_RECHECK_S)  # An unknown outcome has no approval to wait for.
+            result = await agent.resume(session)
+        else:
+            deciding.cancel()
+            if (line := reading.result()) is not None:
+                reading = asyncio.ensure_future(lines.get())
+            if not (line and line.strip()):
+                continue
+            result = await agent.run(line.strip(), session_id=session, user=user)
+        if result.waiting_for != waited_for or result.status is not Status.WAITING_USER:
+            _show(result, json)
+        waited_for = list(result.waiting_for)
+        is_held = bool(result.waiting_for) and not result.error
+
+
+def _lines() -> asyncio.Queue[str | None]:
+    """None ends them. The thread is a daemon, so that Ctrl-C does not wait for a line."""
+    queue, loop = asyncio.Queue[str | None](), asyncio.get_running_loop()
+
+    def read() -> None:
+        with (
+            suppress(RuntimeError),
+            open(
+                sys.stdin.fileno(),
+                encoding=sys.stdin.encoding,
+                errors="surrogateescape",
+                closefd=False,
+            ) as stdin,
+        ):
+            for line in itertools.chain(stdin, [None]):
+                loop.call_soon_threadsafe(queue.put_nowait, line)
+
+    threading.Thread(target=read, daemon=True).start()
+    return queue
 
 
 def _show(result: Result, json: bool) -> None:
@@ -105,12 +146,12 @@ def eval_cases(
     listed, done = load_cases(cases), itertools.count(1)
 
     def report(score: Score) -> None:
-        title = score.case.name or score.case.input[:60]
+        title = score.case.name or jsontext.as_text(score.case.input)[:60]
         echo(f"[{next(done)}/{len(listed)}] {'FAIL' if score.errors else 'pass'}  {title}")
         for line in [*score.errors, f"trace {score.result.trace_id}"] if score.errors else ():
             echo(f"      {line}")
 
-    known = load_agents(agents, gateway_url=gateway, token=token)
+    known = load_workflows(agents, gateway_url=gateway, token=token)
     scores = asyncio.run(evaluate(listed, known, agent, concurrency, report))
     passed = sum(not score.errors for score in scores)
     echo(f"Pass rate: {passed}/{len(scores)} ({passed / len(scores):.0%})")

@@ -18,7 +18,7 @@ from maf.errors import ConfigError, MafError
 from maf.workflows.agents_file import look_up
 from maf.workflows.workflows_file import load_workflows
 
-app = typer.Typer(help="Submit, follow, rule on and cancel tasks.", no_args_is_help=True)
+app = typer.Typer(help="Submit, follow, rule on, retry and cancel tasks.", no_args_is_help=True)
 
 _Url = Annotated[str, Option(envvar="MAF_SERVICE_URL", help="Where `maf serve` listens.")]
 _Token = Annotated[str, Option(envvar="MAF_SERVICE_TOKEN", show_default=False)]
@@ -111,6 +111,12 @@ def cancel(
 
 
 @app.command()
+def retry(task_id: str, token: _Token, url: _Url = _DEFAULT) -> None:
+    """Continue a failed task from the step that failed. No earlier write is repeated."""
+    _request(url, token, _path(task_id, "retry"), {})
+
+
+@app.command()
 def draw(workflow: str, agents: AgentsFile = None) -> None:
     """Print a workflow as a Mermaid diagram. Needs no service."""
     echo(look_up(load_workflows(agents), workflow).mermaid())
@@ -133,7 +139,7 @@ def _request(url: str, token: str, path: str, body: Json = None) -> Json:
         async with aiohttp.request(
             "GET" if body is None else "POST",
             f"{url.rstrip('/')}/v1/tasks{path}",
-            data=body and jsontext.encode(body),
+            data=None if body is None else jsontext.encode(body),
             headers={"Authorization": f"Bearer {token.strip()}"},
             timeout=aiohttp.ClientTimeout(sock_connect=10),
         ) as response:

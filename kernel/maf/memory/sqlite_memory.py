@@ -8,13 +8,13 @@ import time
 from array import array
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from operator import mul
+from operator import methodcaller, mul
 from pathlib import Path
 
 from maf import jsontext
 from maf.contracts import MemoryItem, MemoryQuery
 from maf.memory.terms import search_terms
-from maf.stores.sqlite import Database
+from maf.stores.sqlite import Database, Transactions
 
 Embed = Callable[[Sequence[str]], Awaitable[Sequence[Sequence[float]]]]
 
@@ -22,7 +22,7 @@ MAX_QUERY_TERMS = 200
 
 _MIN_STRENGTH = 0.1
 _EMBEDDING_BATCH_SIZE = 64
-_MIGRATIONS = (
+MIGRATIONS = (
     (
         """CREATE TABLE items (
             id INTEGER PRIMARY KEY, scope TEXT NOT NULL, key TEXT NOT NULL, content TEXT NOT NULL,
@@ -39,7 +39,7 @@ _MIGRATIONS = (
 
 
 def open_memory(path: Path) -> Database:
-    return Database(path, _MIGRATIONS, durable=False)
+    return Database(path, MIGRATIONS, durable=False)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class SqliteMemory:
     An item's strength is 1 + hits, and halves with each half-life since it was last used.
     """
 
-    db: Database
+    db: Transactions
     scope: str
     half_life_s: float | None
     max_items: int
@@ -125,8 +125,13 @@ class SqliteMemory:
         keep = "UPDATE items SET embedder = ?, vector = ? WHERE id = ? AND content = ?"
         while rows := await self.db.rows(missing, self.scope, self.embedder, _EMBEDDING_BATCH_SIZE):
             vectors = await embed([content for _, content in rows])
-            for row, vector in zip(rows, vectors, strict=True):
-                await self.db.rows(keep, self.embedder, _normalized(vector).tobytes(), *row)
+            values = [
+                (self.embedder, _normalized(vector).tobytes(), *row)
+                for row, vector in zip(rows, vectors, strict=True)
+            ]
+            await self.db.run(methodcaller("executemany", keep, values))
+        if not await self.db.rows("SELECT 1 FROM items WHERE scope = ? LIMIT 1", self.scope):
+            return []
         wanted = _normalized((await embed([text]))[0])
 
         def rank(db: sqlite3.Connection) -> list[int]:

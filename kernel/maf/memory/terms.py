@@ -16,6 +16,11 @@ _STOP_WORD_TEXT = """
 _STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
 
 
+def folded(text: str) -> str:
+    """Without case, punctuation or spacing."""
+    return " ".join(re.findall(r"\w+", unicodedata.normalize("NFKC", text).casefold()))
+
+
 def search_terms(text: str) -> list[str]:
     """Split text into terms. Chinese has no spaces, so it gives unigrams and bigrams."""
     terms: list[str] = []

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from maf.contracts import MemoryItem, MemoryQuery, MemoryStore
 from maf.errors import ConfigError
-from maf.masking import Masker
+from maf.memory import facts
 from maf.settings import Count, Seconds, Settings
+
+if TYPE_CHECKING:
+    from maf.masking import Masker
 
 Tier = Literal["profile", "long_term", "working"]
 TIERS: tuple[Tier, ...] = ("profile", "long_term", "working")
@@ -24,8 +27,9 @@ class Turn:
     answer: str
 
 
-def keep_the_exchange(turn: Turn) -> list[MemoryItem]:
-    return [MemoryItem(turn.id, f"Asked: {turn.message[:2000]}\nAnswered: {turn.answer[:2000]}")]
+def keep_facts(turn: Turn) -> list[MemoryItem]:
+    """The default. It stands for extraction by the agent's model, and is that one's fallback."""
+    return facts.stated_in(turn.message)
 
 
 class Memory(Settings):
@@ -33,13 +37,16 @@ class Memory(Settings):
     half_life_days: Seconds = 30
     max_items: Count = 1000
     embeddings: Any = None
-    """A model's settings with a `base_url`, or an async function from texts to vectors."""
+    """A model's name or settings, or an async function from texts to vectors."""
     consolidate: Callable[[Turn], Iterable[MemoryItem] | Awaitable[Sequence[MemoryItem]]] | None = (
-        keep_the_exchange
+        keep_facts
     )
     """Returns the items to store after a turn. `metadata["tier"]` defaults to long_term."""
     stores: Callable[[str, Tier], MemoryStore] | None = None
     """Returns a custom store for a scope and tier, in place of SQLite."""
+    tools: bool = True
+    shared: bool = False
+    """Keeps it in the state store, so that any worker can serve a user."""
 
 
 @dataclass(frozen=True)

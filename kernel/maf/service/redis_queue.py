@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from maf.agent.runtime import Resources
@@ -59,17 +59,23 @@ class RedisQueue:
     def __init__(self, resources: Resources) -> None:
         assert isinstance(resources.state, RedisState)
         self._redis = resources.state.client
-        self._prefix = PREFIX + resources.prefix("queue")
+        # One script takes from all of the queue's keys, so a cluster must keep them in one slot.
+        self._prefix = PREFIX + resources.prefix(
+            "{queue}" if resources.state.is_cluster else "queue"
+        )
         self._consumer = new_id()
-        self._put, self._take, self._ack = map(self._redis.register_script, (_PUT, _TAKE, _ACK))
+
+    def _run(self, script: str, names: Sequence[str], *values: object) -> Awaitable[Any]:
+        keys = (self._prefix + name for name in names)
+        return redis_call(self._redis.eval(script, len(names), *keys, *values))
 
     async def put(self, task_id: str, priority: Priority, delay_s: float = 0) -> None:
         member = f"{PRIORITIES.index(priority)}{task_id}"
-        await redis_call(self._put([self._prefix + "schedule"], [int(delay_s * 1000), member]))
+        await self._run(_PUT, ["schedule"], int(delay_s * 1000), member)
 
     async def take(self, limit: int) -> list[Delivery]:
-        keys = [self._prefix + name for name in ("schedule", *PRIORITIES)]
-        taken = await redis_call(self._take(keys, [self._consumer, limit, LEASE_S * 1000]))
+        names = ("schedule", *PRIORITIES)
+        taken = await self._run(_TAKE, names, self._consumer, limit, LEASE_S * 1000)
         return [
             Delivery(task.decode(), PRIORITIES[rank], entry.decode()) for rank, entry, task in taken
         ]
@@ -83,7 +89,7 @@ class RedisQueue:
             )
 
     async def ack(self, delivery: Delivery) -> None:
-        await redis_call(self._ack([self._prefix + delivery.priority], [delivery.receipt]))
+        await self._run(_ACK, [delivery.priority], delivery.receipt)
 
     async def dead_letter(self, delivery: Delivery, cause: str) -> None:
         await redis_call(

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from maf.agent.runtime import Resources
+from maf.agent.step import Step
 from maf.contracts import Failure, Status
 from maf.errors import MafError, NotFound, SessionError, StoreError
 from maf.service.queues import Delivery, Queue
-from maf.workflows.step import Step
+from maf.workflows.running import driver_for
 from maf.workflows.tasks.driver import MAX_FAILED_ATTEMPTS
 from maf.workflows.tasks.job import LEASE_S
 from maf.workflows.tasks.registry import Registry
@@ -36,7 +37,7 @@ class Worker:
     ) -> None:
         throttle = self._throttle if model_calls_per_s else None
         self._drivers = {
-            name: step._driver(resources, throttle) for name, step in workflows.items()
+            name: driver_for(step, resources, throttle) for name, step in workflows.items()
         }
         self._registry = Registry(resources)
         self._queue = queue

@@ -21,10 +21,6 @@ MIN_SECRET_LENGTH = 16
 _FORMAT = b"\x01"
 
 
-def state_folder() -> Path:
-    return Path(os.environ.get("MAF_STATE") or ".maf", "kernel").absolute()
-
-
 class Keys:
     def __init__(self, secret: str) -> None:
         if len(secret) < MIN_SECRET_LENGTH:

@@ -1,15 +1,17 @@
-"""The state store on one Redis server."""
+"""The state store on one Redis server, or on a cluster."""
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any
 
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
 from maf.errors import ConfigError, StoreError
 
@@ -29,7 +31,7 @@ return redis.call('EXPIRE', KEYS[1], ARGV[3])
 async def redis_call(command: Awaitable[Any] | Any) -> Any:
     try:
         return await command
-    except (OSError, RedisError) as error:
+    except (OSError, RedisClusterException, RedisError) as error:
         # The library's own message can quote the URL, and so its password.
         raise StoreError(f"Redis failed: {type(error).__name__}.") from None
 
@@ -48,16 +50,33 @@ class RedisState:
             )
         except ValueError:
             raise ConfigError("The Redis URL is not valid.") from None
-        self.client = Redis.from_pool(pool)
-        self._put = self.client.register_script(_PUT)
-        self._format_is_known = False
+        self.client: Any = Redis.from_pool(pool)
+        self.is_cluster = self._format_is_known = False
+        self._url, self._opening = url, asyncio.Lock()
 
     async def require_format(self) -> None:
         if not self._format_is_known:
+            await redis_call(self._join_cluster())
             await redis_call(self.client.setnx(PREFIX + "format", FORMAT_VERSION))
             if await redis_call(self.client.get(PREFIX + "format")) != b"%d" % FORMAT_VERSION:
                 raise StoreError("A newer version of MAF uses this Redis. Upgrade to read it.")
             self._format_is_known = True
+
+    async def _join_cluster(self) -> None:
+        """The URL may name any node of one. A user that may not run INFO is on one server."""
+        async with self._opening:
+            with suppress(ResponseError):
+                if not self.is_cluster and (await self.client.info("cluster")).get(
+                    "cluster_enabled"
+                ):
+                    await self.client.aclose()
+                    self.is_cluster = True
+                    self.client = RedisCluster.from_url(
+                        self._url,
+                        max_connections=2**16,
+                        socket_timeout=_TIMEOUT_S,
+                        socket_connect_timeout=_TIMEOUT_S,
+                    )
 
     async def get(self, key: str) -> tuple[int, bytes] | None:
         await self.require_format()
@@ -66,9 +85,8 @@ class RedisState:
 
     async def put(self, key: str, revision: int, value: bytes, seconds: float) -> bool:
         await self.require_format()
-        return bool(
-            await redis_call(self._put([PREFIX + key], [revision, value, math.ceil(seconds)]))
-        )
+        values = (revision, value, math.ceil(seconds))
+        return bool(await redis_call(self.client.eval(_PUT, 1, PREFIX + key, *values)))
 
     async def delete(self, key: str) -> None:
         await self.require_format()

@@ -8,12 +8,18 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from maf.errors import StoreError
 
 _T = TypeVar("_T")
 _BUSY_S = 30
+
+
+class Transactions(Protocol):
+    async def run(self, work: Callable[[sqlite3.Connection], _T]) -> _T: ...
+
+    async def rows(self, sql: str, *values: object) -> list[Any]: ...
 
 
 class Database:
@@ -60,14 +66,18 @@ class Database:
     def _prepare(self, db: sqlite3.Connection) -> None:
         _use_wal(db)
         db.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
-        db.execute("BEGIN IMMEDIATE")
-        with db:
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version > len(self._migrations):
-                raise StoreError(f"A newer version of MAF wrote {self._path}. Upgrade to read it.")
-            for number, statements in enumerate(self._migrations[version:], version + 1):
-                for statement in (*statements, f"PRAGMA user_version = {number}"):
-                    db.execute(statement)
+        migrate(db, self._migrations, str(self._path))
+
+
+def migrate(db: sqlite3.Connection, migrations: Sequence[Sequence[str]], name: str) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > len(migrations):
+            raise StoreError(f"A newer version of MAF wrote {name}. Upgrade to read it.")
+        for number, statements in enumerate(migrations[version:], version + 1):
+            for statement in (*statements, f"PRAGMA user_version = {number}"):
+                db.execute(statement)
 
 
 def _use_wal(db: sqlite3.Connection) -> None:

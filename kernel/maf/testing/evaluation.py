@@ -1,4 +1,4 @@
-"""Runs evaluation cases against an agent, and scores its answers and tool calls."""
+"""Runs evaluation cases against an agent or a workflow, and scores its answers and tool calls."""
 
 from __future__ import annotations
 
@@ -6,23 +6,30 @@ import asyncio
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
+from maf import jsontext
+from maf.agent.agent import Agent
+from maf.agent.step import Step
 from maf.contracts import Result, Status
-from maf.errors import ConfigError
+from maf.errors import ConfigError, SessionError
 from maf.settings import Lowercase, OneOrMany, Settings, validated
-from maf.workflows.agent import Agent
 from maf.workflows.agents_file import look_up
+from maf.workflows.tasks.record import Task
 from maf.yaml_files import read_entries
 
 
 class Case(Settings):
-    input: str
+    input: str | JsonValue
+    """A message, or a task's payload."""
     name: str | None = None
     agent: str | None = None
+    workflow: str | None = None
+    task_type: str | None = None
     answer: OneOrMany[str] = Field(default_factory=list)
     """Words or phrases that the answer must contain."""
     tools: OneOrMany[str] | None = None
@@ -60,22 +67,22 @@ def load_cases(path: Path) -> list[Case]:
 
 async def evaluate(
     cases: Sequence[Case],
-    agents: Mapping[str, Agent],
+    agents: Mapping[str, Step],
     default: str | None,
     concurrency: int,
     report: Callable[[Score], None],
 ) -> list[Score]:
     semaphore = asyncio.Semaphore(concurrency)
-    only = next(iter(agents)) if len(agents) == 1 else ""
-    chosen: list[Agent] = [look_up(agents, case.agent or default or only) for case in cases]
+    alone = [name for name, step in agents.items() if isinstance(step, Agent)]
+    only = alone[0] if len(alone) == 1 else ""
+    chosen: list[Step] = [look_up(agents, c.workflow or c.agent or default or only) for c in cases]
 
-    async def run(case: Case, agent: Agent) -> Score:
-        async with semaphore, agent._runtime as resources:
-            result = await agent.run(case.input)
+    async def run(case: Case, step: Step) -> Score:
+        async with semaphore, step._runtime as resources:
+            result = await _run_and_clean_up(case, step)
             rows = await resources.traces.of_trace(result.trace_id)
-        calls = [
-            row.event().payload for row in rows if (row.type, row.agent) == ("llm.call", agent.name)
-        ]
+        own = (row for row in rows if row.agent == step.name or not isinstance(step, Agent))
+        calls = [row.event().payload for row in own if row.type == "llm.call"]
         path = [
             call["name"] for payload in calls for call in payload.get("reply", {}).get("calls", ())
         ]
@@ -83,6 +90,19 @@ async def evaluate(
         return score
 
     return await asyncio.gather(*map(run, cases, chosen))
+
+
+async def _run_and_clean_up(case: Case, step: Step) -> Result:
+    """A held call is taken back, so that no approver is asked about a test."""
+    if isinstance(step, Agent) and not (case.task_type or isinstance(case.input, dict | list)):
+        result = await step.run(jsontext.as_text(case.input))
+        with suppress(SessionError):
+            await step.withdraw(result.session_id)
+        return result
+    result = await step.run(Task(case.task_type or "default", case.input))
+    if result.status is Status.WAITING_USER:
+        await step.cancel(result.task_id)
+    return result
 
 
 def _score(case: Case, result: Result, path: list[str]) -> Score:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import msgspec
 
 from maf import jsontext
 from maf.agent import loop
+from maf.agent.agent import Agent
 from maf.agent.harness import Harness
-from maf.agent.live import session_result
 from maf.agent.profile import Profile
-from maf.agent.session import Run, Session
+from maf.agent.results import session_result
+from maf.agent.session import Pending, Run, Session
 from maf.contracts import (
     AgentEvent,
     Json,
@@ -24,10 +27,10 @@ from maf.contracts import (
 )
 from maf.errors import Halt, SessionError, Suspended
 from maf.masking import Masker
+from maf.memory.facts import REMEMBER
 from maf.stores.keys import Keys
 from maf.traces.recorder import Recorder
 from maf.traces.store import Row
-from maf.workflows.agent import Agent
 
 _COMPARED = ("llm.call", "tool.call", "memory.read", "memory.write", "scheduler.end")
 
@@ -83,10 +86,21 @@ class _Recording:
         self._events = events
         self._remaining = deque(_without_retries(events))
         self._step = 0
+        offered = [e.payload["tools"] for e in events if "tools" in e.payload]
+        self._offered: list[str] = offered[0] if offered else []
+        # A trace of release 0.1.0 has no tools for memory.
+        if profile.memory and "tools" not in profile.memory.model_fields_set:
+            memory = profile.memory.model_copy(update={"tools": REMEMBER in self._offered})
+            self._profile = replace(profile, memory=memory)
         self._calls = {e.payload["key"]: e for e in self._remaining if e.event_type == "tool.call"}
 
     async def play(self, run_id: str) -> None:
-        session = Session("replay", None, "", Run(run_id, "", self._events[0].payload["message"]))
+        start = self._events[0].payload
+        run = Run(
+            run_id, "", start["message"], bool(start["message"]), attached=start.get("attached", "")
+        )
+        held = msgspec.convert(start.get("held", []), list[Pending])
+        session = Session("replay", None, "", run, held=held)
         trace = Recorder(None, self._masker, "", "", run_id, self._profile.name, self._compare)
         try:
             await loop.advance(session, Harness(self._profile, self, trace))
@@ -101,10 +115,8 @@ class _Recording:
         )
 
     async def tools(self) -> list[Json]:
-        names: list[str] = next(
-            (e.payload["tools"] for e in self._events if "tools" in e.payload), []
-        )
-        own = (name for name in names if name not in self._profile.delegates)
+        built_in = {tool["function"]["name"] for tool in self._profile.tool_definitions([])}
+        own = (name for name in self._offered if name not in built_in)
         return [{"name": name, "description": "", "input_schema": {}} for name in own]
 
     async def complete(self, request: ModelRequest) -> ModelReply:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from maf import jsontext
-from maf.contracts import AgentEvent, Json
+from maf.contracts import Json, Listener
 from maf.errors import StoreError
 from maf.masking import Masker
 from maf.traces.store import Row, TraceStore
-
-Listener = Callable[[AgentEvent], object]
 
 _log = logging.getLogger("maf")
 

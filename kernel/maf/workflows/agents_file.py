@@ -10,10 +10,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from maf.agent.agent import Agent
 from maf.contracts import Json
 from maf.errors import ConfigError
 from maf.settings import TaskLimits, validated
-from maf.workflows.agent import Agent
 from maf.workflows.agent_groups import GROUP, GROUP_KEYS, Groups, listed
 from maf.yaml_files import Entry, read_entries
 

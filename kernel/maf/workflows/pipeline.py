@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Unpack
 
-from maf.workflows.step import Diagram, Endpoints
+from msgspec.structs import replace
+
+from maf.workflows.diagram import Diagram, Endpoints
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.record import Work
 from maf.workflows.workflow import Member, Options, Workflow
@@ -19,7 +21,15 @@ class Pipeline(Workflow):
         super().__init__(name, steps, options)
 
     async def _execute(self, job: Job, step_id: str, work: Work) -> Work:
+        given = work
         for number, step in enumerate(self._members):
+            later = self._members[number + 1 :]
+            work = replace(
+                work,
+                wanted=(*(need for other in later for need in other._needs()), *given.wanted),
+                answer_format="" if later else given.answer_format,
+                is_in_ring=given.is_in_ring,
+            )
             work = await step._execute(job, f"{step_id}/{number}:{step.name}", work)
         return work
 

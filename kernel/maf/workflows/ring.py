@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Unpack
 
 from maf.errors import ConfigError, Halt
-from maf.workflows.step import Diagram, Endpoints
+from maf.workflows.diagram import Diagram, Endpoints
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.record import Piece, Work
 from maf.workflows.workflow import Member, Options, Workflow
@@ -48,9 +48,8 @@ class TokenRing(Workflow):
             # The number of laps is fixed, so each lap counts its hops from the start of the ring.
             path = work.path
             for number, step in enumerate(self._members):
-                turn = await step._execute(
-                    job, f"{step_id}/{lap}.{number}:{step.name}", Work(work.task_type, token, path)
-                )
+                given = Work(work.task_type, token, path, is_in_ring=True)
+                turn = await step._execute(job, f"{step_id}/{lap}.{number}:{step.name}", given)
                 for piece in turn.pieces:
                     token = _apply_changes(token, piece, self._fields[step.name])
                 path = turn.path

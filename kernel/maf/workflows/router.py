@@ -7,16 +7,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Unpack
 
-from maf import jsontext
+from msgspec.structs import replace
+
+from maf.agent.step import Step
 from maf.contracts import Json
 from maf.errors import Halt, Suspended
-from maf.workflows.step import Diagram, Endpoints, Step
+from maf.workflows.diagram import Diagram, Endpoints
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.join import Join
 from maf.workflows.tasks.record import Entry, Piece, Work
+from maf.workflows.tasks.workspace import NO_ANSWER
 from maf.workflows.workflow import Member, Options, Workflow
 
 MAX_SUBTASKS = 32
+
+_SPLIT = '{"tasks": [{"task_type": "…", "payload": "…"}]}'
 
 
 class Router(Workflow):
@@ -54,9 +59,13 @@ class Router(Workflow):
         parts = [work]
         if self._has_supervisor:
             supervisor = self._members[self._branch_count]
-            parts = _subtasks(await supervisor._execute(job, f"{step_id}/split", work))
+            asked = replace(work, answer_format=self._split_format())
+            parts = _subtasks(await supervisor._execute(job, f"{step_id}/split", asked))
+        wanted = (*(self._members[-1]._needs() if self._has_aggregator else ()), *work.wanted)
         routes = [
-            (branch, part) for part in parts for branch in self._matching_branches(part.task_type)
+            (branch, replace(part, wanted=wanted, is_in_ring=work.is_in_ring))
+            for part in parts
+            for branch in self._matching_branches(part.task_type)
         ]
         joined = await job.once(
             f"{step_id}/join", partial(self._fan_out, job, step_id, work.task_type, routes)
@@ -64,7 +73,16 @@ class Router(Workflow):
         joined = await self._resolve_conflicts(job, step_id, joined)
         if not self._has_aggregator:
             return joined
+        joined = replace(work, pieces=joined.pieces, path=joined.path)
         return await self._members[-1]._execute(job, f"{step_id}/gather", joined)
+
+    def _split_format(self) -> str:
+        about: dict[str, str] = {}
+        for branch in self._branches:
+            for task_type in branch._task_types():
+                about[task_type] = about.get(task_type) or next(branch._agents()).description
+        listed = "".join(f"\n- {name}{f': {text}' if text else ''}" for name, text in about.items())
+        return f"Split the work, and answer with JSON alone: {_SPLIT}. The task types are:{listed}"
 
     def _matching_branches(self, task_type: str) -> list[Step]:
         if matching := [branch for branch in self._branches if task_type in branch._task_types()]:
@@ -114,7 +132,7 @@ class Router(Workflow):
         came = {message.sequence_no for message in arrived}
         if late := [branch.name for number, (branch, _) in enumerate(routes) if number not in came]:
             job.record.add_event("join.gaps", place=step_id, branches=late)
-            pieces.append(Piece(None, {"no_answer_in_time_from": late}))
+            pieces.append(Piece(None, {NO_ANSWER: late}))
         return Work(task_type, pieces, max((message.payload.path for message in arrived), key=len))
 
     async def _resolve_conflicts(self, job: Job, step_id: str, work: Work) -> Work:
@@ -182,8 +200,7 @@ def _subtasks(split: Work) -> list[Work]:
     if not (
         fits and all(isinstance(t, dict) and isinstance(t.get("task_type"), str) for t in listed)
     ):
-        example = jsontext.dumps({"tasks": [{"task_type": "…", "payload": "…"}]})
-        raise Halt("BAD_SPLIT", f"A supervisor answers {example}, with 1 to {MAX_SUBTASKS} tasks.")
+        raise Halt("BAD_SPLIT", f"A supervisor answers {_SPLIT}, with 1 to {MAX_SUBTASKS} tasks.")
     return [
         Work(t["task_type"], [Piece(piece.source, t.get("payload"), True)], split.path)
         for t in listed

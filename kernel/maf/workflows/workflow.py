@@ -10,12 +10,11 @@ from typing import TypedDict
 
 from maf.agent.profile import Profile, with_delegates
 from maf.agent.runtime import Runtime
-from maf.contracts import Json
+from maf.agent.step import Step
+from maf.contracts import Json, Listener
 from maf.errors import ConfigError
 from maf.settings import TaskLimits, Writes, scope_of, validated
-from maf.traces.recorder import Listener
 from maf.workflows.agents_file import load_agents, look_up
-from maf.workflows.step import Step
 
 Member = Step | str
 
@@ -74,6 +73,9 @@ class Workflow(Step):
         if not (own := self._options.get("task_type")):
             return self._members[0]._task_types()
         return [own] if isinstance(own, str) else list(own)
+
+    def _needs(self) -> list[str]:
+        return [need for member in self._members for need in member._needs()]
 
     def _own_scope(self) -> Writes | None:
         return self._writes

@@ -5,14 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from maf.agent.step import Step
 from maf.contracts import Json
 from maf.errors import ConfigError
 from maf.settings import Count, OneOrMany, Seconds, Settings, validated
 from maf.workflows.agents_file import agents_path, load_agents
 from maf.workflows.pipeline import Pipeline
+from maf.workflows.prompt import Prompt
 from maf.workflows.ring import TokenRing
 from maf.workflows.router import Router
-from maf.workflows.step import Step
 from maf.yaml_files import Entry, read_entries
 
 _MAX_DEPTH = 16
@@ -44,10 +45,16 @@ class _Ring(_Common):
     laps: Count = 1
 
 
+class _Prompt(_Common):
+    prompt: str
+    agent: str
+
+
 _KINDS: dict[str, tuple[type[_Common], Any]] = {
     "pipeline": (_Pipeline, Pipeline),
     "router": (_Router, Router),
     "ring": (_Ring, TokenRing),
+    "prompt": (_Prompt, Prompt),
 }
 
 
@@ -75,8 +82,10 @@ def load_workflows(path: str | Path | None = None, **shared: Any) -> dict[str, S
         if name in within or len(within) > _MAX_DEPTH:
             raise ConfigError(f"{written[name].location}: '{name}' holds itself, or nests too deep")
         kind, keys = _read(written[name])
-        members = [build(member, (*within, name)) for member in keys.pop(kind)]
-        for role in keys.keys() & {"supervisor", "aggregator"}:
+        members = keys.pop(kind)
+        if kind != "prompt":
+            members = [build(member, (*within, name)) for member in members]
+        for role in keys.keys() & {"supervisor", "aggregator", "agent"}:
             keys[role] = build(keys[role], (*within, name))
         try:
             steps[name] = _KINDS[kind][1](keys.pop("name"), members, **keys)

@@ -200,7 +200,11 @@ class McpApi:
         match message.method, message.stateless:
             case "tools/list", _:
                 granted = self._gateway.kill_switches.tools_of(agent)
-                listed = [tools.listing(t) for t in granted if t.mcp_kind == "tool"]
+                listed = [
+                    tools.listing(t)
+                    for t in granted
+                    if t.mcp_kind == "tool" and not t.runs_in_client
+                ]
                 return {"tools": listed} | private
             case "prompts/list", _:
                 return context.prompts() | private

@@ -6,7 +6,7 @@ from typing import Any
 
 from maf_gateway import jsondata
 from maf_gateway.api import wire
-from maf_gateway.errors import Refusal
+from maf_gateway.errors import Code, Refusal
 from maf_gateway.model_api import NOT_THE_AGENTS
 
 _ANTHROPIC_TYPES = {
@@ -18,10 +18,15 @@ _ANTHROPIC_TYPES = {
     504: "timeout_error",
 }
 
+_OF_THE_MODEL = (Code.ERR702, Code.ERR713, Code.ERR761, Code.ERR762, Code.ERR763)
+
 
 def error_body(api: str, refusal: Refusal, call_id: str) -> dict[str, Any]:
     """Problem details, with the members that the API's SDK looks for."""
     code, problem = refusal.code, wire.problem_document(refusal, call_id)
+    problem["title"] = (
+        code.title.replace("Tool ", "Model ") if code in _OF_THE_MODEL else code.title
+    )
     error: dict[str, Any] = {"message": f"{code.name}: {refusal.detail}", "code": code.name}
     if api == "openai":
         return problem | {"error": error | {"type": refusal.disposition, "param": None}}

@@ -41,6 +41,7 @@ _KEYS_OF_KIND = {
     "command": {"sandbox", "stdout", *_OF_ANY_CALL},
     "function": {"sandbox", *_OF_ANY_CALL},
     "steps": {"result"},
+    "runs_in": _OF_ANY_CALL,
 }
 _KEYS_OF_SOME_KIND = set().union(*_KEYS_OF_KIND.values())
 
@@ -104,6 +105,12 @@ def check_tool(tool: Tool, place: Place, tools: Mapping[str, Tool]) -> None:
         given = written.model_fields_set & _KEYS_OF_SOME_KIND
         for key in given - _KEYS_OF_KIND[kind]:
             (place / key).error(f"'{key}' has no meaning for a tool with '{kind}'; remove it")
+    if tool.runs_in_client and tool.runs_after_approval:
+        (place / "after_approval").error("only its caller can run this tool; remove this key")
+    lookups = (argument.lookup.call for argument in tool.trusted_arguments if argument.lookup)
+    for called in filter(None, (*(written.steps or ()), tool.snapshot, tool.rollback, *lookups)):
+        if (inner := tools.get(called.tool)) and inner.runs_in_client:
+            place.error(f"the gateway cannot call '{inner.name}' itself, as it runs in the client")
     if written.route is not None and written.service is None:
         (place / "route").error("a route is a path under /proxy/SERVICE; set 'service' too")
     for index, host in enumerate(written.redirect_hosts):

@@ -24,7 +24,7 @@ from maf_gateway.policy.compile.schemas import Schema, compile_schema
 from maf_gateway.policy.compile.text_types import Field
 from maf_gateway.policy.diagnostics import Place, unknown
 from maf_gateway.policy.load.sections import Placed
-from maf_gateway.policy.model import Runner, Tool
+from maf_gateway.policy.model import InClient, Runner, Tool
 from maf_gateway.policy.schema import spec
 from maf_pii import Fields
 
@@ -158,6 +158,8 @@ class ToolCompiler:
     def _runs(self, tool: spec.ToolSpec, place: Place, inputs: Schema | None) -> Runner:
         if tool.endpoint is not None:
             return compile_endpoint(tool, place, inputs, resolve=self.resolve)
+        if tool.runs_in is not None:
+            return InClient()
         if tool.mcp is not None:
             return compile_entry(tool.mcp, place / "mcp", self.servers)
         if tool.steps is None:
@@ -255,4 +257,4 @@ def _schema(written: dict[str, object] | None, place: Place, *, is_input: bool) 
 def _is_external(tool: spec.ToolSpec, runs: Runner) -> bool:
     if tool.external is not None:
         return tool.external
-    return isinstance(runs, Endpoint | McpTool) or bool(tool.sandbox.hosts)
+    return isinstance(runs, Endpoint | McpTool | InClient) or bool(tool.sandbox.hosts)

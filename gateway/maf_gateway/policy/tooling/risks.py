@@ -33,6 +33,7 @@ def risks(written: SourceMap) -> list[Diagnostic]:
         _card_risks,
         _unbound_budgets,
         _uncovered_models,
+        _ungranted_models,
         _unmasked_names,
         _types_not_sought,
         near_misses,
@@ -180,6 +181,23 @@ def _uncovered_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
                 f"model {some(models)}{'' if cleared else ', masked'}; to refuse it, add a deny "
                 "rule with 'stage: model' and the same data_contains",
             )
+
+
+def _ungranted_models(written: SourceMap) -> Iterator[tuple[Place, str]]:
+    """The kernel's `model` and its fallback, where they are reached through the gateway."""
+    for agent in written.policy.agents.values():
+        on_failure = agent.spec.on_failure
+        fallback = on_failure.get("fallback") if isinstance(on_failure, dict) else None
+        for key, model in (("model", agent.spec.model), ("on_failure", fallback)):
+            keys = model if isinstance(model, dict) else {"name": model}
+            is_own = keys.get("base_url") or str(keys.get("provider")).lower() == "scripted"
+            name = str(keys.get("name") or "")
+            if name and not (is_own or "${" in name or name in agent.model_grants):
+                yield (
+                    written.agents[agent.name].at(key),
+                    f"'{agent.name}' asks for the model '{name}', and is not granted it; list it "
+                    "under the agent's 'models'",
+                )
 
 
 def _types_not_sought(written: SourceMap) -> Iterator[tuple[Place, str]]:

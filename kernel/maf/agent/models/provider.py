@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ssl
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
-import msgspec
 import openai
 
-from maf import jsontext
 from maf.agent import backoff
 from maf.agent.gateway_client import GatewayClient, halt_for
-from maf.contracts import Json, ModelReply, ModelRequest, ToolCall, Usage
+from maf.agent.models import chat_format
+from maf.contracts import Json, ModelReply, ModelRequest
 from maf.errors import ModelError
 from maf.settings import ModelSettings
 
@@ -20,37 +19,6 @@ _TIMEOUT_S = 600
 
 # Loading the system's certificates is slow, so all clients share one context.
 _tls = cache(ssl.create_default_context)
-
-
-class _Function(msgspec.Struct):
-    name: str
-    arguments: Json = None
-
-
-class _Call(msgspec.Struct):
-    function: _Function
-    id: str | None = None
-
-
-class _Message(msgspec.Struct):
-    content: str | None = None
-    refusal: str | None = None
-    tool_calls: list[_Call] | None = None
-
-
-class _Choice(msgspec.Struct):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _Completion(msgspec.Struct):
-    choices: list[_Choice]
-    usage: _Usage | None = None
 
 
 class _Client(openai.AsyncOpenAI):
@@ -61,40 +29,43 @@ class _Client(openai.AsyncOpenAI):
         return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
 
 
+class _BadRequest(ModelError):
+    pass
+
+
 class Providers:
     def __init__(self) -> None:
         self._clients: dict[tuple[str, bool], _Client] = {}
+        self._unstructured: set[object] = set()
 
     async def complete(
         self, model: ModelSettings, gateway: GatewayClient, request: ModelRequest
     ) -> ModelReply:
-        body = {**model.options, "model": model.name, "messages": request.messages}
+        messages = [chat_format.for_provider(message, model) for message in request.messages]
+        body = {**model.options, "model": model.name, "messages": messages}
         if request.tools:
             body["tools"] = request.tools
-        raw = await self._post(model, gateway, "/chat/completions", body)
-        try:
-            completion = msgspec.convert(raw, _Completion)
-            choice, used = completion.choices[0], completion.usage or _Usage()
-        except (IndexError, msgspec.ValidationError):
-            raise ModelError("The reply is not a chat completion.", retryable=True) from None
-        calls = [
-            ToolCall(
-                call.id or f"call_{len(request.messages)}_{number}",
-                call.function.name,
-                jsontext.as_text(call.function.arguments or {}),
-            )
-            for number, call in enumerate(choice.message.tool_calls or ())
-        ]
-        read, written = used.prompt_tokens or 0, used.completion_tokens or 0
-        usage = Usage(
-            read, written, (read * model.price.input + written * model.price.output) / 1e6
-        )
-        text = choice.message.content or choice.message.refusal
-        return ModelReply(text, calls, usage, choice.finish_reason == "length", raw)
+        if request.on_text:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        post = partial(self._post, model, gateway, "/chat/completions", on_text=request.on_text)
+        kind = (model.base_url, model.name, bool(request.tools), id(request.output_schema))
+        is_wanted = model.structured_output and kind not in self._unstructured
+        if is_wanted and (wanted := chat_format.response_format(request.output_schema)):
+            try:
+                raw = await post({"response_format": wanted} | body)
+            except _BadRequest:
+                # No API says whether it has structured output. The prompt has the schema too.
+                raw = await post(body)
+                self._unstructured.add(kind)
+        else:
+            raw = await post(body)
+        return chat_format.reply_of(raw, model, len(messages))
 
-    async def embed(self, model: ModelSettings, texts: Sequence[str]) -> list[list[float]]:
+    async def embed(
+        self, model: ModelSettings, gateway: GatewayClient | None, texts: Sequence[str]
+    ) -> list[list[float]]:
         body = {**model.options, "model": model.name, "input": texts}
-        raw = await self._post(model, None, "/embeddings", body)
+        raw = await self._post(model, gateway, "/embeddings", body)
         try:
             return [list(map(float, item["embedding"])) for item in raw["data"]]
         except (KeyError, TypeError, ValueError):
@@ -105,7 +76,12 @@ class Providers:
             await client.close()
 
     async def _post(
-        self, model: ModelSettings, gateway: GatewayClient | None, path: str, body: Json
+        self,
+        model: ModelSettings,
+        gateway: GatewayClient | None,
+        path: str,
+        body: Json,
+        on_text: Callable[[str], None] | None = None,
     ) -> Json:
         headers: dict[str, str | openai.Omit]
         # The gateway's token is sent only to the gateway, and a provider's key only to the
@@ -119,7 +95,16 @@ class Providers:
                 {**gateway.headers()},
             )
         try:
-            return await client.post(path, body=body, cast_to=object, options={"headers": headers})
+            options: openai.RequestOptions = {"headers": headers}
+            if on_text is None:
+                return await client.post(path, body=body, cast_to=object, options=options)
+            chunks, kind = chat_format.Chunks(), openai.AsyncStream[object]
+            async with await client.post(
+                path, body=body, cast_to=object, options=options, stream=True, stream_cls=kind
+            ) as stream:
+                async for chunk in stream:
+                    on_text(chunks.add(chunk))
+            return chunks.whole()
         except openai.APIStatusError as error:
             problem, asked = error.body, error.response.headers.get("Retry-After")
             retryable = error.status_code in (408, 409, 429) or error.status_code >= 500
@@ -135,10 +120,13 @@ class Providers:
                         {"code": error.code, "detail": detail.partition(": ")[2]}
                     ) from None
             message = f"The model answered {error.status_code}: {detail}"
-            raise ModelError(
+            raise (_BadRequest if error.status_code in (400, 422) else ModelError)(
                 message, retryable=retryable, retry_after=backoff.parse_retry_after(asked)
             ) from None
-        except (openai.APIError, ValueError) as error:
+        except (openai.APIError, AttributeError, TypeError, ValueError) as error:
+            # The gateway may end a stream that it has begun, as for a kill switch.
+            if not model.base_url and getattr(error, "type", None) == "stop":
+                raise halt_for({"code": getattr(error, "code", ""), "detail": str(error)}) from None
             raise ModelError(
                 f"The model did not answer ({type(error).__name__}).", retryable=True
             ) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 
 from maf import jsontext
@@ -35,6 +36,9 @@ class ScriptedModel:
             raise reply
         read = sum(map(message_tokens, request.messages))
         if isinstance(reply, str):
+            if request.on_text:
+                for word in re.findall(r"\S+\s*|\s+", reply):
+                    request.on_text(word)
             return ModelReply(reply, usage=Usage(read, estimate_tokens(reply)))
         requests = map(_request, reply if isinstance(reply, Sequence) else [reply])
         calls = [

@@ -1,8 +1,9 @@
-"""Takes a task's lease and runs it until it ends or must wait for a person."""
+"""Takes a task's lease and runs it until it ends, or must wait for a person or an outage."""
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,11 +12,13 @@ from dataclasses import dataclass, replace
 from maf.agent.profile import Profile
 from maf.agent.runtime import Resources
 from maf.agent.scope import Scope
+from maf.agent.session import Session
 from maf.agent.writes import set_scopes
-from maf.contracts import Failure, Json, Status
+from maf.contracts import Failure, Json, Listener, Status
 from maf.errors import ConfigError, Halt, InUse, NotFound, Suspended
+from maf.masking import Masker
 from maf.settings import TaskLimits, Writes
-from maf.traces.recorder import Listener
+from maf.traces.recorder import Recorder
 from maf.workflows.tasks.job import Job
 from maf.workflows.tasks.record import Commands, Piece, Record, Work
 from maf.workflows.tasks.registry import Registry
@@ -23,7 +26,11 @@ from maf.workflows.tasks.registry import Registry
 MAX_FAILED_ATTEMPTS = 3
 
 _TICK_S = 1
+# A person ended these, or the gateway accepts no more calls in them.
+_FINAL = ("CANCELLED", "STOPPED", "TIMEOUT", "ERR711", "ERR712", "ERR742")
 _CANCELLED = Failure("CANCELLED", "A person cancelled it.")
+
+_log = logging.getLogger("maf")
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,15 @@ class Driver:
                 record.waiting_since = time.time()
             record.transition_to(Status.WAITING_USER)
             await job.save(release=True)
-        else:
+        elif record.failure or record.outcome:
             await self._end(job, registry)
+        else:
+            record.transition_to(Status.SUSPENDED)
+            await job.save(release=True)
         return record
 
     async def _run_workflow(self, job: Job, registry: Registry, commands: Commands) -> None:
-        record, task = job.record, job.record.task
+        record, task, spent_s = job.record, job.record.task, job.record.spent_s
         if commands.cancel != "no":
             record.failure = _CANCELLED
             return
@@ -93,9 +103,12 @@ class Driver:
                 await job.save()
             record.outcome = execution.result()
         except Suspended as suspended:
-            record.waiting_for = suspended.waiting_for
+            record.waiting_for, record.outage = suspended.waiting_for, None
         except Halt as halt:
-            record.failure = replace(halt.failure, resumable=False)
+            if halt.failure.transient and self._waits_out(record, halt.failure):
+                job.refund_time(spent_s)
+            else:
+                record.failure = replace(halt.failure, resumable=False, transient=False)
         except ConfigError:
             # Release the lease, so that the task can resume as soon as the setting is fixed.
             record.failed_attempts += 1
@@ -104,6 +117,17 @@ class Driver:
         finally:
             execution.cancel()
             await asyncio.wait([execution])
+
+    def _waits_out(self, record: Record, outage: Failure) -> bool:
+        if record.outage is None:
+            record.waiting_since = time.time()
+            record.add_event("task.outage", code=outage.code)
+        if time.time() - record.waiting_since >= self.limits.outage_timeout_s:
+            return False
+        if record.outage is None:
+            _log.warning("Task %s waits for an outage to end: %s", record.trace_id, outage.code)
+        record.outage = outage
+        return True
 
     async def _execute(self, job: Job) -> Work:
         record, task = job.record, job.record.task
@@ -149,6 +173,12 @@ class Driver:
     async def _end(self, job: Job, registry: Registry) -> None:
         record = job.record
         await job.save()
+        await self._trace_end(job)
+        if record.failure and record.failure.code not in _FINAL:
+            await self._withdraw_held_calls(job)
+            record.may_retry = True
+            record.transition_to(Status.FAILED)
+            return await job.save(release=True)
         if self.unmask:
             await self._unmask(job)
         undo = record.failure is not None and (
@@ -176,7 +206,25 @@ class Driver:
         sessions, record.sessions = record.sessions, []
         record.done, record.workspace, record.handed = {}, [], {}
         await job.save(release=True)
-        await registry.delete_working_state(record.task.id, sessions)
+        return await registry.delete_working_state(record.task.id, sessions)
+
+    async def _trace_end(self, job: Job) -> None:
+        """With this, a trace has all that it takes to run the task again."""
+        record, resources = job.record, self.resources
+        ids = (record.trace_id, record.task.id, record.trace_id, self.workflow)
+        trace = Recorder(resources.traces, Masker(resources.keys), *ids)
+        asked = {"task_type": record.task.task_type, "payload": record.task.payload}
+        trace.emit("task.end", asked, code=record.failure and record.failure.code)
+        await trace.flush()
+
+    async def _withdraw_held_calls(self, job: Job) -> None:
+        """The task stays open for a retry, so its other branches' approvals would not expire."""
+        for names in job.record.sessions:
+            session = await self.resources.stored(Session, "session", *names).load()
+            for wait in (w for w in (session.waiting_for if session else ()) if "approval_id" in w):
+                with suppress(ConfigError, Halt):
+                    client = await job.scope.client_for(self.agents[wait["agent"]])
+                    await client.withdraw(wait["approval_id"])
 
     async def _unmask(self, job: Job) -> None:
         """This comes before the task is closed, which empties its vault."""

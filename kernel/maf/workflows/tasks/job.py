@@ -55,10 +55,13 @@ class Job:
         self.record.lease_until = 0 if release else time.time() + LEASE_S
         await self._stored.save(self.record)
 
+    def refund_time(self, spent_s: float) -> None:
+        self.record.spent_s, self._since = spent_s, time.monotonic()
+
     async def once(self, step_id: str, step: Callable[[], Awaitable[Work]]) -> Work:
         """Run a step and save its result, or return the result that an earlier attempt saved."""
         if step_id not in self.record.done:
-            self.record.done[step_id] = await step()
+            self.record.done[step_id], self.record.outage = await step(), None
             await self.save()
         return self.record.done[step_id]
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from maf.agent.live import describe_waits
+from maf.agent.results import describe_waits
 from maf.agent.scope import Path, new_id
 from maf.contracts import Failure, Json, Result, Status, Usage
 from maf.errors import ConfigError
@@ -17,15 +17,17 @@ from maf.jsontext import as_text
 
 MAX_EVENTS = 500
 
+_ENDED = (Status.COMPLETED, Status.FAILED)
 _WORKING = {Status.RUNNING, Status.WAITING_AGENT, Status.WAITING_TOOL}
 STATES: dict[Status, set[Status]] = {
     Status.PENDING: {Status.RUNNING, Status.FAILED},
-    Status.RUNNING: {Status.WAITING_AGENT, Status.WAITING_USER, Status.COMPLETED, Status.FAILED},
+    Status.RUNNING: {Status.WAITING_AGENT, Status.WAITING_USER, Status.SUSPENDED, *_ENDED},
     Status.WAITING_AGENT: _WORKING | {Status.FAILED},
     Status.WAITING_TOOL: _WORKING | {Status.FAILED},
     Status.WAITING_USER: {Status.RUNNING, Status.FAILED},
+    Status.SUSPENDED: {Status.RUNNING, Status.FAILED},
     Status.COMPLETED: set(),
-    Status.FAILED: set(),
+    Status.FAILED: {Status.PENDING},
 }
 
 Priority = Literal["high", "normal", "low"]
@@ -83,6 +85,10 @@ class Work(msgspec.Struct, frozen=True):
     task_type: str
     pieces: list[Piece]
     path: Path = ()
+    wanted: tuple[str, ...] = ()
+    """In a step's input: the fields that later steps need."""
+    answer_format: str = ""
+    is_in_ring: bool = False
 
     @property
     def value(self) -> Json:
@@ -138,6 +144,11 @@ class Record(msgspec.Struct):
     """When the lease of the process that runs it expires, or 0 if it is released."""
     failed_attempts: int = msgspec.field(default=0, name="mishaps")
 
+    outage: Failure | None = None
+    """It began at `waiting_since`, and no step has finished since."""
+    may_retry: bool = False
+    """It failed, and has kept its steps' results and its task at the gateway."""
+
     outcome: Work | None = None
     failure: Failure | None = None
     compensation: Json = None
@@ -146,7 +157,7 @@ class Record(msgspec.Struct):
 
     @property
     def has_ended(self) -> bool:
-        return not STATES[self.status]
+        return self.status in _ENDED
 
     @property
     def poll_delay_s(self) -> float:
@@ -172,6 +183,8 @@ class Record(msgspec.Struct):
             summary = as_text(output)
         elif self.failure:
             summary = str(self.failure)
+        elif self.status is Status.SUSPENDED:
+            summary = f"It waits for an outage to end. {self.outage}"
         else:
             summary = describe_waits(self.waiting_for) if self.waiting_for else "It has not ended."
         ids = (self.task.id, self.task.id, self.trace_id)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from maf import jsontext
 from maf.agent.runtime import Resources
+from maf.agent.session import Session
+from maf.contracts import Status
 from maf.errors import ConfigError, NotFound, SessionError
 from maf.stores.state import StoredValue
 from maf.workflows.tasks import past_rulings
@@ -79,6 +81,27 @@ class Registry:
         await self._update_commands(
             task_id, lambda o: setattr(o, "cancel", "compensate" if compensate else "plain")
         )
+        return record
+
+    async def retry(self, task_id: str) -> Record:
+        """Finished steps keep their results, and the failed one goes on from its checkpoint."""
+        stored = self.stored(task_id)
+        record = await stored.load() or await self.require(task_id)
+        if not (record.failure and record.has_ended):
+            raise SessionError("This task has not failed.")
+        if not record.may_retry:
+            code = record.failure.code
+            raise SessionError(f"This task was closed after {code}, so submit a new one.")
+        for names in record.sessions:
+            slot = self.resources.stored(Session, "session", *names)
+            if (session := await slot.load()) and (run := session.run).failure:
+                run.failure, run.spent_s, run.was_reminded = None, 0, False
+                run.forgiven += run.iterations_used
+                await slot.save(session)
+        record.failure = record.outage = None
+        record.may_retry, record.spent_s, record.failed_attempts = False, 0, 0
+        record.transition_to(Status.PENDING)
+        await stored.save(record)
         return record
 
     async def delete_working_state(self, task_id: str, sessions: Sequence[tuple[str, str]]) -> None:

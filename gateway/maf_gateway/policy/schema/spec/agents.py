@@ -77,6 +77,8 @@ class _WithKernelKeys(AgentSettings):
     shares: Any = None
     min_confidence: Any = None
     writes: Any = None
+    required_tools: Any = None
+    sub_agents: Any = None
     unmask: Any = None
 
 

@@ -46,6 +46,7 @@ class TaskSpec(Spec):
     max_hops: Count = 6
     max_iterations: Count = 12
     global_timeout_s: Positive = 120
+    outage_timeout_s: Annotated[float, Field(ge=0)] = 900
 
 
 class ApprovalsSpec(Spec):

@@ -180,6 +180,7 @@ class ToolSpec(Spec):
     idempotent: bool | None = None
     idempotency_key: Folded[Literal["optional", "required"]] = "optional"
     requires: Many[Selector] = []
+    runs_in: Folded[Literal["client"]] | None = None
 
     approval: Folded[Literal["by_level", "always", "unless_trusted", "unless_in_scope"]] = (
         "by_level"
