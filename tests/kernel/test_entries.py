@@ -122,6 +122,22 @@ async def test_held_chats_and_tasks_outlive_the_service(
     assert (task in (await maf.run("tasks", "list"))[1], len(tool.at("/book"))) == (True, 1)
 
 
+async def test_the_service_goes_on_with_a_suspended_task(service, team, tool, maf):
+    await service.start()
+    answer, tool.answers[CHAT] = tool.answers[CHAT], tool.status(503)
+    task = {"workflow": "trip", "id": "t", "payload": "Go"}
+    await team.send("POST", f"{service.url}/v1/tasks", TOKENS["ana"], task)
+
+    async def has(status):
+        shown = await team.send("GET", f"{service.url}/v1/tasks/t", TOKENS["ana"])
+        return shown.json["status"] == status
+
+    await eventually(lambda: has("SUSPENDED"))
+    tool.answers[CHAT] = answer
+    await eventually(lambda: has("COMPLETED"), 60)
+    assert len(tool.at("/book")) == 1
+
+
 def slack_event(number, text, **more):
     event = {"type": "message", "channel_type": "im", "channel": "D1", "user": "U1", "text": text}
     return {
