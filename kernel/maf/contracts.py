@@ -151,6 +151,8 @@ class ModelRequest:
     output_schema: Json = None
     on_text: Callable[[str], None] | None = None
     """A model that can stream gives this each piece of its text."""
+    is_answering: bool = False
+    """The model has finished with its tools, and is asked to correct its answer."""
 
 
 @dataclass(frozen=True)

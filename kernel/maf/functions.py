@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import inspect
 import logging
 import re
 import typing
 from collections.abc import Callable, Mapping
+from types import MethodType
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -68,7 +70,7 @@ class FunctionTool:
                 raise ConfigError(f"{self.name}: '{name}' must be a parameter with a name.")
             if ToolContext in (kind, *typing.get_args(kind)):
                 self.contexts.append(name)
-            elif not _OF_A_FRAMEWORK.search(repr(kind)):
+            elif name not in ("self", "cls") and not _OF_A_FRAMEWORK.search(repr(kind)):
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"field{len(fields)}"] = typing.Annotated[kind, Field(alias=name)], default
                 self.parameters.append(name)
@@ -103,6 +105,15 @@ class FunctionTool:
             _log.debug("Its traceback:", exc_info=error)
             return "failed", b"null"
         return "ok", jsontext.encode(as_json(result))
+
+
+def function_tool(function: Callable[..., Any]) -> FunctionTool:
+    """Takes the function from under `maf.tool`, so that a call passes the gateway once."""
+    own: FunctionTool | None = getattr(function, "maf_tool", None)
+    if own and isinstance(function, MethodType):
+        own = copy.copy(own)
+        own.function = MethodType(own.function, function.__self__)
+    return own or FunctionTool(function)
 
 
 def as_json(value: object) -> Json:

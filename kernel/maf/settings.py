@@ -76,7 +76,7 @@ class ModelSettings(Settings):
     base_url: Annotated[str, AfterValidator(http_url)] | None = None
     api_key: Annotated[str, AfterValidator(_key)] | None = Field(None, repr=False)
     price: Price = Price()
-    structured_output: bool = True
+    structured_output: bool | None = None
 
     temperature: float | None = None
     top_p: float | None = None

@@ -191,6 +191,25 @@ async def test_the_decorator_guards_a_function_that_anything_calls(gateway):
             await wipe()
 
 
+async def test_a_method_is_a_tool_of_its_own_object(gateway):
+    class Shop:
+        def __init__(self, stock):
+            self.stock = stock
+
+        @maf.tool
+        async def find(self, more: int):
+            return self.stock + more
+
+        def send(self):
+            return self.stock
+
+    model = ScriptedModel([ToolRequest("find", {"more": 1}), ToolRequest("send")], "Done")
+    agents = [Agent("bot", model, tools=[shop.find, shop.send]) for shop in (Shop(10), Shop(20))]
+    results = [(await agent.run("Go")).messages[2:4] for agent in agents]
+    assert [m["content"].split()[2] for two in results for m in two] == ["11", "10", "21", "20"]
+    assert await Shop(30).find(2) == 32
+
+
 async def test_the_printed_policy_loads_and_admits_the_functions(embedded_lab, maf, tmp_path):
     (tmp_path / "app.py").write_text(
         "import maf\nfrom typing import Literal\nfrom pydantic import BaseModel\n"

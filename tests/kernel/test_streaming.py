@@ -169,9 +169,21 @@ class Loose:
 )
 async def test_typed_output_takes_any_type(model, tool, provider, kind, answer, value, strict):
     provider(answer)
-    assert (await Agent("bot", model, output=kind).run("Go")).output == value
+    assert (await Agent("bot", model, tools=[], output=kind).run("Go")).output == value
     asked = tool.seen[0].json.get("response_format", {"json_schema": {"strict": None}})
     assert asked["json_schema"]["strict"] is strict
+
+
+@pytest.mark.parametrize(
+    ("setting", "sent"), [(None, [False, False, True]), (True, [True] * 3), (False, [False] * 3)]
+)
+async def test_structured_output_does_not_keep_a_model_from_its_tools(
+    model, tool, provider, setting, sent
+):
+    provider([("query_orders", {})], "There were 4.", '{"orders": 4}')
+    agent = Agent("bot", model | {"structured_output": setting}, output=Count)
+    assert (await agent.run("Go")).output == Count(orders=4)
+    assert ["response_format" in seen.json for seen in tool.at(CHAT)] == sent
 
 
 async def test_a_provider_without_structured_output_is_asked_for_it_once(model, tool):
@@ -181,7 +193,7 @@ async def test_a_provider_without_structured_output_is_asked_for_it_once(model, 
         return completion(seen, '{"orders": 4}')
 
     tool.answers[CHAT] = answer
-    async with Agent("bot", model, output=Count) as agent:
+    async with Agent("bot", model, tools=[], output=Count) as agent:
         assert [(await agent.run("Go")).output.orders for _ in range(2)] == [4, 4]
     assert ["response_format" in seen.json for seen in tool.seen] == [True, False, False]
 

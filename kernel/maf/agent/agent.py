@@ -28,7 +28,7 @@ from maf.contracts import (
     ToolSpec,
 )
 from maf.errors import ConfigError, GatewayError, Halt, NotFound
-from maf.functions import FunctionTool
+from maf.functions import function_tool
 from maf.memory import Memory, Tier
 from maf.settings import (
     Budget,
@@ -106,7 +106,7 @@ class Agent(Step):
         if not isinstance(system_prompt, str):
             system_prompt = validated(PromptParts, system_prompt, "system_prompt").text()
         listed = [tools] if isinstance(tools, str) or callable(tools) else tools or ()
-        functions = [getattr(t, "maf_tool", None) or FunctionTool(t) for t in listed if callable(t)]
+        functions = [function_tool(one) for one in listed if callable(one)]
         specs = [ToolSpec(t) if isinstance(t, str) else t for t in listed if not callable(t)]
         specs[:0] = (ToolSpec(function.name) for function in functions)
         workflow_keys = {"task_type": task_type, "needs": needs, "shares": shares or {}}

@@ -135,12 +135,15 @@ class Harness:
             prompt |= self._trace.masked({"system": system})
             prompt["tools"] = [tool["function"]["name"] for tool in tools]
         # Until the required tools have succeeded, the text may be an answer that is made up.
-        streams = self._emit and not self._missing(run)
+        may_answer = not self._missing(run)
         request = ModelRequest(
             [{"role": "system", "content": system}, *messages],
             tools,
             self._profile.output.schema if self._profile.output else None,
-            (lambda text: self._say(StreamEvent("text", text))) if streams else None,
+            (lambda text: self._say(StreamEvent("text", text)))
+            if self._emit and may_answer
+            else None,
+            is_answering=may_answer and bool(run.rejected),
         )
         reply = await self._complete(session, "llm.call", request, prompt)
         # A retry would hit the same limit, and a truncated call may still parse as valid JSON.

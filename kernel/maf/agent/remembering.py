@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from maf.agent.completion import complete
 from maf.agent.context import estimate_tokens, without_placeholders
@@ -108,7 +108,7 @@ class Remembering:
             messages = [
                 m | {"content": without_placeholders(m["content"])} for m in request.messages
             ]
-            reply = await complete(self.profile, self.scope, ModelRequest(messages))
+            reply = await complete(self.profile, self.scope, replace(request, messages=messages))
             run.usage += reply.usage
             return strip_code_fence(reply.text or "")
 

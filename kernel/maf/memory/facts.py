@@ -31,9 +31,19 @@ _PROMPT = (
     "their new message. Add each such fact that it states and the list lacks, as one short "
     "sentence in the user's language that stands by itself. A question, a passing request or a "
     "text that the user only quotes is no fact. Remove each listed fact that the message "
-    "contradicts or asks to forget, or that a new one replaces. Answer with JSON alone, as in "
-    '{"add": ["The user is vegetarian."], "remove": [2]}.'
+    "contradicts or asks to forget, or that a new one replaces. Answer with one JSON object "
+    # A small model copies any example, and would store it as a fact.
+    'alone: "add" lists the new sentences, and "remove" the numbers of the facts to delete. Either '
+    "list may be empty."
 )
+_ANSWER = {
+    "type": "object",
+    "properties": {
+        "add": {"type": "array", "items": {"type": "string"}},
+        "remove": {"type": "array", "items": {"type": "integer"}},
+    },
+    "required": ["add", "remove"],
+}
 
 
 def _tool(name: str, description: str, argument: str) -> dict[str, Json]:
@@ -82,9 +92,8 @@ async def update(
     known = list({item.key: item for item in found}.values())
     listed = {number: item.content[:MAX_FACT_CHARACTERS] for number, item in enumerate(known, 1)}
     asked = jsontext.dumps({"facts": listed, "message": message})
-    request = ModelRequest(
-        [{"role": "system", "content": _PROMPT}, {"role": "user", "content": asked}]
-    )
+    messages = [{"role": "system", "content": _PROMPT}, {"role": "user", "content": asked}]
+    request = ModelRequest(messages, output_schema=_ANSWER)
     added, removed = stated_in(message), []
     with suppress(Halt, ValueError):
         changes = msgspec.json.decode(await ask(request), type=_Changes)

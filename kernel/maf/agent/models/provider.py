@@ -49,7 +49,10 @@ class Providers:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         post = partial(self._post, model, gateway, "/chat/completions", on_text=request.on_text)
         kind = (model.base_url, model.name, bool(request.tools), id(request.output_schema))
-        is_wanted = model.structured_output and kind not in self._unstructured
+        if (is_wanted := model.structured_output) is None:
+            # Beside tools, llama.cpp forces every reply into the schema, so it can call none.
+            is_wanted = request.is_answering or not request.tools
+        is_wanted = is_wanted and kind not in self._unstructured
         if is_wanted and (wanted := chat_format.response_format(request.output_schema)):
             try:
                 raw = await post({"response_format": wanted} | body)
