@@ -107,6 +107,7 @@ async def run(tasks: int, workers: int, waves: int) -> bool:
         )
         for wave in range(1, waves + 1):
             started, largest, before = time.monotonic(), 0, tool.effects.total()
+            arrived = before
             for _ in range(tasks):
                 (
                     await http.post(
@@ -117,11 +118,12 @@ async def run(tasks: int, workers: int, waves: int) -> bool:
                 if time.monotonic() > started + _PATIENCE_S:
                     break
                 largest = max(largest, *(worker.memory_info().rss for worker in processes))
-                # The gateway keeps 512 connections to a tool; the rest of the wave waits there.
+                # Past the agent's share of connections to the tool, calls wait at the gateway.
+                earlier, arrived = arrived, tool.effects.total()
                 if (
                     not tool.everyone_is_in.is_set()
                     and not await count("pending")
-                    and tool.effects.total() - before >= min(tasks, 512)
+                    and before < earlier == arrived
                 ):
                     tool.everyone_is_in.set()
                     if wave == 1:

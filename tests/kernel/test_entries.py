@@ -180,8 +180,10 @@ async def test_a_failed_trace_becomes_a_case_that_is_red_until_the_fix(files, to
     answer, tool.answers[CHAT] = tool.answers[CHAT], tool.status(400)
     (cases := files / "cases.yaml").write_text(f"cases: [{{{subject}, input: Go}}]")
     trace = (await maf.run("eval", cases))[1].split("trace ")[1].split()[0]
-    cases.write_text((await maf.run("trace", trace, "--case"))[1])
-    assert (subject in cases.read_text(), (await maf.run("eval", cases))[0]) == (True, 1)
+    printed = (await maf.run("trace", trace, "--case"))[1]
+    cases.write_text(f"cases: [{{agent: free, input: Go}}]\n{printed}")
+    status, output = await maf.run("eval", cases)
+    assert (subject in printed, status, "Pass rate: 1/2" in output) == (True, 1, True)
     tool.answers[CHAT] = answer
     assert (await maf.run("eval", cases))[0] == 0
 

@@ -150,6 +150,11 @@ async def test_a_function_that_the_policy_does_not_admit_never_runs(gateway):
         await Agent("bot", ScriptedModel(ToolRequest("remote")), tools=[remote]).run("Go")
 
 
+async def test_a_client_tool_with_no_function_here_is_not_offered(gateway):
+    model = ScriptedModel(lambda request: " ".join(t["function"]["name"] for t in request.tools))
+    assert (await Agent("bot", model).run("Go")).summary == "remote"
+
+
 @pytest.mark.parametrize(
     ("source", "words"),
     [

@@ -160,7 +160,7 @@ async def test_a_task_that_the_gateway_closed_cannot_be_retried(team):
         await workflow.retry("t")
 
 
-async def test_a_failed_task_leaves_no_approval_of_another_branch(team, tool):
+async def test_another_branchs_approval_is_withdrawn_at_a_failure_and_asked_again(team, tool):
     is_mended = []
 
     async def fail_once_it_is_held(_):
@@ -174,4 +174,8 @@ async def test_a_failed_task_leaves_no_approval_of_another_branch(team, tool):
     ]
     router = Router("r", branches, limits={"step_retries": 0})
     assert ((await router.run(Task("t", id="t"))).status, await team.pending()) == ("FAILED", [])
-    assert tool.seen == []
+    is_mended.append(True)
+    waiting = await router.retry("t")
+    assert (waiting.status, tool.seen) == ("WAITING_USER", []), waiting.summary
+    await team.admin("POST", f"/admin/approvals/{waiting.waiting_for[0]['approval_id']}/approve")
+    assert ((await router.resume("t")).status, len(tool.seen)) == ("COMPLETED", 1)

@@ -1,7 +1,7 @@
 """What generate.py runs with the release's Python: `maf-gateway …`, `maf …` or `kernel`.
 
 The clock that expiry goes by is set a century ahead, so that nothing stored expires before a test
-reads it. This file imports the release's modules, and need not follow when today's move.
+reads it. It imports the latest release's modules, and need not follow when today's move.
 """
 
 import asyncio
@@ -18,10 +18,10 @@ time.time = lambda: real_time() + AHEAD_S
 
 def gateway():
     from maf_gateway.cli import main
-    from maf_gateway.webhooks import courier, outbox
+    from maf_gateway.webhooks import outbox, sender
 
     # A delivery must be due when a test runs, so the outbox keeps the real clock and waits longer.
-    outbox.time = courier.time = SimpleNamespace(time=real_time)
+    outbox.time = sender.time = SimpleNamespace(time=real_time)
     outbox.KEPT_S += AHEAD_S
     main()
 
@@ -40,6 +40,8 @@ async def use_kernel():
     results = {"chat": await concierge.run("Which plan is customer 7 on?", user="ana")}
     async with concierge.memory("profile", user="ana") as store:
         await store.write(MemoryItem("language", "Prefers 中文 replies.", {"source": "form"}))
+    async with concierge.memory(user="ana") as store:
+        await store.write(MemoryItem("plan", "Asks about the gold plan."))
     async with concierge.memory("working", user="ana", session_id="desk") as store:
         await store.write(MemoryItem("topic", "Upgrades."))
     results["held"] = await steps["cashier"].run("Credit order 90.")

@@ -2,7 +2,7 @@
 
 from maf.settings import Budget, ModelSettings, OnFailure, PromptParts, Script, Share, TaskLimits
 from maf.testing.evaluation import Case
-from maf.workflows.workflows_file import _Pipeline, _Ring, _Router
+from maf.workflows.workflows_file import _Pipeline, _Prompt, _Ring, _Router
 from maf_gateway.api.app import Port
 from maf_gateway.audit.record import AuditRecord
 from maf_gateway.errors import Code
@@ -23,5 +23,6 @@ KERNEL_YAML = {
     "workflows(pipeline)": _Pipeline,
     "workflows(router)": _Router,
     "workflows(ring)": _Ring,
+    "workflows(prompt)": _Prompt,
     "cases": Case,
 }

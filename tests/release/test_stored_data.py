@@ -21,7 +21,7 @@ from tests.release import dumps
 from tests.release.shop import EMAIL, REQUESTED_IBAN, SAVED_IBAN, Shop
 from tests.support.lab import eventually
 
-STORED = Path(__file__).parent / "stored" / "0.1.0"
+RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
 RECITING = ScriptedModel(lambda request: json.dumps(request.messages))
 
 
@@ -60,9 +60,9 @@ class Upgraded:
         return printed
 
 
-@pytest.fixture
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 async def restored(request, embedded_lab, monkeypatch, backend):
-    lab, saved = embedded_lab, STORED / backend
+    lab, saved = embedded_lab, request.param / backend
     upgraded = Upgraded(lab, saved)
     if backend == "shared":
         stores = request.getfixturevalue("shared_stores")
@@ -73,7 +73,7 @@ async def restored(request, embedded_lab, monkeypatch, backend):
         monkeypatch.setenv("MAF_STATE_STORE", lab.stores.redis)
         monkeypatch.setenv("MAF_TRACE_STORE", lab.stores.postgres)
     dumps.restore_folder(saved / "state", lab.stores.state)
-    shutil.copytree(STORED / "policy", lab.policy.parent, dirs_exist_ok=True)
+    shutil.copytree(request.param / "policy", lab.policy.parent, dirs_exist_ok=True)
 
     lab.secrets = upgraded.facts["secrets"]
     monkeypatch.delenv("MAF_SECRET")
@@ -301,7 +301,7 @@ async def test_the_outbox_is_delivered(up, tool):
     assert {event["type"] for event in waiting.values()} == {
         "agent.demoted", "call.blocked", "outcome.unknown",
     }  # fmt: skip
-    policy = YAML(typ="safe").load(STORED / "policy" / "policy.yaml")
+    policy = YAML(typ="safe").load(up.lab.policy.with_name("policy.yaml"))
     verify = Webhook(policy["webhooks"][0]["secret"]).verify
 
     def delivered():
