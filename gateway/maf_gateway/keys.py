@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import hmac
 import os
@@ -69,6 +70,14 @@ class Keyring:
             )
         except (InvalidTag, ValueError):
             raise Unreadable("its seal is broken") from None
+
+    def seal_as_text(self, plain: bytes, place: str) -> str:
+        """For a token, a header or a URL."""
+        return base64.urlsafe_b64encode(self.seal(plain, place)).decode()
+
+    def unseal_text(self, text: str, place: str) -> bytes:
+        """Raises ValueError if it is not base64."""
+        return self.unseal(base64.urlsafe_b64decode(text), place)
 
     def is_current(self, sealed: bytes) -> bool:
         return sealed.startswith(self._header)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import re
 import secrets
@@ -203,10 +202,10 @@ class Tokens:
 
     def _seal(self, value: object, place: str) -> str:
         """Whoever holds a token can read it, and may not be cleared for personal data."""
-        return base64.urlsafe_b64encode(self._keyring.seal(jsondata.encode(value), place)).decode()
+        return self._keyring.seal_as_text(jsondata.encode(value), place)
 
     def _unseal(self, sealed: str, place: str) -> Any:
-        return jsondata.decode(self._keyring.unseal(base64.urlsafe_b64decode(sealed), place))
+        return jsondata.decode(self._keyring.unseal_text(sealed, place))
 
     def _sign(self, audience: str, subject: str, seconds: float, claims: dict[str, Any]) -> str:
         keys = self._keyring.current

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 
 import pytest
-from aiohttp import web
 from ruamel.yaml import YAML
 
 from maf_gateway.errors import Code
@@ -17,9 +16,8 @@ from maf_gateway.policy.load.files import read_documents
 from maf_gateway.policy.tooling.learning.yaml_edits import YamlFile
 from maf_gateway.policy.tooling.simulation.comparison import rulings
 from maf_gateway.stores.opening import Locations
-from tests.gateway.test_simulate_properties import CHAT, Run, random_call, random_policy
+from tests.gateway.test_simulate_properties import ANSWERS, Run, random_call, random_policy
 from tests.support.learning import learn_in_place, stream
-from tests.support.mock_model import completion
 
 SEEDS = int(os.environ.get("LEARN_SEEDS", "4"))
 ODD = [
@@ -111,13 +109,7 @@ def decision(reply):
 @pytest.mark.slow
 async def test_a_learnt_policy_allows_the_recorded_calls_and_nothing_new(embedded_lab):
     lab, seen = embedded_lab, Counter()
-    lab.tool.answers = {
-        "/contacts": lambda seen: {"email": "li@example.com", "team": seen.json.get("q", "sales")},
-        "/flaky": lambda seen: web.json_response(
-            {}, status=404 if seen.json["amount"] == 404 else 200
-        ),
-        CHAT: lambda seen: completion(seen, "Hello"),
-    }
+    lab.tool.answers = dict(ANSWERS)
     for seed in range(int(os.environ.get("LEARN_FIRST_SEED", "0")), SEEDS):
         dice = random.Random(seed)
         lab.stores = Locations(lab.folder / f"{seed}-old")

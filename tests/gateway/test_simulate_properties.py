@@ -37,6 +37,12 @@ RULES = [
         "condition": {"tool": "contacts", "when": "result.team == 'ops'"},
     },
 ]
+ANSWERS = {
+    "/contacts": lambda seen: {"email": "li@example.com", "team": seen.json.get("q", "sales")},
+    # It fails for one amount, and every run first shows that it can.
+    "/flaky": lambda seen: web.json_response({}, status=404 if seen.json["amount"] == 404 else 200),
+    CHAT: lambda seen: completion(seen, "Hello"),
+}
 
 
 def random_policy(choose, url):
@@ -186,14 +192,7 @@ async def random_traffic(dice, run):
 @pytest.mark.slow
 async def test_simulate_agrees_with_a_live_gateway_unless_it_says_it_cannot_know(embedded_lab):
     lab, seen = embedded_lab, Counter()
-    lab.tool.answers = {
-        "/contacts": lambda seen: {"email": "li@example.com", "team": seen.json.get("q", "sales")},
-        # It fails for one amount, and every run first shows that it can.
-        "/flaky": lambda seen: web.json_response(
-            {}, status=404 if seen.json["amount"] == 404 else 200
-        ),
-        CHAT: lambda seen: completion(seen, "Hello"),
-    }
+    lab.tool.answers = dict(ANSWERS)
 
     async def start(policy, name):
         lab.stores = Locations(lab.folder / name)

@@ -29,8 +29,13 @@ agents:
 
 
 @pytest.fixture
-async def gateway(embedded_lab, tool, monkeypatch):
-    started = await embedded_lab.start(POLICY)
+def policy():
+    return POLICY
+
+
+@pytest.fixture
+async def gateway(embedded_lab, tool, monkeypatch, policy):
+    started = await embedded_lab.start(policy)
     tool.answers["/orders"] = {"count": 42}
     monkeypatch.setenv("MAF_GATEWAY_URL", started.url)
     monkeypatch.setenv("MAF_TOKEN", started.token("bot"))

@@ -26,11 +26,8 @@ ADDRESS = "mira.holt@example.org"
 
 
 @pytest.fixture
-async def gateway(embedded_lab, monkeypatch):
-    started = await embedded_lab.start(POLICY)
-    monkeypatch.setenv("MAF_GATEWAY_URL", started.url)
-    monkeypatch.setenv("MAF_TOKEN", started.token("bot"))
-    return started
+def policy():
+    return POLICY
 
 
 def last(request):

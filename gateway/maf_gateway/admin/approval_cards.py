@@ -78,15 +78,14 @@ class ApprovalCards:
         if approval is None:
             return live
         policy, operator = self.policy, self.operator
-        status = await self.env.approvals.status(policy, approval)
+        story = await story_of(self.env, policy, approval)
         decides = deciders.may_decide(policy, operator, approval)
-        is_open = decides and status == "pending"
+        is_open = decides and story.status == "pending"
         own = deciders.aliases(policy, operator, approval)
         return (
             live
-            | (await story_of(self.env, policy, approval))._asdict()
+            | story._asdict()
             | {
-                "status": status,
                 "subject": f"{approval.agent}'s call of {approval.tool}",
                 "is_stopped": self.env.kill_switches.get("stopped", approval.agent) is not None,
                 "may_approve": is_open and not deciders.why_not_approve(policy, operator, approval),

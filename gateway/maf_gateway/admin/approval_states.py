@@ -25,6 +25,7 @@ class ApprovalState(NamedTuple):
 
 
 class Story(NamedTuple):
+    status: str
     state: ApprovalState
     notes: list[tuple[str, str]]
     """Each person who decided and gave a reason, with that reason, masked."""
@@ -36,15 +37,17 @@ async def story_of(env: Environment, policy: Policy, approval: Approval) -> Stor
     decisions = (one for one in records if one.action in ("approve", "reject") and not one.code)
     notes = [(one.actor, one.note) for one in decisions if one.note]
     intents = [one for one in records if one.kind == "intent"]
-    return Story(await _state(env, policy, approval, intents[-1] if intents else None), notes)
+    status = await env.approvals.status(policy, approval)
+    state = await _state(env, policy, approval, status, intents[-1] if intents else None)
+    return Story(status, state, notes)
 
 
 async def _state(
-    env: Environment, policy: Policy, approval: Approval, intent: Summary | None
+    env: Environment, policy: Policy, approval: Approval, status: str, intent: Summary | None
 ) -> ApprovalState:
     approvers, run = ", ".join(approval.approved_by), approval.run
     given = f"Approved by {approvers}."
-    match await env.approvals.status(policy, approval):
+    match status:
         case "pending":
             needed, count = (
                 policy.tools[approval.tool].spec.approvals_required,

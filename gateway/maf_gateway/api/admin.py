@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -17,8 +16,6 @@ from maf_gateway.call import Call, Outcome
 from maf_gateway.errors import Code, Refusal
 from maf_gateway.gateway import Gateway
 from maf_gateway.tokens import Role
-
-_PLACEHOLDER = re.compile(r"<\w+>")
 
 
 class _LineageQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -65,9 +62,9 @@ class AdminApi:
             )
         if "task" in query:
             query["task"] = record.task_label(stores.fingerprints, query["task"])
-        if "user" in query and not _PLACEHOLDER.fullmatch(query["user"]):
+        if "user" in query:
             policy = self._gateway.policies.current
-            query["user"] = self._gateway.env.users.label_of(policy, query["user"])
+            query["user"] = self._gateway.env.users.as_label(policy, query["user"])
         terms = [record.term(facet, value) for facet, value in query.items()]
         page = await stores.ledger.backend.search(terms, before, limit)
         records = [reading.shown(link) for _, link in page]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import time
 from collections import defaultdict
 from functools import lru_cache
@@ -109,13 +108,12 @@ class Issuers:
         assert issuer.sign_in
         now = time.time()
         kept = claims | {"iat": now, "exp": now + issuer.sign_in.spec.session_s}
-        sealed = self._keyring.seal(jsondata.encode(kept), _SIGNED_IN)
-        return base64.urlsafe_b64encode(sealed).decode() + _SIGNED_IN
+        return self._keyring.seal_as_text(jsondata.encode(kept), _SIGNED_IN) + _SIGNED_IN
 
     def _of_session(self, token: str) -> Operator:
         try:
-            sealed = base64.urlsafe_b64decode(token.removesuffix(_SIGNED_IN))
-            claims = jsondata.decode(self._keyring.unseal(sealed, _SIGNED_IN))
+            sealed = token.removesuffix(_SIGNED_IN)
+            claims = jsondata.decode(self._keyring.unseal_text(sealed, _SIGNED_IN))
         except (Unreadable, ValueError):
             raise _invalid("it is no session's") from None
         issuer = self._policies.current.issuers.get(claims["iss"])

@@ -414,3 +414,8 @@ class Policy:
     @cached_property
     def model_tools(self) -> Mapping[str, Tool]:
         return {name: model.tool for name, model in self.models.items()}
+
+    @cached_property
+    def tools_and_models(self) -> Mapping[str, Tool]:
+        """A model is listed under the name that the audit gives it."""
+        return {tool.name: tool for tool in (*self.tools.values(), *self.model_tools.values())}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -48,10 +47,10 @@ class ClientResults:
     def expecting(self, call_id: str, agent: str, max_bytes: int, seconds: float) -> Iterator[str]:
         """Gives the token with which the caller reports."""
         expected = Expected(call_id, agent, self._ledger.replica, max_bytes, time.time() + seconds)
-        sealed = self._keyring.seal(msgspec.msgpack.encode(expected), _PLACE)
+        token = self._keyring.seal_as_text(msgspec.msgpack.encode(expected), _PLACE)
         self._waiting[call_id] = asyncio.get_running_loop().create_future()
         try:
-            yield base64.urlsafe_b64encode(sealed).decode()
+            yield token
         finally:
             del self._waiting[call_id]
 
@@ -67,7 +66,7 @@ class ClientResults:
 
     def expected(self, token: str, agent: str) -> Expected:
         with suppress(Unreadable, ValueError):
-            opened = self._keyring.unseal(base64.urlsafe_b64decode(token), _PLACE)
+            opened = self._keyring.unseal_text(token, _PLACE)
             if (expected := msgspec.msgpack.decode(opened, type=Expected)).agent == agent:
                 return expected
         raise Refusal(Code.ERR772, "Send the call's 'result_token' as MAF-Result-Token.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
@@ -34,6 +35,11 @@ class Users:
 
     def label_of(self, policy: Policy, user_id: str) -> str:
         return user_label(self._keyed, policy.scanner, user_id)
+
+    def as_label(self, policy: Policy, id_or_label: str) -> str:
+        """For a search, which takes either."""
+        is_label = re.fullmatch(r"<\w+>", id_or_label)
+        return id_or_label if is_label else self.label_of(policy, id_or_label)
 
     async def bind(self, task: Task, user: User | None) -> None:
         """A shared task keeps its user, or opening its id again would hand its data to another."""

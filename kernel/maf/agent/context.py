@@ -18,7 +18,7 @@ UNTRUSTED_DATA_NOTICE = (
 # Matches every opening bracket except a placeholder's, so content cannot forge a closing tag.
 _BRACKET = re.compile(r"[<＜﹤](?![A-Z][A-Z0-9_]{0,64}_[0-9a-f]{10}>)")
 _MESSAGE_OVERHEAD = 4
-_PLACEHOLDER = re.compile(r"<([A-Z][A-Z0-9_]{0,64})_[0-9a-f]{10}>")
+PLACEHOLDER = re.compile(r"<([A-Z][A-Z0-9_]{0,64})_[0-9a-f]{10}>")
 
 PROVIDER_FIELDS = "provider_fields"
 """The key under which a stored message has what only its own provider may be sent."""
@@ -32,7 +32,7 @@ def plain(message: Message) -> Message:
 
 def without_placeholders(text: str) -> str:
     """For a text from another task, whose placeholders stand for nothing in this one."""
-    return _PLACEHOLDER.sub(lambda found: f"[{found[1].lower()}, not kept]", text)
+    return PLACEHOLDER.sub(lambda found: f"[{found[1].lower()}, not kept]", text)
 
 
 def estimate_tokens(text: str) -> int:

@@ -8,10 +8,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from maf.agent.context import PLACEHOLDER
 from maf.contracts import Json, Result, StreamEvent
 from maf.errors import Halt
 
-_WHOLE_PLACEHOLDER = re.compile(r"<\w{3,80}_[0-9a-f]{10}>")
 _PART_OF_PLACEHOLDER = re.compile(r"<(?:[A-Z]\w{0,80})?\Z")
 
 
@@ -53,6 +53,6 @@ class Stream:
         end = part.start() if (part := _PART_OF_PLACEHOLDER.search(text)) else len(text)
         text, self._held_back = text[:end], text[end:]
         with suppress(Halt):
-            if _WHOLE_PLACEHOLDER.search(text):
+            if PLACEHOLDER.search(text):
                 return str(await self.unmask(text))
         return text

@@ -100,7 +100,7 @@ def _spellings(policy: Policy, facet: str, text: str) -> list[str]:
     """The index is exact. The policy knows its own names, and an id gets the usual cases."""
     if facet not in ("agent", "tool", "task", "user"):
         return [text]
-    tools = (tool.name for tool in (*policy.tools.values(), *policy.model_tools.values()))
+    tools = policy.tools_and_models
     names: Iterable[str] = policy.agents if facet == "agent" else tools if facet == "tool" else ()
     known = [name for name in names if name.casefold() == text.casefold()]
     return [text, *known] if known else [text, text.lower(), text.upper(), text.title()]

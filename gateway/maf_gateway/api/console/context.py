@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import math
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
@@ -92,13 +91,15 @@ class ViewContext:
 
     def seal(self, value: object) -> str:
         """For an address that Back must return to, and that shows nothing to a log or a history."""
-        sealed = self.gateway.stores.keyring.seal(jsondata.encode(value), self.session.key)
-        return base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+        sealed = self.gateway.stores.keyring.seal_as_text(jsondata.encode(value), self.session.key)
+        return sealed.rstrip("=")
 
     def unseal(self, name: str) -> Json:
         try:
-            sealed = base64.urlsafe_b64decode(self.query(name) + "==")
-            return jsondata.decode(self.gateway.stores.keyring.unseal(sealed, self.session.key))
+            sealed = self.query(name) + "=="
+            return jsondata.decode(
+                self.gateway.stores.keyring.unseal_text(sealed, self.session.key)
+            )
         except (Unreadable, ValueError):
             raise Refusal(
                 Code.ERR772, "This address is from another session. Start again."

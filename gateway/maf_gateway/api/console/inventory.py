@@ -49,7 +49,9 @@ async def tools(ctx: ViewContext) -> Page:
         failed = total.endings.get(tool.name, {}).get("failed", 0)
         return -failed, not ctx.gateway.kill_switches.state_of(tool)["disabled"]
 
-    shown, paging = ctx.page_of(sorted(_matching(ctx, _tools_and_models(ctx)), key=trouble), PAGE)
+    shown, paging = ctx.page_of(
+        sorted(_matching(ctx, ctx.policy.tools_and_models), key=trouble), PAGE
+    )
     return Page("tools", {"rows": [await _tool(ctx, t, RECORDS_IN_A_ROW) for t in shown], **paging})
 
 
@@ -59,7 +61,7 @@ async def agent(ctx: ViewContext) -> Page:
 
 
 async def tool(ctx: ViewContext) -> Page:
-    row = await _tool(ctx, _named(ctx, _tools_and_models(ctx)), RECORDS_IN_A_CHART)
+    row = await _tool(ctx, _named(ctx, ctx.policy.tools_and_models), RECORDS_IN_A_CHART)
     return Page("tool", await _details(ctx, row, "tool"))
 
 
@@ -71,16 +73,10 @@ async def switch(ctx: ViewContext) -> URL:
     named = ctx.request.match_info
     verb, call = cast(Verb, named["verb"]), ctx.call(reason=ctx.reason)
     section, name = named["things"], named["name"]
-    if section == "tools" and (found := _tools_and_models(ctx).get(name)):
+    if section == "tools" and (found := ctx.policy.tools_and_models.get(name)):
         section, name = found.at
     await result_of(ctx.gateway.kill_switches.run(call, section, name, verb))
     return URL(ROOT) / named["things"] / named["name"]
-
-
-def _tools_and_models(ctx: ViewContext) -> dict[str, Tool]:
-    """A model is listed under the name that the audit gives it."""
-    policy = ctx.policy
-    return {tool.name: tool for tool in (*policy.tools.values(), *policy.model_tools.values())}
 
 
 async def _agent(ctx: ViewContext, agent: Agent, records: int) -> dict[str, Any]:

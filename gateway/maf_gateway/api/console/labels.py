@@ -8,7 +8,6 @@ from maf_gateway.api.console.context import ViewContext
 from maf_gateway.audit import record
 
 _FINGERPRINTED = re.compile(r"<TASK_[0-9a-f]{20}>|<ERASED>")
-_USER_PLACEHOLDER = re.compile(r"<\w+>")
 
 
 def task_label(ctx: ViewContext, id_or_label: str) -> str:
@@ -22,6 +21,4 @@ def is_fingerprinted(label: str) -> bool:
 
 
 def user_label(ctx: ViewContext, id_or_label: str) -> str:
-    if not id_or_label or _USER_PLACEHOLDER.fullmatch(id_or_label):
-        return id_or_label
-    return ctx.gateway.env.users.label_of(ctx.policy, id_or_label)
+    return id_or_label and ctx.gateway.env.users.as_label(ctx.policy, id_or_label)

@@ -28,7 +28,7 @@ async def page(ctx: ViewContext) -> Page:
     if (period := PERIODS.get(chosen := ctx.query("period").lower() or "day")) is None:
         raise Refusal(Code.ERR721, f"'period' is one of {', '.join(PERIODS)}.")
     (total, buckets), policy, env = await totals(ctx, period), ctx.policy, ctx.gateway.env
-    tools = {tool.name: tool for tool in (*policy.tools.values(), *policy.model_tools.values())}
+    tools = policy.tools_and_models
     failing = _largest(
         {name: endings.get("failed", 0) for name, endings in total.endings.items() if name in tools}
     )

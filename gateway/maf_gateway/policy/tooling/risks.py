@@ -209,7 +209,7 @@ def _types_not_sought(written: SourceMap) -> Iterator[tuple[Place, str]]:
             continue
         blind = {
             tool.at[1]: missed
-            for tool in (*policy.tools.values(), *policy.model_tools.values())
+            for tool in policy.tools_and_models.values()
             if rule.covers_tool(tool)
             and (missed := named - {*(tool.pii_types or usual), *tool.spec.pii_fields.values()})
         }

@@ -29,7 +29,6 @@ class Rates:
         self._db.execute("INSERT INTO rates VALUES (?, ?, ?)", row)
 
     def changes(self, policy: Policy, settings: Settings) -> Iterator[Change]:
-        tools = {tool.name: tool for tool in (*policy.tools.values(), *policy.model_tools.values())}
         rows = self._db.execute(
             "SELECT tool, agent, second, count(*) FROM rates GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
         )
@@ -38,7 +37,7 @@ class Rates:
             for _, of_agent in groupby(of_tool, itemgetter(1)):
                 peaks.add(row[2:] for row in of_agent)
             if peaks.calls >= settings.min_calls:
-                yield from _changes(tools[name], peaks, settings)
+                yield from _changes(policy.tools_and_models[name], peaks, settings)
 
 
 class _Peaks:

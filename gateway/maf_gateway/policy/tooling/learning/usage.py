@@ -32,7 +32,7 @@ _MOST_CALLS_IN_FLIGHT = 100_000
 class Usage:
     def __init__(self, policy: Policy, since: datetime | None) -> None:
         self._policy, self._since = policy, since
-        self._tools = {t.name: t for t in (*policy.tools.values(), *policy.model_tools.values())}
+        self._tools = policy.tools_and_models
         self._db = sqlite3.connect("")
         self._db.executescript(
             "CREATE TABLE held (approval, tool, body, PRIMARY KEY (approval, tool));"
