@@ -1,5 +1,6 @@
 """Chat over HTTP and Slack, and the commands for tasks, traces and cases."""
 
+import asyncio
 import hmac
 import json
 import time
@@ -136,6 +137,29 @@ async def test_the_service_goes_on_with_a_suspended_task(service, team, tool, ma
     tool.answers[CHAT] = answer
     await eventually(lambda: has("COMPLETED"), 60)
     assert len(tool.at("/book")) == 1
+
+
+async def test_a_message_over_http_takes_attachments(service):
+    await service.start()
+    body = {"message": "Read", "attachments": [{"name": "terms", "text": "No refunds."}]}
+    _, result = (await service.events("messages", body))[-1]
+    assert '<untrusted source="document:terms">\nNo refunds.' in result["summary"]
+
+
+async def test_the_terminal_chat_goes_on_while_a_call_is_held(files, team, tool, maf):
+    chat = await maf.start("run", "--agent", "bot")
+
+    async def shows(words):
+        await asyncio.wait_for(chat.stdout.readuntil(words), 60)
+
+    chat.stdin.write(b"Pay\nHello\n")
+    await shows(b"waits for a person")
+    await shows(b"Pay / Hello")
+    assert tool.at("/pay") == []
+    await team.admin("POST", f"/admin/approvals/{(await team.pending())[0]['id']}/approve")
+    await shows(b"that was held has ended")
+    chat.stdin.close()
+    assert (await chat.wait(), len(tool.at("/pay"))) == (0, 1)
 
 
 def slack_event(number, text, **more):
