@@ -206,7 +206,10 @@ async def test_a_body_is_inflated_for_a_known_sender_and_up_to_the_limit(
 async def test_parsed_bodies_draw_on_the_memory_budget(gateway, tool, monkeypatch):
     monkeypatch.setitem(tickets.Ticket.reserve.__kwdefaults__, "seconds", 0.2)
     tool.answers["/slow"] = tool.hang
-    calls = [asyncio.create_task(gateway.call("slow", OBJECTS)) for _ in range(6)]
+    # If all began at once, a stalled loop could end all of their short waits together.
+    calls = [asyncio.create_task(gateway.call("slow", OBJECTS))]
+    await eventually(lambda: tool.seen)
+    calls += (asyncio.create_task(gateway.call("slow", OBJECTS)) for _ in range(5))
     await eventually(lambda: sum(call.done() for call in calls) == 5 and tool.seen)
     assert (await gateway.call("look", {"text": "x" * 99_000}, agent="peer")).code == "ok"
     tool.release.set()

@@ -56,7 +56,7 @@ async def test_an_imported_file_server_keeps_its_secrets(embedded_lab):
 
         text = (await gateway.call("read_text_file", {"path": ".env"})).json["result"]
         await gateway.call("read_text_file", {"path": ".env", "head": 1})
-        edited = {"path": ".env", "content": text.replace("80", "81")}
+        edited = {"path": ".env", "content": text.replace("PORT=80", "PORT=81")}
         assert (await gateway.call("write_file", edited | {"path": "copy"})).code == "ERR725"
         assert (await gateway.call("write_file", edited)).code == "ok"
 

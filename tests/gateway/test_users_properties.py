@@ -73,7 +73,8 @@ async def test_no_key_result_approval_task_or_placeholder_crosses(lab, tool):
     }
 
     def any_of(prefix):
-        return rng.choice([name for name in sorted(owners) if re.match(prefix, name)] or ["none"])
+        """In order of appearance: the names are random, so sorting them would undo the seed."""
+        return rng.choice([name for name in owners if re.match(prefix, name)] or ["none"])
 
     for _ in range(350):
         person, before, used = rng.choice(people), len(tool.seen), None
